@@ -1,0 +1,136 @@
+//! x86-64 with the System V ABI.
+//!
+//! The switch declares every register clobbered, so the compiler saves just those that are live.
+//! Only `rbx` and `rbp`, which it reserves, are saved by hand. A stopped context is then one
+//! pointer, to a *switch frame* on its own stack:
+//!
+//! ```text
+//!   a stopped context            a fresh stack                 its parent
+//! | ...            |           +----------------+ top        | ...            |
+//! | rbx            |           | entry          |            | rbx            |
+//! | resume address |           | rbx: data      |            | resume address |
+//! | rbp            | <- sp     | `root`         |       +--> | rbp            |
+//!                              | rbp: link      | <- sp |
+//!                                   |                   |
+//!                                   +--> [ parent's sp, address in `root` ]
+//! ```
+//!
+//! `root` keeps the link in `rbp`. Its unwind table follows the link to the parent's switch frame,
+//! and both the link and a switch frame have the shape of a frame-pointer record. So both kinds of
+//! backtrace continue in whoever resumed the stack last, at no cost to a switch.
+//!
+//! The switch ends in `jmp`. A `call` or `ret` would unbalance the processor's return predictor and
+//! cost a misprediction each time.
+
+#![allow(unsafe_code)]
+
+use core::arch::{asm, naked_asm};
+
+use crate::Entry;
+
+/// The alignment that the top of a stack needs.
+pub const STACK_ALIGN: usize = 16;
+
+/// A switch frame whose null resume address ends a backtrace.
+pub(crate) static DETACHED: [usize; 3] = [0; 3];
+
+/// Writes the switch frame that starts `entry` below `top`, and returns its address.
+///
+/// # Safety
+/// `top` is aligned to [`STACK_ALIGN`], with writable memory below it.
+#[inline]
+pub(crate) unsafe fn first_frame(
+    top: *mut u8,
+    link: *mut *mut u8,
+    entry: Entry,
+    data: *mut (),
+) -> *mut u8 {
+    let words = [link.cast(), root as *mut (), data, entry as *mut ()];
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        let frame = top.cast::<[*mut (); 4]>().sub(1);
+        frame.write(words);
+        frame.cast()
+    }
+}
+
+/// The return address that a frame-pointer backtrace reads from a link.
+pub(crate) fn root_return_address() -> usize {
+    // Readers subtract one, to land inside the call instruction.
+    root as *const () as usize + 1
+}
+
+/// The bottom frame of every stack: calls the entry, then passes null to the parent.
+#[unsafe(naked)]
+unsafe extern "C" fn root() {
+    naked_asm!(
+        ".cfi_startproc",
+        // Without this, gdb takes a caller at a lower address for corruption.
+        ".cfi_signal_frame",
+        // DW_CFA_def_cfa_expression: the caller's stack pointer is [rbp] + 24.
+        ".cfi_escape 0x0f, 5, 0x76, 0, 0x06, 0x23, 24",
+        ".cfi_offset rbx, -8",
+        ".cfi_offset rip, -16",
+        ".cfi_offset rbp, -24",
+        "pop rax",
+        "mov rsi, rbx",
+        "call rax",
+        "xor edi, edi",
+        "mov rdx, [rbp]",
+        ".cfi_def_cfa rdx, 24",
+        "mov rbp, [rdx]",
+        "mov rbx, [rdx + 16]",
+        "lea rsp, [rdx + 24]",
+        "jmp [rdx + 8]",
+        ".cfi_endproc",
+    )
+}
+
+/// Stores the running context in `save`, and continues at the switch frame `to`.
+///
+/// # Safety
+/// As for [`crate::switch`].
+#[inline(always)]
+pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
+    let reply;
+    // SAFETY: `to` is a switch frame. Whoever continues this context restores rbx, rbp and rsp
+    // from the frame pushed here; all other registers are declared clobbered.
+    unsafe {
+        asm!(
+            "lea rax, [rip + 2f]",
+            "push rbx",
+            "push rax",
+            "push rbp",
+            "mov [rsi], rsp",
+            // Plain loads measure a third faster than pops, which queue on rsp.
+            "mov rbp, [rdx]",
+            "mov rbx, [rdx + 16]",
+            "lea rsp, [rdx + 24]",
+            // Below rsp by now, but signal handlers leave the red zone alone.
+            "jmp [rdx + 8]",
+            "2:",
+            in("rsi") save,
+            in("rdx") to,
+            inlateout("rdi") message => reply,
+            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+            clobber_abi("sysv64"),
+        );
+    }
+    reply
+}
+
+/// An address in the caller's stack frame.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// Hints that the cache line at `address` is needed soon. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch never faults.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
+}

@@ -1,0 +1,111 @@
+//! Saved contexts, and the switch between them.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr;
+
+use crate::arch;
+
+/// The function at the bottom of a stack. It gets the first switch's message and the `data` given
+/// to [`Context::prepare`]. When it returns, its [`Parent`] continues with a null message.
+pub type Entry = unsafe extern "C" fn(message: *mut (), data: *mut ());
+
+/// A stopped flow of control.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Context {
+    /// Comes last, so that it forms a frame-pointer record with the next field of [`Parent`].
+    frame: Cell<*mut u8>,
+}
+
+impl Context {
+    /// A context that holds nothing yet.
+    #[inline]
+    pub const fn empty() -> Self {
+        Self { frame: Cell::new(ptr::null_mut()) }
+    }
+
+    /// Makes the next switch to this context call `entry` on `stack`.
+    ///
+    /// # Safety
+    /// `stack` is unused memory, large enough for all that `entry` does, and its end is aligned to
+    /// [`STACK_ALIGN`](crate::STACK_ALIGN). It, `self` and `parent` stay in place while `entry`
+    /// can run. `parent` holds a stopped context when `entry` returns, and either that or nothing
+    /// (see [`Parent::detach`]) while it runs.
+    #[inline]
+    pub unsafe fn prepare(
+        &self,
+        stack: Range<*mut u8>,
+        parent: &Parent,
+        entry: Entry,
+        data: *mut (),
+    ) {
+        let link = parent.context.frame.as_ptr();
+        // SAFETY: the caller vouches for the stack.
+        self.frame.set(unsafe { arch::first_frame(stack.end, link, entry, data) });
+    }
+
+    /// The stack pointer at which this context last stopped.
+    #[inline]
+    pub fn stack_pointer(&self) -> usize {
+        self.frame.get().addr()
+    }
+}
+
+/// The context that a stack returns to, and that its backtraces continue into.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Parent {
+    context: Context,
+    return_address: usize,
+}
+
+impl Parent {
+    /// A parent that holds nothing yet.
+    #[inline]
+    pub fn detached() -> Self {
+        let parent =
+            Self { context: Context::empty(), return_address: arch::root_return_address() };
+        parent.detach();
+        parent
+    }
+
+    /// Where the parent's flow of control is saved.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Forgets the saved context, so that backtraces end here.
+    #[inline]
+    pub fn detach(&self) {
+        self.context.frame.set(ptr::from_ref(&arch::DETACHED).cast_mut().cast());
+    }
+
+    /// Runs `f` while backtraces through this parent continue into `stopped` instead.
+    ///
+    /// # Safety
+    /// Nothing switches to this parent during `f`, and `f` does not unwind. `stopped` holds a
+    /// stopped context throughout, or is that of a detached parent.
+    pub unsafe fn redirect<T>(&self, stopped: &Context, f: impl FnOnce() -> T) -> T {
+        let own = self.context.frame.replace(stopped.frame.get());
+        let value = f();
+        self.context.frame.set(own);
+        value
+    }
+}
+
+/// Stops the running flow of control into `from`, and continues `to` with `message`.
+///
+/// Returns the message of the switch that later continues `from`.
+///
+/// # Safety
+/// `to` was prepared or stopped on this thread and has not been continued since. Its stack is
+/// intact, and it is not `from`.
+#[inline(always)]
+pub unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
+    // SAFETY: `to` holds a switch frame, as the caller promises.
+    unsafe { arch::switch(from.frame.as_ptr(), to.frame.get(), message) }
+}
