@@ -6,6 +6,8 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::ptr;
 
+#[cfg(annotated)]
+use crate::annotate;
 use crate::arch;
 
 /// The function at the bottom of a stack. It gets the first switch's message and the `data` given
@@ -16,15 +18,21 @@ pub type Entry = unsafe extern "C" fn(message: *mut (), data: *mut ());
 #[derive(Debug)]
 #[repr(C)]
 pub struct Context {
+    #[cfg(annotated)]
+    pub(crate) notes: annotate::Notes,
     /// Comes last, so that it forms a frame-pointer record with the next field of [`Parent`].
-    frame: Cell<*mut u8>,
+    pub(crate) frame: Cell<*mut u8>,
 }
 
 impl Context {
     /// A context that holds nothing yet.
     #[inline]
     pub const fn empty() -> Self {
-        Self { frame: Cell::new(ptr::null_mut()) }
+        Self {
+            #[cfg(annotated)]
+            notes: annotate::Notes::empty(),
+            frame: Cell::new(ptr::null_mut()),
+        }
     }
 
     /// Makes the next switch to this context call `entry` on `stack`.
@@ -42,15 +50,18 @@ impl Context {
         entry: Entry,
         data: *mut (),
     ) {
+        #[cfg(annotated)]
+        // SAFETY: the caller vouches for the stack and the parent.
+        let (stack, entry, data) = unsafe { annotate::wrap(self, stack, parent, entry, data) };
         let link = parent.context.frame.as_ptr();
         // SAFETY: the caller vouches for the stack.
-        self.frame.set(unsafe { arch::first_frame(stack.end, link, entry, data) });
+        self.frame.set(unsafe { arch::first_frame(stack, link, entry, data) });
     }
 
     /// The stack pointer at which this context last stopped.
     #[inline]
     pub fn stack_pointer(&self) -> usize {
-        self.frame.get().addr()
+        self.frame.get().addr().wrapping_sub(arch::FRAME_BIAS)
     }
 }
 
@@ -81,7 +92,7 @@ impl Parent {
     /// Forgets the saved context, so that backtraces end here.
     #[inline]
     pub fn detach(&self) {
-        self.context.frame.set(ptr::from_ref(&arch::DETACHED).cast_mut().cast());
+        self.context.frame.set(arch::detached());
     }
 
     /// Runs `f` while backtraces through this parent continue into `stopped` instead.
@@ -107,5 +118,10 @@ impl Parent {
 #[inline(always)]
 pub unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
     // SAFETY: `to` holds a switch frame, as the caller promises.
-    unsafe { arch::switch(from.frame.as_ptr(), to.frame.get(), message) }
+    unsafe {
+        #[cfg(annotated)]
+        return annotate::switch(from, to, message);
+        #[cfg(not(annotated))]
+        return arch::switch(from.frame.as_ptr(), to.frame.get(), message);
+    }
 }

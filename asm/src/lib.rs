@@ -6,11 +6,17 @@
 //! function on a fresh stack, and [`switch`] stops the running flow and continues another. Every
 //! prepared context has a [`Parent`]: backtraces continue into it, and it gets control when the
 //! function returns.
+//!
+//! There are switches for x86-64, x86, AArch64, 32-bit Arm, Cortex-M and RISC-V. With the feature
+//! `libc`, any other Unix architecture uses `ucontext`; `--cfg cokern_ucontext` forces that. On
+//! Linux, the features `asan`, `tsan` and `valgrind` tell those tools about every stack and switch.
 
 #![no_std]
 
+#[cfg(annotated)]
+mod annotate;
 mod arch;
 mod context;
 
-pub use arch::{STACK_ALIGN, prefetch, stack_pointer};
+pub use arch::{STACK_ALIGN, STACK_OVERHEAD, prefetch, stack_pointer};
 pub use context::{Context, Entry, Parent, switch};

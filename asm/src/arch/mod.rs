@@ -1,7 +1,46 @@
 //! One file per architecture, with the same items in each. `x86_64.rs` explains them in full.
 
-#[cfg_attr(all(target_arch = "x86_64", not(windows)), path = "x86_64.rs")]
+#![allow(unsafe_code)]
+
+#[cfg_attr(switch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(switch = "arm", path = "arm.rs")]
+#[cfg_attr(switch = "cortex_m", path = "cortex_m.rs")]
+#[cfg_attr(switch = "riscv", path = "riscv.rs")]
+#[cfg_attr(switch = "ucontext", path = "ucontext.rs")]
+#[cfg_attr(switch = "x86", path = "x86.rs")]
+#[cfg_attr(switch = "x86_64", path = "x86_64.rs")]
 mod native;
 
-pub(crate) use native::{DETACHED, first_frame, root_return_address, switch};
+pub(crate) use native::{FRAME_BIAS, first_frame, switch};
 pub use native::{STACK_ALIGN, prefetch, stack_pointer};
+
+/// The bytes that every stack loses to the switch, beyond a few words.
+pub const STACK_OVERHEAD: usize = if cfg!(switch = "ucontext") { 12 * 1024 } else { 0 };
+
+/// A saved context whose null resume address ends a backtrace.
+#[inline]
+pub(crate) fn detached() -> *mut u8 {
+    static FRAME: [usize; 4] = [0; 4];
+    FRAME.as_ptr().cast_mut().cast::<u8>().wrapping_add(FRAME_BIAS)
+}
+
+/// The return address that a frame-pointer backtrace reads from a link.
+#[inline]
+pub(crate) fn root_return_address() -> usize {
+    // Readers step back by up to an instruction, to land inside the call.
+    native::root as *const () as usize + 4
+}
+
+/// Writes `value` just below `top`, and returns its address.
+///
+/// # Safety
+/// `top` is aligned for `T`, with writable memory below it.
+#[inline]
+pub(crate) unsafe fn push<T>(top: *mut u8, value: T) -> *mut u8 {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        let place = top.cast::<T>().sub(1);
+        place.write(value);
+        place.cast()
+    }
+}

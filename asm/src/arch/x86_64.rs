@@ -22,47 +22,37 @@
 //! The switch ends in `jmp`. A `call` or `ret` would unbalance the processor's return predictor and
 //! cost a misprediction each time.
 
-#![allow(unsafe_code)]
-
 use core::arch::{asm, naked_asm};
+use core::ops::Range;
 
 use crate::Entry;
 
 /// The alignment that the top of a stack needs.
 pub const STACK_ALIGN: usize = 16;
 
-/// A switch frame whose null resume address ends a backtrace.
-pub(crate) static DETACHED: [usize; 3] = [0; 3];
+/// How far into its switch frame a saved context points.
+pub(crate) const FRAME_BIAS: usize = 0;
 
-/// Writes the switch frame that starts `entry` below `top`, and returns its address.
+/// Writes the switch frame that starts `entry` on `stack`, and returns the saved context.
 ///
 /// # Safety
-/// `top` is aligned to [`STACK_ALIGN`], with writable memory below it.
-#[inline]
+/// `stack` is writable, and its end is aligned to [`STACK_ALIGN`].
+// With no ordinary function in this module, a sanitizer build gives `root` no unwind table.
+#[cfg_attr(annotated, inline(never))]
+#[cfg_attr(not(annotated), inline)]
 pub(crate) unsafe fn first_frame(
-    top: *mut u8,
+    stack: Range<*mut u8>,
     link: *mut *mut u8,
     entry: Entry,
     data: *mut (),
 ) -> *mut u8 {
-    let words = [link.cast(), root as *mut (), data, entry as *mut ()];
     // SAFETY: the caller vouches for the memory.
-    unsafe {
-        let frame = top.cast::<[*mut (); 4]>().sub(1);
-        frame.write(words);
-        frame.cast()
-    }
-}
-
-/// The return address that a frame-pointer backtrace reads from a link.
-pub(crate) fn root_return_address() -> usize {
-    // Readers subtract one, to land inside the call instruction.
-    root as *const () as usize + 1
+    unsafe { super::push(stack.end, [link.cast(), root as *mut (), data, entry as *mut ()]) }
 }
 
 /// The bottom frame of every stack: calls the entry, then passes null to the parent.
 #[unsafe(naked)]
-unsafe extern "C" fn root() {
+pub(super) unsafe extern "C" fn root() {
     naked_asm!(
         ".cfi_startproc",
         // Without this, gdb takes a caller at a lower address for corruption.

@@ -1,0 +1,76 @@
+//! Picks the switch. Stable Rust has no `cfg` for Arm profiles, so this reads the target's name.
+
+use std::env;
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(switch, values(any()))");
+    println!("cargo::rustc-check-cfg=cfg(annotated, frame_pointers, stack_limit)");
+
+    let target = var("TARGET");
+    println!("cargo::rustc-cfg=switch=\"{}\"", switch(&target));
+    if target.starts_with("thumbv8") {
+        println!("cargo::rustc-cfg=stack_limit");
+    }
+    let annotated = ["ASAN", "TSAN", "VALGRIND"].iter().any(|tool| has_feature(tool));
+    if annotated && var("CARGO_CFG_TARGET_OS") == "linux" {
+        println!("cargo::rustc-cfg=annotated");
+    }
+    let flags = var("CARGO_ENCODED_RUSTFLAGS");
+    let shadow_stack = |flag: &str| {
+        flag.contains("cf-protection=")
+            || flag.contains("branch-protection=") && flag.contains("gcs")
+    };
+    if flags.split('\x1f').any(shadow_stack) {
+        disclaim_shadow_stack(&target);
+    }
+}
+
+/// A hardware shadow stack would fault after the first switch. A program claims to support one only
+/// if all of its objects do, so this adds an empty object that does not.
+fn disclaim_shadow_stack(target: &str) {
+    let directory = var("OUT_DIR");
+    let source = format!("{directory}/unprotected.rs");
+    std::fs::write(&source, "#![no_std]").expect("OUT_DIR is writable");
+    let mut rustc = Command::new(var("RUSTC"));
+    rustc.args([&source, "--crate-type=rlib", "--target", target, "-o"]);
+    let status = rustc.arg(format!("{directory}/libcokern_unprotected.a")).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot compile {source}");
+    println!("cargo::rustc-link-search=native={directory}");
+    println!("cargo::rustc-link-lib=static:+whole-archive=cokern_unprotected");
+}
+
+fn switch(target: &str) -> &'static str {
+    let cortex_m = ["thumbv6m", "thumbv7m", "thumbv7em", "thumbv8"];
+    let width = var("CARGO_CFG_TARGET_POINTER_WIDTH");
+    match (var("CARGO_CFG_TARGET_ARCH").as_str(), width.as_str()) {
+        _ if is_set("CARGO_CFG_WINDOWS") => panic!("cokern cannot switch stacks on Windows"),
+        _ if is_set("CARGO_CFG_COKERN_UCONTEXT") => fallback(target),
+        ("x86_64", "64") => "x86_64",
+        ("x86", _) => "x86",
+        ("aarch64", "64") => "aarch64",
+        ("arm", _) if cortex_m.iter().any(|name| target.starts_with(name)) => "cortex_m",
+        ("arm", _) => "arm",
+        ("riscv32" | "riscv64", _) => "riscv",
+        _ => fallback(target),
+    }
+}
+
+fn fallback(target: &str) -> &'static str {
+    assert!(is_set("CARGO_CFG_UNIX"), "cokern cannot switch stacks on {target}");
+    assert!(has_feature("LIBC"), "switching with `ucontext` on {target} needs the feature `libc`");
+    "ucontext"
+}
+
+fn has_feature(name: &str) -> bool {
+    is_set(&format!("CARGO_FEATURE_{name}"))
+}
+
+fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some()
+}
+
+fn var(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}

@@ -1,0 +1,156 @@
+//! Tells AddressSanitizer, ThreadSanitizer and Valgrind about stacks and switches.
+//!
+//! A stack is announced at the first switch to it, and retired by its parent once its entry has
+//! returned. So a context that never starts, or is prepared again, leaves nothing behind.
+
+#![allow(unsafe_code)]
+
+mod sanitizers;
+mod valgrind;
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr::{self, null_mut};
+
+use crate::{Context, Entry, Parent, arch};
+use sanitizers::{Bounds, Fiber, asan, tsan};
+
+/// What the tools need to know to continue a context.
+#[derive(Debug)]
+pub(crate) struct Notes {
+    /// Set from `prepare` until the first switch.
+    unstarted: Cell<*const Root>,
+    bounds: Cell<Bounds>,
+    fake_stack: Cell<*mut ()>,
+    fiber: Cell<Fiber>,
+}
+
+impl Notes {
+    pub(crate) const fn empty() -> Self {
+        Self {
+            unstarted: Cell::new(ptr::null()),
+            bounds: Cell::new(Bounds { start: null_mut(), size: 0 }),
+            fake_stack: Cell::new(null_mut()),
+            fiber: Cell::new(null_mut()),
+        }
+    }
+}
+
+/// Lies at the top of an annotated stack.
+#[repr(align(16))]
+struct Root {
+    entry: Entry,
+    data: *mut (),
+    parent: *const Parent,
+    bounds: Bounds,
+    valgrind_id: Cell<usize>,
+    /// Takes the last switch, which leaves the stack for good.
+    finished: Context,
+}
+
+/// Travels in place of the message.
+#[derive(Clone, Copy)]
+struct Handover {
+    message: *mut (),
+    from: *const Context,
+    /// The stack that was left for good, if any.
+    retired: *const Root,
+}
+
+/// Returns the stack, entry and data with which `context` runs `entry` under annotation.
+///
+/// # Safety
+/// As for [`Context::prepare`].
+pub(crate) unsafe fn wrap(
+    context: &Context,
+    stack: Range<*mut u8>,
+    parent: &Parent,
+    entry: Entry,
+    data: *mut (),
+) -> (Range<*mut u8>, Entry, *mut ()) {
+    let bounds = Bounds { start: stack.start, size: stack.end.addr() - stack.start.addr() };
+    let (valgrind_id, finished) = (Cell::new(0), Context::empty());
+    let aligned = stack.end.map_addr(|end| end & !(align_of::<Root>() - 1));
+    // SAFETY: the caller vouches for the stack.
+    let root =
+        unsafe { arch::push(aligned, Root { entry, data, parent, bounds, valgrind_id, finished }) };
+    context.notes.unstarted.set(root.cast());
+    context.notes.bounds.set(bounds);
+    (stack.start..root, run, root.cast())
+}
+
+unsafe extern "C" fn run(handover: *mut (), root: *mut ()) {
+    // SAFETY: `wrap` passed the root, and the rest is promised to `Context::prepare`.
+    unsafe {
+        let root = &*root.cast::<Root>();
+        (root.entry)(arrive(handover, null_mut()), root.data);
+        let last = Handover { message: null_mut(), from: &root.finished, retired: root };
+        hand_over((*root.parent).context(), last);
+    }
+}
+
+/// # Safety
+/// As for [`crate::switch`].
+#[inline(always)]
+pub(crate) unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
+    // SAFETY: passed on to the caller.
+    unsafe { hand_over(to, Handover { message, from, retired: ptr::null() }) }
+}
+
+// ThreadSanitizer keeps a call stack for each fiber, so no function may return between its switch
+// and the real one.
+unsafe fn hand_over(to: &Context, mut handover: Handover) -> *mut () {
+    // SAFETY: the callers pass live contexts, and an unstarted one has its root.
+    unsafe {
+        let from = &*handover.from;
+        if let Some(root) = to.notes.unstarted.replace(ptr::null()).as_ref() {
+            root.valgrind_id.set(valgrind::register(root.bounds));
+            to.notes.fiber.set(tsan().map_or(null_mut(), |tsan| (tsan.create)(0)));
+        }
+        from.notes.unstarted.set(ptr::null());
+        let (save, frame) = (from.frame.as_ptr(), to.frame.get());
+        if let Some(asan) = asan() {
+            let Bounds { start, size } = to.notes.bounds.get();
+            (asan.start_switch)(from.notes.fake_stack.as_ptr(), start, size);
+        }
+        if let Some(tsan) = tsan() {
+            from.notes.fiber.set((tsan.current)());
+            (tsan.switch)(to.notes.fiber.get(), 0);
+        }
+        let reply = arch::switch(save, frame, (&raw mut handover).cast());
+        arrive(reply, from.notes.fake_stack.get())
+    }
+}
+
+/// Completes a switch on the new stack, and returns its message.
+unsafe fn arrive(handover: *mut (), fake_stack: *mut ()) -> *mut () {
+    // SAFETY: every annotated switch passes a `Handover`, and the stack that it left is intact.
+    unsafe {
+        let Handover { message, from, retired } = handover.cast::<Handover>().read();
+        if let Some(asan) = asan() {
+            (*from).notes.bounds.set(asan.finish(fake_stack));
+        }
+        if !retired.is_null() {
+            retire(retired);
+        }
+        message
+    }
+}
+
+/// Turns a finished stack back into plain memory.
+unsafe fn retire(root: *const Root) {
+    // SAFETY: the root is intact, and nothing runs on its stack again.
+    unsafe {
+        let Root { bounds, valgrind_id, finished, .. } = root.read();
+        if let Some(asan) = asan() {
+            asan.destroy(finished.notes.fake_stack.get());
+            // Only the frames that never returned still have their red zones.
+            let last = finished.stack_pointer();
+            (asan.unpoison)(bounds.start.with_addr(last), root.addr() - last);
+        }
+        if let Some(tsan) = tsan() {
+            (tsan.destroy)(finished.notes.fiber.get());
+        }
+        valgrind::deregister(valgrind_id.get(), bounds);
+    }
+}

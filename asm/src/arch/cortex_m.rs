@@ -1,0 +1,126 @@
+//! Cortex-M, in instructions that v6-M has. The switch frame is `[r7, resume address, r6]`.
+//!
+//! On v8-M a fourth word holds `PSPLIM`, the limit of the process stack, which has to move together
+//! with the stack pointer. It is zero in between, so that an interrupt can arrive at any point.
+//!
+//! The switch is a call, to save flash. Where there is a floating-point unit, the compiler saves
+//! `d8` to `d15` because they are declared clobbered.
+
+use core::arch::{asm, naked_asm};
+use core::ops::Range;
+
+use crate::Entry;
+
+/// The alignment that the top of a stack needs.
+pub const STACK_ALIGN: usize = 8;
+
+pub(crate) const FRAME_BIAS: usize = 0;
+
+const LIMIT_SIZE: usize = if cfg!(stack_limit) { 4 } else { 0 };
+
+#[inline]
+pub(crate) unsafe fn first_frame(
+    stack: Range<*mut u8>,
+    link: *mut *mut u8,
+    entry: Entry,
+    data: *mut (),
+) -> *mut u8 {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        let mut top = super::push(stack.end, entry);
+        if cfg!(stack_limit) {
+            // The register ignores its three lowest bits.
+            top = super::push(top, stack.start.addr() + 7);
+        }
+        super::push(top, [link.cast(), root as *mut (), data])
+    }
+}
+
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn root() {
+    naked_asm!(
+        ".cfi_sections .debug_frame",
+        ".cfi_startproc",
+        ".cfi_signal_frame",
+        // DW_CFA_def_cfa_expression: the caller's stack pointer is [r7] + the frame's size.
+        ".cfi_escape 0x0f, 5, 0x77, 0, 0x06, 0x23, {size}",
+        ".cfi_offset r6, 8 - {size}",
+        ".cfi_offset lr, 4 - {size}",
+        ".cfi_offset r7, -{size}",
+        "pop {{r2}}",
+        "mov r1, r6",
+        "blx r2",
+        "movs r0, #0",
+        "ldr r2, [r7]",
+        // The context saved by this call is never continued.
+        "push {{r0, r1}}",
+        "mov r1, sp",
+        "bl {swap}",
+        ".cfi_endproc",
+        size = const 12 + LIMIT_SIZE,
+        swap = sym swap,
+    )
+}
+
+/// Stores the running context at `r1`, and continues at the switch frame `r2`.
+#[unsafe(naked)]
+unsafe extern "C" fn swap() {
+    naked_asm!(
+        ".if {limit}",
+        "mrs r3, psplim",
+        "push {{r3}}",
+        ".endif",
+        "push {{r6}}",
+        "push {{r7, lr}}",
+        "mov r3, sp",
+        "str r3, [r1]",
+        ".if {limit}",
+        "movs r3, #0",
+        "msr psplim, r3",
+        ".endif",
+        "mov sp, r2",
+        "pop {{r2, r3, r6}}",
+        "mov r7, r2",
+        ".if {limit}",
+        "pop {{r2}}",
+        "msr psplim, r2",
+        ".endif",
+        "bx r3",
+        limit = const LIMIT_SIZE,
+    )
+}
+
+#[inline(always)]
+pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
+    let reply;
+    // SAFETY: `to` is a switch frame. Whoever continues this context restores r6, r7 and sp from
+    // the frame that `swap` pushes; all other registers are declared clobbered.
+    unsafe {
+        asm!(
+            "bl {swap}",
+            swap = sym swap,
+            in("r1") save,
+            in("r2") to,
+            inlateout("r0") message => reply,
+            lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _,
+            lateout("r10") _, lateout("r11") _,
+            lateout("d8") _, lateout("d9") _, lateout("d10") _, lateout("d11") _,
+            lateout("d12") _, lateout("d13") _, lateout("d14") _, lateout("d15") _,
+            clobber_abi("C"),
+        );
+    }
+    reply
+}
+
+/// An address in the caller's stack frame.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// Does nothing: not every processor of this architecture can prefetch.
+#[inline(always)]
+pub fn prefetch(_address: usize) {}
