@@ -1,0 +1,83 @@
+// The C++ counterparts of the items with the same names in harness/src.
+#pragma once
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdint>
+#include <fstream>
+
+using u64 = std::uint64_t;
+
+struct Params {
+  u64 size, operations;
+};
+
+struct Sample {
+  u64 quantity, checksum;
+};
+
+class Stopwatch {
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+
+ public:
+  Sample stop(u64 checksum) const {
+    std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
+    return {static_cast<u64>(elapsed.count()), checksum};
+  }
+};
+
+inline u64 resident_bytes() {
+  u64 mapped_pages = 0, resident_pages = 0;
+  std::ifstream{"/proc/self/statm"} >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
+class Timeouts {
+  u64 state = 0;
+
+ public:
+  std::chrono::microseconds draw() {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    return std::chrono::microseconds(60'000'000 + ((state >> 32) * 100'000'000 >> 32));
+  }
+};
+
+template <typename Inner>
+[[gnu::noinline]] void frame(Inner inner) {
+  inner();
+  // Keeps the call from becoming a jump.
+  asm volatile("");
+}
+
+template <typename Suspend>
+void three_frames_down(Suspend& suspend) {
+  frame([&] { frame([&] { frame([&] { suspend(); }); }); });
+}
+
+class Laps {
+  Params params;
+  u64 turns_left = UINT64_MAX, entered = 0, fairly_served = 0, nanoseconds = 0;
+  Stopwatch stopwatch;
+
+ public:
+  explicit Laps(Params params) : params{params} {}
+
+  // The whole body of one task.
+  template <typename Yield>
+  void run(Yield yield) {
+    if (++entered == params.size) {
+      turns_left = params.operations;
+      stopwatch = {};
+    }
+    u64 turns = 0;
+    for (; turns_left > 0; ++turns) {
+      --turns_left;
+      yield();
+    }
+    if (nanoseconds == 0) nanoseconds = stopwatch.stop(0).quantity;
+    fairly_served += 2 * turns * params.size >= params.operations;
+  }
+
+  Sample sample() const { return {nanoseconds, fairly_served}; }
+};

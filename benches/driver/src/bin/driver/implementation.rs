@@ -1,0 +1,93 @@
+//! Finds the implementations that the programs offer, and runs them pinned.
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use harness::Params;
+use harness::workload::Workload;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
+/// How long one run may take, in the notation of `timeout`.
+const PATIENCE: &str = "120s";
+
+/// One line of a program's `list`.
+pub struct Implementation {
+    pub program: PathBuf,
+    pub name: String,
+    pub routine: String,
+    pub largest_size: u64,
+}
+
+/// One run's contribution to a row.
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub row: &'static str,
+    pub value: f64,
+    pub unit: &'static str,
+}
+
+impl Implementation {
+    /// Asks each program in `directory` what it offers.
+    pub fn discover(directory: &Path) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for file in fs::read_dir(directory)? {
+            let program = file?.path();
+            for line in output(Command::new(&program).arg("list"))?.lines() {
+                let (name, routine, largest_size) = match Vec::from_iter(line.split(' '))[..] {
+                    [name, routine] => (name.into(), routine.into(), u64::MAX),
+                    [name, routine, size] => (name.into(), routine.into(), size.parse()?),
+                    _ => bail!("{} listed {line:?}", program.display()),
+                };
+                found.push(Self { program: program.clone(), name, routine, largest_size });
+            }
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(found)
+    }
+
+    /// Runs a routine that measures itself, in a fresh process, and checks its result.
+    pub fn measure(&self, workload: &Workload, params: Params) -> Result<Figure> {
+        let routine = workload.routine;
+        let mut command = pinned(0..routine.processors())?;
+        command.args(["timeout", "--foreground", "--verbose", PATIENCE]).arg(&self.program);
+        command.args([&self.name, &self.routine]);
+        command.args([params.size.to_string(), params.operations.to_string()]);
+        let [quantity, checksum] = numbers(&output(&mut command)?)?;
+        let expected = routine.checksum(params);
+        ensure!(checksum == expected, "the checksum is {checksum}, and should be {expected}");
+        let value = quantity as f64 / params.operations as f64;
+        Ok(Figure { row: workload.name, value, unit: routine.unit() })
+    }
+}
+
+/// A command that runs its arguments on some of our processors. They are counted from the last,
+/// since the first tends to take the interrupts.
+pub fn pinned(which: Range<usize>) -> Result<Command> {
+    let allowed = sched_getaffinity(Pid::this())?;
+    let processors = (0..CpuSet::count()).rev().filter(|cpu| allowed.is_set(*cpu) == Ok(true));
+    let processors = Vec::from_iter(processors.map(|cpu| cpu.to_string()));
+    let chosen = processors.get(which).context("this workload needs two processors")?;
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", &chosen.join(",")]);
+    Ok(command)
+}
+
+/// The standard output of a command that must succeed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The numbers that make up the last line of `text`.
+pub fn numbers<const COUNT: usize>(text: &str) -> Result<[u64; COUNT]> {
+    let words = text.lines().last().unwrap_or_default().split_whitespace();
+    let numbers: Option<Vec<u64>> = words.map(|word| word.parse().ok()).collect();
+    let numbers = numbers.and_then(|numbers| numbers.try_into().ok());
+    numbers.with_context(|| format!("expected {COUNT} numbers at the end of {text:?}"))
+}

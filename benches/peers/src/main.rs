@@ -1,0 +1,46 @@
+//! The peers that are written in Rust, a module each.
+
+mod async_executor;
+mod corosensei;
+mod embassy;
+mod floor;
+mod generator;
+mod may;
+mod tokio;
+
+use harness::Entry;
+use harness::Routine::*;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    harness::main(&[
+        Entry::new("corosensei", Switch, corosensei::switch::<false>),
+        Entry::new("corosensei", SwitchDeep, corosensei::switch::<true>),
+        Entry::new("generator", Switch, generator::switch::<false>),
+        Entry::new("generator", SwitchDeep, generator::switch::<true>),
+        Entry::new("tokio", Yield, tokio::yielding),
+        Entry::new("tokio", Spawn, tokio::spawn),
+        Entry::new("tokio", Channel, tokio::channel),
+        Entry::new("tokio", Timeout, tokio::timeout),
+        Entry::new("tokio", CrossChannel, tokio::cross_channel),
+        Entry::new("tokio", Pool, tokio::pool),
+        Entry::new("tokio", Parked, tokio::parked),
+        Entry::server("tokio", tokio::serve),
+        Entry::new("async-executor", Yield, async_executor::yielding),
+        Entry::new("async-executor", Spawn, async_executor::spawn),
+        Entry::new("async-executor", Channel, async_executor::channel),
+        Entry::new("async-executor", Timeout, async_executor::timeout),
+        Entry::new("async-executor", Pool, async_executor::pool),
+        Entry::new("async-executor", Parked, async_executor::parked),
+        Entry::server("async-executor", async_executor::serve),
+        Entry::new("may", Yield, may::yielding).up_to(may::most_tasks()),
+        Entry::new("may", Spawn, may::spawn),
+        Entry::new("may", Channel, may::channel),
+        Entry::new("may", Timeout, may::timeout).up_to(may::most_tasks()),
+        Entry::new("may", Pool, may::pool).up_to(may::most_tasks()),
+        Entry::new("may", Parked, may::parked).up_to(may::most_tasks()),
+        Entry::server("may", may::serve),
+        Entry::new("embassy", Yield, embassy::yielding),
+        Entry::new("floor-call", Switch, floor::call),
+        Entry::server("floor-epoll", floor::serve),
+    ])
+}
