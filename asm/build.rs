@@ -6,12 +6,15 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(switch, values(any()))");
-    println!("cargo::rustc-check-cfg=cfg(annotated, frame_pointers, stack_limit)");
+    println!("cargo::rustc-check-cfg=cfg(annotated, frame_pointers, mainline, stack_limit)");
 
     let target = var("TARGET");
     println!("cargo::rustc-cfg=switch=\"{}\"", switch(&target));
     if target.starts_with("thumbv8") {
         println!("cargo::rustc-cfg=stack_limit");
+    }
+    if target.starts_with("thumbv7") || target.contains("m.main") {
+        println!("cargo::rustc-cfg=mainline");
     }
     let annotated = ["ASAN", "TSAN", "VALGRIND"].iter().any(|tool| has_feature(tool));
     if annotated && var("CARGO_CFG_TARGET_OS") == "linux" {

@@ -114,7 +114,9 @@ impl Parent {
 ///
 /// # Safety
 /// `to` was prepared or stopped on this thread and has not been continued since. Its stack is
-/// intact, and it is not `from`.
+/// intact, and it is not `from`. On bare metal, [`in_critical_section`] is false.
+///
+/// [`in_critical_section`]: crate::in_critical_section
 #[inline(always)]
 pub unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
     // SAFETY: `to` holds a switch frame, as the caller promises.

@@ -17,6 +17,8 @@
 mod annotate;
 mod arch;
 mod context;
+mod critical;
 
 pub use arch::{STACK_ALIGN, STACK_OVERHEAD, prefetch, stack_pointer};
 pub use context::{Context, Entry, Parent, switch};
+pub use critical::in_critical_section;

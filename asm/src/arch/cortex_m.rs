@@ -1,5 +1,9 @@
 //! Cortex-M, in instructions that v6-M has. The switch frame is `[r7, resume address, r6]`.
 //!
+//! Prepared stacks run on the process stack pointer. The main stack pointer rests at the switch
+//! frame of whoever left the main stack, so interrupts run below that, and cost a prepared stack
+//! just one exception frame.
+//!
 //! On v8-M a fourth word holds `PSPLIM`, the limit of the process stack, which has to move together
 //! with the stack pointer. It is zero in between, so that an interrupt can arrive at any point.
 //!
@@ -72,13 +76,25 @@ unsafe extern "C" fn swap() {
         ".endif",
         "push {{r6}}",
         "push {{r7, lr}}",
-        "mov r3, sp",
-        "str r3, [r1]",
+        "mov r6, sp",
+        "str r6, [r1]",
         ".if {limit}",
         "movs r3, #0",
         "msr psplim, r3",
         ".endif",
-        "mov sp, r2",
+        "mrs r3, msp",
+        "cmp r3, r2",
+        "beq 2f",
+        "cmp r3, r6",
+        "bne 3f",
+        "msr psp, r2",
+        // The main stack is being entered or left: flip CONTROL.SPSEL.
+        "2: mrs r3, control",
+        "movs r6, #2",
+        "eors r3, r6",
+        "msr control, r3",
+        "isb",
+        "3: mov sp, r2",
         "pop {{r2, r3, r6}}",
         "mov r7, r2",
         ".if {limit}",
