@@ -1,6 +1,7 @@
 //! Results: the tab-separated rows that `driver` writes and `report` reads.
 
 use std::fmt;
+use std::process::ExitCode;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, bail};
@@ -110,6 +111,13 @@ impl Ranking {
     pub fn ratio(&self) -> Option<f64> {
         Some(self.cokern()?.value / self.best_peer()?.value).filter(|ratio| ratio.is_finite())
     }
+}
+
+/// Prints a failure on one line.
+pub fn exit_code(command: &str, outcome: Result<(), Error>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("{command}: {error:#}");
+    ExitCode::FAILURE
 }
 
 #[cfg(test)]

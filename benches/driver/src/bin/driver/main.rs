@@ -3,7 +3,6 @@
 mod http;
 mod implementation;
 
-use std::num::NonZeroU16;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -32,9 +31,7 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run() else { return ExitCode::SUCCESS };
-    eprintln!("benches/run: {error:#}");
-    ExitCode::FAILURE
+    driver::exit_code("benches/run", run())
 }
 
 fn run() -> Result<()> {
@@ -65,8 +62,8 @@ fn parse_options() -> Result<Options> {
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
-            Long("rounds") => options.rounds = parser.value()?.parse::<NonZeroU16>()?.get(),
-            Long("scale") => options.scale = parser.value()?.parse::<NonZeroU16>()?.get(),
+            Long("rounds") => options.rounds = count(&mut parser, "--rounds")?,
+            Long("scale") => options.scale = count(&mut parser, "--scale")?,
             Long("only") => options.only.push(parser.value()?.string()?),
             Short('h') | Long("help") => {
                 println!("{USAGE}\nworkloads: {names}");
@@ -83,6 +80,11 @@ fn parse_options() -> Result<Options> {
         options.workloads = WORKLOADS.to_vec();
     }
     Ok(options)
+}
+
+fn count(parser: &mut lexopt::Parser, option: &str) -> Result<u16> {
+    let count = parser.value()?.parse().ok().filter(|count| *count > 0);
+    count.with_context(|| format!("{option} takes a number from 1 to {}", u16::MAX))
 }
 
 /// Runs each implementation once a round, so that a change in the machine's load reaches them all.

@@ -3,10 +3,16 @@
 mod chart;
 mod table;
 
+use std::process::ExitCode;
+
 use anyhow::{Context, Result, bail, ensure};
 use driver::{Ranking, Row};
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    driver::exit_code("benches/report", run())
+}
+
+fn run() -> Result<()> {
     let render = match &Vec::from_iter(std::env::args_os().skip(1))[..] {
         [format] if format == "svg" => chart::render,
         [format] if format == "markdown" => table::render,
