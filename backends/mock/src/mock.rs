@@ -1,0 +1,135 @@
+//! The scripted poller.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use alloc::task::Wake;
+use core::cell::RefCell;
+use core::sync::atomic::{AtomicBool, Ordering};
+use core::task::Waker;
+use core::time::Duration;
+
+use cokern::poller::{Events, Interest, Source, Timeout, Watch};
+use cokern::{Instant, Poller, Result};
+
+/// A poller whose clock is virtual, and whose sources are ready when the test says so.
+///
+/// Time stands still while tasks run, and jumps to the next deadline or scripted event when all of
+/// them wait. Clones share their state: give one to the kernel, and keep one to script it.
+#[derive(Clone, Debug, Default)]
+pub struct Mock {
+    state: Rc<RefCell<State>>,
+    woken: Arc<Flag>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    now: Instant,
+    watches: BTreeMap<Source, Watch>,
+    /// Readiness that no watch has reported yet.
+    ready: BTreeMap<Source, Interest>,
+    /// By time, then by the order of scripting.
+    script: BTreeMap<(Instant, u64), (Source, Interest)>,
+    scripted: u64,
+}
+
+#[derive(Debug, Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+impl Mock {
+    /// A poller at time zero with nothing ready.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the clock on, as if the caller had worked for that long.
+    pub fn advance(&self, duration: Duration) {
+        self.state.borrow_mut().now += duration;
+    }
+
+    /// Makes `source` ready until a watch has reported that.
+    pub fn trigger(&self, source: Source, ready: Interest) {
+        self.trigger_at(Instant::ZERO, source, ready);
+    }
+
+    /// Does a [`trigger`](Mock::trigger) at `time`.
+    pub fn trigger_at(&self, time: Instant, source: Source, ready: Interest) {
+        let state = &mut *self.state.borrow_mut();
+        state.scripted += 1;
+        state.script.insert((time, state.scripted), (source, ready));
+    }
+
+    /// What `source` is being watched for.
+    pub fn watched(&self, source: Source) -> Interest {
+        self.state.borrow().watches.get(&source).map(Watch::interest).unwrap_or_default()
+    }
+}
+
+impl State {
+    fn report(&mut self, events: &mut Events<'_>) -> bool {
+        while let Some(due) = self.script.first_entry().filter(|first| first.key().0 <= self.now) {
+            let (source, ready) = due.remove();
+            *self.ready.entry(source).or_default() |= ready;
+        }
+        let watching = self.watches.len();
+        self.ready.retain(|source, ready| {
+            if let Some(&watch) =
+                self.watches.get(source).filter(|watch| watch.interest().intersects(*ready))
+            {
+                self.watches.remove(source);
+                events.push(watch, *ready & watch.interest());
+                *ready -= watch.interest();
+            }
+            !ready.is_empty()
+        });
+        self.watches.len() < watching
+    }
+}
+
+impl Poller for Mock {
+    fn now(&self) -> Instant {
+        self.state.borrow().now
+    }
+
+    fn watch(&mut self, watch: Watch) -> Result<()> {
+        self.state.borrow_mut().watches.insert(watch.source(), watch);
+        Ok(())
+    }
+
+    fn unwatch(&mut self, source: Source) {
+        self.state.borrow_mut().watches.remove(&source);
+    }
+
+    fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
+        let state = &mut *self.state.borrow_mut();
+        let deadline = match timeout {
+            Timeout::Immediate => Instant::ZERO,
+            Timeout::At(time) => time,
+            Timeout::Never => Instant::NEVER,
+        };
+        while !(state.report(events) | self.woken.0.swap(false, Ordering::Acquire))
+            && state.now < deadline
+        {
+            match state
+                .script
+                .first_key_value()
+                .map_or(deadline, |((time, _), _)| deadline.min(*time))
+            {
+                // Only another thread can end this wait.
+                Instant::NEVER => core::hint::spin_loop(),
+                next => state.now = next,
+            }
+        }
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        Arc::clone(&self.woken).into()
+    }
+}

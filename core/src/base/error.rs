@@ -1,0 +1,190 @@
+//! Why a call failed.
+
+use core::fmt;
+#[cfg(feature = "std")]
+use std::io;
+
+/// The result of a call into cokern.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Defines [`Error`] from one table: variant, `io::ErrorKind`, `errno` and message. The `portable`
+/// ones stand for their kind and `errno` on every backend, so they convert both ways.
+macro_rules! errors {
+    (
+        own { $($(#[$own_doc:meta])* $own:ident, $own_kind:ident, $own_code:ident, $own_text:literal;)* }
+        portable { $($name:ident, $kind:ident, $code:ident, $text:literal;)* }
+    ) => {
+        /// Why a call failed.
+        ///
+        /// Converts to and from `std::io::Error`, so `?` works in both directions. An `io::Error`
+        /// that carries a message of its own keeps only its kind.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Error {
+            $($(#[$own_doc])* $own,)*
+            $(#[doc = concat!("As `", stringify!($code), "`: ", $text, ".")] $name,)*
+            /// Any other error of the operating system, by its `errno`.
+            Os(i32),
+        }
+
+        impl fmt::Display for Error {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match *self {
+                    $(Self::$own => $own_text,)*
+                    $(Self::$name => $text,)*
+                    #[cfg(feature = "std")]
+                    Self::Os(code) => return io::Error::from_raw_os_error(code).fmt(f),
+                    #[cfg(not(feature = "std"))]
+                    Self::Os(code) => return write!(f, "os error {code}"),
+                })
+            }
+        }
+
+        #[cfg(feature = "libc")]
+        impl Error {
+            /// The error that an `errno` value stands for.
+            pub fn from_errno(code: i32) -> Self {
+                match code {
+                    $(libc::$code => Self::$name,)*
+                    _ => Self::Os(code),
+                }
+            }
+
+            /// The nearest `errno` value.
+            pub fn errno(self) -> i32 {
+                match self {
+                    $(Self::$own => libc::$own_code,)*
+                    $(Self::$name => libc::$code,)*
+                    Self::Os(code) => code,
+                }
+            }
+        }
+
+        #[cfg(feature = "std")]
+        impl From<Error> for io::Error {
+            fn from(error: Error) -> Self {
+                match error {
+                    $(Error::$own => Self::new(io::ErrorKind::$own_kind, error),)*
+                    $(
+                        #[cfg(feature = "libc")]
+                        Error::$name => Self::from_raw_os_error(libc::$code),
+                        #[cfg(not(feature = "libc"))]
+                        Error::$name => Self::new(io::ErrorKind::$kind, error),
+                    )*
+                    Error::Os(code) => Self::from_raw_os_error(code),
+                }
+            }
+        }
+
+        #[cfg(feature = "std")]
+        impl From<io::Error> for Error {
+            fn from(error: io::Error) -> Self {
+                if let Some(own) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                    return *own;
+                }
+                #[cfg(feature = "libc")]
+                if let Some(code) = error.raw_os_error() {
+                    return Self::from_errno(code);
+                }
+                match error.kind() {
+                    $(io::ErrorKind::$kind => Self::$name,)*
+                    io::ErrorKind::UnexpectedEof => Self::UnexpectedEof,
+                    io::ErrorKind::InvalidData => Self::InvalidData,
+                    _ => error.raw_os_error().map_or(Self::Other, Self::Os),
+                }
+            }
+        }
+    };
+}
+
+errors! {
+    own {
+        /// The task was cancelled, or a [`timeout`](crate::Cx::timeout) around the call expired.
+        /// Later blocking calls fail the same way, until the task or that timeout ends.
+        // Never `Interrupted`: `read_exact` and its like would retry for ever.
+        Cancelled, Other, ECANCELED, "the task was cancelled, or a timeout around this call expired";
+        /// This call's own time limit expired.
+        TimedOut, TimedOut, ETIMEDOUT, "timed out";
+        /// The kernel has shut down, or the socket, channel or pool is closed.
+        Closed, Other, EBADF, "closed: the kernel has shut down, or the socket, channel or pool was closed";
+        /// The call was not made on the stack of this kernel's running task.
+        WrongContext, Other, EPERM, "not called from a task of this kernel (resume a coroutine with `Cx::resume` to let it block)";
+        /// The thread is unwinding a panic, which other tasks must not see.
+        Panicking, Other, ENOTRECOVERABLE, "cannot block while the thread is unwinding a panic";
+        /// The coroutine has already ended.
+        Finished, Other, ESRCH, "the coroutine has already ended";
+        /// A buffer or table of fixed size has no room.
+        Full, Other, ENOBUFS, "no room is left";
+        /// A name is longer than [`MAX_NAME`](crate::stack::MAX_NAME) bytes.
+        NameTooLong, InvalidInput, ENAMETOOLONG, "the name is longer than 128 bytes";
+        /// The stack cannot hold the closure, its result and a first frame.
+        StackTooSmall, InvalidInput, EINVAL, "the stack is too small for its closure, its result and a first frame";
+        /// No static storage is free, or none was supplied.
+        NoStorage, OutOfMemory, EAGAIN, "no storage is free: it is all in use, too small, or none was supplied";
+        /// Static storage needs a [`Guard`](crate::stack::Guard), the same for stacks that nest.
+        Unguarded, InvalidInput, EINVAL, "static stacks need a guard (see `KernelBuilder::guard`), and nested stacks the same one";
+        /// The process may not have another memory mapping, which a stack or its guard needs.
+        TooManyMappings, OutOfMemory, ENOMEM, "cannot map or guard another stack: raise vm.max_map_count, or use Linux 6.13 or later";
+        /// A host name has no address.
+        HostNotFound, NotFound, ENXIO, "the host name has no address";
+        /// A stream ended in the middle of something.
+        UnexpectedEof, UnexpectedEof, ENODATA, "the stream ended unexpectedly";
+        /// Data is malformed.
+        InvalidData, InvalidData, EBADMSG, "malformed data";
+        /// An input or output error of no listed kind.
+        Other, Other, EIO, "input or output failed";
+    }
+    portable {
+        WouldBlock, WouldBlock, EAGAIN, "the call would have to wait";
+        InvalidInput, InvalidInput, EINVAL, "an argument is invalid";
+        Unsupported, Unsupported, EOPNOTSUPP, "this backend does not support the operation";
+        OutOfMemory, OutOfMemory, ENOMEM, "out of memory or address space";
+        AddrInUse, AddrInUse, EADDRINUSE, "the address is in use";
+        AddrNotAvailable, AddrNotAvailable, EADDRNOTAVAIL, "the address is not available";
+        BrokenPipe, BrokenPipe, EPIPE, "the other end no longer reads";
+        ConnectionAborted, ConnectionAborted, ECONNABORTED, "the connection was aborted";
+        ConnectionRefused, ConnectionRefused, ECONNREFUSED, "the connection was refused";
+        ConnectionReset, ConnectionReset, ECONNRESET, "the peer reset the connection";
+        ConnectionTimedOut, TimedOut, ETIMEDOUT, "the peer stopped answering";
+        HostUnreachable, HostUnreachable, EHOSTUNREACH, "the host is unreachable";
+        NotConnected, NotConnected, ENOTCONN, "the socket is not connected";
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// A failed call that hands its argument back, so that nothing is lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Rejected<T> {
+    /// What the call was given.
+    pub value: T,
+    /// Why it failed.
+    pub error: Error,
+}
+
+impl<T> fmt::Debug for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<T> fmt::Display for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<T> core::error::Error for Rejected<T> {}
+
+impl<T> From<Rejected<T>> for Error {
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error
+    }
+}
+
+#[cfg(feature = "std")]
+impl<T> From<Rejected<T>> for io::Error {
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error.into()
+    }
+}

@@ -1,0 +1,14 @@
+//! Small types that every layer uses.
+
+pub(crate) mod atomic;
+mod error;
+mod failure;
+mod shared;
+mod time;
+pub(crate) mod unwind;
+
+pub use error::{Error, Rejected, Result};
+pub use failure::{Deadlock, Failure, Panic};
+pub use shared::Shared;
+pub(crate) use shared::shared_from_implementers;
+pub use time::Instant;

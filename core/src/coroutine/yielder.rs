@@ -1,0 +1,96 @@
+//! A coroutine's handle to itself.
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+
+use crate::stack::{Flow, Header};
+
+/// What a [`Coroutine`](crate::Coroutine) suspends itself with.
+#[repr(transparent)]
+pub struct Yielder<I, Y> {
+    flow: Flow,
+    types: PhantomData<*mut (I, Y)>,
+}
+
+impl<I, Y> Yielder<I, Y> {
+    /// Gives `value` to whoever resumed the coroutine, and returns the input of the next resume.
+    ///
+    /// If the coroutine is dropped instead, this call unwinds.
+    ///
+    /// # Panics
+    /// If it is not called on the coroutine's own stack, as by a scoped task that borrowed it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn suspend(&self, value: Y) -> I {
+        self.assert_running();
+        let mut value = ManuallyDrop::new(value);
+        // SAFETY: we are on the flow. The resumer takes the value before anything else, and answers
+        // with an `I` that it gives away, or with null.
+        unsafe {
+            let input = self.flow.leave((&raw mut value).cast());
+            if input.is_null() { unwind_dropped() } else { input.cast::<I>().read() }
+        }
+    }
+
+    /// The bytes of stack that are left below the caller.
+    ///
+    /// # Panics
+    /// As [`suspend`](Self::suspend).
+    #[inline]
+    #[track_caller]
+    pub fn remaining_stack(&self) -> usize {
+        self.assert_running();
+        self.header().remaining()
+    }
+
+    /// Runs `f`, on a new mapped segment of `size` bytes if fewer than `red_zone` are left. See
+    /// [`Cx::maybe_grow`](crate::Cx::maybe_grow). The coroutine can suspend from the segment.
+    ///
+    /// # Errors
+    /// As [`Stack::new`](crate::stack::Stack::new); `f` has then not run.
+    ///
+    /// # Panics
+    /// As [`suspend`](Self::suspend).
+    #[cfg(feature = "libc")]
+    #[inline]
+    #[track_caller]
+    pub fn maybe_grow<T>(
+        &self,
+        red_zone: usize,
+        size: usize,
+        f: impl FnOnce() -> T,
+    ) -> crate::Result<T> {
+        if self.remaining_stack() >= red_zone {
+            return Ok(f());
+        }
+        // SAFETY: `remaining_stack` has shown that we run on this coroutine.
+        unsafe { self.header().extend(crate::stack::Stack::new(size)?, f) }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn assert_running(&self) {
+        assert!(self.header().is_running(), "a yielder was used outside its own coroutine");
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &Header {
+        &self.flow.header
+    }
+}
+
+#[cold]
+fn unwind_dropped() -> ! {
+    // Unlike `panic!`, this prints nothing.
+    #[cfg(feature = "std")]
+    std::panic::resume_unwind(alloc::boxed::Box::new("the coroutine was dropped"));
+    #[cfg(not(feature = "std"))]
+    unreachable!("a coroutine that cannot unwind is leaked")
+}
+
+impl<I, Y> fmt::Debug for Yielder<I, Y> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Yielder").field("name", &self.header().name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! Cancellation, and the groups through which it reaches scoped tasks.
+
+use core::cell::{Cell, UnsafeCell};
+use core::iter;
+use core::ptr::NonNull;
+
+use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
+
+use super::{Status, TaskPtr};
+use crate::stack::Header;
+
+/// A task's place in a [`Group`].
+pub(crate) struct Member {
+    link: LinkedListLink,
+    task: TaskPtr,
+}
+
+intrusive_adapter!(Members = UnsafeRef<Member>: Member { link => LinkedListLink });
+
+/// The children of one scope, all on one kernel.
+pub(crate) struct Group {
+    members: UnsafeCell<LinkedList<Members>>,
+    cancelled: Cell<bool>,
+    /// It was opened under a shield, so its owner's cancellation stops here.
+    pub(crate) shielded: bool,
+    /// The owner's next scope outwards.
+    pub(crate) outer: Option<NonNull<Group>>,
+    /// Links the groups that a cancellation has yet to visit.
+    next_pending: Cell<Option<NonNull<Group>>>,
+}
+
+impl Group {
+    pub(crate) fn new(shielded: bool, outer: Option<NonNull<Group>>) -> Self {
+        let members = UnsafeCell::new(LinkedList::new(Members::NEW));
+        Self {
+            members,
+            cancelled: Cell::new(false),
+            shielded,
+            outer,
+            next_pending: Cell::new(None),
+        }
+    }
+
+    pub(crate) fn first(&self) -> Option<TaskPtr> {
+        // SAFETY: no borrow of the list outlives a method of this file.
+        unsafe { &*self.members.get() }.front().get().map(|member| member.task)
+    }
+
+    /// Adds a task that has not started.
+    ///
+    /// # Safety
+    /// `place` is valid for a member until [`Group::remove`], which is called before the task ends.
+    pub(crate) unsafe fn add(&self, place: NonNull<Member>, task: TaskPtr) {
+        task.set(Status::CANCELLED, self.cancelled.get());
+        // SAFETY: as the caller promises.
+        unsafe {
+            place.write(Member { link: LinkedListLink::new(), task });
+            (*self.members.get()).push_back(UnsafeRef::from_raw(place.as_ptr()));
+        }
+    }
+
+    /// # Safety
+    /// `member` is in this group.
+    pub(crate) unsafe fn remove(&self, member: NonNull<Member>) {
+        // SAFETY: as the caller promises.
+        unsafe { (*self.members.get()).cursor_mut_from_ptr(member.as_ptr()).remove() };
+    }
+
+    /// Cancels its members, present and future.
+    pub(crate) fn cancel(&self) {
+        let mut pending = Pending(None);
+        pending.add(self);
+        pending.finish();
+        if let Some(member) = self.first() {
+            member.scheduler().alert_host();
+        }
+    }
+}
+
+impl TaskPtr {
+    /// Cancels the task and all that it has in scopes. The caller must alert the host.
+    pub(crate) fn cancel_quietly(self) {
+        let mut pending = Pending(None);
+        pending.cancel(self);
+        pending.finish();
+    }
+}
+
+/// A work list, since scopes may nest deeper than the canceller's stack.
+struct Pending(Option<NonNull<Group>>);
+
+impl Pending {
+    fn add(&mut self, group: &Group) {
+        if !group.cancelled.replace(true) {
+            group.next_pending.set(self.0.replace(group.into()));
+        }
+    }
+
+    fn cancel(&mut self, task: TaskPtr) {
+        if task.is(Status::CANCELLED | Status::FINISHED) {
+            return;
+        }
+        task.set(Status::CANCELLED, true);
+        if !task.is(Status::SHIELDED) {
+            task.scheduler().wake_quietly(task);
+        }
+        task.header
+            .chain()
+            .flat_map(groups)
+            .filter(|group| !group.shielded)
+            .for_each(|group| self.add(group));
+    }
+
+    fn finish(mut self) {
+        while let Some(group) = self.0 {
+            // SAFETY: no other code runs meanwhile, so the group is still open and unborrowed.
+            let (group, members) = unsafe { (group.as_ref(), &*group.as_ref().members.get()) };
+            self.0 = group.next_pending.get();
+            members.iter().for_each(|member| self.cancel(member.task));
+        }
+    }
+}
+
+fn groups(owner: &Header) -> impl Iterator<Item = &Group> {
+    // SAFETY: a group is linked only while the frame that holds it is live.
+    let open = |group: NonNull<Group>| unsafe { group.as_ref() };
+    iter::successors(owner.scopes.get().map(NonNull::cast).map(open), move |group| {
+        group.outer.map(open)
+    })
+}

@@ -1,0 +1,172 @@
+//! A task's control block.
+
+use core::cell::Cell;
+use core::ops::Deref;
+use core::ptr::NonNull;
+
+use cokern_asm::Context;
+use intrusive_collections::{KeyAdapter, LinkedListLink, RBTreeLink, UnsafeRef, intrusive_adapter};
+
+use super::home::Home;
+use super::inbox::Remote;
+use super::scheduler::Scheduler;
+use super::{Priority, Wait, WaitQueue};
+use crate::base::Instant;
+use crate::inspect::TaskId;
+use crate::stack::{Header, Record, Stack};
+
+bitflags::bitflags! {
+    /// A task with neither `PARKED` nor `FINISHED` is running or in a run queue.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Status: u32 {
+        const PARKED = 1;
+        const FINISHED = 1 << 1;
+        const CANCELLED = 1 << 2;
+        /// Cancellation is held back.
+        const SHIELDED = 1 << 3;
+        /// A call has returned `Cancelled` since the innermost timeout began.
+        const INTERRUPTED = 1 << 4;
+        /// Its join handle is gone.
+        const DETACHED = 1 << 5;
+        /// It has made a waker, so other threads may refer to it.
+        const SHARED = 1 << 6;
+        /// A waker was used since the last `Cx::park`.
+        const WOKEN = 1 << 7;
+        /// It belongs to a scope.
+        const SCOPED = 1 << 8;
+        /// Its stack is of the kernel's default kind, and can be kept for the next task.
+        const CACHEABLE = 1 << 9;
+        /// Its priority or guard needs the loop at every switch.
+        const SPECIAL = 1 << 10;
+        const HIGH = 1 << 11;
+        const LOW = 1 << 12;
+    }
+}
+
+/// Other threads touch only `home` and `remote`.
+#[repr(C)]
+pub(crate) struct Task {
+    pub(crate) header: Header,
+
+    // One cache line with the header's bounds: all that a switch needs.
+    pub(crate) context: Context,
+    pub(super) next_ready: Cell<Option<TaskPtr>>,
+    /// When the innermost timeout expires. While parked, when it wakes.
+    pub(crate) deadline: Cell<Instant>,
+    pub(crate) status: Cell<Status>,
+    /// Valid while parked.
+    pub(super) wait: Cell<Option<NonNull<Wait<'static>>>>,
+    pub(super) home: NonNull<Home>,
+
+    timer_link: RBTreeLink,
+    pub(crate) id: TaskId,
+    all_link: LinkedListLink,
+    /// The queue in its join handle, while anyone waits there.
+    pub(crate) joiners: Cell<Option<NonNull<WaitQueue>>>,
+    pub(super) remote: Remote,
+}
+
+const _: () = assert!(size_of::<Task>() <= size_of::<Record>());
+const _: () = assert!(align_of::<Task>() <= align_of::<Record>());
+
+impl Task {
+    #[inline(always)]
+    pub(crate) fn is(&self, flag: Status) -> bool {
+        self.status.get().intersects(flag)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, flag: Status, on: bool) {
+        let mut status = self.status.get();
+        status.set(flag, on);
+        self.status.set(status);
+    }
+
+    /// Whether it is cancelled, and not shielded from that.
+    #[inline(always)]
+    pub(crate) fn feels_cancelled(&self) -> bool {
+        self.status.get() & (Status::CANCELLED | Status::SHIELDED) == Status::CANCELLED
+    }
+
+    pub(crate) fn priority(&self) -> Priority {
+        match self.status.get() {
+            status if status.contains(Status::HIGH) => Priority::High,
+            status if status.contains(Status::LOW) => Priority::Low,
+            _ => Priority::Normal,
+        }
+    }
+
+    /// Not for other threads, nor once the task has ended and its handle is gone.
+    #[inline(always)]
+    pub(crate) fn scheduler(&self) -> &Scheduler {
+        // SAFETY: a kernel with unfinished tasks is never torn down, and a handle holds a `Cx`.
+        unsafe { Home::scheduler(self.home) }
+    }
+}
+
+/// A control block that is known to be alive: its task has not ended, or the holder is its join
+/// handle or has a count in its [`Remote`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TaskPtr(pub(crate) NonNull<Task>);
+
+impl TaskPtr {
+    /// Turns the record of `stack` into a control block.
+    #[inline]
+    pub(super) fn new(stack: Stack, home: NonNull<Home>, id: TaskId, status: Status) -> Self {
+        let task = stack.into_raw().cast::<Task>();
+        // SAFETY: the record is ours, has room for a task, and starts with its header.
+        unsafe {
+            task.write(Task {
+                header: task.cast::<Header>().read(),
+                context: Context::empty(),
+                next_ready: Cell::new(None),
+                deadline: Cell::new(Instant::NEVER),
+                status: Cell::new(status),
+                wait: Cell::new(None),
+                home,
+                timer_link: RBTreeLink::new(),
+                id,
+                all_link: LinkedListLink::new(),
+                joiners: Cell::new(None),
+                remote: Remote::new(),
+            });
+        }
+        Self(task)
+    }
+
+    /// For a set that the task leaves before it ends.
+    #[inline]
+    pub(super) fn to_member(self) -> UnsafeRef<Task> {
+        // SAFETY: the control block never moves, and is never borrowed mutably.
+        unsafe { UnsafeRef::from_raw(self.0.as_ptr()) }
+    }
+}
+
+impl From<&Task> for TaskPtr {
+    #[inline]
+    fn from(task: &Task) -> Self {
+        Self(task.into())
+    }
+}
+
+impl Deref for TaskPtr {
+    type Target = Task;
+
+    #[inline(always)]
+    fn deref(&self) -> &Task {
+        // SAFETY: the type's invariant.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+intrusive_adapter!(pub(super) InSpawnOrder = UnsafeRef<Task>: Task { all_link => LinkedListLink });
+intrusive_adapter!(pub(super) ByDeadline = UnsafeRef<Task>: Task { timer_link => RBTreeLink });
+
+impl KeyAdapter<'_> for ByDeadline {
+    type Key = Instant;
+
+    #[inline]
+    fn get_key(&self, task: &Task) -> Instant {
+        task.deadline.get()
+    }
+}

@@ -1,0 +1,254 @@
+//! The loop: poll, run what is ready, repeat.
+//!
+//! Tasks mostly switch straight to each other. The loop gets control when none is ready, when one
+//! ends and when a stride is over. Whatever has to be told or asked at every switch (a listener, a
+//! policy, a guard, a priority, a step's budget) turns direct hand-overs off, and is handled here.
+
+use core::ptr;
+
+use super::pace::Pace;
+use super::scheduler::Scheduler;
+use super::step::Allowance;
+use super::{Budget, Priority, Status, Step, TaskPtr, WaitQueue};
+use crate::base::{Deadlock, Error, Failure, Instant, Result, unwind};
+use crate::inspect::State;
+use crate::poller::{Events, Timeout};
+
+/// When to stop running tasks.
+struct Limit {
+    slices: Option<usize>,
+    end: Instant,
+    awaited: Option<TaskPtr>,
+}
+
+impl Limit {
+    const NONE: Self = Self { slices: None, end: Instant::NEVER, awaited: None };
+
+    fn counts_every_slice(&self) -> bool {
+        self.slices.is_some() || self.end != Instant::NEVER
+    }
+
+    fn is_reached(&self, now: Instant) -> bool {
+        self.slices == Some(0)
+            || now >= self.end
+            || self.awaited.is_some_and(|task| task.is(Status::FINISHED))
+    }
+}
+
+impl Scheduler {
+    /// # Safety
+    /// As for every way into the loop: it is not running, which `&mut Kernel` shows.
+    pub(super) unsafe fn step(&self, Budget(allowance): Budget) -> Result<Step> {
+        self.enter_loop()?;
+        let mut limit = match allowance {
+            Allowance::Round => Limit::NONE,
+            Allowance::Time(duration) => Limit { end: self.read_clock() + duration, ..Limit::NONE },
+            Allowance::Slices(count) => Limit { slices: Some(count), ..Limit::NONE },
+        };
+        loop {
+            self.poll(Timeout::Immediate, limit.end)?;
+            if limit.slices != Some(0) {
+                self.run_ready(&mut limit);
+            }
+            if allowance == Allowance::Round
+                || limit.is_reached(self.now.get())
+                || !self.has_ready()
+            {
+                return self.report();
+            }
+        }
+    }
+
+    fn report(&self) -> Result<Step> {
+        self.wake_sleepers();
+        self.drain_inbox(false);
+        if self.needs_sorting() {
+            self.sort_arrivals();
+        }
+        let timeout = self.timeout(Instant::NEVER);
+        let has_ready = timeout == Timeout::Immediate;
+        self.host_waits.set(!has_ready);
+        self.with_poller(|poller| poller.flush(timeout))?;
+        let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
+        Ok(Step {
+            next_deadline: if has_ready { Some(self.now.get()) } else { next_timer.finite() },
+            has_ready,
+            finished: self.live.get() == 0,
+            deadlocked: !has_ready && self.is_deadlocked(),
+        })
+    }
+
+    /// Runs until `awaited` has ended, or else every task. Gives up at `deadline`.
+    ///
+    /// # Safety
+    /// See [`Scheduler::step`]. `awaited` has a join handle.
+    pub(super) unsafe fn run(
+        &self,
+        awaited: Option<TaskPtr>,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        self.enter_loop()?;
+        let mut limit = Limit { awaited, ..Limit::NONE };
+        let done = || awaited.map_or(self.live.get() == 0, |task| task.is(Status::FINISHED));
+        while !done() {
+            if self.is_deadlocked() {
+                return Err(Failure::Deadlock(self.deadlock()));
+            }
+            self.poll(self.timeout(deadline), deadline)?;
+            self.run_ready(&mut limit);
+            if self.now.get() >= deadline && !done() {
+                return Err(Error::TimedOut.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn enter_loop(&self) -> Result<()> {
+        if unwind::panicking() {
+            return Err(Error::Panicking);
+        }
+        self.host_waits.set(false);
+        Ok(())
+    }
+
+    fn has_ready(&self) -> bool {
+        !self.ready.is_empty() || !self.ranked.is_empty()
+    }
+
+    fn is_deadlocked(&self) -> bool {
+        self.live.get() > 0
+            && !self.has_ready()
+            && self.external_waits.get() == 0
+            && self.waiters(|waiters| waiters.is_empty())
+            && self.sleepers(|sleepers| sleepers.next_deadline()) == Instant::NEVER
+    }
+
+    #[cold]
+    fn deadlock(&self) -> Deadlock {
+        Deadlock {
+            #[cfg(feature = "alloc")]
+            report: alloc::string::ToString::to_string(&self.cx().dump().limit(100)),
+        }
+    }
+
+    /// How long the poller may wait. If at all, other threads have to wake it from now on.
+    fn timeout(&self, latest: Instant) -> Timeout {
+        #[cfg(feature = "libc")]
+        let latest = match self.policy.is_set() {
+            true => latest,
+            false => latest.min(self.stacks.cache.trim(self.now.get())),
+        };
+        if self.has_ready() || !self.inbox().fall_asleep() {
+            return Timeout::Immediate;
+        }
+        let next = latest.min(self.sleepers(|sleepers| sleepers.next_deadline()));
+        next.finite().map_or(Timeout::Never, Timeout::At)
+    }
+
+    /// Collects every kind of wake. The loop will need control again by `latest`.
+    fn poll(&self, timeout: Timeout, latest: Instant) -> Result<()> {
+        self.polls.update(|count| count.wrapping_add(1));
+        let mut fire = |watch, ready| _ = self.fire(watch, ready);
+        self.with_poller(|poller| poller.poll(timeout, &mut Events::new(&mut fire)))?;
+        self.drain_inbox(false);
+        self.wake_sleepers();
+        self.pace.polled(self.now.get(), latest);
+        Ok(())
+    }
+
+    fn wake_sleepers(&self) {
+        let now = self.read_clock();
+        while let Some(task) = self.sleepers(|sleepers| sleepers.pop_due(now)) {
+            self.wake_quietly(TaskPtr(task));
+        }
+    }
+
+    /// Starts the next stride and returns true, unless the loop has to poll or wake sleepers.
+    pub(super) fn renew_pace(&self) -> bool {
+        let now = self.read_clock();
+        if self.sleepers(|sleepers| sleepers.next_deadline()) <= now {
+            self.pace.stop();
+        }
+        // A policy hears of every blocking call.
+        self.pace.renew(now, if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE })
+    }
+
+    /// Runs tasks until none is ready, the limit is reached or a poll is due.
+    fn run_ready(&self, limit: &mut Limit) {
+        self.ready.look_ahead();
+        while let Some(task) = self.pick() {
+            self.direct.set(!self.needs_sorting() && !limit.counts_every_slice());
+            self.run_slice(task);
+            limit.slices = limit.slices.map(|left| left - 1);
+            let now = if limit.end == Instant::NEVER { self.now.get() } else { self.read_clock() };
+            if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn needs_sorting(&self) -> bool {
+        self.special.get() > 0 || self.listener.is_set() || self.policy.is_set()
+    }
+
+    fn pick(&self) -> Option<TaskPtr> {
+        if self.ready.is_empty() {
+            // Wakers used on this thread should not cost a poll each.
+            self.drain_inbox(false);
+        }
+        if !self.needs_sorting() {
+            self.ready.prepend(self.ranked.of(Priority::Normal));
+            return self.ready.pop();
+        }
+        self.sort_arrivals();
+        let Some(policy) = self.policy.get() else { return self.ranked.pop() };
+        // Only the loop changes this queue, so the policy cannot.
+        let queue = self.ranked.of(Priority::Normal);
+        if queue.is_empty() {
+            return None;
+        }
+        queue.remove(policy.pick(&mut queue.iter().map(|task| (task.id, task.priority()))))
+    }
+
+    fn sort_arrivals(&self) {
+        while let Some(task) = self.ready.pop() {
+            let rank = if self.policy.is_set() { Priority::Normal } else { task.priority() };
+            self.ranked.of(rank).push(task);
+            self.announce(task, || State::Ready);
+        }
+    }
+
+    /// Switches to `task`. The one that comes back may be another.
+    fn run_slice(&self, task: TaskPtr) {
+        self.announce(task, || State::Running);
+        self.current.set(Some(task));
+        self.switches.update(|count| count.wrapping_add(1));
+        // SAFETY: a queued task is stopped, and this is the only loop of its kernel.
+        task.header.protected(|| unsafe {
+            cokern_asm::switch(self.driver.context(), &task.context, ptr::null_mut())
+        });
+        self.driver.detach();
+        let Some(task) = self.current.take() else { return };
+        if task.is(Status::FINISHED) {
+            self.retire(task);
+        } else if task.is(Status::PARKED) {
+            self.announce(task, || task.state());
+        }
+    }
+
+    fn retire(&self, task: TaskPtr) {
+        // SAFETY: every live task is in the list.
+        self.tasks(|tasks| unsafe { tasks.cursor_mut_from_ptr(task.0.as_ptr()).remove() });
+        self.live.update(|count| count - 1);
+        self.special.update(|count| count - usize::from(task.is(Status::SPECIAL)));
+        if task.is(Status::DETACHED) {
+            // SAFETY: it has left its stack, and a detached task drops its own outcome.
+            return unsafe { self.release(task) };
+        }
+        if let Some(joiners) = task.joiners.take() {
+            // SAFETY: the pointer is set only while a waiter borrows the handle.
+            unsafe { WaitQueue::notify_all_at(joiners) };
+        }
+    }
+}

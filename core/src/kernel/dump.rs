@@ -1,0 +1,256 @@
+//! Looking inside a kernel.
+
+use core::fmt;
+
+use super::scheduler::Scheduler;
+use super::{Cx, Priority, Status, TaskPtr};
+use crate::base::Instant;
+use crate::inspect::{State, Suspension, TaskId};
+use crate::stack::MAX_NAME;
+
+/// A dump looks this far for the name of a task that is waited for, so that it stays linear.
+const NAME_SEARCH: usize = 1024;
+
+/// What a kernel has done. The totals wrap after `usize::MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Tasks that have not ended.
+    pub live: usize,
+    /// Tasks ever spawned.
+    pub spawned: usize,
+    /// Tasks that ended by a panic.
+    pub failed: usize,
+    /// Switches to a task.
+    pub switches: usize,
+    /// Calls of [`Poller::poll`](crate::Poller::poll).
+    pub polls: usize,
+}
+
+/// A snapshot of one task that has not ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskReport {
+    /// Its number.
+    pub id: TaskId,
+    name: heapless::String<MAX_NAME>,
+    /// What it is doing.
+    pub state: State<'static>,
+    /// Its priority.
+    pub priority: Priority,
+    /// Whether it has been cancelled.
+    pub cancelled: bool,
+    /// The size of the stack, or the segment, that it is on.
+    pub stack_size: usize,
+    /// How much of that is in use.
+    pub stack_used: usize,
+    /// The most of its first stack ever in use, if it was spawned with
+    /// [`measure_stack`](crate::task::TaskBuilder::measure_stack).
+    pub stack_high_water_mark: Option<usize>,
+}
+
+impl TaskReport {
+    /// Its name; empty if it has none.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl TaskPtr {
+    /// Only for a task that has not ended.
+    pub(crate) fn state(self) -> State<'static> {
+        let scheduler = self.scheduler();
+        match (self.wait.get(), scheduler.syscall.get()) {
+            (Some(wait), _) if self.is(Status::PARKED) => {
+                // SAFETY: the wait lives in the frame of the parked task.
+                State::Suspended(unsafe { wait.as_ref() }.describe(self.deadline.get()))
+            }
+            _ if scheduler.current.get() != Some(self) => State::Ready,
+            (_, Some((id, name))) if id == self.id => State::InSyscall(name),
+            _ => State::Running,
+        }
+    }
+
+    fn report(self) -> TaskReport {
+        let stack = self.header.innermost();
+        let here = self.header.is_running();
+        let pointer = if here { cokern_asm::stack_pointer() } else { self.context.stack_pointer() };
+        TaskReport {
+            id: self.id,
+            name: self.header.name().try_into().unwrap_or_default(),
+            state: self.state(),
+            priority: self.priority(),
+            cancelled: self.is(Status::CANCELLED),
+            stack_size: stack.size(),
+            stack_used: stack.size().saturating_sub(stack.room_below(pointer)),
+            stack_high_water_mark: self.header.high_water_mark(),
+        }
+    }
+}
+
+impl Scheduler {
+    fn ended(&self) -> usize {
+        self.last_id.get().wrapping_sub(self.live.get())
+    }
+}
+
+impl Cx {
+    /// The kernel's counters.
+    pub fn counters(&self) -> Counters {
+        let scheduler = self.scheduler();
+        Counters {
+            live: scheduler.live.get(),
+            spawned: scheduler.last_id.get(),
+            failed: scheduler.failed.get(),
+            switches: scheduler.switches.get(),
+            polls: scheduler.polls.get(),
+        }
+    }
+
+    /// The tasks that have not ended, oldest first. It is fine to block between items; tasks that
+    /// are spawned meanwhile are left out.
+    pub fn tasks(&self) -> Tasks<'_> {
+        Tasks { cx: self, last: None, newest: self.scheduler().last_id.get() }
+    }
+
+    /// A report on every task, for people. It is made as it is displayed, and needs no heap.
+    ///
+    /// ```text
+    /// task 1 'left': waits in Mutex::lock for task 2 'right', at src/main.rs:14 (stack: 208 of 266240 bytes)
+    /// ```
+    pub fn dump(&self) -> Dump<'_> {
+        Dump { cx: self, most_tasks: usize::MAX }
+    }
+}
+
+/// See [`Cx::tasks`].
+pub struct Tasks<'a> {
+    cx: &'a Cx,
+    /// The last task given, its number, and how many had ended by then.
+    last: Option<(TaskPtr, TaskId, usize)>,
+    newest: usize,
+}
+
+impl Tasks<'_> {
+    fn next_task(&mut self) -> Option<TaskPtr> {
+        let scheduler = self.cx.scheduler();
+        // Ages, unlike numbers, keep their order when the numbers wrap.
+        let age = |id: TaskId| scheduler.last_id.get().wrapping_sub(id.0.get());
+        let task = scheduler.tasks(|tasks| match self.last {
+            None => tasks.front().get().map(TaskPtr::from),
+            Some((last, _, ended)) if ended == scheduler.ended() => {
+                // SAFETY: no task has ended since, so it is still in the list.
+                unsafe { tasks.cursor_from_ptr(last.0.as_ptr()) }
+                    .peek_next()
+                    .get()
+                    .map(TaskPtr::from)
+            }
+            Some((_, id, _)) => tasks.iter().find(|task| age(task.id) < age(id)).map(TaskPtr::from),
+        });
+        let task =
+            task.filter(|task| age(task.id) >= scheduler.last_id.get().wrapping_sub(self.newest))?;
+        self.last = Some((task, task.id, scheduler.ended()));
+        Some(task)
+    }
+}
+
+impl Iterator for Tasks<'_> {
+    type Item = TaskReport;
+
+    fn next(&mut self) -> Option<TaskReport> {
+        self.next_task().map(TaskPtr::report)
+    }
+}
+
+impl fmt::Debug for Tasks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tasks").finish_non_exhaustive()
+    }
+}
+
+/// See [`Cx::dump`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Dump<'a> {
+    cx: &'a Cx,
+    most_tasks: usize,
+}
+
+impl Dump<'_> {
+    /// Shows only the oldest `tasks`, and the number of the rest.
+    pub fn limit(self, tasks: usize) -> Self {
+        Self { most_tasks: tasks, ..self }
+    }
+
+    fn write_task(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        task: &TaskReport,
+        now: Instant,
+    ) -> fmt::Result {
+        write_identity(f, task.id, task.name())?;
+        match task.state {
+            State::Suspended(suspension) => self.write_suspension(f, suspension, now),
+            State::InSyscall(name) => write!(f, ": in system call {name}"),
+            State::Running => f.write_str(": running"),
+            _ => f.write_str(": ready"),
+        }?;
+        if task.cancelled {
+            f.write_str(", cancelled")?;
+        }
+        write!(f, " (stack: {} of {} bytes", task.stack_used, task.stack_size)?;
+        if let Some(mark) = task.stack_high_water_mark {
+            write!(f, ", at most {mark}")?;
+        }
+        f.write_str(")\n")
+    }
+
+    fn write_suspension(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        wait: Suspension,
+        now: Instant,
+    ) -> fmt::Result {
+        write!(f, ": waits in {}", wait.operation)?;
+        if let Some(id) = wait.task {
+            let name: Option<heapless::String<MAX_NAME>> = self.cx.scheduler().tasks(|tasks| {
+                tasks
+                    .iter()
+                    .take(NAME_SEARCH)
+                    .find(|task| task.id == id)?
+                    .header
+                    .name()
+                    .try_into()
+                    .ok()
+            });
+            f.write_str(" for ")?;
+            write_identity(f, id, &name.unwrap_or_default())?;
+        }
+        if let Some(source) = wait.source {
+            write!(f, " on source {}", source.0)?;
+        }
+        if let Some(time) = wait.wake_at {
+            write!(f, ", {:?} more", time - now)?;
+        }
+        wait.location.map_or(Ok(()), |at| write!(f, ", at {}:{}", at.file(), at.line()))
+    }
+}
+
+fn write_identity(f: &mut fmt::Formatter<'_>, id: TaskId, name: &str) -> fmt::Result {
+    write!(f, "task {id}")?;
+    if name.is_empty() { Ok(()) } else { write!(f, " '{}'", name.escape_debug()) }
+}
+
+impl fmt::Display for Dump<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut tasks, now) = (self.cx.tasks(), self.cx.now());
+        for _ in 0..self.most_tasks {
+            let Some(task) = tasks.next_task() else { break };
+            self.write_task(f, &task.report(), now)?;
+        }
+        match core::iter::from_fn(|| tasks.next_task()).count() {
+            0 => Ok(()),
+            rest => writeln!(f, "and {rest} more"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The memory of a kernel, and when its parts are dropped.
+//!
+//! 1. The `Kernel` goes: the poller, the listener and the policy are dropped.
+//! 2. The last `Cx` goes: the scheduler is dropped.
+//! 3. The last control block that has made a waker goes, on any thread: the inbox is dropped, and
+//!    the memory is freed.
+
+use core::mem::ManuallyDrop;
+use core::ptr::NonNull;
+
+use super::inbox::Inbox;
+use super::scheduler::Scheduler;
+use crate::base::atomic::{AtomicUsize, Ordering, fence};
+
+/// Only ever used through raw pointers, since other threads reach it while the scheduler changes.
+#[repr(C)]
+pub(crate) struct Home {
+    scheduler: ManuallyDrop<Scheduler>,
+    /// One for the scheduler, and one for each control block that has made a waker.
+    holders: AtomicUsize,
+    inbox: Inbox,
+    free: unsafe fn(NonNull<Home>),
+}
+
+impl Home {
+    /// `free` releases the memory, and drops nothing.
+    #[inline]
+    pub(super) fn new(scheduler: Scheduler, inbox: Inbox, free: unsafe fn(NonNull<Self>)) -> Self {
+        Self { scheduler: ManuallyDrop::new(scheduler), holders: AtomicUsize::new(1), inbox, free }
+    }
+
+    /// # Safety
+    /// The caller is on the kernel's thread, and a `Cx` exists for all of `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn scheduler<'a>(home: NonNull<Self>) -> &'a Scheduler {
+        // SAFETY: as the caller promises.
+        unsafe { &(*home.as_ptr()).scheduler }
+    }
+
+    /// # Safety
+    /// A holder exists for all of `'a`.
+    #[inline]
+    pub(super) unsafe fn inbox<'a>(home: NonNull<Self>) -> &'a Inbox {
+        // SAFETY: as the caller promises.
+        unsafe { &(*home.as_ptr()).inbox }
+    }
+
+    /// # Safety
+    /// A holder exists.
+    pub(super) unsafe fn hold(home: NonNull<Self>) {
+        // SAFETY: as the caller promises. Each holder takes memory, so the count cannot overflow.
+        unsafe { &(*home.as_ptr()).holders }.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// # Safety
+    /// The caller is a holder, and is done.
+    pub(super) unsafe fn release(home: NonNull<Self>) {
+        // SAFETY: as the caller promises; the last holder is alone.
+        unsafe {
+            if (*home.as_ptr()).holders.fetch_sub(1, Ordering::Release) == 1 {
+                fence(Ordering::Acquire);
+                let (inbox, free) =
+                    ((&raw const (*home.as_ptr()).inbox).read(), (*home.as_ptr()).free);
+                free(home);
+                drop(inbox);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The last `Cx` has just gone.
+    #[cold]
+    pub(super) unsafe fn tear_down(home: NonNull<Self>) {
+        // SAFETY: without a `Cx`, nothing reaches the scheduler.
+        unsafe {
+            ManuallyDrop::drop(&mut (*home.as_ptr()).scheduler);
+            Self::release(home);
+        }
+    }
+}

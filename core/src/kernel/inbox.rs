@@ -1,0 +1,134 @@
+//! The one way in from outside: threads, interrupts and wakers all push onto a lock-free stack of
+//! control blocks, which the loop takes whole.
+
+use core::ptr::{self, NonNull};
+use core::task::Waker;
+
+use super::control_block::Task;
+use crate::base::atomic::{AtomicPtr, AtomicUsize, Ordering, fence};
+use crate::base::unwind;
+
+/// The inbox is empty, and whoever fills it must wake the poller.
+const ASLEEP: *mut Task = ptr::without_provenance_mut(1);
+/// The kernel is gone.
+const CLOSED: *mut Task = ptr::without_provenance_mut(2);
+
+const QUEUED: usize = 1;
+const REFERENCE: usize = 2;
+
+/// The part of a control block that other threads use.
+pub(crate) struct Remote {
+    /// `QUEUED`, plus a `REFERENCE` for each waker and one for the kernel and the join handle
+    /// together. The control block is released when this is zero.
+    state: AtomicUsize,
+    next: AtomicPtr<Task>,
+}
+
+impl Remote {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { state: AtomicUsize::new(REFERENCE), next: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    /// # Safety
+    /// The caller has a reference for all of `'a`.
+    pub(super) unsafe fn of<'a>(task: NonNull<Task>) -> &'a Self {
+        // SAFETY: as the caller promises.
+        unsafe { &(*task.as_ptr()).remote }
+    }
+
+    pub(super) fn add_reference(&self) {
+        if self.state.fetch_add(REFERENCE, Ordering::Relaxed) > isize::MAX as usize {
+            unwind::abort(&"too many wakers were leaked");
+        }
+    }
+
+    /// Whether that was the last.
+    ///
+    /// # Safety
+    /// The caller has a reference, and gives it up.
+    pub(super) unsafe fn drop_reference(task: NonNull<Task>) -> bool {
+        // SAFETY: as the caller promises. Only the atomic is borrowed, since the rest may be freed.
+        let last = unsafe { (*task.as_ptr()).remote.state.fetch_sub(REFERENCE, Ordering::Release) }
+            == REFERENCE;
+        if last {
+            fence(Ordering::Acquire);
+        }
+        last
+    }
+}
+
+pub(crate) struct Inbox {
+    newest: AtomicPtr<Task>,
+    pub(super) notifier: Waker,
+}
+
+impl Inbox {
+    #[inline]
+    pub(super) fn new(notifier: Waker) -> Self {
+        Self { newest: AtomicPtr::new(ptr::null_mut()), notifier }
+    }
+
+    /// Asks the loop to wake `task`.
+    ///
+    /// # Safety
+    /// `task` belongs to this inbox's kernel, and the caller has a reference to it.
+    pub(super) unsafe fn post(&self, task: NonNull<Task>) {
+        // SAFETY: as the caller promises.
+        let remote = unsafe { Remote::of(task) };
+        // Release, for the loop to see what led to this wake even if the task is queued already.
+        // Acquire, so that the loop has read `next` before it is written again.
+        if remote.state.fetch_or(QUEUED, Ordering::AcqRel) & QUEUED != 0 {
+            return;
+        }
+        let pushed = self.newest.fetch_update(Ordering::Release, Ordering::Relaxed, |newest| {
+            remote.next.store(newest, Ordering::Relaxed);
+            (newest != CLOSED).then_some(task.as_ptr())
+        });
+        match pushed {
+            Ok(ASLEEP) => self.notifier.wake_by_ref(),
+            Ok(_) => {}
+            Err(_) => drop(remote.state.fetch_sub(QUEUED, Ordering::Release)),
+        }
+    }
+
+    /// Asks for the notifier to be used from now on. Fails if a wake is waiting.
+    pub(super) fn fall_asleep(&self) -> bool {
+        let before = self.newest.compare_exchange(
+            ptr::null_mut(),
+            ASLEEP,
+            Ordering::Relaxed,
+            Ordering::Relaxed,
+        );
+        matches!(before, Ok(_) | Err(ASLEEP))
+    }
+
+    /// Passes each posted task to `receive`, oldest first. The caller gets a reference with each.
+    #[inline]
+    pub(super) fn drain(&self, close: bool, receive: &mut dyn FnMut(NonNull<Task>)) {
+        if close || !self.newest.load(Ordering::Relaxed).is_null() {
+            self.take_all(if close { CLOSED } else { ptr::null_mut() }, receive);
+        }
+    }
+
+    fn take_all(&self, empty: *mut Task, receive: &mut dyn FnMut(NonNull<Task>)) {
+        let posted =
+            |task: *mut Task| NonNull::new(task).filter(|_| task != ASLEEP && task != CLOSED);
+        let (mut newest, mut oldest) =
+            (self.newest.swap(empty, Ordering::Acquire), ptr::null_mut());
+        while let Some(task) = posted(newest) {
+            // SAFETY: `QUEUED` keeps it alive, and keeps others away from `next`.
+            let next = &unsafe { Remote::of(task) }.next;
+            newest = next.load(Ordering::Relaxed);
+            next.store(oldest, Ordering::Relaxed);
+            oldest = task.as_ptr();
+        }
+        while let Some(task) = posted(oldest) {
+            // SAFETY: as above.
+            let remote = unsafe { Remote::of(task) };
+            oldest = remote.next.load(Ordering::Relaxed);
+            remote.state.fetch_add(REFERENCE - QUEUED, Ordering::AcqRel);
+            receive(task);
+        }
+    }
+}

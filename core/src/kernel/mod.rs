@@ -1,0 +1,50 @@
+//! The kernel: control blocks, the sets that they wait in, and the loop that runs them.
+
+#![allow(unsafe_code)]
+
+// Plain data structures.
+mod control_block;
+mod pace;
+mod run_queue;
+mod sleep_set;
+mod stacks;
+mod wait_set;
+
+// State, and the ways into it.
+mod cancel;
+mod home;
+mod inbox;
+mod policy;
+mod scheduler;
+mod waker;
+
+// What tasks call.
+mod cx;
+mod dump;
+mod sources;
+mod wait;
+mod wait_queue;
+
+// What the host calls.
+mod builder;
+mod driver;
+mod handle;
+mod step;
+
+pub use builder::{KernelBuilder, KernelStorage};
+pub(crate) use cancel::{Group, Member};
+pub(crate) use control_block::{Status, TaskPtr};
+pub use cx::Cx;
+pub use dump::{Counters, Dump, TaskReport, Tasks};
+pub use handle::Kernel;
+pub use policy::{Call, Policy, Priority};
+pub use sources::Watcher;
+pub use step::{Budget, Step};
+pub use wait::Wait;
+pub use wait_queue::WaitQueue;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(0xC0CE);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

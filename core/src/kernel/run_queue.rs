@@ -1,0 +1,121 @@
+//! The queues of ready tasks.
+
+use core::cell::Cell;
+use core::iter;
+
+use cokern_asm::prefetch;
+
+use super::{Priority, TaskPtr};
+
+/// How many places ahead of the front stacks are prefetched.
+const LOOKAHEAD: usize = 8;
+/// Shorter queues stay in the cache by themselves.
+const WORTH_PREFETCHING: usize = 24;
+const HAS_CACHES: bool = !cfg!(target_os = "none");
+
+/// First in, first out. A task is in at most one queue, once.
+#[derive(Default)]
+pub(crate) struct RunQueue {
+    front: Cell<Option<TaskPtr>>,
+    /// Valid while there is a front.
+    back: Cell<Option<TaskPtr>>,
+    /// A task behind the front, which moves on with each pop.
+    ahead: Cell<Option<TaskPtr>>,
+}
+
+impl RunQueue {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.front.get().is_none()
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&self, task: TaskPtr) {
+        task.next_ready.set(None);
+        match self.back.replace(Some(task)) {
+            Some(back) if !self.is_empty() => back.next_ready.set(Some(task)),
+            _ => self.front.set(Some(task)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self) -> Option<TaskPtr> {
+        let task = self.front.get()?;
+        self.front.set(task.next_ready.get());
+        if HAS_CACHES && let Some(ahead) = self.ahead.get() {
+            let (frame, next) = (ahead.context.stack_pointer(), ahead.next_ready.get());
+            prefetch(frame);
+            prefetch(frame + 64);
+            self.ahead.set(next);
+        }
+        Some(task)
+    }
+
+    /// Starts prefetching, if the queue has grown long.
+    #[inline]
+    pub(super) fn look_ahead(&self) {
+        if HAS_CACHES && self.ahead.get().is_none() && self.iter().nth(WORTH_PREFETCHING).is_some()
+        {
+            self.ahead.set(self.iter().nth(LOOKAHEAD));
+        }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = TaskPtr> {
+        iter::successors(self.front.get(), |task| task.next_ready.get())
+    }
+
+    /// Takes out the task at `index`, or the first if there is none there.
+    pub(super) fn remove(&self, index: usize) -> Option<TaskPtr> {
+        let before = index.checked_sub(1).and_then(|index| self.iter().nth(index));
+        let Some((before, task)) = before.and_then(|one| Some((one, one.next_ready.get()?))) else {
+            return self.pop();
+        };
+        self.ahead.set(None);
+        before.next_ready.set(task.next_ready.get());
+        if self.back.get() == Some(task) {
+            self.back.set(Some(before));
+        }
+        Some(task)
+    }
+
+    /// Moves all of `earlier` to the front.
+    pub(super) fn prepend(&self, earlier: &Self) {
+        if let (Some(front), Some(back)) = (earlier.front.take(), earlier.back.get()) {
+            if self.is_empty() {
+                self.back.set(Some(back));
+            }
+            back.next_ready.set(self.front.replace(Some(front)));
+        }
+    }
+}
+
+/// One queue for each priority.
+#[derive(Default)]
+pub(crate) struct RankedQueues {
+    queues: [RunQueue; 3],
+    turn: Cell<u8>,
+}
+
+impl RankedQueues {
+    pub(super) fn of(&self, priority: Priority) -> &RunQueue {
+        &self.queues[priority as usize]
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues.iter().all(RunQueue::is_empty)
+    }
+
+    /// The highest priority first, but for the turns that [`Priority`] promises to the others.
+    pub(super) fn pop(&self) -> Option<TaskPtr> {
+        if self.is_empty() {
+            return None;
+        }
+        self.turn.set(self.turn.get().wrapping_add(1));
+        let favoured = match self.turn.get() {
+            turn if turn % 16 == 0 => Priority::Low,
+            turn if turn % 4 == 2 => Priority::Normal,
+            _ => Priority::High,
+        };
+        self.of(favoured).pop().or_else(|| self.queues.iter().rev().find_map(RunQueue::pop))
+    }
+}

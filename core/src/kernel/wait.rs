@@ -1,0 +1,82 @@
+//! The description of one wait.
+
+use core::cell::Cell;
+use core::panic::Location;
+
+use crate::base::Instant;
+use crate::inspect::{Suspension, TaskId};
+use crate::poller::Source;
+
+/// How a blocking call waits, and what dumps and listeners say of it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Wait<'a> {
+    pub(crate) operation: &'static str,
+    location: &'static Location<'static>,
+    target: Target<'a>,
+    pub(crate) until: Instant,
+    pub(crate) cancellable: bool,
+    pub(crate) external: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Target<'a> {
+    Unknown,
+    Task(&'a Cell<Option<TaskId>>),
+    Source(&'a Source),
+}
+
+impl<'a> Wait<'a> {
+    /// A wait at the caller's location that only another task, or cancellation, can end.
+    #[inline(always)]
+    #[track_caller]
+    pub fn new(operation: &'static str) -> Self {
+        Self {
+            operation,
+            location: Location::caller(),
+            target: Target::Unknown,
+            until: Instant::NEVER,
+            cancellable: true,
+            external: false,
+        }
+    }
+
+    /// Gives up at `deadline`, with [`Error::TimedOut`](crate::Error::TimedOut).
+    #[inline(always)]
+    pub fn until(self, deadline: Instant) -> Self {
+        Self { until: deadline, ..self }
+    }
+
+    /// A thread or an interrupt could end it, so it is no part of a deadlock.
+    #[inline(always)]
+    pub fn external(self) -> Self {
+        Self { external: true, ..self }
+    }
+
+    /// Ignores cancellation and timeouts, for instance while the operating system uses a buffer.
+    #[inline(always)]
+    pub fn uncancellable(self) -> Self {
+        Self { cancellable: false, ..self }
+    }
+
+    /// Names the task that is waited for, such as a lock's holder. It is read at each report.
+    #[inline(always)]
+    pub fn for_task(self, task: &'a Cell<Option<TaskId>>) -> Self {
+        Self { target: Target::Task(task), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn for_source(self, source: &'a Source) -> Self {
+        Self { target: Target::Source(source), ..self }
+    }
+
+    pub(super) fn describe(&self, wake_at: Instant) -> Suspension {
+        let (task, source) = match self.target {
+            Target::Unknown => (None, None),
+            Target::Task(task) => (task.get(), None),
+            Target::Source(source) => (None, Some(*source)),
+        };
+        let (operation, location) = (self.operation, Some(self.location));
+        Suspension { operation, location, task, source, wake_at: wake_at.finite() }
+    }
+}

@@ -1,0 +1,77 @@
+use std::vec::Vec;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::kernel::seeded;
+
+fn union(model: &[(&Entry<usize>, u64)], source: Source) -> Interest {
+    model
+        .iter()
+        .filter(|(entry, _)| entry.source == source)
+        .map(|(entry, _)| entry.interest)
+        .collect()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn behaves_like_a_plain_list(steps in prop::collection::vec((0..4u8, 0..4u64, 1..8u8, any::<usize>()), 1..200)) {
+        let entries: Vec<_> = (steps.iter().enumerate())
+            .map(|(index, step)| Entry {
+                owner: Some(index),
+                ..Entry::new(Source(step.1), Interest::from_bits_truncate(step.2))
+            })
+            .collect();
+        let mut set = WaitSet::new();
+        let mut model = Vec::new();
+        let mut watches: Vec<Watch> = Vec::new();
+        for (entry, &(action, _, _, pick)) in entries.iter().zip(&steps) {
+            match action {
+                0 | 1 => {
+                    // SAFETY: each is inserted once, and outlives the set.
+                    let watch = unsafe { set.insert(entry) };
+                    model.push((entry, watch.token()));
+                    prop_assert_eq!(watch.interest(), union(&model, entry.source));
+                    prop_assert!(watches.iter().all(|earlier| earlier.token() < watch.token()));
+                    watches.push(watch);
+                }
+                2 if !model.is_empty() => {
+                    let (entry, _) = model.remove(pick % model.len());
+                    // SAFETY: it was inserted.
+                    match unsafe { set.remove(entry) } {
+                        Change::Watch(watch) => prop_assert_eq!(watch.interest(), union(&model, entry.source)),
+                        change => prop_assert_eq!((change, union(&model, entry.source)), (Change::Unwatch, Interest::empty())),
+                    }
+                }
+                3 if !watches.is_empty() => {
+                    // Often a watch that has been replaced since.
+                    let watch = watches[watches.len().saturating_sub(1 + pick % 4)];
+                    let ready = if entry.interest.intersects(watch.interest()) { entry.interest } else { watch.interest() };
+                    let mut woken = Vec::new();
+                    set.fire(watch, entry.interest, |owner| woken.push(owner));
+                    let mut due: Vec<_> = (model.extract_if(.., |(entry, token)| {
+                        entry.source == watch.source() && entry.interest.intersects(ready) && *token <= watch.token()
+                    }))
+                    .map(|(entry, _)| entry)
+                    .collect();
+                    due.sort_by_key(|entry| entry.interest);
+                    prop_assert_eq!(woken, due.iter().flat_map(|entry| entry.owner).collect::<Vec<_>>());
+
+                    let mut renewed = Interest::empty();
+                    for entry in &due {
+                        prop_assert_eq!(entry.ready.get(), entry.interest & ready);
+                        // SAFETY: it was inserted.
+                        if let Change::Watch(watch) = unsafe { set.remove(entry) } {
+                            renewed = watch.interest();
+                        }
+                    }
+                    prop_assert!(due.is_empty() || renewed == union(&model, watch.source()));
+                }
+                _ => {}
+            }
+            prop_assert_eq!(set.is_empty(), model.is_empty());
+        }
+    }
+}

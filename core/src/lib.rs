@@ -1,0 +1,70 @@
+//! A `no_std`, embeddable, stackful coroutine kernel with pluggable backends.
+//!
+//! Code is written once, in blocking style, against a [`Cx`]. The program picks a [`Poller`], which
+//! decides where that code runs: on Linux, inside another loop, on a microcontroller or in a
+//! simulator.
+//!
+//! ```
+//! use core::time::Duration;
+//! use cokern::{Cx, Kernel};
+//!
+//! fn slow_square(cx: &Cx, n: u64) -> cokern::Result<u64> {
+//!     cx.sleep(Duration::from_secs(n))?;
+//!     Ok(n * n)
+//! }
+//!
+//! let mut kernel = Kernel::new(cokern_mock::Mock::new());
+//! let task = kernel.spawn(|cx| slow_square(cx, 12))?;
+//! assert_eq!(kernel.join(task)??, 144);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! There are two layers. A [`Coroutine`] is resumed by hand and needs no kernel. A *task* is a
+//! coroutine that a [`Kernel`] schedules. Neither ever changes thread.
+//!
+//! # Features
+//!
+//! All are off by default; backends turn on what they need.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
+//! | `std` | Catching panics, unwinding dropped coroutines, and the `std::io` traits. |
+//! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
+//!
+//! # The one limit
+//!
+//! Do not suspend or block inside a thread-local borrow, or inside a per-thread guard that must be
+//! released in reverse order, such as `scoped-tls`. Such code assumes that a thread has one stack.
+
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+// Each module uses only those above it.
+mod base;
+
+pub mod poller;
+
+pub mod inspect;
+
+pub mod stack;
+
+pub mod coroutine;
+
+pub mod kernel;
+
+pub mod task;
+
+pub mod sync;
+
+pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
+pub use coroutine::{Coroutine, Resumed, Yielder};
+pub use kernel::{Budget, Cx, Kernel, KernelStorage};
+pub use poller::Poller;
+pub use stack::TaskStorage;
+pub use sync::Signal;
+pub use task::JoinHandle;

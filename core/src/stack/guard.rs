@@ -1,0 +1,123 @@
+//! Catching the overflow of a lent stack.
+
+use core::any::Any;
+use core::fmt;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use super::Header;
+
+/// Catches the overflow of stacks that the caller supplies.
+///
+/// # Safety
+/// Code on a guarded stack must not go on after it has written below [`Guarded::limit`] and what
+/// [`prepare`](Guard::prepare) took. If a guard cannot ensure that, making one must be `unsafe`.
+/// A [`Guarded`] must not be used once `protect` has replaced it, except to hand it back. Guards of
+/// one type share one current stack, and no method may unwind or call into cokern.
+pub unsafe trait Guard: Any + Sync {
+    /// Sets up a stack, and returns how many bytes at its bottom the guard takes for itself. If that
+    /// is more than there is, it must write nothing.
+    ///
+    /// # Safety
+    /// `memory` is writable and unused.
+    unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize;
+
+    /// Guards `stack` from now on, and returns the one that was guarded until now.
+    ///
+    /// This is called from outside the stack: with it just before a switch to it, and with the
+    /// returned value just after control comes back.
+    ///
+    /// # Safety
+    /// The calls are paired in that way.
+    unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded>;
+
+    /// Whether [`protect`](Guard::protect) needs calling. If not, switches are faster.
+    fn follows_switches(&self) -> bool {
+        true
+    }
+}
+
+/// The stack that a [`Guard`] is to protect.
+#[derive(Clone, Copy)]
+pub struct Guarded(NonNull<Header>);
+
+impl Guarded {
+    /// The lowest address that code may use. What the guard took lies just below.
+    ///
+    /// # Safety
+    /// As for all that read it: the stack is the guard's current one, or is just being replaced.
+    pub unsafe fn limit(&self) -> *mut u8 {
+        // SAFETY: a protected stack is alive.
+        unsafe { self.0.as_ref().low }
+    }
+
+    /// The stack's size in bytes.
+    ///
+    /// # Safety
+    /// See [`Guarded::limit`].
+    pub unsafe fn size(&self) -> usize {
+        // SAFETY: a protected stack is alive.
+        unsafe { self.0.as_ref().size() }
+    }
+
+    /// The name of its task or coroutine.
+    ///
+    /// # Safety
+    /// See [`Guarded::limit`].
+    pub unsafe fn name(&self) -> &str {
+        // SAFETY: a protected stack is alive.
+        unsafe { self.0.as_ref().name() }
+    }
+}
+
+impl fmt::Debug for Guarded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guarded").finish_non_exhaustive()
+    }
+}
+
+impl Header {
+    /// Runs `switch`, which continues this owner's code, with the stack of that code protected.
+    #[inline]
+    pub(crate) fn protected<T>(&self, switch: impl FnOnce() -> T) -> T {
+        // SAFETY: the two calls are paired around the switch.
+        let outer = self
+            .follower()
+            .map(|guard| unsafe { (guard, guard.protect(Some(Guarded(self.innermost().into())))) });
+        let value = switch();
+        if let Some((guard, outer)) = outer {
+            // SAFETY: as above.
+            unsafe { guard.protect(outer) };
+        }
+        value
+    }
+}
+
+/// No guard at all.
+#[derive(Debug)]
+pub struct Unguarded(());
+
+impl Unguarded {
+    /// A guard that does nothing.
+    ///
+    /// # Safety
+    /// No stack that it is used for overflows, not even through a panic or a signal handler.
+    pub const unsafe fn promise() -> &'static Self {
+        &Self(())
+    }
+}
+
+// SAFETY: making one takes the promise that there is nothing to catch.
+unsafe impl Guard for Unguarded {
+    unsafe fn prepare(&self, _: Range<*mut u8>) -> usize {
+        0
+    }
+
+    unsafe fn protect(&self, _: Option<Guarded>) -> Option<Guarded> {
+        None
+    }
+
+    fn follows_switches(&self) -> bool {
+        false
+    }
+}

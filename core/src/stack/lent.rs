@@ -1,0 +1,135 @@
+//! Stacks in memory that the caller supplies.
+
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use cokern_asm::STACK_ALIGN;
+// Never loom's: storage is static, and the flag guards no wake.
+use portable_atomic::{AtomicBool, Ordering};
+
+use super::header::MIN_FRAMES;
+use super::{Guard, Header, Origin, Record, Stack};
+use crate::base::{Error, Result};
+
+/// A control block, and whether it is in use. It lies above its stack, out of an overflow's way.
+#[repr(C)]
+struct Lease {
+    record: UnsafeCell<MaybeUninit<Record>>,
+    claimed: AtomicBool,
+}
+
+/// Static memory for one task or coroutine at a time: a stack of `BYTES`, and a control block.
+///
+/// It is free again once the task has ended and its handle and wakers are gone.
+#[repr(C, align(16))]
+pub struct TaskStorage<const BYTES: usize> {
+    memory: UnsafeCell<MaybeUninit<[u8; BYTES]>>,
+    lease: Lease,
+}
+
+// SAFETY: only the thread that sets `claimed` touches the rest.
+unsafe impl<const BYTES: usize> Sync for TaskStorage<BYTES> {}
+
+impl<const BYTES: usize> TaskStorage<BYTES> {
+    /// Free storage. A `static` of it takes no room in the program's image.
+    pub const fn new() -> Self {
+        let record = UnsafeCell::new(MaybeUninit::uninit());
+        let lease = Lease { record, claimed: AtomicBool::new(false) };
+        Self { memory: UnsafeCell::new(MaybeUninit::uninit()), lease }
+    }
+
+    /// Takes the storage as a stack.
+    ///
+    /// # Errors
+    /// [`Error::NoStorage`] if it is in use; [`Error::StackTooSmall`].
+    #[inline]
+    pub fn claim(&'static self, guard: &'static dyn Guard) -> Result<Stack> {
+        let start = self.memory.get().cast::<u8>();
+        // SAFETY: the memory is static, and belongs to whoever holds the lease.
+        unsafe { lend(NonNull::from(&self.lease), start..start.add(BYTES), guard) }
+    }
+}
+
+impl<const BYTES: usize> Default for TaskStorage<BYTES> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const BYTES: usize> fmt::Debug for TaskStorage<BYTES> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskStorage").field("claimed", &self.lease.claimed).finish_non_exhaustive()
+    }
+}
+
+/// An array of [`TaskStorage`], whatever its sizes.
+pub(crate) trait StoragePool {
+    fn claim(&'static self, least_size: usize, guard: &'static dyn Guard) -> Result<Stack>;
+}
+
+impl<const BYTES: usize, const COUNT: usize> StoragePool for [TaskStorage<BYTES>; COUNT] {
+    fn claim(&'static self, least_size: usize, guard: &'static dyn Guard) -> Result<Stack> {
+        let mut claims = self.iter().filter(|_| least_size <= BYTES).map(|one| one.claim(guard));
+        claims.find(|claim| !matches!(claim, Err(Error::NoStorage))).ok_or(Error::NoStorage)?
+    }
+}
+
+impl Stack {
+    /// A stack in `memory`, which may have any alignment. A control block is taken from its top.
+    ///
+    /// # Errors
+    /// [`Error::StackTooSmall`].
+    pub fn from_memory(
+        memory: &'static mut [MaybeUninit<u8>],
+        guard: &'static dyn Guard,
+    ) -> Result<Self> {
+        let Range { start, end } = memory.as_mut_ptr_range();
+        let (start, end) = (start.cast::<u8>(), end.cast::<u8>());
+        let lease = end.addr().saturating_sub(size_of::<Lease>()) & !(align_of::<Lease>() - 1);
+        let lease = NonNull::new(end.with_addr(lease)).filter(|lease| lease.as_ptr() > start);
+        let lease = lease.ok_or(Error::StackTooSmall)?.cast::<Lease>();
+        // SAFETY: the lease is aligned and lies within the memory, which is ours for good.
+        unsafe {
+            (&raw mut (*lease.as_ptr()).claimed).write(AtomicBool::new(false));
+            lend(lease, start..lease.as_ptr().cast(), guard)
+        }
+    }
+}
+
+/// # Safety
+/// `lease` and `memory` are valid for good, and `memory` is used only under the lease.
+unsafe fn lend(
+    lease: NonNull<Lease>,
+    memory: Range<*mut u8>,
+    guard: &'static dyn Guard,
+) -> Result<Stack> {
+    let header = lease.cast::<Header>();
+    // SAFETY: the lease is valid.
+    if unsafe { &(*lease.as_ptr()).claimed }.swap(true, Ordering::Acquire) {
+        return Err(Error::NoStorage);
+    }
+    // SAFETY: the claim makes the memory ours.
+    let taken = unsafe { guard.prepare(memory.clone()) };
+    let low = memory.start.addr().saturating_add(taken).saturating_add(STACK_ALIGN - 1);
+    let [low, high] = [low, memory.end.addr()].map(|bound| bound & !(STACK_ALIGN - 1));
+    // SAFETY: the claim makes the record ours too.
+    unsafe {
+        if high.saturating_sub(low) < MIN_FRAMES {
+            release(header);
+            return Err(Error::StackTooSmall);
+        }
+        let usable = memory.start.with_addr(low)..memory.start.with_addr(high);
+        header.write(Header::new(usable, Origin::Lent(guard)));
+        Ok(Stack::from_raw(header))
+    }
+}
+
+/// # Safety
+/// `header` starts a claimed lease, which the caller is done with.
+pub(super) unsafe fn release(header: NonNull<Header>) {
+    // SAFETY: as the caller promises.
+    unsafe { (*header.cast::<Lease>().as_ptr()).claimed.store(false, Ordering::Release) }
+}

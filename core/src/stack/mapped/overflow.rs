@@ -1,0 +1,140 @@
+//! Turns a fault in a guard into a message that names the task.
+
+use core::ffi::{c_int, c_void};
+use core::fmt::Write;
+use core::{mem, ptr};
+
+use spin::Once;
+
+use super::{Slab, pages};
+use crate::base::{Error, Result};
+use crate::stack::{Header, MAX_NAME, Role};
+
+/// Room for the largest signal frames, and for an earlier handler.
+const SIGNAL_STACK_BYTES: usize = 64 << 10;
+
+/// Marks a thread that already had a signal stack.
+const FOREIGN: *mut c_void = ptr::without_provenance_mut(1);
+
+static EARLIER_HANDLER: Once<libc::sigaction> = Once::new();
+
+/// Installs the handler, and gives this thread a stack for it: the one that overflowed is no use.
+pub(super) fn watch_this_thread() -> Result<()> {
+    static SIGNAL_STACK: Once<libc::pthread_key_t> = Once::new();
+    let key = *SIGNAL_STACK.try_call_once(install)?;
+    // SAFETY: the key is valid, and its values are those that `free_signal_stack` expects.
+    unsafe {
+        if libc::pthread_getspecific(key).is_null() {
+            let stack = signal_stack()?;
+            if libc::pthread_setspecific(key, stack) != 0 {
+                free_signal_stack(stack);
+                return Err(Error::OutOfMemory);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn install() -> Result<libc::pthread_key_t> {
+    // SAFETY: all zeroes is a valid `sigaction`, and the pointers are to locals.
+    unsafe {
+        let mut key = 0;
+        match libc::pthread_key_create(&mut key, Some(free_signal_stack)) {
+            0 => {}
+            code => return Err(Error::Os(code)),
+        }
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGSEGV, ptr::null(), &mut action);
+        EARLIER_HANDLER.call_once(|| action);
+        // The earlier handler keeps its mask.
+        action.sa_sigaction = on_fault as *const () as usize;
+        action.sa_flags = action.sa_flags & libc::SA_NODEFER | libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGSEGV, &action, ptr::null_mut());
+        Ok(key)
+    }
+}
+
+fn signal_stack() -> Result<*mut c_void> {
+    let guard = pages::page_size();
+    // SAFETY: the pointers are to a local, and to a mapping that is ours.
+    unsafe {
+        let mut stack: libc::stack_t = mem::zeroed();
+        libc::sigaltstack(ptr::null(), &mut stack);
+        if stack.ss_flags & libc::SS_DISABLE == 0 {
+            return Ok(FOREIGN);
+        }
+        let start = pages::map(guard + SIGNAL_STACK_BYTES)?.as_ptr();
+        pages::guard(start, guard).inspect_err(|_| free_signal_stack(start.cast()))?;
+        (stack.ss_sp, stack.ss_size, stack.ss_flags) =
+            (start.add(guard).cast(), SIGNAL_STACK_BYTES, 0);
+        libc::sigaltstack(&stack, ptr::null_mut());
+        Ok(start.cast())
+    }
+}
+
+/// # Safety
+/// `start` came from this thread's [`signal_stack`].
+unsafe extern "C" fn free_signal_stack(start: *mut c_void) {
+    if start != FOREIGN {
+        // SAFETY: the mapping is ours, and is out of use before it goes.
+        unsafe {
+            let mut none: libc::stack_t = mem::zeroed();
+            none.ss_flags = libc::SS_DISABLE;
+            libc::sigaltstack(&none, ptr::null_mut());
+            pages::unmap(start.cast(), pages::page_size() + SIGNAL_STACK_BYTES);
+        }
+    }
+}
+
+unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes valid information. A stack's guard faults only once its header is
+    // written, and its slab stays mapped while code runs on it.
+    unsafe {
+        let is_fault = (*info).si_code > 0;
+        if is_fault && let Some((header, size)) = Slab::guarding((*info).si_addr().addr()) {
+            report(&*header, size);
+        }
+        let Some(earlier) = EARLIER_HANDLER.get() else { return };
+        let handler = earlier.sa_sigaction;
+        if handler == libc::SIG_IGN && !is_fault {
+            return;
+        }
+        let is_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler);
+        if !is_function || earlier.sa_flags & libc::SA_RESETHAND != 0 {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        if !is_function {
+            // A fault repeats by itself on return; a sent signal does not.
+            if !is_fault {
+                libc::raise(signal);
+            }
+        } else if earlier.sa_flags & libc::SA_SIGINFO != 0 {
+            type WithInfo = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+            mem::transmute::<usize, WithInfo>(handler)(signal, info, context);
+        } else {
+            mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(signal);
+        }
+    }
+}
+
+fn report(header: &Header, size: usize) -> ! {
+    let (who, what) = match header.role() {
+        Role::Task => ("task", "stack"),
+        Role::Coroutine => ("coroutine", "stack"),
+        Role::Segment => ("task or coroutine", "stack segment"),
+    };
+    let name = if header.name().is_empty() { "<unnamed>" } else { header.name() };
+    // Escaping makes at most six bytes of one.
+    let mut message = heapless::String::<{ MAX_NAME * 6 + 160 }>::new();
+    let _ = writeln!(
+        message,
+        "\ncokern: stack overflow: {who} '{}' overflowed its {what} of {} KiB ({size} bytes)",
+        name.escape_debug(),
+        size >> 10,
+    );
+    // SAFETY: both calls are safe in a signal handler, and the buffer is valid.
+    unsafe {
+        libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+        libc::abort()
+    }
+}

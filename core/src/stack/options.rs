@@ -1,0 +1,64 @@
+//! The settings that the builders of tasks and of coroutines share.
+
+use super::{Role, Stack};
+use crate::base::Result;
+
+#[derive(Debug, Default)]
+pub(crate) struct Options<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) size: Option<usize>,
+    pub(crate) given: Option<Result<Stack>>,
+    pub(crate) measure: bool,
+}
+
+impl Options<'_> {
+    /// Readies the given stack, or else one from `source`.
+    #[inline]
+    pub(crate) fn into_stack(
+        self,
+        role: Role,
+        source: impl FnOnce(Option<usize>) -> Result<Stack>,
+    ) -> Result<Stack> {
+        let stack = self.given.unwrap_or_else(|| source(self.size))?;
+        stack.header().begin(role, self.name)?;
+        if self.measure {
+            stack.header().paint();
+        }
+        Ok(stack)
+    }
+}
+
+/// The builder methods that set a field `options`.
+macro_rules! stack_options {
+    ($lifetime:lifetime) => {
+        /// Names it, in at most [`MAX_NAME`](crate::stack::MAX_NAME) bytes, for listeners, dumps
+        /// and overflow reports. The name is copied to the top of the stack.
+        #[inline]
+        pub fn name(mut self, name: &$lifetime str) -> Self {
+            self.options.name = name;
+            self
+        }
+
+        /// Asks for a stack of at least `bytes`.
+        #[inline]
+        pub fn stack_size(mut self, bytes: usize) -> Self {
+            self.options.size = Some(bytes);
+            self
+        }
+
+        /// Runs it on `stack`.
+        #[inline]
+        pub fn stack(mut self, stack: $crate::stack::Stack) -> Self {
+            self.options.given = Some(Ok(stack));
+            self
+        }
+
+        /// Records the stack's high-water mark. This writes, and so commits, the whole stack first.
+        #[inline]
+        pub fn measure_stack(mut self) -> Self {
+            self.options.measure = true;
+            self
+        }
+    };
+}
+pub(crate) use stack_options;

@@ -1,0 +1,183 @@
+//! A flag that any thread or interrupt can raise.
+//!
+//! The waiters are a list under a lock that only tasks wait for. A raiser that finds it taken just
+//! leaves the flag set, and the holder passes that on as it unlocks.
+
+#![allow(unsafe_code)]
+
+use core::cell::{Cell, UnsafeCell};
+use core::fmt;
+use core::task::Waker;
+
+use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
+
+use crate::base::Result;
+use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
+use crate::kernel::{Cx, Wait};
+
+const RAISED: usize = 1;
+const LOCKED: usize = 2;
+
+/// Wakes a task from another task, thread, signal handler or interrupt.
+///
+/// Each raise ends one [`wait`](Signal::wait), that of the task which has waited longest. With
+/// nobody waiting the signal stays raised, and further raises merge into one. Whatever was written
+/// before a raise can be read after the wait.
+pub struct Signal {
+    state: AtomicUsize,
+    waiters: UnsafeCell<LinkedList<Waiters>>,
+}
+
+// SAFETY: the list and its waiters are used only under `LOCKED`, and hold nothing but wakers.
+unsafe impl Sync for Signal {}
+// SAFETY: a signal that can be moved is not borrowed, so its list is empty.
+unsafe impl Send for Signal {}
+
+pub(crate) struct Waiter {
+    link: LinkedListLink,
+    waker: Cell<Option<Waker>>,
+    /// The last thing that a raiser touches.
+    granted: AtomicBool,
+}
+
+impl Waiter {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self {
+            link: LinkedListLink::new(),
+            waker: Cell::new(Some(waker)),
+            granted: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn is_granted(&self) -> bool {
+        self.granted.load(Ordering::Acquire)
+    }
+}
+
+intrusive_adapter!(Waiters = UnsafeRef<Waiter>: Waiter { link => LinkedListLink });
+
+impl Signal {
+    /// A signal that is not raised.
+    pub const fn new() -> Self {
+        Self { state: AtomicUsize::new(0), waiters: UnsafeCell::new(LinkedList::new(Waiters::NEW)) }
+    }
+
+    /// Raises the signal. It never waits for anything.
+    pub fn raise(&self) {
+        if self.state.fetch_or(RAISED | LOCKED, Ordering::AcqRel) & LOCKED == 0 {
+            // SAFETY: we have just taken the lock.
+            unsafe { self.unlock() };
+        }
+    }
+
+    /// Lowers the signal, and returns whether it was raised.
+    pub fn take(&self) -> bool {
+        self.state.fetch_and(!RAISED, Ordering::AcqRel) & RAISED != 0
+    }
+
+    /// Blocks until the signal is raised, and lowers it.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls). A raise is then left for the next wait.
+    #[track_caller]
+    pub fn wait(&self, cx: &Cx) -> Result<()> {
+        let task = cx.begin("Signal::wait")?;
+        if self.take() {
+            return Ok(());
+        }
+        let (waiter, wait) = (Waiter::new(task.waker()), Wait::new("Signal::wait").external());
+        let mut parked = Ok(());
+        // SAFETY: nothing here unwinds, so the waiter is withdrawn in time. `begin` has shown that
+        // we run on the task.
+        unsafe {
+            self.enlist(&waiter);
+            while parked.is_ok() && !waiter.is_granted() {
+                parked = cx.park_once(task, &wait);
+            }
+            if self.withdraw(&waiter) { Ok(()) } else { parked }
+        }
+    }
+
+    /// Queues `waiter`, which is granted at once if the signal is raised.
+    ///
+    /// # Safety
+    /// `waiter` is new, and stays in place until [`Signal::withdraw`].
+    pub(crate) unsafe fn enlist(&self, waiter: &Waiter) {
+        self.lock();
+        // SAFETY: we hold the lock; the caller vouches for the waiter.
+        unsafe {
+            (*self.waiters.get()).push_back(UnsafeRef::from_raw(waiter));
+            self.unlock();
+        }
+    }
+
+    /// Takes `waiter` off the queue, and returns whether it has been granted a raise.
+    ///
+    /// # Safety
+    /// `waiter` was enlisted here, and has not been withdrawn.
+    pub(crate) unsafe fn withdraw(&self, waiter: &Waiter) -> bool {
+        if waiter.is_granted() {
+            return true;
+        }
+        self.lock();
+        let granted = waiter.is_granted();
+        // SAFETY: we hold the lock, and a waiter is in the list until it is granted.
+        unsafe {
+            if !granted {
+                (*self.waiters.get()).cursor_mut_from_ptr(waiter).remove();
+            }
+            self.unlock();
+        }
+        granted
+    }
+
+    fn try_lock(&self) -> bool {
+        self.state.fetch_or(LOCKED, Ordering::AcqRel) & LOCKED == 0
+    }
+
+    fn lock(&self) {
+        while !self.try_lock() {
+            atomic::relax();
+        }
+    }
+
+    /// Passes raises on to waiters, and unlocks. A poller's waker that panics here stops the
+    /// program, since the caller may have a waiter in the list.
+    ///
+    /// # Safety
+    /// The caller holds the lock.
+    unsafe extern "C" fn unlock(&self) {
+        loop {
+            // SAFETY: we hold the lock until the `fetch_and` below.
+            let waiters = unsafe { &mut *self.waiters.get() };
+            let first = if !waiters.is_empty() && self.take() { waiters.pop_front() } else { None };
+            let waker = first.and_then(|waiter| {
+                let waker = waiter.waker.take();
+                waiter.granted.store(true, Ordering::Release);
+                waker
+            });
+            let others = !waiters.is_empty();
+            let raised = self.state.fetch_and(!LOCKED, Ordering::AcqRel) & RAISED != 0;
+            // Outside the lock, or the woken thread could preempt us and then spin on it.
+            if let Some(waker) = waker {
+                waker.wake();
+            }
+            if !(raised && others && self.try_lock()) {
+                return;
+            }
+        }
+    }
+}
+
+impl Default for Signal {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let raised = self.state.load(Ordering::Relaxed) & RAISED != 0;
+        f.debug_struct("Signal").field("raised", &raised).finish_non_exhaustive()
+    }
+}

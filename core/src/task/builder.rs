@@ -1,0 +1,138 @@
+//! Spawning.
+
+use super::JoinHandle;
+use super::entry::{Supervisor, Unsupervised, entry};
+use crate::base::{Error, Rejected, Result};
+use crate::kernel::{Cx, Kernel, Priority, Status};
+use crate::stack::{Options, Role, TaskStorage, stack_options};
+
+/// The settings of a new task. Made by [`Cx::task`].
+#[derive(Debug)]
+#[must_use]
+pub struct TaskBuilder<'a> {
+    pub(super) cx: &'a Cx,
+    options: Options<'a>,
+    priority: Priority,
+}
+
+impl<'a> TaskBuilder<'a> {
+    stack_options!('a);
+
+    /// Runs it in `storage`, under the kernel's [`guard`](crate::kernel::KernelBuilder::guard).
+    #[inline]
+    pub fn storage<const BYTES: usize>(mut self, storage: &'static TaskStorage<BYTES>) -> Self {
+        let guard = self.cx.scheduler().stacks.guard();
+        self.options.given = Some(guard.and_then(|guard| storage.claim(guard)));
+        self
+    }
+
+    /// Sets its priority. While any task has one but `Normal`, switches cost a little more.
+    #[inline]
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Spawns the task, which runs after those that are ready already. It inherits neither the
+    /// caller's cancellation nor its timeouts.
+    ///
+    /// # Errors
+    /// Hands `function` back if the kernel is closed, the name is too long, or no large enough
+    /// stack can be had.
+    #[inline]
+    pub fn spawn<F, T>(self, function: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + 'static,
+        T: 'static,
+    {
+        if self.cx.scheduler().is_closing() {
+            return Err(Rejected { value: function, error: Error::Closed });
+        }
+        // SAFETY: the closure and its result borrow nothing.
+        unsafe { self.spawn_under(Unsupervised, function) }
+    }
+
+    /// # Safety
+    /// Whatever `F`, `T` and `S` borrow outlives the task, and the kernel has not been dropped.
+    #[inline]
+    pub(super) unsafe fn spawn_under<S, F, T>(
+        self,
+        mut supervisor: S,
+        function: F,
+    ) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        S: Supervisor,
+        F: FnOnce(&Cx) -> T,
+    {
+        let (scheduler, options) = (self.cx.scheduler(), self.options);
+        let mut status = match self.priority {
+            Priority::Low => Status::LOW,
+            Priority::Normal => Status::empty(),
+            Priority::High => Status::HIGH,
+        };
+        status.set(
+            Status::CACHEABLE,
+            options.given.is_none() && scheduler.stacks.would_cache(options.size),
+        );
+        let placed =
+            options.into_stack(Role::Task, |size| scheduler.stacks.take(size)).and_then(|stack| {
+                supervisor.reserve(stack.header())?;
+                let frames = stack.header().frames::<(S, F), T>()?;
+                Ok((stack, frames))
+            });
+        let (stack, frames) = match placed {
+            Ok(placed) => placed,
+            Err(error) => return Err(Rejected { value: function, error }),
+        };
+        // SAFETY: `frames` has left room for the payload, which `entry` reads with the same types.
+        let handle = unsafe {
+            stack.header().payload::<(S, F)>().write((supervisor, function));
+            let task = scheduler.admit(stack, frames, status, entry::<S, F, T>);
+            supervisor.admitted(task);
+            JoinHandle::new(self.cx.clone(), task)
+        };
+        scheduler.alert_host();
+        Ok(handle)
+    }
+}
+
+impl Cx {
+    /// Starts making a task with a name, a stack or a priority of its own.
+    #[inline]
+    pub fn task(&self) -> TaskBuilder<'_> {
+        TaskBuilder { cx: self, options: Options::default(), priority: Priority::Normal }
+    }
+
+    /// Spawns a task with the default settings. It does not block.
+    ///
+    /// # Errors
+    /// As [`TaskBuilder::spawn`].
+    #[inline]
+    pub fn spawn<F, T>(&self, function: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + 'static,
+        T: 'static,
+    {
+        self.task().spawn(function)
+    }
+}
+
+impl<P> Kernel<P> {
+    /// The same as [`Cx::task`].
+    #[inline]
+    pub fn task(&self) -> TaskBuilder<'_> {
+        self.cx().task()
+    }
+
+    /// The same as [`Cx::spawn`].
+    ///
+    /// # Errors
+    /// As [`TaskBuilder::spawn`].
+    #[inline]
+    pub fn spawn<F, T>(&self, function: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + 'static,
+        T: 'static,
+    {
+        self.task().spawn(function)
+    }
+}

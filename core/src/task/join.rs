@@ -1,0 +1,164 @@
+//! Joining.
+
+use core::cell::Cell;
+use core::fmt;
+use core::marker::PhantomData;
+
+use crate::base::unwind::Outcome;
+use crate::base::{Error, Failure, Instant, Result};
+use crate::inspect::{State, TaskId};
+use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
+
+/// The right to join or cancel a task. Dropping it detaches the task, which goes on.
+///
+/// An ended task keeps its storage until its handle is joined or dropped.
+pub struct JoinHandle<T> {
+    cx: Cx,
+    task: TaskPtr,
+    joiners: WaitQueue,
+    /// The outcome has been moved out.
+    taken: bool,
+    result: PhantomData<T>,
+}
+
+impl<T> JoinHandle<T> {
+    /// # Safety
+    /// `task` has no other handle, and ends with an `Outcome<T>`.
+    #[inline]
+    pub(super) unsafe fn new(cx: Cx, task: TaskPtr) -> Self {
+        Self { cx, task, joiners: WaitQueue::new(), taken: false, result: PhantomData }
+    }
+
+    /// Blocks until the task has ended, and returns its result.
+    ///
+    /// # Errors
+    /// [`Failure::Panicked`] if it panicked. If it has not ended, as
+    /// [any blocking call](Cx#errors-of-blocking-calls), and it is then detached; call
+    /// [`wait`](Self::wait) first to keep the handle. An ended task can be joined from anywhere.
+    #[inline]
+    #[track_caller]
+    pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
+        self.wait(cx)?;
+        self.take_result()
+    }
+
+    /// Blocks until the task has ended. Several tasks may wait at once.
+    ///
+    /// # Errors
+    /// If it has not ended, as [any blocking call](Cx#errors-of-blocking-calls). The task goes on.
+    #[inline]
+    #[track_caller]
+    pub fn wait(&self, cx: &Cx) -> Result<()> {
+        let begun = cx.begin("join");
+        if self.is_finished() {
+            return Ok(());
+        }
+        let id = Cell::new(Some(self.id()));
+        self.task.joiners.set(Some((&self.joiners).into()));
+        // SAFETY: `begin` has shown that we run on the task.
+        let waited = begun.and_then(|task| unsafe {
+            self.joiners.wait_as(cx, task, &Wait::new("join").for_task(&id))
+        });
+        if self.joiners.is_empty() {
+            self.task.joiners.set(None);
+        }
+        waited
+    }
+
+    /// The task's result, or the handle back if it has not ended.
+    pub fn try_join(mut self) -> Result<Result<T, Failure>, Self> {
+        if self.is_finished() { Ok(self.take_result()) } else { Err(self) }
+    }
+
+    /// Makes the task's present and later blocking calls fail with [`Error::Cancelled`], and those
+    /// of its scoped children. It is not stopped: even one that has not started still runs.
+    pub fn cancel(&self) {
+        self.task.cancel_quietly();
+        self.cx.scheduler().alert_host();
+    }
+
+    /// Whether the task has ended.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.task.is(Status::FINISHED)
+    }
+
+    /// The task's number.
+    #[inline]
+    pub fn id(&self) -> TaskId {
+        self.task.id
+    }
+
+    /// The task's name; empty if it has none.
+    pub fn name(&self) -> &str {
+        self.task.header.name()
+    }
+
+    /// What the task is doing.
+    pub fn state(&self) -> State<'_> {
+        if !self.is_finished() {
+            return self.task.state();
+        }
+        // SAFETY: it has ended with a handle, and only calls that consume the handle take the outcome.
+        match unsafe { &*self.task.header.payload::<Outcome<T>>() } {
+            Ok(_) => State::Complete,
+            Err(panic) => State::Failed(panic.message()),
+        }
+    }
+
+    /// The most bytes of its stack ever in use, if it was spawned with
+    /// [`measure_stack`](super::TaskBuilder::measure_stack).
+    pub fn stack_high_water_mark(&self) -> Option<usize> {
+        self.task.header.high_water_mark()
+    }
+
+    /// Moves the outcome out, once the task has ended. The handle must be dropped next.
+    #[inline]
+    pub(super) fn take_outcome(&mut self) -> Option<Outcome<T>> {
+        (self.is_finished() && !self.taken).then(|| {
+            self.taken = true;
+            // SAFETY: a task that ends with a handle leaves its outcome here.
+            unsafe { self.task.header.payload::<Outcome<T>>().read() }
+        })
+    }
+
+    #[inline]
+    pub(super) fn take_result(&mut self) -> Result<T, Failure> {
+        self.take_outcome().ok_or(Error::WouldBlock)?.map_err(Failure::Panicked)
+    }
+}
+
+impl<T> Drop for JoinHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_finished() {
+            return self.task.set(Status::DETACHED, true);
+        }
+        let _outcome = self.take_outcome();
+        // SAFETY: no user code runs between `FINISHED` and the loop retiring the task.
+        unsafe { self.cx.scheduler().release(self.task) };
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("JoinHandle").field("id", &self.id()).field("name", &self.name()))
+            .field("state", &self.state())
+            .finish()
+    }
+}
+
+impl<P> Kernel<P> {
+    /// Runs until `task` has ended, and returns its result. Other tasks stay as they are.
+    ///
+    /// # Errors
+    /// [`Failure::Panicked`] if it panicked; [`Error::WrongContext`] if it belongs to another
+    /// kernel; otherwise as [`Kernel::run`].
+    pub fn join<T>(&mut self, mut task: JoinHandle<T>) -> Result<T, Failure> {
+        if task.cx != *self.cx() {
+            return Err(Error::WrongContext.into());
+        }
+        self.run_until(Some(task.task), Instant::NEVER)?;
+        task.take_result()
+    }
+}

@@ -1,0 +1,16 @@
+//! Tasks: spawning, joining, timeouts and scopes.
+
+#![allow(unsafe_code)]
+
+mod builder;
+mod entry;
+mod join;
+mod nested;
+mod scope;
+mod syscall;
+mod timeout;
+
+pub use builder::TaskBuilder;
+pub use join::JoinHandle;
+pub use scope::{Scope, ScopedJoinHandle};
+pub use timeout::Expire;

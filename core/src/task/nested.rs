@@ -1,0 +1,73 @@
+//! Other stacks that count as a task's own: its coroutines and its segments.
+
+use super::timeout::Bounds;
+use crate::base::unwind::Defer;
+use crate::base::{Failure, Result};
+use crate::coroutine::{Coroutine, Resumed};
+use crate::kernel::Cx;
+
+impl Cx {
+    /// Resumes `coroutine` as part of the calling task, so that its blocking calls block the task.
+    ///
+    /// The task's cancellation and timeouts apply inside. A timeout or shield that the coroutine
+    /// itself enters lasts only until it suspends.
+    ///
+    /// # Errors
+    /// As [`Coroutine::resume`]. [`Error::WrongContext`](crate::Error::WrongContext) outside a task,
+    /// and [`Error::Unguarded`](crate::Error::Unguarded) if the two stacks have different guards.
+    pub fn resume<I, Y, R>(
+        &self,
+        coroutine: &mut Coroutine<I, Y, R>,
+        input: I,
+    ) -> Result<Resumed<Y, R>, Failure> {
+        let task = self.own_task()?;
+        let owner = task.header.innermost_owner();
+        owner.may_nest(coroutine.header())?;
+        let (outer, bounds) = (owner.inner.get(), Bounds::of(task));
+        let _restore = Defer(|| {
+            owner.inner.set(outer);
+            bounds.apply(task);
+        });
+        owner.inner.set(Some(coroutine.header().into()));
+        coroutine.resume(input)
+    }
+
+    /// The bytes of stack that are left below the caller.
+    ///
+    /// # Errors
+    /// [`Error::WrongContext`](crate::Error::WrongContext) outside a task.
+    #[inline]
+    pub fn remaining_stack(&self) -> Result<usize> {
+        self.own_task().map(|task| task.header.remaining())
+    }
+
+    /// Runs `f`, on a new guarded segment of `size` bytes if fewer than `red_zone` are left.
+    ///
+    /// Call it at each level of a deep recursion, with a `red_zone` larger than a level needs. No
+    /// frame moves, the task can block on the segment, and a panic passes through. The segment comes
+    /// from where the kernel's stacks do, and goes back when `f` ends; getting it again at once
+    /// takes no system call.
+    ///
+    /// ```
+    /// fn depth(cx: &cokern::Cx, n: u32) -> cokern::Result<u32> {
+    ///     if n == 0 { return Ok(0) }
+    ///     Ok(1 + cx.maybe_grow(8 << 10, 256 << 10, || depth(cx, n - 1))??)
+    /// }
+    /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
+    /// # let task = kernel.task().stack_size(16 << 10).spawn(|cx| depth(cx, 10_000)).unwrap();
+    /// # assert_eq!(kernel.join(task).unwrap(), Ok(10_000));
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::WrongContext`](crate::Error::WrongContext) outside a task, or the reason why no
+    /// segment could be had. `f` has then not run.
+    #[inline]
+    pub fn maybe_grow<T>(&self, red_zone: usize, size: usize, f: impl FnOnce() -> T) -> Result<T> {
+        let task = self.own_task()?;
+        if task.header.remaining() >= red_zone {
+            return Ok(f());
+        }
+        // SAFETY: `own_task` has shown that we run on the task.
+        unsafe { task.header.extend(self.scheduler().stacks.take(Some(size))?, f) }
+    }
+}
