@@ -31,6 +31,7 @@
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
 //! | `std` | Catching panics, unwinding dropped coroutines, and the `std::io` traits. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
+//! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |
 //!
 //! # The one limit
 //!

@@ -115,14 +115,16 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
         asm!(
             "bl {swap}",
             swap = sym swap,
-            in("r1") save,
-            in("r2") to,
+            inlateout("r1") save => _,
+            inlateout("r2") to => _,
             inlateout("r0") message => reply,
-            lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _,
-            lateout("r10") _, lateout("r11") _,
+            // Spelt out, because `clobber_abi` draws a warning for registers that Cortex-M lacks.
+            lateout("r3") _, lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _,
+            lateout("r10") _, lateout("r11") _, lateout("r12") _, lateout("lr") _,
+            lateout("d0") _, lateout("d1") _, lateout("d2") _, lateout("d3") _,
+            lateout("d4") _, lateout("d5") _, lateout("d6") _, lateout("d7") _,
             lateout("d8") _, lateout("d9") _, lateout("d10") _, lateout("d11") _,
             lateout("d12") _, lateout("d13") _, lateout("d14") _, lateout("d15") _,
-            clobber_abi("C"),
         );
     }
     reply

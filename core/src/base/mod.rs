@@ -1,12 +1,14 @@
 //! Small types that every layer uses.
 
 pub(crate) mod atomic;
+mod critical;
 mod error;
 mod failure;
 mod shared;
 mod time;
 pub(crate) mod unwind;
 
+pub(crate) use critical::assert_may_switch;
 pub use error::{Error, Rejected, Result};
 pub use failure::{Deadlock, Failure, Panic};
 pub use shared::Shared;

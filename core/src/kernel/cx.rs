@@ -10,7 +10,7 @@ use core::time::Duration;
 use super::home::Home;
 use super::scheduler::Scheduler;
 use super::{Call, Status, TaskPtr, Wait};
-use crate::base::{Error, Instant, Result, unwind};
+use crate::base::{Error, Instant, Result, assert_may_switch, unwind};
 use crate::inspect::TaskId;
 
 /// A handle to a kernel, through which its tasks block, spawn and open sockets.
@@ -28,6 +28,8 @@ use crate::inspect::TaskId;
 /// - [`Error::WrongContext`] if it is not made by a task of this kernel, on that task's stack.
 /// - [`Error::Panicking`] in a destructor that runs because of a panic.
 /// - [`Error::Closed`] once the kernel has shut down.
+///
+/// On bare metal, such a call panics if interrupts are masked.
 pub struct Cx {
     home: NonNull<Home>,
 }
@@ -73,6 +75,7 @@ impl Cx {
     /// The running task, if the caller may block it.
     #[inline(always)]
     pub(crate) fn blockable(&self) -> Result<TaskPtr> {
+        assert_may_switch();
         match self.task_here() {
             Some(task) if !unwind::panicking() => Ok(task),
             _ => Err(self.why_not_blockable()),

@@ -10,7 +10,7 @@ use super::pace::Pace;
 use super::scheduler::Scheduler;
 use super::step::Allowance;
 use super::{Budget, Priority, Status, Step, TaskPtr, WaitQueue};
-use crate::base::{Deadlock, Error, Failure, Instant, Result, unwind};
+use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind};
 use crate::inspect::State;
 use crate::poller::{Events, Timeout};
 
@@ -104,6 +104,7 @@ impl Scheduler {
     }
 
     fn enter_loop(&self) -> Result<()> {
+        assert_may_switch();
         if unwind::panicking() {
             return Err(Error::Panicking);
         }

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use cokern_asm::{Context, Entry, Parent};
 
 use super::{Header, Record, Stack};
+use crate::base::assert_may_switch;
 
 /// The control block of a coroutine or a segment.
 #[repr(C)]
@@ -46,6 +47,7 @@ impl Flow {
     /// stack has no follower.
     #[inline(always)]
     pub(crate) unsafe fn enter(&self, message: *mut ()) -> *mut () {
+        assert_may_switch();
         // SAFETY: as the caller promises; flows are `!Send`.
         unsafe { cokern_asm::switch(self.parent.context(), &self.context, message) }
     }
@@ -56,6 +58,7 @@ impl Flow {
     /// The caller runs on this flow.
     #[inline(always)]
     pub(crate) unsafe fn leave(&self, message: *mut ()) -> *mut () {
+        assert_may_switch();
         // SAFETY: while the flow runs, its parent is stopped in `enter`.
         unsafe { cokern_asm::switch(&self.context, self.parent.context(), message) }
     }

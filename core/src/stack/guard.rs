@@ -22,6 +22,15 @@ pub unsafe trait Guard: Any + Sync {
     /// `memory` is writable and unused.
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize;
 
+    /// Follows a successful [`prepare`](Guard::prepare), for a guard that has to find a stack
+    /// without being told of switches. `stack` may be used until its memory is next prepared.
+    ///
+    /// # Safety
+    /// `stack` is the one that was just prepared.
+    unsafe fn prepared(&self, stack: Guarded) {
+        let _ = stack;
+    }
+
     /// Guards `stack` from now on, and returns the one that was guarded until now.
     ///
     /// This is called from outside the stack: with it just before a switch to it, and with the
@@ -39,13 +48,14 @@ pub unsafe trait Guard: Any + Sync {
 
 /// The stack that a [`Guard`] is to protect.
 #[derive(Clone, Copy)]
-pub struct Guarded(NonNull<Header>);
+pub struct Guarded(pub(super) NonNull<Header>);
 
 impl Guarded {
     /// The lowest address that code may use. What the guard took lies just below.
     ///
     /// # Safety
-    /// As for all that read it: the stack is the guard's current one, or is just being replaced.
+    /// As for all that read it: the stack is the guard's current one, is just being replaced,
+    /// or was passed to [`Guard::prepared`].
     pub unsafe fn limit(&self) -> *mut u8 {
         // SAFETY: a protected stack is alive.
         unsafe { self.0.as_ref().low }

@@ -28,7 +28,7 @@ use crate::base::unwind::Outcome;
 use crate::base::{Error, Result};
 
 /// The least room for frames that a stack must leave.
-pub(super) const MIN_FRAMES: usize = 64 * size_of::<usize>();
+pub(super) const MIN_FRAMES: usize = 64 * size_of::<usize>() + cokern_asm::STACK_OVERHEAD;
 
 /// What unused stack is filled with, to find the high-water mark.
 const PAINT: usize = usize::from_ne_bytes([0xA5; size_of::<usize>()]);

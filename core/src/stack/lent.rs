@@ -11,7 +11,7 @@ use cokern_asm::STACK_ALIGN;
 use portable_atomic::{AtomicBool, Ordering};
 
 use super::header::MIN_FRAMES;
-use super::{Guard, Header, Origin, Record, Stack};
+use super::{Guard, Guarded, Header, Origin, Record, Stack};
 use crate::base::{Error, Result};
 
 /// A control block, and whether it is in use. It lies above its stack, out of an overflow's way.
@@ -123,6 +123,7 @@ unsafe fn lend(
         }
         let usable = memory.start.with_addr(low)..memory.start.with_addr(high);
         header.write(Header::new(usable, Origin::Lent(guard)));
+        guard.prepared(Guarded(header));
         Ok(Stack::from_raw(header))
     }
 }
