@@ -3,7 +3,10 @@
 #![no_std]
 
 extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
 
+pub mod conformance;
 mod mock;
 
 pub use mock::Mock;

@@ -1,16 +1,18 @@
 //! The scripted poller.
 
+mod flag;
+
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
-use alloc::task::Wake;
 use core::cell::RefCell;
-use core::sync::atomic::{AtomicBool, Ordering};
 use core::task::Waker;
 use core::time::Duration;
 
 use cokern::poller::{Events, Interest, Source, Timeout, Watch};
-use cokern::{Instant, Poller, Result};
+use cokern::{Error, Instant, Poller, Result};
+
+use flag::Flag;
 
 /// A poller whose clock is virtual, and whose sources are ready when the test says so.
 ///
@@ -31,15 +33,7 @@ struct State {
     /// By time, then by the order of scripting.
     script: BTreeMap<(Instant, u64), (Source, Interest)>,
     scripted: u64,
-}
-
-#[derive(Debug, Default)]
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::Release);
-    }
+    refusal: Option<Error>,
 }
 
 impl Mock {
@@ -63,6 +57,11 @@ impl Mock {
         let state = &mut *self.state.borrow_mut();
         state.scripted += 1;
         state.script.insert((time, state.scripted), (source, ready));
+    }
+
+    /// Makes the next [`watch`](Poller::watch) fail with `error`.
+    pub fn refuse_next_watch(&self, error: Error) {
+        self.state.borrow_mut().refusal = Some(error);
     }
 
     /// What `source` is being watched for.
@@ -98,7 +97,9 @@ impl Poller for Mock {
     }
 
     fn watch(&mut self, watch: Watch) -> Result<()> {
-        self.state.borrow_mut().watches.insert(watch.source(), watch);
+        let state = &mut *self.state.borrow_mut();
+        state.refusal.take().map_or(Ok(()), Err)?;
+        state.watches.insert(watch.source(), watch);
         Ok(())
     }
 
@@ -113,16 +114,14 @@ impl Poller for Mock {
             Timeout::At(time) => time,
             Timeout::Never => Instant::NEVER,
         };
-        while !(state.report(events) | self.woken.0.swap(false, Ordering::Acquire))
-            && state.now < deadline
-        {
+        while !(state.report(events) | self.woken.take()) && state.now < deadline {
             match state
                 .script
                 .first_key_value()
                 .map_or(deadline, |((time, _), _)| deadline.min(*time))
             {
                 // Only another thread can end this wait.
-                Instant::NEVER => core::hint::spin_loop(),
+                Instant::NEVER => self.woken.wait(),
                 next => state.now = next,
             }
         }
