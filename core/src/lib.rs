@@ -31,6 +31,7 @@
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
 //! | `std` | Catching panics, unwinding dropped coroutines, and the `std::io` traits. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
+//! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |
 //!
 //! # The one limit
@@ -59,6 +60,8 @@ pub mod coroutine;
 pub mod kernel;
 
 pub mod task;
+
+pub mod future;
 
 pub mod sync;
 

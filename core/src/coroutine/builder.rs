@@ -92,6 +92,7 @@ where
             let function = header.payload::<F>().read();
             (!input.is_null()).then(|| function(yielder, input.cast::<I>().read()))
         });
+        header.drop_locals();
         header.payload::<Outcome<Option<R>>>().write(outcome);
     }
 }

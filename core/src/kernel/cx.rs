@@ -263,11 +263,11 @@ impl Cx {
     /// As [any blocking call](Cx#errors-of-blocking-calls).
     #[track_caller]
     pub fn park(&self) -> Result<()> {
-        self.park_as("park")
+        self.await_wake("park")
     }
 
     #[track_caller]
-    pub(crate) fn park_as(&self, operation: &'static str) -> Result<()> {
+    pub(crate) fn await_wake(&self, operation: &'static str) -> Result<()> {
         let task = self.begin(operation)?;
         self.park_until(&Wait::new(operation).external(), || task.is(Status::WOKEN).then_some(()))?;
         task.set(Status::WOKEN, false);

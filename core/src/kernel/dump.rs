@@ -119,7 +119,12 @@ impl Cx {
     /// task 1 'left': waits in Mutex::lock for task 2 'right', at src/main.rs:14 (stack: 208 of 266240 bytes)
     /// ```
     pub fn dump(&self) -> Dump<'_> {
-        Dump { cx: self, most_tasks: usize::MAX }
+        Dump {
+            cx: self,
+            most_tasks: usize::MAX,
+            #[cfg(feature = "std")]
+            backtraces: false,
+        }
     }
 }
 
@@ -174,12 +179,20 @@ impl fmt::Debug for Tasks<'_> {
 pub struct Dump<'a> {
     cx: &'a Cx,
     most_tasks: usize,
+    #[cfg(feature = "std")]
+    backtraces: bool,
 }
 
 impl Dump<'_> {
     /// Shows only the oldest `tasks`, and the number of the rest.
     pub fn limit(self, tasks: usize) -> Self {
         Self { most_tasks: tasks, ..self }
+    }
+
+    /// Adds the backtrace of each parked task, if the kernel can supply a 1 MiB stack to take it on.
+    #[cfg(feature = "std")]
+    pub fn with_backtraces(self) -> Self {
+        Self { backtraces: true, ..self }
     }
 
     fn write_task(
@@ -246,7 +259,12 @@ impl fmt::Display for Dump<'_> {
         let (mut tasks, now) = (self.cx.tasks(), self.cx.now());
         for _ in 0..self.most_tasks {
             let Some(task) = tasks.next_task() else { break };
+            // Taken first: writing may block, and the task end meanwhile.
+            #[cfg(feature = "std")]
+            let backtrace = self.backtraces.then(|| task.backtrace()).flatten();
             self.write_task(f, &task.report(), now)?;
+            #[cfg(feature = "std")]
+            backtrace.map_or(Ok(()), |text| f.write_str(&text))?;
         }
         match core::iter::from_fn(|| tasks.next_task()).count() {
             0 => Ok(()),

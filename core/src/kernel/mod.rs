@@ -19,6 +19,8 @@ mod scheduler;
 mod waker;
 
 // What tasks call.
+#[cfg(feature = "std")]
+mod backtrace;
 mod cx;
 mod dump;
 mod sources;

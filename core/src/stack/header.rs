@@ -76,7 +76,7 @@ pub(crate) struct Header {
     /// link of a free list.
     pub(crate) inner: Cell<Option<NonNull<Header>>>,
     /// The owner's coroutine-locals.
-    pub(crate) locals: Cell<Option<NonNull<()>>>,
+    pub(super) locals: Cell<Option<NonNull<super::locals::Table>>>,
     /// The owner's innermost open scope.
     pub(crate) scopes: Cell<Option<NonNull<()>>>,
     pub(crate) origin: Origin,
@@ -113,6 +113,7 @@ impl Header {
             Role::Segment => Marks::SEGMENT,
         };
         self.marks.set(self.marks.get() & Marks::FOLLOWED | role);
+        self.locals.set(None);
         self.reserved.set(0);
         self.name_length.set(0);
         if name.is_empty() { Ok(()) } else { self.set_name(name) }

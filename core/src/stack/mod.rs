@@ -9,6 +9,7 @@ mod flow;
 mod guard;
 mod header;
 mod lent;
+mod locals;
 #[cfg(feature = "libc")]
 pub(crate) mod mapped;
 mod options;

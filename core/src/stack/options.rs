@@ -8,6 +8,7 @@ pub(crate) struct Options<'a> {
     pub(crate) name: &'a str,
     pub(crate) size: Option<usize>,
     pub(crate) given: Option<Result<Stack>>,
+    pub(crate) locals: usize,
     pub(crate) measure: bool,
 }
 
@@ -21,6 +22,9 @@ impl Options<'_> {
     ) -> Result<Stack> {
         let stack = self.given.unwrap_or_else(|| source(self.size))?;
         stack.header().begin(role, self.name)?;
+        if self.locals > 0 {
+            stack.header().reserve_locals(self.locals)?;
+        }
         if self.measure {
             stack.header().paint();
         }
@@ -50,6 +54,15 @@ macro_rules! stack_options {
         #[inline]
         pub fn stack(mut self, stack: $crate::stack::Stack) -> Self {
             self.options.given = Some(Ok(stack));
+            self
+        }
+
+        /// Sets `bytes` of the stack, at most 60 KiB, aside for its
+        /// [locals](crate::coroutine_local), so that they need no heap. Each takes four words more
+        /// than its value.
+        #[inline]
+        pub fn locals(mut self, bytes: usize) -> Self {
+            self.options.locals = bytes;
             self
         }
 

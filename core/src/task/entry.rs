@@ -59,6 +59,7 @@ where
         if outcome.is_err() {
             supervisor.failed();
         }
+        task.header.drop_locals();
         conclude(task, outcome.as_ref().err());
         match outcome {
             outcome if !task.is(Status::DETACHED) => {
@@ -67,6 +68,8 @@ where
             Ok(value) => unwind::discard(value),
             Err(panic) => supervisor.unobserved(panic),
         }
+        // The destructor of a result may have made new ones.
+        task.header.drop_locals();
         supervisor.ended();
         task.set(Status::FINISHED, true);
     }

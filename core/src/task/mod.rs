@@ -5,6 +5,7 @@
 mod builder;
 mod entry;
 mod join;
+mod local;
 mod nested;
 mod scope;
 mod syscall;
@@ -12,5 +13,6 @@ mod timeout;
 
 pub use builder::TaskBuilder;
 pub use join::JoinHandle;
+pub use local::{LocalKey, LocalOwner};
 pub use scope::{Scope, ScopedJoinHandle};
 pub use timeout::Expire;

@@ -1,9 +1,14 @@
 //! The states of tasks and coroutines, and hearing them change.
 
+#[cfg(feature = "tracing")]
+mod tracing;
+
 use core::fmt;
 use core::num::NonZeroUsize;
 use core::panic::Location;
 
+#[cfg(feature = "tracing")]
+pub use self::tracing::Tracing;
 use crate::base::{Instant, shared_from_implementers};
 use crate::poller::Source;
 

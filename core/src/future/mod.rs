@@ -1,0 +1,86 @@
+//! Futures, both ways: a task can wait for one, and an executor can run blocking-style code.
+
+#[cfg(all(feature = "std", feature = "libc"))]
+mod from_fn;
+
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::{Context, Poll};
+use core::time::Duration;
+
+#[cfg(all(feature = "std", feature = "libc"))]
+pub use from_fn::from_fn;
+
+use crate::base::Result;
+use crate::base::unwind::Defer;
+use crate::kernel::{Budget, Cx, Kernel, Status};
+
+impl Cx {
+    /// Blocks the calling task, and no other, until `future` is ready. It is polled on the task's
+    /// stack, and may be woken from any thread.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls). The future is then dropped; pass a
+    /// pinned reference to keep it.
+    #[track_caller]
+    pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
+        let waker = self.begin("block_on")?.waker();
+        // A future that blocks on another while it is polled must not lose its own wake to it.
+        let _pass_on =
+            Defer(|| self.task_here().iter().for_each(|task| task.set(Status::WOKEN, true)));
+        let mut future = pin!(future.into_future());
+        loop {
+            let task = self.own_task()?;
+            task.set(Status::WOKEN, false);
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Ok(output);
+            }
+            self.await_wake("block_on")?;
+        }
+    }
+}
+
+impl<P> Kernel<P> {
+    /// Runs until every task has ended, as a future on another executor's thread.
+    ///
+    /// Whenever no task is ready it awaits `idle`, which must end when the poller has an event or its
+    /// waker is woken, and after the given time at the latest. With a poller that has a pollable
+    /// descriptor, that is just waiting for it to be readable.
+    ///
+    /// Dropping the future leaves the tasks as they are.
+    ///
+    /// # Errors
+    /// As [`step`](Kernel::step).
+    pub async fn run_async(&mut self, idle: impl AsyncFnMut(Option<Duration>)) -> Result<()> {
+        self.run_async_until(|| false, idle).await
+    }
+
+    async fn run_async_until(
+        &mut self,
+        done: impl Fn() -> bool,
+        mut idle: impl AsyncFnMut(Option<Duration>),
+    ) -> Result<()> {
+        loop {
+            let step = self.step(Budget::default())?;
+            if step.is_finished() || done() {
+                return Ok(());
+            }
+            if step.has_ready() {
+                yield_to_executor().await;
+            } else {
+                idle(step.next_deadline().map(|deadline| deadline - self.cx().now())).await;
+            }
+        }
+    }
+}
+
+fn yield_to_executor() -> impl Future<Output = ()> {
+    let mut yielded = false;
+    poll_fn(move |context| {
+        if core::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+}
