@@ -72,3 +72,7 @@ pub use poller::Poller;
 pub use stack::TaskStorage;
 pub use sync::Signal;
 pub use task::JoinHandle;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/misuse.md")]
+struct Misuse;

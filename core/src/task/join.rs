@@ -53,12 +53,10 @@ impl<T> JoinHandle<T> {
         if self.is_finished() {
             return Ok(());
         }
-        let id = Cell::new(Some(self.id()));
+        let (task, id) = (begun?, Cell::new(Some(self.id())));
         self.task.joiners.set(Some((&self.joiners).into()));
         // SAFETY: `begin` has shown that we run on the task.
-        let waited = begun.and_then(|task| unsafe {
-            self.joiners.wait_as(cx, task, &Wait::new("join").for_task(&id))
-        });
+        let waited = unsafe { self.joiners.wait_as(cx, task, &Wait::new("join").for_task(&id)) };
         if self.joiners.is_empty() {
             self.task.joiners.set(None);
         }

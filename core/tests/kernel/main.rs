@@ -1,0 +1,16 @@
+//! Coroutines, stacks and the scheduler, on the scripted poller.
+
+mod cancellation;
+mod coroutines;
+mod growth;
+mod hosting;
+mod inspection;
+mod locals;
+mod panics;
+mod scheduling;
+mod scopes;
+mod sources;
+mod stacks;
+mod support;
+mod timers;
+mod wakers;

@@ -1,0 +1,70 @@
+use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
+use std::thread;
+
+use cokern::inspect::State;
+use cokern::{Budget, Error, Kernel};
+use cokern_mock::Mock;
+
+use crate::support::{Log, ms, on_drop, panic_message, run};
+
+#[test]
+fn a_panic_ends_only_its_task() {
+    run(|cx| {
+        cx.spawn(|_| panic!("detached")).unwrap();
+        let task = cx.spawn(|cx| panic!("task {}", cx.task_id().unwrap())).unwrap();
+        task.wait(cx).unwrap();
+        assert_eq!(task.state(), State::Failed("task 3"));
+        assert_eq!(panic_message::<()>(task.join(cx)), "task 3");
+        assert_eq!(cx.counters().failed, 2);
+    });
+}
+
+#[test]
+fn a_destructor_cannot_block_while_its_task_panics() {
+    run(|cx| {
+        let log = Log::new();
+        let inner = log.clone();
+        let task = cx.spawn(move |cx| {
+            let _guard = on_drop(|| {
+                inner.push(cx.sleep(ms(1)));
+                inner.push(cx.shield(|| cx.yield_now()));
+                inner.push(cx.scope(|scope| scope.spawn(|_| ()).map(drop).map_err(Error::from)));
+            });
+            panic!("boom");
+        });
+        let witness = cx.spawn(|_| thread::panicking()).unwrap();
+        assert_eq!(panic_message::<()>(task.unwrap().join(cx)), "boom");
+        assert_eq!(log.take(), [Err(Error::Panicking); 3]);
+        assert!(!witness.join(cx).unwrap());
+    });
+}
+
+#[test]
+fn a_result_or_payload_whose_destructor_panics_is_contained() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in drop");
+        }
+    }
+    run(|cx| {
+        cx.spawn(|_| Bomb).unwrap();
+        cx.spawn(|_| panic_any(Bomb)).unwrap();
+        cx.yield_now().unwrap();
+        assert_eq!((cx.counters().live, thread::panicking()), (1, false));
+    });
+}
+
+#[test]
+fn no_task_runs_while_the_host_unwinds() {
+    let log = Log::new();
+    let inner = log.clone();
+    let unwound = catch_unwind(AssertUnwindSafe(|| {
+        let mut kernel = Kernel::new(Mock::new());
+        kernel.spawn(move |_| inner.push(Ok(()))).unwrap();
+        let _guard = on_drop(|| log.push(kernel.step(Budget::default()).map(drop)));
+        panic!("host");
+    }));
+    assert!(unwound.is_err());
+    assert_eq!(log.take(), [Err(Error::Panicking)]);
+}

@@ -1,0 +1,131 @@
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::task::Waker;
+
+use cokern::kernel::{Wait, Watcher};
+use cokern::poller::{Events, Interest, Source, Timeout, Watch};
+use cokern::{Budget, Cx, Error, Instant, Kernel, Poller};
+
+use crate::support::{at_ms, ms, run_with};
+
+const SOURCE: Source = Source(7);
+
+#[test]
+fn a_reader_and_a_writer_wake_by_themselves() {
+    run_with(|cx, mock| {
+        let spawn = |interest| cx.spawn(move |cx| (cx.wait(SOURCE, interest), cx.now())).unwrap();
+        let [reader, writer] = [Interest::READABLE, Interest::WRITABLE].map(spawn);
+        mock.trigger_at(at_ms(2), SOURCE, Interest::WRITABLE);
+        mock.trigger_at(at_ms(4), SOURCE, Interest::READABLE);
+        assert_eq!(reader.join(cx).unwrap(), (Ok(Interest::READABLE), at_ms(4)));
+        assert_eq!(writer.join(cx).unwrap(), (Ok(Interest::WRITABLE), at_ms(2)));
+    });
+}
+
+#[test]
+fn the_watch_narrows_and_ends_as_waiters_leave() {
+    run_with(|cx, mock| {
+        for (interest, limit) in [(Interest::READABLE, 2), (Interest::WRITABLE, 4)] {
+            cx.spawn(move |cx| cx.timeout(ms(limit), || cx.wait(SOURCE, interest))).unwrap();
+        }
+        let watched = [1, 3, 5]
+            .map(|time| cx.sleep_until(at_ms(time)).map(|()| mock.watched(SOURCE)).unwrap());
+        assert_eq!(
+            watched,
+            [Interest::READABLE | Interest::WRITABLE, Interest::WRITABLE, Interest::empty()]
+        );
+    });
+}
+
+#[test]
+fn one_wait_can_cover_several_sources() {
+    run_with(|cx, mock| {
+        let mut watchers = [1, 2, 2].map(|source| Watcher::new(Source(source), Interest::READABLE));
+        assert_eq!(
+            cx.park_on(&Wait::new("any").until(at_ms(1)), &mut watchers),
+            Err(Error::TimedOut)
+        );
+        mock.trigger_at(at_ms(3), Source(2), Interest::all());
+        cx.park_on(&Wait::new("any"), &mut watchers).unwrap();
+        assert_eq!(watchers.map(|watcher| watcher.ready().is_empty()), [true, false, false]);
+        assert!(mock.watched(Source(1)).is_empty());
+        assert_eq!(cx.wait(SOURCE, Interest::empty()), Err(Error::InvalidInput));
+    });
+}
+
+#[test]
+fn an_event_beats_a_timeout_at_the_same_moment() {
+    run_with(|cx, mock| {
+        mock.trigger_at(at_ms(5), SOURCE, Interest::READABLE);
+        assert_eq!(
+            cx.timeout(ms(5), || cx.wait(SOURCE, Interest::READABLE)),
+            Ok(Interest::READABLE)
+        );
+    });
+}
+
+#[test]
+fn closing_a_source_wakes_its_waiters() {
+    run_with(|cx, mock| {
+        let reader = cx.spawn(|cx| cx.wait(SOURCE, Interest::READABLE)).unwrap();
+        cx.yield_now().unwrap();
+        cx.wake_source(SOURCE);
+        assert!(mock.watched(SOURCE).is_empty());
+        assert_eq!(reader.join(cx).unwrap(), Ok(Interest::READABLE));
+    });
+}
+
+/// Reports whatever the test queues, and shows it every watch.
+#[derive(Default)]
+struct Puppet {
+    watches: Rc<RefCell<Vec<Watch>>>,
+    events: Vec<Watch>,
+    refuse: bool,
+}
+
+impl Poller for Puppet {
+    fn now(&self) -> Instant {
+        Instant::ZERO
+    }
+
+    fn watch(&mut self, watch: Watch) -> cokern::Result<()> {
+        self.watches.borrow_mut().push(watch);
+        if self.refuse { Err(Error::Full) } else { Ok(()) }
+    }
+
+    fn unwatch(&mut self, _: Source) {}
+
+    fn poll(&mut self, _: Timeout, events: &mut Events<'_>) -> cokern::Result<()> {
+        self.events.drain(..).for_each(|watch| events.push(watch, Interest::all()));
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        Waker::noop().clone()
+    }
+}
+
+#[test]
+fn a_late_event_does_not_wake_a_newer_waiter() {
+    let mut kernel = Kernel::new(Puppet::default());
+    let watches = Rc::clone(&kernel.poller().watches);
+    let wait = |cx: &Cx| cx.wait(SOURCE, Interest::READABLE);
+    let old = kernel.spawn(wait).unwrap();
+    kernel.step(Budget::default()).unwrap();
+    old.cancel();
+    let new = kernel.spawn(wait).unwrap();
+    kernel.step(Budget::default()).unwrap();
+
+    for (index, wakes) in [(0, false), (1, true)] {
+        kernel.poller().events.push(watches.borrow()[index]);
+        kernel.step(Budget::default()).unwrap();
+        assert_eq!(new.is_finished(), wakes);
+    }
+}
+
+#[test]
+fn a_refused_watch_is_the_waiters_error() {
+    let mut kernel = Kernel::new(Puppet { refuse: true, ..Puppet::default() });
+    let task = kernel.spawn(|cx| cx.wait(SOURCE, Interest::READABLE)).unwrap();
+    assert_eq!(kernel.join(task).unwrap(), Err(Error::Full));
+}

@@ -1,0 +1,198 @@
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::hint::black_box;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use cokern::coroutine::CoroutineBuilder;
+use cokern::stack::{Guard, Guarded, MAX_NAME, Stack, Unguarded};
+use cokern::{Error, Failure, Kernel, KernelStorage, Resumed, TaskStorage};
+use cokern_mock::Mock;
+
+use crate::support::{ms, run};
+
+/// Enough for unoptimised code with a sanitizer.
+const ROOMY: usize = 128 << 10;
+
+// SAFETY: the tests stay far within their stacks.
+const UNGUARDED: &Unguarded = unsafe { Unguarded::promise() };
+
+fn memory(offset: usize, length: usize) -> &'static mut [MaybeUninit<u8>] {
+    &mut Box::leak(Box::new_uninit_slice(offset + length))[offset..]
+}
+
+#[test]
+fn lent_memory_may_have_any_alignment() {
+    for offset in 0..16 {
+        let stack = Stack::from_memory(memory(offset, ROOMY), UNGUARDED).unwrap();
+        let probe = |_: &_, ()| {
+            #[repr(align(16))]
+            struct Aligned(#[allow(dead_code)] u8);
+            let local = Aligned(0);
+            (black_box(&raw const local).addr() % 16, format!("{:.1}", black_box(1.5f64)))
+        };
+        let mut coroutine =
+            CoroutineBuilder::new().stack(stack).build::<_, (), _, _>(probe).unwrap();
+        assert_eq!(coroutine.resume(()).unwrap(), Resumed::Returned((0, "1.5".into())));
+    }
+}
+
+#[test]
+fn too_little_memory_is_an_error_and_one_kibibyte_is_enough() {
+    for length in 0..300 {
+        let refused = Stack::from_memory(memory(length % 16, length), UNGUARDED);
+        assert_eq!(refused.unwrap_err(), Error::StackTooSmall);
+    }
+    let stack = Stack::from_memory(memory(3, 1024), UNGUARDED).unwrap();
+    assert!((700..1024).contains(&stack.size()));
+}
+
+#[test]
+fn mapped_stacks_have_the_size_asked_for() {
+    for size in [0, 1 << 10, 4097, 64 << 20] {
+        assert!(Stack::new(size).unwrap().size() >= size);
+    }
+    for size in [usize::MAX, usize::MAX / 2, usize::MAX - 4096] {
+        assert_eq!(Stack::new(size).unwrap_err(), Error::OutOfMemory);
+    }
+}
+
+#[test]
+fn a_large_stack_can_be_used_in_full() {
+    let mut kernel = Kernel::new(Mock::new());
+    let task = kernel.task().stack_size(16 << 20).spawn(|_| {
+        let mut block = [1u8; 12 << 20];
+        black_box(&mut block)[5]
+    });
+    assert_eq!(kernel.join(task.unwrap()).unwrap(), 1);
+}
+
+#[test]
+fn a_refused_spawn_hands_the_closure_back() {
+    run(|cx| {
+        let large = [7u8; 20_000];
+        let refused = cx.task().stack_size(4096).spawn(move |_| large[9]).unwrap_err();
+        assert_eq!((refused.error, (refused.value)(cx)), (Error::StackTooSmall, 7));
+        let result = cx.task().stack_size(4096).spawn(|_| [0u8; 20_000]);
+        assert_eq!(result.unwrap_err().error, Error::StackTooSmall);
+
+        let name = "é".repeat(MAX_NAME / 2);
+        assert_eq!(cx.task().name(&name).spawn(|_| ()).unwrap().name(), name);
+        assert_eq!(
+            cx.task().name(&(name + "x")).spawn(|_| ()).unwrap_err().error,
+            Error::NameTooLong
+        );
+    });
+}
+
+#[test]
+fn the_high_water_mark_outlasts_the_frames() {
+    #[inline(never)]
+    fn dig() {
+        black_box(&mut [0u8; 40_000]);
+    }
+    run(|cx| {
+        let task = cx.task().measure_stack().spawn(|_| dig()).unwrap();
+        assert!(task.stack_high_water_mark().unwrap() < 1000);
+        task.wait(cx).unwrap();
+        assert!((40_000..50_000).contains(&task.stack_high_water_mark().unwrap()));
+        assert_eq!(cx.spawn(|_| ()).unwrap().stack_high_water_mark(), None);
+    });
+}
+
+#[test]
+fn static_storage_is_reused_once_nothing_refers_to_it() {
+    static KERNEL: KernelStorage<Mock> = KernelStorage::new();
+    static TASK: TaskStorage<ROOMY> = TaskStorage::new();
+    let build = || Kernel::builder(Mock::new()).guard(UNGUARDED).build_in(&KERNEL);
+    let mut kernel = build().unwrap();
+    let spawn = |kernel: &Kernel<Mock>| {
+        kernel.task().storage(&TASK).spawn(|cx| cx.waker().unwrap()).map_err(Error::from)
+    };
+
+    let task = spawn(&kernel).unwrap();
+    assert_eq!(spawn(&kernel).unwrap_err(), Error::NoStorage);
+    let waker = kernel.join(task).unwrap();
+    assert_eq!(spawn(&kernel).unwrap_err(), Error::NoStorage);
+    drop(kernel);
+    assert_eq!(build().unwrap_err().error, Error::NoStorage);
+
+    drop(waker);
+    assert!(spawn(&build().unwrap()).is_ok());
+}
+
+#[test]
+fn a_static_pool_serves_spawn_and_needs_a_guard() {
+    static POOL: [TaskStorage<ROOMY>; 2] = [const { TaskStorage::new() }; 2];
+    let unguarded = Kernel::builder(Mock::new()).stacks(&POOL).build();
+    assert_eq!(unguarded.spawn(|_| ()).unwrap_err().error, Error::Unguarded);
+
+    let mut kernel = Kernel::builder(Mock::new()).stacks(&POOL).guard(UNGUARDED).build();
+    assert_eq!(
+        kernel.task().stack_size(ROOMY + 1).spawn(|_| ()).unwrap_err().error,
+        Error::NoStorage
+    );
+    let task = kernel.spawn(|cx| {
+        for round in 0..5 {
+            let child = cx.spawn(move |_| round).unwrap();
+            assert_eq!(cx.spawn(|_| ()).unwrap_err().error, Error::NoStorage);
+            assert_eq!(child.join(cx).unwrap(), round);
+        }
+    });
+    kernel.join(task.unwrap()).unwrap();
+}
+
+/// Knows which stack it protects, and nothing more.
+struct Spy;
+
+thread_local! {
+    static PROTECTED: Cell<Option<Guarded>> = const { Cell::new(None) };
+    static SEEN: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+// SAFETY: the tests stay far within their stacks.
+unsafe impl Guard for Spy {
+    unsafe fn prepare(&self, _: Range<*mut u8>) -> usize {
+        32
+    }
+
+    unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded> {
+        PROTECTED.replace(stack)
+    }
+}
+
+/// Checks that the caller's stack is the protected one, and notes its name.
+fn look() {
+    let stack = PROTECTED.get().unwrap();
+    // SAFETY: it is the current one.
+    let (limit, size, name) = unsafe { (stack.limit().addr(), stack.size(), stack.name()) };
+    assert!((limit..limit + size).contains(&cokern_asm::stack_pointer()), "{name}");
+    SEEN.with_borrow_mut(|seen| seen.push(name.to_owned()));
+}
+
+#[test]
+fn a_guard_follows_tasks_into_their_coroutines_and_segments() {
+    static POOL: [TaskStorage<ROOMY>; 3] = [const { TaskStorage::new() }; 3];
+    static NESTED: TaskStorage<ROOMY> = TaskStorage::new();
+    let mut kernel = Kernel::builder(Mock::new()).stacks(&POOL).guard(&Spy).build();
+    let first = kernel.task().name("a").spawn(|cx| {
+        let inner = cx.clone();
+        let build = CoroutineBuilder::new().name("nested").stack(NESTED.claim(&Spy).unwrap());
+        let mut nested =
+            build.build::<_, (), _, _>(move |_, ()| inner.sleep(ms(2)).map(|()| look())).unwrap();
+        cx.resume(&mut nested, ()).unwrap();
+        look();
+
+        let mut mapped = cokern::Coroutine::<(), (), ()>::new(|_, ()| ()).unwrap();
+        assert!(matches!(cx.resume(&mut mapped, ()), Err(Failure::Error(Error::Unguarded))));
+    });
+    let second = kernel.task().name("b").spawn(|cx| {
+        cx.maybe_grow(usize::MAX, 1024, || cx.sleep(ms(1)).map(|()| look())).unwrap().unwrap();
+        look();
+    });
+    kernel.join(first.unwrap()).unwrap();
+    kernel.join(second.unwrap()).unwrap();
+    assert_eq!(SEEN.take(), ["b", "b", "nested", "a"]);
+    assert!(PROTECTED.get().is_none());
+}

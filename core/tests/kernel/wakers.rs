@@ -1,0 +1,115 @@
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
+use std::thread;
+
+use cokern::{Budget, Cx, Error, Kernel, Signal};
+use cokern_mock::Mock;
+
+use crate::support::{Log, at_ms, ms, run};
+
+#[test]
+fn a_waker_outlives_its_task_and_then_its_kernel() {
+    let mut kernel = Kernel::new(Mock::new());
+    let task = kernel.spawn(|cx| cx.waker().unwrap()).unwrap();
+    let waker = kernel.join(task).unwrap();
+
+    // It would have had the same control block.
+    let next = kernel.spawn(Cx::park).unwrap();
+    for _ in 0..3 {
+        waker.wake_by_ref();
+        kernel.step(Budget::default()).unwrap();
+    }
+    assert!(!next.is_finished());
+
+    waker.wake_by_ref();
+    drop((kernel, next));
+    thread::spawn(move || [waker.clone(), waker].map(|waker| waker.wake())).join().unwrap();
+}
+
+#[test]
+fn a_stray_wake_disturbs_no_wait() {
+    run(|cx| {
+        cx.waker().unwrap().wake();
+        cx.sleep(ms(5)).unwrap();
+        assert_eq!(cx.now(), at_ms(5));
+        // It is remembered, once.
+        assert_eq!(cx.park(), Ok(()));
+        assert_eq!(cx.timeout(ms(1), || cx.park()), Err(Error::TimedOut));
+    });
+}
+
+#[test]
+fn a_signal_latches_merges_and_serves_waiters_in_order() {
+    run(|cx| {
+        let (signal, log) = (Signal::new(), Log::new());
+        (0..2).for_each(|_| signal.raise());
+        assert_eq!(signal.wait(cx), Ok(()));
+        assert_eq!(cx.timeout(ms(1), || signal.wait(cx)), Err(Error::TimedOut));
+
+        let (signal, log) = (&signal, &log);
+        cx.scope(|scope| {
+            let spawn =
+                |index| scope.spawn(move |cx| signal.wait(cx).map(|()| log.push(index))).unwrap();
+            let waiters = [0, 1, 2, 3].map(spawn);
+            cx.yield_now().unwrap();
+            waiters[1].cancel();
+            cx.yield_now().unwrap();
+            (0..3).for_each(|_| signal.raise());
+            // The raise that it has been given is not lost.
+            waiters[3].cancel();
+        });
+        let mut woken = log.take();
+        woken.retain(|&index| index != 3);
+        assert_eq!((woken, signal.take()), (vec![0, 2], false));
+    });
+}
+
+#[test]
+fn signals_carry_a_conversation_between_kernels_on_two_threads() {
+    const ROUNDS: usize = 2000;
+    let shared = Arc::new(([Signal::new(), Signal::new()], AtomicUsize::new(0)));
+    shared.0[0].raise();
+    let sides = [0, 1].map(|side| {
+        let shared = Arc::clone(&shared);
+        let talk = move |cx: &Cx| {
+            for round in 0..ROUNDS {
+                shared.0[side].wait(cx).unwrap();
+                assert_eq!(shared.1.fetch_add(1, Ordering::Relaxed), 2 * round + side);
+                shared.0[1 - side].raise();
+            }
+        };
+        thread::spawn(|| run(talk))
+    });
+    sides.into_iter().for_each(|side| side.join().unwrap());
+}
+
+#[test]
+fn block_on_parks_only_its_task_and_honours_timeouts() {
+    run(|cx| {
+        let ticker = cx.spawn(|cx| cx.sleep(ms(1))).unwrap();
+        assert_eq!(cx.timeout(ms(2), || cx.block_on(pending::<()>())), Err(Error::TimedOut));
+        assert!(ticker.is_finished());
+    });
+}
+
+#[test]
+fn a_future_that_blocks_while_it_is_polled_keeps_its_wake() {
+    run(|cx| {
+        let mut polls = 0;
+        let outer = poll_fn(|context| {
+            polls += 1;
+            if polls == 3 {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            cx.sleep(ms(1)).unwrap();
+            if polls == 2 {
+                cx.block_on(async {}).unwrap();
+            }
+            Poll::Pending
+        });
+        assert_eq!(cx.timeout(ms(10), || cx.block_on(outer)), Ok(()));
+    });
+}

@@ -1,0 +1,9 @@
+//! What takes a process of its own: crashes, limits, resident memory and allocation counts.
+
+#![allow(unsafe_code)]
+
+mod allocation;
+mod limits;
+mod memory;
+mod overflow;
+mod support;
