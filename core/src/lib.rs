@@ -46,7 +46,7 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
-// Each module uses only those above it.
+// Each module uses only those above it, except that a poller hands the kernel a `net::Sockets`.
 mod base;
 
 pub mod poller;
@@ -64,6 +64,8 @@ pub mod task;
 pub mod future;
 
 pub mod sync;
+
+pub mod net;
 
 pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};

@@ -3,7 +3,8 @@
 use core::fmt;
 use core::task::Waker;
 
-use crate::base::{Instant, Result};
+use crate::base::{Instant, Result, Shared};
+use crate::net::Sockets;
 
 /// A kernel's connection to the world.
 ///
@@ -47,6 +48,12 @@ pub trait Poller {
     fn flush(&mut self, next: Timeout) -> Result<()> {
         let _ = next;
         Ok(())
+    }
+
+    /// The backend's network, if it has one. The kernel asks once, and keeps it until the last
+    /// [`Cx`](crate::Cx) is gone, which may be after the poller.
+    fn sockets(&self) -> Option<Shared<dyn Sockets>> {
+        None
     }
 }
 

@@ -125,6 +125,8 @@ errors! {
         Unguarded, InvalidInput, EINVAL, "static stacks need a guard (see `KernelBuilder::guard`), and nested stacks the same one";
         /// The process may not have another memory mapping, which a stack or its guard needs.
         TooManyMappings, OutOfMemory, ENOMEM, "cannot map or guard another stack: raise vm.max_map_count, or use Linux 6.13 or later";
+        /// The kernel was made before a `fork`, and this is the child.
+        Forked, Other, EOWNERDEAD, "this kernel belongs to the parent process: make a new one after `fork`";
         /// A host name has no address.
         HostNotFound, NotFound, ENXIO, "the host name has no address";
         /// A stream ended in the middle of something.

@@ -155,11 +155,12 @@ impl<P: Poller + 'static> KernelBuilder<P> {
         free: unsafe fn(NonNull<Home>),
     ) -> Kernel<P> {
         let (home, inbox) = (memory.cast::<Home>(), Inbox::new(self.poller.waker()));
+        let sockets = self.poller.sockets();
         // SAFETY: as the caller promises; the home comes first.
         unsafe {
             let poller = NonNull::new_unchecked(&raw mut (*memory.as_ptr()).poller);
             poller.write(RefCell::new(self.poller));
-            home.write(Home::new(Scheduler::new(home, poller, self.stacks), inbox, free));
+            home.write(Home::new(Scheduler::new(home, poller, sockets, self.stacks), inbox, free));
             let scheduler = Home::scheduler(home);
             scheduler.listener.replace(self.listener);
             scheduler.policy.replace(self.policy);

@@ -19,6 +19,7 @@ use super::wait_set::WaitSet;
 use super::{Cx, Policy, Status, TaskPtr, Wait, waker};
 use crate::base::{Error, Instant, Result, Shared};
 use crate::inspect::{Listener, State, Subject, TaskId};
+use crate::net::Sockets;
 use crate::poller::Poller;
 use crate::stack::Stack;
 
@@ -68,6 +69,7 @@ pub(crate) struct Scheduler {
     pub(super) handles: Cell<usize>,
     pub(super) home: NonNull<Home>,
     pub(super) poller: Cell<Option<NonNull<RefCell<dyn Poller>>>>,
+    pub(crate) sockets: Option<Shared<dyn Sockets>>,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
 }
@@ -99,6 +101,7 @@ impl Scheduler {
     pub(super) fn new(
         home: NonNull<Home>,
         poller: NonNull<RefCell<dyn Poller>>,
+        sockets: Option<Shared<dyn Sockets>>,
         stacks: Stacks,
     ) -> Self {
         Self {
@@ -128,6 +131,7 @@ impl Scheduler {
             handles: Cell::new(0),
             home,
             poller: Cell::new(Some(poller)),
+            sockets,
             listener: Hook(UnsafeCell::new(None)),
             policy: Hook(UnsafeCell::new(None)),
         }

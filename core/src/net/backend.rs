@@ -1,0 +1,178 @@
+//! What a backend with a network implements.
+
+use core::any::Any;
+use core::net::{IpAddr, SocketAddr};
+
+use super::{BindOptions, Multicast, Shutdown, SocketOption};
+use crate::base::{Error, Result, shared_from_implementers};
+use crate::kernel::{Cx, Wait};
+
+/// A backend's name for one of its sockets: a place in its table, and which use of that place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SocketId {
+    index: u32,
+    generation: u32,
+}
+
+impl SocketId {
+    /// The `generation`th socket at `index`.
+    #[inline]
+    pub const fn new(index: u32, generation: u32) -> Self {
+        Self { index, generation }
+    }
+
+    /// The place.
+    #[inline]
+    pub const fn index(self) -> u32 {
+        self.index
+    }
+
+    /// Which use of the place.
+    #[inline]
+    pub const fn generation(self) -> u32 {
+        self.generation
+    }
+}
+
+/// A backend's network, which its [`Poller::sockets`](crate::Poller::sockets) hands to the kernel.
+///
+/// The socket types have already made the [checkpoint](Cx::checkpoint), and let one task at a time
+/// receive or accept on a socket, and one send. The implementer owes:
+///
+/// - A call that is given a [`Wait`] may park, and does so with that wait, which carries the
+///   caller's name, location and time limit. It adds [`external`](Wait::external) if the wake comes
+///   from outside the kernel's tasks, timers and sources. No other call parks, and those may be
+///   made outside any task, or after the kernel has shut down.
+/// - A call that fails has moved no data and leaves no socket behind. One that has its result when
+///   it is cancelled returns the result.
+/// - An id that has been closed fails with [`Error::Closed`], even if its place is in use again.
+#[allow(unused_variables, clippy::missing_errors_doc)]
+pub trait Sockets: Any {
+    /// Opens a TCP listener. Port 0 picks a free one.
+    fn listen(&self, cx: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId>;
+
+    /// Takes a listener's next connection, and says where it comes from.
+    fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)>;
+
+    /// Opens a TCP connection, and returns once it is established or has failed.
+    fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId>;
+
+    /// Receives at least one byte of a stream, or none at its end. `buffer` is not empty.
+    fn recv(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize>;
+
+    /// Sends at least one byte on a stream. `data` is not empty.
+    fn send(&self, cx: &Cx, id: SocketId, data: &[u8], wait: &Wait<'_>) -> Result<usize>;
+
+    /// Ends one or both directions of a stream, and wakes the calls that wait in them.
+    fn shutdown(&self, cx: &Cx, id: SocketId, how: Shutdown) -> Result<()>;
+
+    /// Closes a socket, and makes the calls that wait on it fail. A stale id is ignored.
+    fn close(&self, cx: &Cx, id: SocketId);
+
+    /// The address that a socket is bound to.
+    fn local_addr(&self, cx: &Cx, id: SocketId) -> Result<SocketAddr>;
+
+    /// The address that a socket is connected to.
+    fn peer_addr(&self, cx: &Cx, id: SocketId) -> Result<SocketAddr>;
+
+    /// [`recv`](Self::recv), but the bytes stay to be received again.
+    fn peek(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`send`](Self::send) from several buffers. There is a first, and it is not empty.
+    #[cfg(feature = "std")]
+    fn send_vectored(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        data: &[std::io::IoSlice<'_>],
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        self.send(cx, id, data.first().ok_or(Error::InvalidInput)?, wait)
+    }
+
+    /// Opens a UDP socket. Port 0 picks a free one.
+    fn bind_udp(&self, cx: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
+        Err(Error::Unsupported)
+    }
+
+    /// Makes `peer` the only sender that a UDP socket hears, and where it sends by default.
+    fn connect_udp(&self, cx: &Cx, id: SocketId, peer: SocketAddr) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// Receives one datagram, cut to the size of `buffer`, and says where it comes from.
+    fn recv_from(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<(usize, SocketAddr)> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`recv_from`](Self::recv_from), but the datagram stays to be received again.
+    fn peek_from(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<(usize, SocketAddr)> {
+        Err(Error::Unsupported)
+    }
+
+    /// Sends one datagram, which may be empty, to `target` or else to the connected peer.
+    fn send_to(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// Joins or leaves a multicast group.
+    fn set_membership(&self, cx: &Cx, id: SocketId, group: Multicast, member: bool) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// Reads an option. A flag is 0 or 1.
+    fn option(&self, cx: &Cx, id: SocketId, option: SocketOption) -> Result<u32> {
+        Err(Error::Unsupported)
+    }
+
+    /// Sets an option. A flag is 0 or 1.
+    fn set_option(&self, cx: &Cx, id: SocketId, option: SocketOption, value: u32) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// Passes each address of `host` to `found`, best first. `host` is never an IP address. Finding
+    /// none is [`Error::HostNotFound`], whether or not this call says so.
+    fn resolve(
+        &self,
+        cx: &Cx,
+        host: &str,
+        found: &mut dyn FnMut(IpAddr),
+        wait: &Wait<'_>,
+    ) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+}
+
+shared_from_implementers!(Sockets);
+
+impl Cx {
+    /// The backend's network. It lasts as long as any `Cx`, so sockets can outlive their kernel.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the poller has none.
+    #[inline]
+    pub fn sockets(&self) -> Result<&dyn Sockets> {
+        self.scheduler().sockets.as_deref().ok_or(Error::Unsupported)
+    }
+}

@@ -1,0 +1,41 @@
+//! TCP and UDP, on whichever backend the kernel has.
+//!
+//! The types follow `std::net`. They take a [`Cx`](crate::Cx) when they are opened and keep it, so
+//! they can move between the tasks of that kernel. Every call takes `&self`: to read in one task
+//! and write in another, share the socket through a scope or an `Rc`. Tasks that use it in the same
+//! direction are served in the order in which they came.
+//!
+//! ```
+//! use cokern::net::TcpStream;
+//!
+//! fn ping(cx: &cokern::Cx) -> cokern::Result<bool> {
+//!     let stream = TcpStream::connect(cx, "store:6379")?;
+//!     stream.write_all(b"PING\r\n")?;
+//!     let mut reply = [0; 7];
+//!     stream.read_exact(&mut reply)?;
+//!     Ok(&reply == b"+PONG\r\n")
+//! }
+//! ```
+//!
+//! # Errors
+//!
+//! Besides the network's errors, and those of [any blocking call](crate::Cx#errors-of-blocking-calls):
+//!
+//! - [`Error::Closed`](crate::Error::Closed) once the socket is closed, also in a call that waits.
+//! - [`Error::TimedOut`](crate::Error::TimedOut) after the socket's own read or write timeout.
+//! - [`Error::Unsupported`](crate::Error::Unsupported) if the backend lacks the call, or sockets.
+
+mod address;
+mod backend;
+mod methods;
+mod options;
+mod socket;
+mod tcp;
+mod udp;
+
+pub use address::{Addresses, ToSocketAddrs, lookup_host};
+pub use backend::{SocketId, Sockets};
+pub use options::{BindOptions, Multicast, Shutdown, SocketOption};
+pub use socket::{Direction, Socket};
+pub use tcp::{TcpListener, TcpStream};
+pub use udp::UdpSocket;

@@ -1,0 +1,116 @@
+//! TCP listeners and streams.
+
+use core::iter;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use super::address::try_each;
+use super::methods::option_methods;
+use super::{BindOptions, Direction, Socket, ToSocketAddrs};
+use crate::base::Result;
+use crate::kernel::{Cx, Wait};
+use crate::socket_methods;
+
+/// A TCP socket that waits for connections. They inherit its options.
+#[derive(Debug)]
+pub struct TcpListener(Socket);
+
+impl TcpListener {
+    /// Listens on the first of the addresses that can be bound. Port 0 picks a free one. Only a
+    /// host name makes it block, or need a task.
+    ///
+    /// # Errors
+    /// [`Error::AddrInUse`](crate::Error::AddrInUse); otherwise as [any socket call](super#errors).
+    #[track_caller]
+    pub fn bind(cx: &Cx, address: impl ToSocketAddrs) -> Result<Self> {
+        Self::bind_with(cx, address, &BindOptions::default())
+    }
+
+    /// [`bind`](Self::bind) with options.
+    ///
+    /// # Errors
+    /// As [`bind`](Self::bind).
+    #[track_caller]
+    pub fn bind_with(cx: &Cx, address: impl ToSocketAddrs, options: &BindOptions) -> Result<Self> {
+        cx.scheduler().check_attached()?;
+        let id = try_each(cx, address, |address| cx.sockets()?.listen(cx, address, options))?;
+        Ok(Self(Socket::new(cx, id)))
+    }
+
+    /// Blocks until a peer connects, and returns the connection and the peer's address.
+    ///
+    /// # Errors
+    /// As [any socket call](super#errors). One that is cancelled or times out has taken no
+    /// connection. Nor has one that runs out of descriptors or memory: pause before the next.
+    #[track_caller]
+    pub fn accept(&self) -> Result<(TcpStream, SocketAddr)> {
+        self.0.transfer(Direction::Read, "TcpListener::accept", |sockets, cx, id, wait| {
+            let (id, peer) = sockets.accept(cx, id, wait)?;
+            Ok((TcpStream(Socket::new(cx, id)), peer))
+        })
+    }
+
+    /// Calls [`accept`](Self::accept) for ever. Cancellation is sticky, so stop at that error.
+    pub fn incoming(&self) -> impl Iterator<Item = Result<TcpStream>> {
+        iter::repeat_with(|| self.accept().map(|(stream, _)| stream))
+    }
+}
+
+socket_methods!(TcpListener:);
+option_methods! { TcpListener:
+    NoDelay nodelay set_nodelay bool,
+    KeepAlive keepalive set_keepalive bool,
+    Ttl ttl set_ttl u32,
+    RecvBufferSize recv_buffer_size set_recv_buffer_size usize,
+    SendBufferSize send_buffer_size set_send_buffer_size usize,
+}
+
+/// A TCP connection. With `std`, it and references to it implement `Read` and `Write`.
+#[derive(Debug)]
+pub struct TcpStream(Socket);
+
+impl TcpStream {
+    /// Blocks until it has connected to one of the addresses, which it tries in order.
+    ///
+    /// # Errors
+    /// That of the last address, such as [`ConnectionRefused`](crate::Error::ConnectionRefused);
+    /// otherwise as [`lookup_host`](super::lookup_host). Cancellation abandons the attempt.
+    #[track_caller]
+    pub fn connect(cx: &Cx, address: impl ToSocketAddrs) -> Result<Self> {
+        let wait = Wait::new("TcpStream::connect");
+        cx.checkpoint(wait.operation)?;
+        let id = try_each(cx, address, |address| cx.sockets()?.connect(cx, address, &wait))?;
+        Ok(Self(Socket::new(cx, id)))
+    }
+
+    /// [`connect`](Self::connect) inside [`Cx::timeout`].
+    ///
+    /// # Errors
+    /// As those two.
+    pub fn connect_timeout(
+        cx: &Cx,
+        address: impl ToSocketAddrs,
+        timeout: Duration,
+    ) -> Result<Self> {
+        cx.timeout(timeout, || Self::connect(cx, address))
+    }
+
+    /// The address of the other end.
+    pub fn peer_addr(&self) -> Result<SocketAddr> {
+        self.0.control(|sockets, cx, id| sockets.peer_addr(cx, id))
+    }
+}
+
+socket_methods!(TcpStream: read, write, stream, read_timeout, write_timeout);
+#[cfg(feature = "std")]
+socket_methods!(@io_read TcpStream);
+#[cfg(feature = "std")]
+socket_methods!(@io_write TcpStream);
+option_methods! { TcpStream:
+    NoDelay nodelay set_nodelay bool,
+    KeepAlive keepalive set_keepalive bool,
+    ResetOnClose reset_on_close set_reset_on_close bool,
+    Ttl ttl set_ttl u32,
+    RecvBufferSize recv_buffer_size set_recv_buffer_size usize,
+    SendBufferSize send_buffer_size set_send_buffer_size usize,
+}

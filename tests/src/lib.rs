@@ -1,0 +1,1 @@
+//! What the tests of this package share. Each is a `[[test]]` with a folder of its own.
