@@ -1,0 +1,44 @@
+//! Interrupts as the poller's sources.
+//!
+//! A handler calls [`fire`] with a number, usually its own, and a task waits on that number's
+//! [`source`]. An interrupt that fires while no task waits is remembered, once. The handler still has
+//! to quieten its device.
+
+use cokern::poller::Source;
+use portable_atomic::{AtomicBool, AtomicU32, Ordering};
+
+/// Interrupt numbers are below this.
+pub const COUNT: u16 = 512;
+
+static FIRED: [AtomicU32; COUNT as usize / 32] = [const { AtomicU32::new(0) }; _];
+
+/// Whether the poller must look around before it sleeps.
+pub(crate) static WOKEN: AtomicBool = AtomicBool::new(false);
+
+/// The source for [`Cx::wait`](cokern::Cx::wait) that [`fire`] makes ready.
+pub const fn source(number: u16) -> Source {
+    Source(number as u64)
+}
+
+/// Makes the interrupt's source ready. Safe to call from any handler.
+///
+/// # Panics
+/// If `number` is not below [`COUNT`].
+#[inline]
+pub fn fire(number: u16) {
+    assert!(number < COUNT, "interrupt numbers are below 512");
+    let (word, bit) = flag(source(number));
+    word.fetch_or(bit, Ordering::Release);
+    WOKEN.store(true, Ordering::Release);
+}
+
+/// Whether the source has fired since the last call.
+pub(crate) fn take(source: Source) -> bool {
+    let (word, bit) = flag(source);
+    word.fetch_and(!bit, Ordering::Acquire) & bit != 0
+}
+
+#[inline]
+fn flag(Source(number): Source) -> (&'static AtomicU32, u32) {
+    (&FIRED[number as usize / 32 % FIRED.len()], 1 << (number % 32))
+}

@@ -1,0 +1,29 @@
+//! cokern on Cortex-M and 32-bit RISC-V microcontrollers, with no heap.
+//!
+//! [`Tickless`] is the poller. It keeps time with a [`timer`], and its sources are
+//! [`interrupt`]s. A handler hands work to a task through a [`cokern::Signal`] or a [`Queue`]. Each
+//! stack has a [`guard`].
+//!
+//! The program supplies start-up code and a `critical-section` implementation, and runs privileged:
+//! on RISC-V, in machine mode. On targets with an operating system this crate is empty.
+
+#![no_std]
+#![cfg(target_os = "none")]
+
+mod cpu;
+
+pub mod guard;
+pub mod timer;
+
+pub mod interrupt;
+mod queue;
+mod tickless;
+
+mod adapters;
+
+#[cfg(feature = "embedded-hal")]
+pub use adapters::Delay;
+#[cfg(feature = "embedded-io")]
+pub use adapters::{Parking, ParkingError, QueueReader};
+pub use queue::Queue;
+pub use tickless::Tickless;

@@ -1,0 +1,123 @@
+//! The poller.
+
+use core::ptr;
+use core::task::{RawWaker, RawWakerVTable, Waker};
+
+use cokern::poller::{Events, Poller, Source, Timeout, Watch};
+use cokern::{Error, Instant, Result};
+use portable_atomic::Ordering;
+
+use crate::cpu;
+use crate::interrupt::{self, WOKEN};
+use crate::timer::{Ratio, Timer};
+
+const NANOS_PER_SECOND: u32 = 1_000_000_000;
+
+/// A poller that sleeps until the next deadline or interrupt, with no periodic tick.
+///
+/// Tasks can wait on up to `WATCHES` different [`interrupt`]s at once; a wait on one more fails
+/// with [`Error::Full`]. Signals and queues do not count. A program has one of these.
+#[derive(Debug)]
+pub struct Tickless<T, const WATCHES: usize = 8> {
+    timer: T,
+    nanos_per_tick: Ratio,
+    ticks_per_nano: Ratio,
+    idle: fn(Instant, Instant),
+    watches: heapless::Vec<Watch, WATCHES>,
+}
+
+impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
+    /// A poller on `timer`, which idles with `wfi`.
+    ///
+    /// # Panics
+    /// If the timer's frequency is zero.
+    // Inlined, so that a constant frequency needs no division at run time.
+    #[inline(always)]
+    pub fn new(timer: T) -> Self {
+        let frequency = timer.frequency();
+        assert!(frequency != 0, "the timer's frequency is zero");
+        Self {
+            timer,
+            nanos_per_tick: Ratio::new(NANOS_PER_SECOND, frequency),
+            ticks_per_nano: Ratio::new(frequency, NANOS_PER_SECOND),
+            idle: |_, _| cpu::wait(),
+            watches: heapless::Vec::new(),
+        }
+    }
+
+    /// Replaces the idle instruction, for instance to choose a deeper sleep.
+    ///
+    /// `idle` gets the time and the next deadline, which may be [`Instant::NEVER`]. It runs with
+    /// interrupts masked and the alarm set, and must return once an interrupt is pending, as `wfi`
+    /// does. It may return sooner.
+    #[inline]
+    pub fn idle_with(mut self, idle: fn(now: Instant, deadline: Instant)) -> Self {
+        self.idle = idle;
+        self
+    }
+
+    /// Interrupts are masked from the look at `WOKEN` to the end, so one that comes in between stays
+    /// pending and ends the sleep.
+    fn sleep_until(&mut self, deadline: Instant) {
+        cpu::masked(|| {
+            let ticks = self.timer.ticks();
+            let now = self.nanos_per_tick.of(ticks);
+            if WOKEN.load(Ordering::Relaxed) || deadline.as_nanos() <= now {
+                return;
+            }
+            let wait = self.ticks_per_nano.of(deadline.as_nanos() - now);
+            self.timer.set_alarm(ticks.saturating_add(wait.max(1)));
+            (self.idle)(Instant::from_nanos(now), deadline);
+            self.timer.clear_alarm();
+        });
+    }
+}
+
+impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
+    fn now(&self) -> Instant {
+        Instant::from_nanos(self.nanos_per_tick.of(cpu::masked(|| self.timer.ticks())))
+    }
+
+    fn watch(&mut self, watch: Watch) -> Result<()> {
+        if watch.source().0 >= interrupt::COUNT.into() {
+            return Err(Error::InvalidInput);
+        }
+        self.unwatch(watch.source());
+        // Its interrupt may have fired already.
+        WOKEN.store(true, Ordering::Relaxed);
+        self.watches.push(watch).map_err(|_| Error::Full)
+    }
+
+    fn unwatch(&mut self, source: Source) {
+        self.watches.retain(|watch| watch.source() != source);
+    }
+
+    fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
+        self.sleep_until(match timeout {
+            Timeout::Immediate => Instant::ZERO,
+            Timeout::At(deadline) => deadline,
+            Timeout::Never => Instant::NEVER,
+        });
+        if WOKEN.swap(false, Ordering::Acquire) {
+            self.watches.retain(|watch| {
+                let fired = interrupt::take(watch.source());
+                if fired {
+                    events.push(*watch, watch.interest());
+                }
+                !fired
+            });
+        }
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn waker(&self) -> Waker {
+        fn wake(_: *const ()) {
+            WOKEN.store(true, Ordering::Release);
+        }
+        static TABLE: RawWakerVTable =
+            RawWakerVTable::new(|data| RawWaker::new(data, &TABLE), wake, wake, |_| ());
+        // SAFETY: the functions ignore the data, and are safe anywhere.
+        unsafe { Waker::new(ptr::null(), &TABLE) }
+    }
+}

@@ -1,0 +1,25 @@
+//! Each target stands for one board: this names it, and hands its memory map to the linker.
+
+use std::env;
+
+fn main() {
+    let board = match env::var("TARGET").expect("Cargo sets TARGET").as_str() {
+        "thumbv6m-none-eabi" => "microbit",
+        "thumbv7em-none-eabihf" => "mps2-an386",
+        "thumbv8m.main-none-eabihf" => "mps2-an505",
+        "riscv32imac-unknown-none-elf" => "riscv32-virt",
+        other => panic!("no board has the target {other}; use tests/firmware/run"),
+    };
+    let directory = env::var("OUT_DIR").expect("Cargo sets OUT_DIR");
+    std::fs::copy(format!("memory/{board}.x"), format!("{directory}/memory.x"))
+        .expect("memory map");
+    println!("cargo::rerun-if-changed=memory");
+    println!("cargo::rustc-link-search={directory}");
+    println!("cargo::rustc-link-arg=-Tlink.x");
+    println!("cargo::rustc-check-cfg=cfg(board, values(any()))");
+    println!("cargo::rustc-check-cfg=cfg(optimised)");
+    if env::var("OPT_LEVEL").is_ok_and(|level| level != "0") {
+        println!("cargo::rustc-cfg=optimised");
+    }
+    println!("cargo::rustc-cfg=board=\"{board}\"");
+}

@@ -1,0 +1,84 @@
+//! The micro:bit, and the MPS2 with a Cortex-M4 (AN386) or a Cortex-M33 (AN505).
+
+use cokern_bare::guard;
+pub use cokern_bare::timer::SysTick as Timer;
+use cortex_m_rt::{ExceptionFrame, exception};
+
+use super::Register;
+use crate::harness::on_overflow;
+
+#[cfg(board = "microbit")]
+// SAFETY: only the overflow tests overflow, into padding.
+pub static GUARD: guard::Canary = unsafe { guard::Canary::new(on_overflow) };
+#[cfg(board = "mps2-an386")]
+// SAFETY: only the overflow tests overflow, with small frames.
+pub static GUARD: guard::Mpu = unsafe { guard::Mpu::new(on_overflow) };
+#[cfg(board = "mps2-an505")]
+pub static GUARD: guard::StackLimit = guard::StackLimit::new(on_overflow);
+
+/// The processor's megahertz, and the address and interrupt of its first general timer.
+const CHIP: (u32, usize, u32) = match () {
+    () if cfg!(board = "microbit") => (16, 0x4000_8000, 8),
+    () if cfg!(board = "mps2-an386") => (25, 0x4000_0000, 8),
+    () => (20, 0x5000_0000, 3),
+};
+
+pub const FREQUENCY: u32 = CHIP.0 * 1_000_000;
+
+const NVIC_ENABLE: Register = Register(0xe000_e100);
+
+fn alarm(offset: usize) -> Register {
+    Register(CHIP.1 + offset)
+}
+
+pub fn init() {
+    if cfg!(board = "microbit") {
+        alarm(0x508).write(3); // BITMODE: 32 bits
+        alarm(0x510).write(0); // PRESCALER
+        alarm(0x200).write(1 << 8); // SHORTS: stop on a match
+        alarm(0x304).write(1 << 16); // INTENSET
+    }
+    NVIC_ENABLE.write(1 << CHIP.2);
+}
+
+pub fn timer() -> Timer {
+    // SAFETY: a test makes one at most.
+    unsafe { Timer::new(FREQUENCY) }
+}
+
+pub(super) fn set_alarm(nanos: u32) {
+    let ticks = (nanos / 1000 * CHIP.0 + nanos % 1000 * CHIP.0 / 1000).max(1);
+    if cfg!(board = "microbit") {
+        alarm(0x00c).write(1); // CLEAR
+        alarm(0x540).write(ticks); // CC[0]
+        alarm(0x000).write(1); // START
+    } else {
+        alarm(0x8).write(u32::MAX); // RELOAD
+        alarm(0x4).write(ticks); // VALUE
+        alarm(0x0).write(0b1001); // CTRL: count and interrupt
+    }
+}
+
+#[exception]
+unsafe fn DefaultHandler(number: i16) {
+    assert_eq!(number as u32, CHIP.2, "unexpected interrupt");
+    if cfg!(board = "microbit") {
+        alarm(0x140).write(0); // EVENTS_COMPARE[0]
+    } else {
+        alarm(0x0).write(0);
+        alarm(0xc).write(1); // INTCLEAR
+    }
+    super::on_alarm();
+}
+
+#[exception]
+fn SysTick() {
+    Timer::on_interrupt();
+}
+
+#[exception]
+unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
+    #[cfg(not(board = "microbit"))]
+    GUARD.on_fault();
+    panic!("a fault that is no overflow, at {:#x}", frame.pc());
+}

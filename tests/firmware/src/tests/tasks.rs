@@ -1,0 +1,61 @@
+//! The kernel and its toolkit, on static stacks.
+
+use core::cell::{Cell, RefCell};
+
+use cokern::{Cx, Error};
+
+use crate::harness::{MILLISECOND, run, tests};
+
+tests!(
+    fn tasks_take_turns_and_return_results() {
+        run(|cx| {
+            let order = RefCell::new(heapless::Vec::<u8, 6>::new());
+            let sum = cx.scope(|scope| {
+                let tasks = [1, 2, 3].map(|id| {
+                    let order = &order;
+                    scope.spawn(move |cx| {
+                        for _ in 0..2 {
+                            order.borrow_mut().push(id).unwrap();
+                            cx.yield_now().unwrap();
+                        }
+                        id * 10
+                    })
+                });
+                tasks.into_iter().map(|task| task.unwrap().join(cx).unwrap()).sum::<u8>()
+            });
+            assert_eq!((sum, &order.borrow()[..]), (60, &[1, 2, 3, 1, 2, 3][..]));
+        });
+    }
+
+    fn stacks_run_out_with_an_error_and_come_back() {
+        run(|cx| {
+            for _ in 0..50 {
+                let tasks = [(); 4].map(|()| cx.spawn(|cx| cx.sleep(MILLISECOND)).unwrap());
+                assert_eq!(cx.spawn(|_| ()).unwrap_err().error, Error::NoStorage);
+                tasks.into_iter().for_each(|task| task.join(cx).unwrap().unwrap());
+            }
+        });
+    }
+
+    fn a_timeout_cancels_a_scope_and_destructors_run() {
+        struct Counted<'a>(&'a Cell<u32>);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.0.get() + 1);
+            }
+        }
+        run(|cx| {
+            let dropped = Cell::new(0);
+            let child = |cx: &Cx| {
+                let _held = Counted(&dropped);
+                assert_eq!(cx.sleep(9_000 * MILLISECOND), Err(Error::Cancelled));
+                cx.shield(|| cx.sleep(MILLISECOND)).unwrap();
+            };
+            let outcome = cx.timeout(50 * MILLISECOND, || {
+                cx.scope(|scope| [(); 3].map(|()| drop(scope.spawn(child).unwrap())));
+                cx.yield_now()
+            });
+            assert_eq!((outcome, dropped.get()), (Err(Error::TimedOut), 3));
+        });
+    }
+);
