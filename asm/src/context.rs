@@ -127,3 +127,28 @@ pub unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () 
         return arch::switch(from.frame.as_ptr(), to.frame.get(), message);
     }
 }
+
+/// [`switch`] among contexts that all work on `shared`.
+///
+/// Where it pays, the pointer stays in a register. The next switch then need not wait for it to be
+/// loaded from the new stack.
+///
+/// # Safety
+/// As for [`switch`]. Also, all switches among a parent and its children are of this kind, with the
+/// same `shared`.
+#[inline(always)]
+pub unsafe fn switch_sharing<T>(
+    from: &Context,
+    to: &Context,
+    message: *mut (),
+    shared: &T,
+) -> *mut () {
+    let _shared = ptr::from_ref(shared).cast::<()>();
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(all(switch = "x86_64", not(annotated)))]
+        return arch::switch_sharing(from.frame.as_ptr(), to.frame.get(), message, _shared);
+        #[cfg(not(all(switch = "x86_64", not(annotated))))]
+        return switch(from, to, message);
+    }
+}

@@ -11,6 +11,8 @@
 #[cfg_attr(switch = "x86_64", path = "x86_64.rs")]
 mod native;
 
+#[cfg(all(switch = "x86_64", not(annotated)))]
+pub(crate) use native::switch_sharing;
 pub(crate) use native::{FRAME_BIAS, first_frame, switch};
 pub use native::{STACK_ALIGN, prefetch, stack_pointer};
 

@@ -76,16 +76,10 @@ pub(super) unsafe extern "C" fn root() {
     )
 }
 
-/// Stores the running context in `save`, and continues at the switch frame `to`.
-///
-/// # Safety
-/// As for [`crate::switch`].
-#[inline(always)]
-pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
-    let reply;
-    // SAFETY: `to` is a switch frame. Whoever continues this context restores rbx, rbp and rsp
-    // from the frame pushed here; all other registers are declared clobbered.
-    unsafe {
+/// The switch, with `$r15` as the operand for that register.
+macro_rules! switch {
+    ($save:expr, $to:expr, $message:expr, $($r15:tt)+) => {{
+        let reply;
         asm!(
             "lea rax, [rip + 2f]",
             "push rbx",
@@ -99,14 +93,42 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
             // Below rsp by now, but signal handlers leave the red zone alone.
             "jmp [rdx + 8]",
             "2:",
-            in("rsi") save,
-            in("rdx") to,
-            inlateout("rdi") message => reply,
-            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+            in("rsi") $save,
+            in("rdx") $to,
+            inlateout("rdi") $message => reply,
+            lateout("r12") _, lateout("r13") _, lateout("r14") _, $($r15)+,
             clobber_abi("sysv64"),
         );
-    }
-    reply
+        reply
+    }};
+}
+
+/// Stores the running context in `save`, and continues at the switch frame `to`.
+///
+/// # Safety
+/// As for [`crate::switch`].
+#[inline(always)]
+pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
+    // SAFETY: `to` is a switch frame. Whoever continues this context restores rbx, rbp and rsp
+    // from the frame pushed here; all other registers are declared clobbered.
+    unsafe { switch!(save, to, message, lateout("r15") _) }
+}
+
+/// [`switch`], with `shared` staying in r15.
+///
+/// # Safety
+/// As for [`crate::switch_sharing`].
+#[cfg(not(annotated))]
+#[inline(always)]
+pub(crate) unsafe fn switch_sharing(
+    save: *mut *mut u8,
+    to: *mut u8,
+    message: *mut (),
+    shared: *const (),
+) -> *mut () {
+    // SAFETY: as in `switch`. Whoever continues this context has the same value in r15; so has
+    // `root`, since the entry preserves what the first switch left there.
+    unsafe { switch!(save, to, message, in("r15") shared) }
 }
 
 /// An address in the caller's stack frame.

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::mem::ManuallyDrop;
 use core::panic::Location;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::task::Waker;
 use core::time::Duration;
 
@@ -122,10 +122,9 @@ impl Cx {
     /// As [any blocking call](Cx#errors-of-blocking-calls). A cancelled task still yields.
     #[inline(always)]
     pub fn yield_now(&self) -> Result<()> {
-        let (task, scheduler) = (self.blockable()?, self.scheduler());
-        scheduler.ready.push(task);
+        let task = self.blockable()?;
         // SAFETY: `blockable` has shown that we run on the task.
-        unsafe { scheduler.hand_over(task) };
+        unsafe { self.scheduler().requeue(task) };
         self.interruption(task)
     }
 
@@ -197,10 +196,8 @@ impl Cx {
         };
         if yields {
             scheduler.ready.push(task);
-            // SAFETY: as the caller promises; the loop is stopped while a task runs.
-            unsafe {
-                cokern_asm::switch(&task.context, scheduler.driver.context(), ptr::null_mut())
-            };
+            // SAFETY: as the caller promises.
+            unsafe { scheduler.hand_over(task, None) };
         }
     }
 

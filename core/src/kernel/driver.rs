@@ -178,7 +178,7 @@ impl Scheduler {
     fn run_ready(&self, limit: &mut Limit) {
         self.ready.look_ahead();
         while let Some(task) = self.pick() {
-            self.direct.set(!self.needs_sorting() && !limit.counts_every_slice());
+            self.pace.allow_direct(!self.needs_sorting() && !limit.counts_every_slice());
             self.run_slice(task);
             limit.slices = limit.slices.map(|left| left - 1);
             let now = if limit.end == Instant::NEVER { self.now.get() } else { self.read_clock() };
@@ -227,7 +227,7 @@ impl Scheduler {
         self.switches.update(|count| count.wrapping_add(1));
         // SAFETY: a queued task is stopped, and this is the only loop of its kernel.
         task.header.protected(|| unsafe {
-            cokern_asm::switch(self.driver.context(), &task.context, ptr::null_mut())
+            cokern_asm::switch_sharing(self.driver.context(), &task.context, ptr::null_mut(), self)
         });
         self.driver.detach();
         let Some(task) = self.current.take() else { return };

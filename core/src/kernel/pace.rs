@@ -18,6 +18,8 @@ const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(5);
 pub(super) struct Pace {
     /// Units left of this stride.
     credit: Cell<u32>,
+    /// Hand-overs are direct while there is more credit than this, so one comparison does for both.
+    direct_above: Cell<u32>,
     stride: Cell<u32>,
     stride_start: Cell<Instant>,
     units_since_poll: Cell<u32>,
@@ -31,6 +33,21 @@ impl Pace {
         let Some(left) = self.credit.get().checked_sub(1) else { return false };
         self.credit.set(left);
         true
+    }
+
+    /// Takes one unit, if a task may switch to the next without the loop.
+    #[inline(always)]
+    pub(super) fn spend_directly(&self) -> bool {
+        let allowed = self.credit.get() > self.direct_above.get();
+        if allowed {
+            self.credit.update(|credit| credit - 1);
+        }
+        allowed
+    }
+
+    #[inline]
+    pub(super) fn allow_direct(&self, allowed: bool) {
+        self.direct_above.set(if allowed { 0 } else { u32::MAX });
     }
 
     /// Ends a stride at `now`. Starts the next and returns true, unless it is time to poll.

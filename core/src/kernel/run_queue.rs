@@ -40,15 +40,29 @@ impl RunQueue {
 
     #[inline(always)]
     pub(super) fn pop(&self) -> Option<TaskPtr> {
-        let task = self.front.get()?;
-        self.front.set(task.next_ready.get());
+        self.front.get().inspect(|&front| self.advance(front))
+    }
+
+    /// A push and then a pop, unless the queue is empty.
+    #[inline(always)]
+    pub(super) fn rotate(&self, task: TaskPtr) -> Option<TaskPtr> {
+        let (front, back) = self.front.get().zip(self.back.get())?;
+        task.next_ready.set(None);
+        back.next_ready.set(Some(task));
+        self.back.set(Some(task));
+        self.advance(front);
+        Some(front)
+    }
+
+    #[inline(always)]
+    fn advance(&self, front: TaskPtr) {
+        self.front.set(front.next_ready.get());
         if HAS_CACHES && let Some(ahead) = self.ahead.get() {
             let (frame, next) = (ahead.context.stack_pointer(), ahead.next_ready.get());
             prefetch(frame);
             prefetch(frame + 64);
             self.ahead.set(next);
         }
-        Some(task)
     }
 
     /// Starts prefetching, if the queue has grown long.

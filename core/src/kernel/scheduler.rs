@@ -1,6 +1,7 @@
 //! A kernel's state, and the life of a task in it: admit, wake, park, hand over, release.
 
 use core::cell::{Cell, RefCell, UnsafeCell};
+use core::hint::cold_path;
 use core::num::NonZeroUsize;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
@@ -36,8 +37,6 @@ pub(crate) struct Scheduler {
     /// The clock as last read.
     pub(crate) now: Cell<Instant>,
     pub(super) switches: Cell<usize>,
-    /// Tasks may switch to each other without the loop: nothing has to be told or asked.
-    pub(super) direct: Cell<bool>,
     /// A step has left nothing ready, so the host may be waiting for the poller.
     pub(super) host_waits: Cell<bool>,
     pub(super) pace: Pace,
@@ -109,7 +108,6 @@ impl Scheduler {
             ready: RunQueue::default(),
             now: Cell::new(Instant::ZERO),
             switches: Cell::new(0),
-            direct: Cell::new(false),
             host_waits: Cell::new(true),
             pace: Pace::default(),
             driver: Parent::detached(),
@@ -209,7 +207,7 @@ impl Scheduler {
         if status.intersects(Status::HIGH | Status::LOW) || stack.header().follower().is_some() {
             status |= Status::SPECIAL;
             self.special.update(|count| count + 1);
-            self.direct.set(false);
+            self.pace.allow_direct(false);
         }
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
         self.last_id.set(id.get());
@@ -259,8 +257,9 @@ impl Scheduler {
         if external {
             self.external_waits.update(|count| count + 1);
         }
+        let next = if self.pace.spend_directly() { self.ready.pop() } else { None };
         // SAFETY: as the caller promises.
-        unsafe { self.hand_over(task) };
+        unsafe { self.hand_over(task, next) };
         if external {
             self.external_waits.update(|count| count - 1);
         }
@@ -285,28 +284,40 @@ impl Scheduler {
         task.deadline.set(deadline);
     }
 
-    /// Switches to the next ready task, or else to the loop.
+    /// Sends the running task to the back of the queue.
     ///
     /// # Safety
-    /// The caller runs on `task`, which is current, and is parked or queued.
+    /// The caller runs on `task`, which is current.
     #[inline(always)]
-    pub(super) unsafe fn hand_over(&self, task: TaskPtr) {
-        let mut to = self.driver.context();
-        let next;
-        if self.direct.get()
-            && self.pace.spend()
-            && let Some(front) = self.ready.pop()
-        {
-            if front == task {
-                return;
+    pub(super) unsafe fn requeue(&self, task: TaskPtr) {
+        let next = if self.pace.spend_directly() {
+            let Some(next) = self.ready.rotate(task) else { return };
+            Some(next)
+        } else {
+            cold_path();
+            self.ready.push(task);
+            None
+        };
+        // SAFETY: as the caller promises.
+        unsafe { self.hand_over(task, next) };
+    }
+
+    /// Switches to `next`, or else to the loop.
+    ///
+    /// # Safety
+    /// The caller runs on `task`, which is current, and is parked or queued. `next` was queued.
+    #[inline(always)]
+    pub(super) unsafe fn hand_over(&self, task: TaskPtr, next: Option<TaskPtr>) {
+        let to = match &next {
+            Some(next) => {
+                self.current.set(Some(*next));
+                self.switches.update(|count| count.wrapping_add(1));
+                &next.context
             }
-            next = front;
-            to = &next.context;
-            self.current.set(Some(next));
-            self.switches.update(|count| count.wrapping_add(1));
-        }
+            None => self.driver.context(),
+        };
         // SAFETY: queued tasks are stopped, and so is the loop while a task runs.
-        unsafe { cokern_asm::switch(&task.context, to, ptr::null_mut()) };
+        unsafe { cokern_asm::switch_sharing(&task.context, to, ptr::null_mut(), self) };
     }
 
     /// Gives up the reference that the kernel and the join handle share.

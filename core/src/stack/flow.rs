@@ -49,7 +49,7 @@ impl Flow {
     pub(crate) unsafe fn enter(&self, message: *mut ()) -> *mut () {
         assert_may_switch();
         // SAFETY: as the caller promises; flows are `!Send`.
-        unsafe { cokern_asm::switch(self.parent.context(), &self.context, message) }
+        unsafe { cokern_asm::switch_sharing(self.parent.context(), &self.context, message, self) }
     }
 
     /// Goes back to whoever entered the flow.
@@ -60,6 +60,6 @@ impl Flow {
     pub(crate) unsafe fn leave(&self, message: *mut ()) -> *mut () {
         assert_may_switch();
         // SAFETY: while the flow runs, its parent is stopped in `enter`.
-        unsafe { cokern_asm::switch(&self.context, self.parent.context(), message) }
+        unsafe { cokern_asm::switch_sharing(&self.context, self.parent.context(), message, self) }
     }
 }
