@@ -47,6 +47,12 @@ impl<'a> Wait<'a> {
         Self { until: deadline, ..self }
     }
 
+    /// When it gives up: what [`until`](Self::until) set, or else [`Instant::NEVER`].
+    #[inline(always)]
+    pub fn deadline(&self) -> Instant {
+        self.until
+    }
+
     /// A thread or an interrupt could end it, so it is no part of a deadlock.
     #[inline(always)]
     pub fn external(self) -> Self {
