@@ -1,0 +1,78 @@
+//! The monotonic clock, and an alarm on it.
+
+use std::cell::Cell;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use cokern::poller::Timeout;
+use cokern::{Instant, Result};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
+    timerfd_create, timerfd_settime,
+};
+
+use super::os;
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+/// `CLOCK_MONOTONIC`, so the times of all kernels in a process can be compared.
+#[inline]
+pub fn now() -> Instant {
+    let time = clock_gettime(ClockId::Monotonic);
+    Instant::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
+}
+
+/// A descriptor that becomes readable at a set time. It is never read: watch it for edges.
+#[derive(Debug)]
+pub struct Timer {
+    fd: OwnedFd,
+    deadline: Cell<Instant>,
+}
+
+impl Timer {
+    /// One that is not set.
+    pub fn new() -> Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let fd = timerfd_create(TimerfdClockId::Monotonic, flags).map_err(os)?;
+        Ok(Self { fd, deadline: Cell::new(Instant::NEVER) })
+    }
+
+    /// What it is set for, unless it is known to have [`fired`](Self::fired).
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.deadline.get()
+    }
+
+    /// Notes that its edge has been taken.
+    pub fn fired(&self) {
+        self.deadline.set(Instant::NEVER);
+    }
+
+    /// Sets it for exactly `timeout`, which forgets an earlier expiry.
+    pub fn set(&self, timeout: Timeout) -> Result<()> {
+        // A time of zero would disarm it.
+        let at_once = Instant::from_nanos(1);
+        let deadline = match timeout {
+            Timeout::Immediate => at_once,
+            Timeout::At(deadline) => deadline.max(at_once),
+            Timeout::Never => Instant::NEVER,
+        };
+        if deadline == self.deadline.get() {
+            return Ok(());
+        }
+        let nanos = if deadline == Instant::NEVER { 0 } else { deadline.as_nanos() };
+        let it_value = Timespec {
+            tv_sec: (nanos / NANOS_PER_SECOND) as _,
+            tv_nsec: (nanos % NANOS_PER_SECOND) as _,
+        };
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(&self.fd, TimerfdTimerFlags::ABSTIME, &setting).map_err(os)?;
+        self.deadline.set(deadline);
+        Ok(())
+    }
+}
+
+impl AsFd for Timer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

@@ -1,0 +1,44 @@
+//! Ending a poll from another thread.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::task::Wake;
+
+use cokern::Result;
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{Origin, os};
+
+/// An eventfd, open for as long as any waker for it exists. It is never read: watch it for edges.
+#[derive(Debug)]
+pub struct Notifier {
+    fd: OwnedFd,
+    origin: Origin,
+}
+
+impl Notifier {
+    /// One that has not been woken.
+    pub fn new(origin: Origin) -> Result<Arc<Self>> {
+        let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(os)?;
+        Ok(Arc::new(Self { fd, origin }))
+    }
+}
+
+impl Wake for Notifier {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.origin.check().is_ok() {
+            // It can fail only once the counter is full, after 2^64 wakes.
+            let _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+impl AsFd for Notifier {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

@@ -1,0 +1,84 @@
+//! One descriptor of ours, and what is known of its readiness.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use cokern::kernel::WaitQueue;
+use cokern::net::{Direction, SocketId};
+use cokern::{Error, Result};
+
+use super::Origin;
+
+/// Which calls a descriptor takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A TCP socket, where a short read shows that nothing is left.
+    Tcp,
+    /// Any other socket.
+    Socket,
+    /// Not a socket: a pipe, a terminal or a device.
+    Pipe,
+}
+
+/// What belongs to one [`Direction`], in which one task at a time makes calls.
+#[derive(Debug)]
+pub struct Side {
+    /// A call is worth trying. It is cleared when one would block.
+    pub ready: Cell<bool>,
+    /// Where a readiness engine parks the task.
+    pub waiter: WaitQueue,
+    /// A completion engine's name for the operation in flight.
+    pub in_flight: Cell<Option<u64>>,
+}
+
+/// A non-blocking descriptor. A call that parks holds its slot, which is not reused meanwhile.
+#[derive(Debug)]
+pub struct Slot {
+    fd: RefCell<Option<OwnedFd>>,
+    origin: Origin,
+    /// Its name in the table.
+    pub id: SocketId,
+    /// Which calls it takes.
+    pub kind: Kind,
+    /// The engine has registered it.
+    pub registered: Cell<bool>,
+    /// It has hung up or had urgent data, so a read can stop short with more to report.
+    pub irregular: Cell<bool>,
+    sides: [Side; 2],
+}
+
+impl Slot {
+    pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
+        let side = || Side {
+            ready: Cell::new(true),
+            waiter: WaitQueue::new(),
+            in_flight: Cell::new(None),
+        };
+        let (registered, irregular) = Default::default();
+        let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
+        Self { fd, origin, id, kind, registered, irregular, sides }
+    }
+
+    /// The state of one direction.
+    #[inline]
+    pub fn side(&self, direction: Direction) -> &Side {
+        &self.sides[direction as usize]
+    }
+
+    /// Lends the descriptor to `call`, which must not park, unless it is closed or the parent's.
+    #[inline(always)]
+    pub fn with_fd<T>(&self, call: impl FnOnce(BorrowedFd<'_>) -> Result<T>) -> Result<T> {
+        self.origin.check()?;
+        call(self.fd.borrow().as_ref().ok_or(Error::Closed)?.as_fd())
+    }
+
+    /// The descriptor's number, which is good until the next park.
+    #[inline]
+    pub fn raw_fd(&self) -> Result<RawFd> {
+        self.with_fd(|fd| Ok(fd.as_raw_fd()))
+    }
+
+    pub(super) fn take_fd(&self) -> Option<OwnedFd> {
+        self.fd.take()
+    }
+}

@@ -1,0 +1,30 @@
+//! Pipes.
+
+use cokern::net::Socket;
+use cokern::{Cx, Result, socket_methods};
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use crate::driver::{Descriptors, Kind, os};
+
+/// Opens a pipe. It does not block.
+///
+/// # Errors
+/// The system's, such as running out of descriptors.
+pub fn pipe(cx: &Cx) -> Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?;
+    Ok((Descriptors::adopt(cx, reader, Kind::Pipe)?, Descriptors::adopt(cx, writer, Kind::Pipe)?))
+}
+
+/// The reading end of a [`pipe`]. Through [`FdExt::from_fd`](crate::FdExt::from_fd) it is also a
+/// child's output, a FIFO, a terminal or a serial port.
+#[derive(Debug)]
+pub struct PipeReader(Socket);
+
+socket_methods!(PipeReader: read, read_timeout, io_read);
+
+/// The writing end of a [`pipe`], or of anything else that [`PipeReader`] stands for. Once nobody
+/// reads, writes fail with `Error::BrokenPipe` and raise no `SIGPIPE`.
+#[derive(Debug)]
+pub struct PipeWriter(Socket);
+
+socket_methods!(PipeWriter: write, write_timeout, io_write);

@@ -1,0 +1,219 @@
+//! Unix domain sockets, after `std::os::unix::net`.
+//!
+//! Their calls fail as [any socket call](cokern::net#errors). One that is cancelled or times out
+//! has had no effect, unless it says otherwise.
+
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self as blocking, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+use std::{io, iter};
+
+use cokern::kernel::Wait;
+use cokern::net::{Direction, Socket};
+use cokern::{Cx, Error, Result, socket_methods};
+use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+
+use crate::FdExt;
+use crate::driver::{Descriptors, Kind, SOCKET_FLAGS, os};
+
+/// Lends `fd` to `std`, which alone can make every kind of its `SocketAddr`. The calls that are
+/// made this way are the same for every type of socket.
+fn through_std<T>(
+    fd: BorrowedFd<'_>,
+    call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,
+) -> Result<T> {
+    // SAFETY: the descriptor is open, and is not closed here.
+    let socket = ManuallyDrop::new(unsafe { blocking::UnixDatagram::from_raw_fd(fd.as_raw_fd()) });
+    Ok(call(&socket)?)
+}
+
+fn ask_std<T>(
+    socket: &Socket,
+    call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,
+) -> Result<T> {
+    Descriptors::slot_of(socket)?.with_fd(|fd| through_std(fd, call))
+}
+
+/// Repeats `call` after growing pauses. Linux has no event for room in the queue of a socket that
+/// one is not connected to.
+fn with_backoff<T>(cx: &Cx, wait: &Wait<'_>, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut pause = Duration::from_micros(100);
+    loop {
+        match call() {
+            Err(Error::WouldBlock) if cx.now() >= wait.deadline() => return Err(Error::TimedOut),
+            Err(Error::WouldBlock) => cx.sleep_until(wait.deadline().min(cx.now() + pause))?,
+            outcome => return outcome,
+        }
+        pause = Duration::from_millis(50).min(pause * 2);
+    }
+}
+
+fn pair<T: From<Socket>>(cx: &Cx, kind: SocketType) -> Result<(T, T)> {
+    let (a, b) =
+        rustix::net::socketpair(AddressFamily::UNIX, kind, SOCKET_FLAGS, None).map_err(os)?;
+    Ok((Descriptors::adopt(cx, a, Kind::Socket)?, Descriptors::adopt(cx, b, Kind::Socket)?))
+}
+
+/// A Unix socket that waits for connections.
+#[derive(Debug)]
+pub struct UnixListener(Socket);
+
+impl UnixListener {
+    /// Listens at `path`, which must not exist, and stays when the socket is closed.
+    pub fn bind(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
+        Self::bind_addr(cx, &SocketAddr::from_pathname(path)?)
+    }
+
+    /// Listens at a path or an abstract name.
+    pub fn bind_addr(cx: &Cx, address: &SocketAddr) -> Result<Self> {
+        Self::from_std(cx, blocking::UnixListener::bind_addr(address)?)
+    }
+
+    /// Blocks until a peer connects, and returns the connection and the peer's address.
+    #[track_caller]
+    pub fn accept(&self) -> Result<(UnixStream, SocketAddr)> {
+        self.0.transfer(Direction::Read, "UnixListener::accept", |_, cx, id, wait| {
+            let descriptors = Descriptors::of(cx)?;
+            let (fd, _) = descriptors.engine.accept(cx, &*descriptors.get(id)?, wait)?;
+            let stream: UnixStream = Descriptors::adopt(cx, fd, Kind::Socket)?;
+            stream.peer_addr().map(|peer| (stream, peer))
+        })
+    }
+
+    /// Calls [`accept`](Self::accept) for ever. Cancellation is sticky, so stop at that error.
+    pub fn incoming(&self) -> impl Iterator<Item = Result<UnixStream>> {
+        iter::repeat_with(|| self.accept().map(|(stream, _)| stream))
+    }
+
+    /// The address that it is bound to.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        ask_std(&self.0, |socket| socket.local_addr())
+    }
+}
+
+socket_methods!(UnixListener:);
+
+/// A Unix stream socket. It and references to it implement `Read` and `Write`.
+#[derive(Debug)]
+pub struct UnixStream(Socket);
+
+impl UnixStream {
+    /// Connects to the listener at `path`. Blocks while its backlog is full.
+    #[track_caller]
+    pub fn connect(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
+        Self::connect_addr(cx, &SocketAddr::from_pathname(path)?)
+    }
+
+    /// [`connect`](Self::connect) to a path or an abstract name.
+    #[track_caller]
+    pub fn connect_addr(cx: &Cx, address: &SocketAddr) -> Result<Self> {
+        cx.checkpoint("UnixStream::connect")?;
+        let address = match (address.as_pathname(), address.as_abstract_name()) {
+            (Some(path), _) => SocketAddrUnix::new(path).map_err(os)?,
+            (_, Some(name)) => SocketAddrUnix::new_abstract_name(name).map_err(os)?,
+            _ => return Err(Error::InvalidInput),
+        };
+        let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
+        let fd = rustix::net::socket_with(family, kind, SOCKET_FLAGS, None).map_err(os)?;
+        let wait = Wait::new("UnixStream::connect");
+        with_backoff(cx, &wait, || rustix::net::connect(&fd, &address).map_err(os))?;
+        Descriptors::adopt(cx, fd, Kind::Socket)
+    }
+
+    /// Two streams that are connected to each other.
+    pub fn pair(cx: &Cx) -> Result<(Self, Self)> {
+        pair(cx, SocketType::STREAM)
+    }
+
+    /// The address of this end.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        ask_std(&self.0, |socket| socket.local_addr())
+    }
+
+    /// The address of the other end.
+    pub fn peer_addr(&self) -> Result<SocketAddr> {
+        ask_std(&self.0, |socket| socket.peer_addr())
+    }
+}
+
+socket_methods!(UnixStream: read, write, stream, read_timeout, write_timeout, io_read, io_write);
+
+/// A Unix datagram socket.
+#[derive(Debug)]
+pub struct UnixDatagram(Socket);
+
+impl UnixDatagram {
+    /// Binds to `path`, which must not exist, and stays when the socket is closed.
+    pub fn bind(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_std(cx, blocking::UnixDatagram::bind(path)?)
+    }
+
+    /// A socket with no address, which can send.
+    pub fn unbound(cx: &Cx) -> Result<Self> {
+        Self::from_std(cx, blocking::UnixDatagram::unbound()?)
+    }
+
+    /// Two sockets that are connected to each other.
+    pub fn pair(cx: &Cx) -> Result<(Self, Self)> {
+        pair(cx, SocketType::DGRAM)
+    }
+
+    /// Makes the socket at `path` the only one that it hears, and where [`send`](Self::send) sends.
+    pub fn connect(&self, path: impl AsRef<Path>) -> Result<()> {
+        ask_std(&self.0, |socket| socket.connect(path))
+    }
+
+    /// Blocks until a datagram arrives, and returns its length and sender. What does not fit in
+    /// `buffer` is discarded.
+    #[track_caller]
+    pub fn recv_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.0.transfer(Direction::Read, "UnixDatagram::recv_from", |_, cx, id, wait| {
+            Descriptors::of(cx)?.when_ready(cx, id, Direction::Read, wait, |fd| {
+                through_std(fd, |socket| socket.recv_from(buffer))
+            })
+        })
+    }
+
+    /// [`recv_from`](Self::recv_from) without the sender.
+    #[track_caller]
+    pub fn recv(&self, buffer: &mut [u8]) -> Result<usize> {
+        self.recv_from(buffer).map(|(length, _)| length)
+    }
+
+    /// Sends one datagram to the socket at `path`. Blocks while there is no room.
+    #[track_caller]
+    pub fn send_to(&self, data: &[u8], path: impl AsRef<Path>) -> Result<usize> {
+        let target = SocketAddrUnix::new(path.as_ref()).map_err(os)?;
+        let send = |fd: BorrowedFd<'_>| {
+            rustix::net::sendto(fd, data, SendFlags::NOSIGNAL, &target).map_err(os)
+        };
+        self.0.transfer(Direction::Write, "UnixDatagram::send_to", |_, cx, _, wait| {
+            with_backoff(cx, wait, || Descriptors::slot_of(&self.0)?.with_fd(send))
+        })
+    }
+
+    /// Sends one datagram to the [connected](Self::connect) peer. Blocks while there is no room.
+    #[track_caller]
+    pub fn send(&self, data: &[u8]) -> Result<usize> {
+        self.0.transfer(Direction::Write, "UnixDatagram::send", |sockets, cx, id, wait| {
+            sockets.send_to(cx, id, data, None, wait)
+        })
+    }
+
+    /// The address that it is bound to.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        ask_std(&self.0, |socket| socket.local_addr())
+    }
+
+    /// The address that it is connected to.
+    pub fn peer_addr(&self) -> Result<SocketAddr> {
+        ask_std(&self.0, |socket| socket.peer_addr())
+    }
+}
+
+socket_methods!(UnixDatagram: read_timeout, write_timeout);
