@@ -1,6 +1,7 @@
 //! Coroutines, stacks and the scheduler, on the scripted poller.
 
 mod cancellation;
+mod checkers;
 mod coroutines;
 mod growth;
 mod hosting;
