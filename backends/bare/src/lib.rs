@@ -20,6 +20,8 @@ mod queue;
 mod tickless;
 
 mod adapters;
+#[cfg(feature = "smoltcp")]
+pub mod net;
 
 #[cfg(feature = "embedded-hal")]
 pub use adapters::Delay;

@@ -1,10 +1,11 @@
 //! The poller.
 
-use core::ptr;
 use core::task::{RawWaker, RawWakerVTable, Waker};
+use core::{fmt, ptr};
 
+use cokern::net::Sockets;
 use cokern::poller::{Events, Poller, Source, Timeout, Watch};
-use cokern::{Error, Instant, Result};
+use cokern::{Error, Instant, Result, Shared};
 use portable_atomic::Ordering;
 
 use crate::cpu;
@@ -17,13 +18,13 @@ const NANOS_PER_SECOND: u32 = 1_000_000_000;
 ///
 /// Tasks can wait on up to `WATCHES` different [`interrupt`]s at once; a wait on one more fails
 /// with [`Error::Full`]. Signals and queues do not count. A program has one of these.
-#[derive(Debug)]
 pub struct Tickless<T, const WATCHES: usize = 8> {
     timer: T,
     nanos_per_tick: Ratio,
     ticks_per_nano: Ratio,
     idle: fn(Instant, Instant),
     watches: heapless::Vec<Watch, WATCHES>,
+    network: Option<&'static dyn Sockets>,
 }
 
 impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
@@ -42,6 +43,7 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
             ticks_per_nano: Ratio::new(frequency, NANOS_PER_SECOND),
             idle: |_, _| cpu::wait(),
             watches: heapless::Vec::new(),
+            network: None,
         }
     }
 
@@ -53,6 +55,13 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
     #[inline]
     pub fn idle_with(mut self, idle: fn(now: Instant, deadline: Instant)) -> Self {
         self.idle = idle;
+        self
+    }
+
+    /// Gives the kernel sockets, such as the `smoltcp` feature's `net::Network`.
+    #[inline]
+    pub fn network(mut self, network: &'static dyn Sockets) -> Self {
+        self.network = Some(network);
         self
     }
 
@@ -110,6 +119,11 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
         Ok(())
     }
 
+    #[inline]
+    fn sockets(&self) -> Option<Shared<dyn Sockets>> {
+        self.network.map(Shared::from)
+    }
+
     #[allow(unsafe_code)]
     fn waker(&self) -> Waker {
         fn wake(_: *const ()) {
@@ -119,5 +133,11 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
             RawWakerVTable::new(|data| RawWaker::new(data, &TABLE), wake, wake, |_| ());
         // SAFETY: the functions ignore the data, and are safe anywhere.
         unsafe { Waker::new(ptr::null(), &TABLE) }
+    }
+}
+
+impl<T, const WATCHES: usize> fmt::Debug for Tickless<T, WATCHES> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tickless").field("watches", &self.watches).finish_non_exhaustive()
     }
 }

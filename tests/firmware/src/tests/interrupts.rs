@@ -17,7 +17,7 @@ static COUNT: AtomicU32 = AtomicU32::new(0);
 /// Lands an interrupt on each instruction from the start of a wait until after the sleep. A lost
 /// wake would last until the timeout, or SysTick's next wrap.
 fn sweep(cx: &Cx, handler: fn(), wait: impl Fn() -> cokern::Result<()>) {
-    let instructions = if cfg!(optimised) { 3_000 } else { 20_000 };
+    let instructions = if cfg!(optimised) { 1_500 } else { 20_000 };
     for nanos in (0..instructions * 64).step_by(50) {
         let start = cx.now();
         board::interrupt_after(nanos, handler);

@@ -3,6 +3,7 @@
 mod adapters;
 mod critical;
 mod interrupts;
+mod net;
 mod overflow;
 mod switch;
 mod tasks;
@@ -16,4 +17,5 @@ pub const MODULES: &[&[crate::harness::Test]] = &[
     overflow::TESTS,
     tasks::TESTS,
     adapters::TESTS,
+    net::TESTS,
 ];

@@ -1,0 +1,127 @@
+//! cokern's TCP and UDP sockets, over smoltcp.
+//!
+//! Make a [`Network`] from a smoltcp interface, its device, and a set of sockets with their
+//! buffers. Give it to [`Tickless::network`](crate::Tickless::network), and call [`Network::run`]
+//! in a task. `cokern::net` then works as on any backend, within these limits:
+//!
+//! - A connection takes one TCP socket of the set, from its first packet to its last. Listeners
+//!   share the idle ones; with none left, a peer is refused and `connect` fails with
+//!   [`Error::Full`](cokern::Error::Full).
+//! - A peer that owes an answer for two minutes is given up, which reads as a reset.
+//! - Port sharing, `only_v6`, multicast, buffer sizes and host names are unsupported. An unspecified
+//!   address stands for both IP versions.
+
+mod sockets;
+mod table;
+
+use core::cell::RefCell;
+use core::fmt;
+
+use cokern::kernel::{Wait, WaitQueue};
+use cokern::{Cx, Error, Instant, Result, Signal};
+use smoltcp::iface::{Interface, PollIngressSingleResult, PollResult, SocketSet};
+use smoltcp::phy::Device;
+
+use table::Table;
+
+/// A smoltcp interface, with up to `N` of its sockets and `N` listeners.
+pub struct Network<const N: usize> {
+    /// Never borrowed across a park.
+    table: RefCell<Table<N>>,
+    activity: &'static Signal,
+    /// Calls that wait for any change.
+    waiters: WaitQueue,
+}
+
+impl<const N: usize> Network<N> {
+    /// Takes charge of the TCP and UDP sockets in `sockets` that are not open. Any others, such as
+    /// a DHCP client, are served too, and are reached through [`with`](Self::with).
+    ///
+    /// The device's interrupt must raise `activity` when it has a packet, or room for one again.
+    ///
+    /// # Errors
+    /// [`Error::Full`] if there are more than `N` such sockets.
+    pub fn new(
+        interface: Interface,
+        sockets: SocketSet<'static>,
+        activity: &'static Signal,
+    ) -> Result<Self> {
+        let table = RefCell::new(Table::new(interface, sockets)?);
+        Ok(Self { table, activity, waiters: WaitQueue::new() })
+    }
+
+    /// Moves packets between `device` and the sockets until the task is cancelled. It sleeps while
+    /// there is nothing to do. Sockets make progress only while a task is in here.
+    ///
+    /// # Errors
+    /// It returns only with the error of [a blocking call](Cx#errors-of-blocking-calls).
+    pub fn run(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
+        loop {
+            // One packet at a time, so that a flood cannot starve the other tasks.
+            cx.checkpoint("Network::run")?;
+            let next = self.turn(cx.now(), device);
+            self.waiters.notify_all();
+            match next.map(|next| cx.timeout_at(next, || self.activity.wait(cx))) {
+                None | Some(Ok(()) | Err(Error::TimedOut)) => {}
+                Some(error) => return error,
+            }
+        }
+    }
+
+    /// Lends out the interface and the sockets, say to change an address. `f` must not block, use
+    /// `cokern::net`, or touch the sockets that the network has taken.
+    pub fn with<T>(&self, f: impl FnOnce(&mut Interface, &mut SocketSet<'static>) -> T) -> T {
+        self.activity.raise();
+        let table = &mut *self.table.borrow_mut();
+        f(&mut table.interface, &mut table.sockets)
+    }
+
+    /// Sends and receives a little. If there was nothing to do, returns when there will be.
+    fn turn(&self, now: Instant, device: &mut impl Device) -> Option<Instant> {
+        let table = &mut *self.table.borrow_mut();
+        let stamp = smoltcp::time::Instant::from_micros((now.as_nanos() / 1000) as i64);
+        table.interface.poll_maintenance(stamp);
+        table.tend(now);
+        let sent = table.interface.poll_egress(stamp, device, &mut table.sockets);
+        table.recycle();
+        let received = table.interface.poll_ingress_single(stamp, device, &mut table.sockets);
+        if sent != PollResult::None || received != PollIngressSingleResult::None {
+            return None;
+        }
+        let due = match table.interface.poll_at(stamp, &table.sockets) {
+            // Something is due, but could not be sent. A device with no interrupt for that is retried.
+            Some(due) if due <= stamp => now + core::time::Duration::from_millis(1),
+            Some(due) => Instant::from_nanos((due.total_micros() as u64).saturating_mul(1000)),
+            None => Instant::NEVER,
+        };
+        Some(due.min(table.next_deadline()))
+    }
+
+    /// Makes a change that smoltcp may have to act on.
+    fn change<T>(&self, f: impl FnOnce(&mut Table<N>) -> Result<T>) -> Result<T> {
+        f(&mut self.table.borrow_mut()).inspect(|_| self.activity.raise())
+    }
+
+    /// Repeats `attempt` until it gives something other than [`Error::WouldBlock`].
+    fn retry<T>(
+        &self,
+        cx: &Cx,
+        wait: &Wait<'_>,
+        mut attempt: impl FnMut(&mut Table<N>) -> Result<T>,
+    ) -> Result<T> {
+        let mut waited = Ok(());
+        loop {
+            match self.change(&mut attempt) {
+                Err(Error::WouldBlock) => waited?,
+                outcome => return outcome,
+            }
+            waited = self.waiters.wait(cx, wait);
+        }
+    }
+}
+
+impl<const N: usize> fmt::Debug for Network<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,296 @@
+//! Who has which of smoltcp's sockets.
+//!
+//! smoltcp has no listener: a socket listens, and then becomes the connection. So a listener here is
+//! only an address, for which idle sockets listen.
+
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use cokern::net::SocketId;
+use cokern::{Error, Instant, Result};
+use heapless::Vec;
+use smoltcp::iface::{Interface, SocketHandle, SocketSet};
+use smoltcp::socket::tcp::State;
+use smoltcp::socket::{Socket, tcp, udp};
+use smoltcp::wire::IpListenEndpoint;
+
+/// How long a peer may owe an answer. It is twice the longest pause between retransmissions.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// Less than smoltcp's TIME-WAIT, whose end would discard unread data.
+const TIME_WAIT: Duration = Duration::from_secs(5);
+const FIRST_DYNAMIC_PORT: u16 = 49152;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Free,
+    /// It listens for the listener at this index, or holds a connection for it.
+    Backlog(usize),
+    Open,
+    /// Its user has closed it, and it has packets left to exchange.
+    Closing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// What is known of one use of a socket.
+#[derive(Default)]
+pub(super) struct Session {
+    pub(super) local: Option<SocketAddr>,
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) read_shut: bool,
+    pub(super) write_shut: bool,
+    pub(super) reset_on_close: bool,
+    /// A datagram was queued since smoltcp last sent. An empty one shows in no other way.
+    pub(super) unsent: bool,
+    pub(super) probing_since: Option<Instant>,
+    pub(super) abort_at: Option<Instant>,
+    /// Orders a listener's connections.
+    pub(super) arrived: Option<Instant>,
+}
+
+pub(super) struct Slot {
+    pub(super) handle: SocketHandle,
+    pub(super) protocol: Protocol,
+    pub(super) role: Role,
+    pub(super) generation: u32,
+    pub(super) session: Session,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Listener {
+    pub(super) address: SocketAddr,
+    pub(super) backlog: usize,
+    pub(super) generation: u32,
+}
+
+/// An id below `N` is that of a slot, and the next `N` are listeners.
+pub(super) struct Table<const N: usize> {
+    pub(super) interface: Interface,
+    pub(super) sockets: SocketSet<'static>,
+    pub(super) slots: Vec<Slot, N>,
+    pub(super) listeners: [Option<Listener>; N],
+    generation: u32,
+}
+
+impl<const N: usize> Table<N> {
+    pub(super) fn new(interface: Interface, sockets: SocketSet<'static>) -> Result<Self> {
+        let mut slots = Vec::new();
+        for (handle, socket) in sockets.iter() {
+            let protocol = match socket {
+                Socket::Tcp(socket) if !socket.is_open() => Protocol::Tcp,
+                Socket::Udp(socket) if !socket.is_open() => Protocol::Udp,
+                _ => continue,
+            };
+            let session = Session::default();
+            let slot = Slot { handle, protocol, role: Role::Free, generation: 0, session };
+            slots.push(slot).map_err(|_| Error::Full)?;
+        }
+        Ok(Self { interface, sockets, slots, listeners: [None; N], generation: 0 })
+    }
+
+    pub(super) fn new_id(&mut self, index: usize) -> SocketId {
+        self.generation = self.generation.wrapping_add(1);
+        SocketId::new(index as u32, self.generation)
+    }
+
+    /// Hands a slot to the user.
+    pub(super) fn open(
+        &mut self,
+        index: usize,
+        local: SocketAddr,
+        peer: Option<SocketAddr>,
+    ) -> SocketId {
+        let id = self.new_id(index);
+        let slot = &mut self.slots[index];
+        (slot.role, slot.generation) = (Role::Open, id.generation());
+        slot.session = Session { local: Some(local), peer, ..Session::default() };
+        id
+    }
+
+    pub(super) fn slot(&mut self, id: SocketId) -> Result<&mut Slot> {
+        let slot = self.slots.get_mut(id.index() as usize);
+        slot.filter(|slot| slot.role == Role::Open && slot.generation == id.generation())
+            .ok_or(Error::Closed)
+    }
+
+    /// The listener's index, and the listener.
+    pub(super) fn listener(&self, id: SocketId) -> Result<(usize, Listener)> {
+        let index = (id.index() as usize).wrapping_sub(N);
+        let listener = self.listeners.get(index).copied().flatten();
+        Ok((index, listener.filter(|one| one.generation == id.generation()).ok_or(Error::Closed)?))
+    }
+
+    pub(super) fn stream(
+        &mut self,
+        id: SocketId,
+    ) -> Result<(&mut tcp::Socket<'static>, &mut Session)> {
+        self.socket(id, Protocol::Tcp)
+    }
+
+    pub(super) fn datagrams(
+        &mut self,
+        id: SocketId,
+    ) -> Result<(&mut udp::Socket<'static>, &mut Session)> {
+        self.socket(id, Protocol::Udp)
+    }
+
+    fn socket<S>(&mut self, id: SocketId, protocol: Protocol) -> Result<(&mut S, &mut Session)>
+    where
+        S: smoltcp::socket::AnySocket<'static>,
+    {
+        if self.listener(id).is_ok() || self.slot(id)?.protocol != protocol {
+            return Err(Error::Unsupported);
+        }
+        let slot = &mut self.slots[id.index() as usize];
+        Ok((self.sockets.get_mut(slot.handle), &mut slot.session))
+    }
+
+    /// The index of a free slot. [`Error::WouldBlock`] if one will be free after closing.
+    pub(super) fn free_slot(&mut self, protocol: Protocol) -> Result<usize> {
+        self.recall_idle();
+        let find = |role| {
+            self.slots.iter().position(|slot| (slot.protocol, slot.role) == (protocol, role))
+        };
+        find(Role::Free).ok_or(find(Role::Closing).map_or(Error::Full, |_| Error::WouldBlock))
+    }
+
+    /// Checks a local address, and picks a port in place of zero.
+    pub(super) fn bindable(
+        &self,
+        protocol: Protocol,
+        mut address: SocketAddr,
+        now: Instant,
+    ) -> Result<SocketAddr> {
+        if !address.ip().is_unspecified() && !self.interface.has_ip_addr(address.ip()) {
+            return Err(Error::AddrNotAvailable);
+        }
+        let slots = self.slots.iter().filter(|slot| slot.protocol == protocol);
+        let bound = slots.filter_map(|slot| match (slot.role, protocol) {
+            (Role::Open, Protocol::Udp) => slot.session.local,
+            // A port can be listened on again while its connections last, but is not picked.
+            (Role::Open | Role::Closing, _) if address.port() == 0 => slot.session.local,
+            _ => None,
+        });
+        let listening = self.listeners.iter().flatten().filter(|_| protocol == Protocol::Tcp);
+        let taken = bound.chain(listening.map(|listener| listener.address));
+        let is_free = |port: &u16| !taken.clone().any(|other| other.port() == *port);
+        let port = if address.port() == 0 {
+            // By the clock, so that a restart does not pick the port of its last connection.
+            let start = (now.as_nanos() >> 10) as u16;
+            (0..=!FIRST_DYNAMIC_PORT)
+                .map(|step| start.wrapping_add(step) | FIRST_DYNAMIC_PORT)
+                .find(is_free)
+        } else {
+            Some(address.port()).filter(is_free)
+        };
+        address.set_port(port.ok_or(Error::AddrInUse)?);
+        Ok(address)
+    }
+
+    fn streams(&mut self, mut f: impl FnMut(&mut Slot, &mut tcp::Socket<'static>)) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Tcp) {
+            let socket = self.sockets.get_mut(slot.handle);
+            f(slot, socket);
+        }
+    }
+
+    /// Applies time limits, before smoltcp sends.
+    pub(super) fn tend(&mut self, now: Instant) {
+        self.streams(|Slot { role, session, .. }, socket| {
+            let handshaking = matches!(socket.state(), State::SynSent | State::SynReceived);
+            // smoltcp counts from the last packet, so an idle connection must have no limit.
+            let probed = session.probing_since.is_some_and(|since| now - since > PATIENCE);
+            let owed = handshaking || socket.send_queue() > 0 || probed;
+            socket.set_timeout(owed.then_some(PATIENCE.into()));
+            if socket.is_active() {
+                session.arrived.get_or_insert(now);
+            } else if *role == Role::Open && socket.state() == State::TimeWait {
+                session.abort_at.get_or_insert(now + TIME_WAIT);
+            }
+            let unwanted = *role == Role::Closing && socket.can_recv();
+            if session.abort_at.take_if(|time| *time <= now).is_some() || unwanted {
+                socket.abort();
+            }
+        });
+        for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
+            if slot.session.abort_at.take_if(|time| *time <= now).is_some() {
+                self.sockets.get_mut::<udp::Socket>(slot.handle).close();
+            }
+        }
+    }
+
+    pub(super) fn next_deadline(&self) -> Instant {
+        self.slots.iter().filter_map(|slot| slot.session.abort_at).min().unwrap_or(Instant::NEVER)
+    }
+
+    /// Frees the sockets that have sent their last packet, and lends the free ones to listeners.
+    pub(super) fn recycle(&mut self) {
+        self.streams(|slot, socket| {
+            let done = socket.remote_endpoint().is_none()
+                || slot.role == Role::Closing && socket.state() == State::TimeWait;
+            if slot.role != Role::Open && done {
+                slot.release();
+            }
+        });
+        for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
+            let socket = self.sockets.get_mut::<udp::Socket>(slot.handle);
+            slot.session.unsent = false;
+            if slot.role == Role::Closing && socket.send_queue() == 0 {
+                socket.close();
+                slot.release();
+            }
+        }
+        self.recall_idle();
+        self.lend_free();
+    }
+
+    /// Takes back the sockets that only listen.
+    fn recall_idle(&mut self) {
+        self.streams(|slot, socket| {
+            if socket.is_listening() {
+                socket.close();
+                slot.release();
+            }
+        });
+    }
+
+    /// Gives each listener with room one socket. A turn receives one packet, so it needs no more.
+    fn lend_free(&mut self) {
+        for (index, listener) in self.listeners.iter().enumerate() {
+            let Some(listener) = listener else { continue };
+            let held = self.slots.iter().filter(|slot| slot.role == Role::Backlog(index)).count();
+            let free = |slot: &&mut Slot| (slot.protocol, slot.role) == (Protocol::Tcp, Role::Free);
+            if let Some(slot) = self.slots.iter_mut().find(free).filter(|_| held < listener.backlog)
+            {
+                let socket = self.sockets.get_mut::<tcp::Socket>(slot.handle);
+                reset_options(socket);
+                if socket.listen(endpoint(listener.address)).is_ok() {
+                    slot.role = Role::Backlog(index);
+                }
+            }
+        }
+    }
+}
+
+impl Slot {
+    pub(super) fn release(&mut self) {
+        (self.role, self.session) = (Role::Free, Session::default());
+    }
+}
+
+/// Undoes what the socket's last user has set.
+pub(super) fn reset_options(socket: &mut tcp::Socket<'_>) {
+    socket.set_nagle_enabled(true);
+    socket.set_keep_alive(None);
+    socket.set_hop_limit(None);
+    // A socket is reused straight from TIME-WAIT, so its last acknowledgement must not wait.
+    socket.set_ack_delay(None);
+}
+
+pub(super) fn endpoint(address: SocketAddr) -> IpListenEndpoint {
+    if address.ip().is_unspecified() { address.port().into() } else { address.into() }
+}

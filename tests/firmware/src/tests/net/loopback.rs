@@ -1,0 +1,123 @@
+//! A network on a loopback device. smoltcp's own needs a heap.
+
+use cokern::{Cx, Signal, TaskStorage};
+use cokern_bare::net::Network;
+use heapless::{Deque, Vec};
+use portable_atomic::{AtomicU32, Ordering::Relaxed};
+use smoltcp::iface::{Config, Interface, SocketSet, SocketStorage};
+use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
+use smoltcp::socket::{tcp, udp};
+use smoltcp::time::Instant;
+use smoltcp::wire::{HardwareAddress, IpAddress, IpCidr};
+
+use crate::board;
+use crate::harness::{KERNEL, Poller, STACK, builder, forever};
+
+const MTU: usize = 128;
+pub const BUFFER: usize = 96;
+
+/// Every packet whose number is a multiple of this is lost.
+pub static LOSE_EVERY: AtomicU32 = AtomicU32::new(u32::MAX);
+
+static ACTIVITY: Signal = Signal::new();
+
+#[derive(Default)]
+struct Loopback {
+    packets: Deque<Packet, 3>,
+    sent: u32,
+}
+
+struct Packet(Vec<u8, MTU>);
+
+impl Device for Loopback {
+    type RxToken<'a> = Packet;
+    type TxToken<'a> = &'a mut Self;
+
+    fn receive(&mut self, _: Instant) -> Option<(Packet, &mut Self)> {
+        Some((self.packets.pop_front()?, self))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<&mut Self> {
+        (!self.packets.is_full()).then_some(self)
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        capabilities
+    }
+}
+
+impl RxToken for Packet {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(&self.0)
+    }
+}
+
+impl TxToken for &mut Loopback {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
+        let mut bytes = Vec::from_iter((0..length).map(|_| 0));
+        let result = write(&mut bytes);
+        self.sent += 1;
+        if !self.sent.is_multiple_of(LOSE_EVERY.load(Relaxed)) {
+            assert!(self.packets.push_back(Packet(bytes)).is_ok());
+        }
+        result
+    }
+}
+
+/// Runs `main` on a network with `N` sockets, the first `TCP` of them for TCP and the rest for UDP.
+pub fn run<const TCP: usize, const N: usize>(main: fn(&Cx)) {
+    let mut memory = (
+        [SocketStorage::EMPTY; N],
+        [[[0_u8; BUFFER]; 2]; N],
+        [[[udp::PacketMetadata::EMPTY; 2]; 2]; N],
+    );
+    // SAFETY: here and below, the kernel ends before this frame does.
+    let (storage, buffers, headers) = unsafe { &mut *&raw mut memory };
+    let mut sockets = SocketSet::new(&mut storage[..]);
+    for (index, ([rx, tx], [rx_headers, tx_headers])) in buffers.iter_mut().zip(headers).enumerate()
+    {
+        if index < TCP {
+            sockets.add(tcp::Socket::new(
+                tcp::SocketBuffer::new(&mut rx[..]),
+                tcp::SocketBuffer::new(&mut tx[..]),
+            ));
+        } else {
+            sockets.add(udp::Socket::new(
+                udp::PacketBuffer::new(&mut rx_headers[..], &mut rx[..]),
+                udp::PacketBuffer::new(&mut tx_headers[..], &mut tx[..]),
+            ));
+        }
+    }
+    serve(&network::<N>(sockets), main);
+}
+
+#[inline(never)]
+fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
+    let config = Config::new(HardwareAddress::Ip);
+    let mut interface = Interface::new(config, &mut Loopback::default(), Instant::ZERO);
+    interface.update_ip_addrs(|addresses| {
+        addresses.push(IpCidr::new(IpAddress::v4(127, 0, 0, 1), 8)).unwrap();
+        addresses.push(IpCidr::new(IpAddress::v6(0, 0, 0, 0, 0, 0, 0, 1), 128)).unwrap();
+    });
+    Network::new(interface, sockets, &ACTIVITY).unwrap()
+}
+
+#[inline(never)]
+fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
+    let stacks = [const { TaskStorage::<{ STACK * 5 / 4 }>::new() }; 2];
+    let large = TaskStorage::<{ STACK * 7 / 4 }>::new();
+    // SAFETY: see `run`.
+    let (network, stacks, large) = unsafe { (forever(network), forever(&stacks), forever(&large)) };
+    let poller = Poller::new(board::timer()).network(network);
+    let mut kernel = builder(poller).stacks(stacks).build_in(&KERNEL).unwrap();
+    kernel
+        .task()
+        .name("network")
+        .storage(large)
+        .spawn(|cx| network.run(cx, &mut Loopback::default()))
+        .unwrap();
+    let main = kernel.task().name("main").spawn(main).unwrap();
+    kernel.join(main).unwrap();
+}
