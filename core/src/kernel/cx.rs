@@ -121,6 +121,7 @@ impl Cx {
     /// # Errors
     /// As [any blocking call](Cx#errors-of-blocking-calls). A cancelled task still yields.
     #[inline(always)]
+    #[track_caller]
     pub fn yield_now(&self) -> Result<()> {
         let task = self.blockable()?;
         // SAFETY: `blockable` has shown that we run on the task.

@@ -31,6 +31,8 @@ pub trait Policy {
 
     /// Whether the running task yields before it goes on with `call`. Without a policy it does so
     /// now and then, at any such call, so that it cannot starve the others.
+    ///
+    /// The policy also hears of `yield_now`, which yields whatever the answer.
     fn preempt(&self, call: Call) -> bool;
 
     /// Chooses one of `options`, at least two, that are equally good: a tie in a `select`, say.

@@ -17,7 +17,7 @@ use super::run_queue::{RankedQueues, RunQueue};
 use super::sleep_set::SleepSet;
 use super::stacks::Stacks;
 use super::wait_set::WaitSet;
-use super::{Cx, Policy, Status, TaskPtr, Wait, waker};
+use super::{Call, Cx, Policy, Status, TaskPtr, Wait, waker};
 use crate::base::{Error, Instant, Result, Shared};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::net::Sockets;
@@ -289,17 +289,27 @@ impl Scheduler {
     /// # Safety
     /// The caller runs on `task`, which is current.
     #[inline(always)]
+    #[track_caller]
     pub(super) unsafe fn requeue(&self, task: TaskPtr) {
         let next = if self.pace.spend_directly() {
             let Some(next) = self.ready.rotate(task) else { return };
             Some(next)
         } else {
-            cold_path();
-            self.ready.push(task);
+            self.requeue_for_loop(task);
             None
         };
         // SAFETY: as the caller promises.
         unsafe { self.hand_over(task, next) };
+    }
+
+    #[cold]
+    #[track_caller]
+    fn requeue_for_loop(&self, task: TaskPtr) {
+        if let Some(policy) = self.policy.get() {
+            let location = core::panic::Location::caller();
+            policy.preempt(Call { task: task.id, operation: "yield_now", location });
+        }
+        self.ready.push(task);
     }
 
     /// Switches to `next`, or else to the loop.

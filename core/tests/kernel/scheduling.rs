@@ -164,6 +164,12 @@ fn a_policy_makes_every_choice() {
     assert_eq!(log.take(), [(2, 4), (1, 4), (0, 4)]);
     let calls = policy.0.take();
     assert_eq!((calls.len(), calls[0].operation, calls[0].location.line()), (6, "work", line));
+
+    kernel.spawn(|cx| cx.yield_now()).unwrap();
+    let line = line!() - 1;
+    kernel.run().unwrap();
+    let calls = policy.0.take();
+    assert_eq!((calls.len(), calls[0].operation, calls[0].location.line()), (1, "yield_now", line));
 }
 
 #[test]
