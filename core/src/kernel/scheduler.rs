@@ -1,7 +1,6 @@
 //! A kernel's state, and the life of a task in it: admit, wake, park, hand over, release.
 
 use core::cell::{Cell, RefCell, UnsafeCell};
-use core::hint::cold_path;
 use core::num::NonZeroUsize;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
