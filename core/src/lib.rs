@@ -67,6 +67,8 @@ pub mod sync;
 
 pub mod net;
 
+pub mod channel;
+
 pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};

@@ -1,6 +1,7 @@
 //! Small types that every layer uses.
 
 pub(crate) mod atomic;
+pub(crate) mod counted;
 mod critical;
 mod error;
 mod failure;

@@ -40,9 +40,11 @@ pub use cx::Cx;
 pub use dump::{Counters, Dump, TaskReport, Tasks};
 pub use handle::Kernel;
 pub use policy::{Call, Policy, Priority};
+pub(crate) use scheduler::Alerts;
 pub use sources::Watcher;
 pub use step::{Budget, Step};
 pub use wait::Wait;
+pub(crate) use wait_queue::SlotQueue;
 pub use wait_queue::WaitQueue;
 
 #[cfg(test)]

@@ -361,22 +361,21 @@ impl Scheduler {
     }
 }
 
-impl TaskPtr {
-    /// Makes the task ready if it is parked. See [`Scheduler::alert_host`] for what that may run.
-    #[inline(always)]
-    pub(crate) fn wake(self) {
-        let scheduler = self.scheduler();
-        scheduler.wake_quietly(self);
-        scheduler.alert_host();
-    }
-}
-
 /// The kernels whose hosts have to be alerted, so that many tasks can be woken before any user code
 /// runs.
 #[derive(Default)]
 pub(crate) struct Alerts(Option<Cx>);
 
 impl Alerts {
+    /// Runs `wakes`, and then alerts the hosts of the tasks that it woke.
+    #[inline(always)]
+    pub(crate) fn after<T>(wakes: impl FnOnce(&mut Self) -> T) -> T {
+        let mut alerts = Self::default();
+        let value = wakes(&mut alerts);
+        alerts.send();
+        value
+    }
+
     /// Makes `task` ready if it is parked.
     #[inline(always)]
     pub(crate) fn wake(&mut self, task: TaskPtr) {

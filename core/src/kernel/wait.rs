@@ -71,6 +71,12 @@ impl<'a> Wait<'a> {
         Self { target: Target::Task(task), ..self }
     }
 
+    /// Reports it at `location`, for a wait that is made later than the user's call.
+    #[inline(always)]
+    pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
+        Self { location, ..self }
+    }
+
     #[inline(always)]
     pub(super) fn for_source(self, source: &'a Source) -> Self {
         Self { target: Target::Source(source), ..self }

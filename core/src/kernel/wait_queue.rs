@@ -1,7 +1,8 @@
-//! A queue of parked tasks.
+//! Queues of parked tasks.
 
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::fmt;
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
@@ -11,18 +12,39 @@ use super::{Cx, TaskPtr, Wait};
 use crate::base::Result;
 use crate::base::unwind::Defer;
 
-/// Lives in the frame of the task that waits. Being unlinked means having been notified.
-struct Waiter {
+/// Shared by the waiters that one task has in several queues. Only the first is notified, and is
+/// recorded here; the queues pass over the rest.
+pub(crate) type Race = Cell<Option<NonNull<Waiter>>>;
+
+/// Lives in the frame of the task that waits. Outside a race, being unlinked means having been
+/// notified.
+pub(crate) struct Waiter {
     link: LinkedListLink,
     task: TaskPtr,
+    /// In a [`SlotQueue<T>`], a `Slot<T>`.
+    slot: NonNull<()>,
+    race: Option<NonNull<Race>>,
 }
 
 intrusive_adapter!(Waiters = UnsafeRef<Waiter>: Waiter { link => LinkedListLink });
 
+impl Waiter {
+    #[inline(always)]
+    pub(crate) fn new(task: TaskPtr, slot: NonNull<()>, race: Option<&Race>) -> Self {
+        Self { link: LinkedListLink::new(), task, slot, race: race.map(NonNull::from) }
+    }
+
+    #[inline(always)]
+    fn race(&self) -> Option<&Race> {
+        // SAFETY: only queues call this, and a race outlasts its waiters' time in them.
+        self.race.map(|race| unsafe { race.as_ref() })
+    }
+}
+
 /// Tasks that wait for other code on their thread, in order of arrival. They may belong to
 /// different kernels. It is what locks and simulated devices are built from.
 pub struct WaitQueue {
-    // No borrow outlives a statement, or spans a wake.
+    // No borrow outlives a method, or spans a wake.
     waiters: UnsafeCell<LinkedList<Waiters>>,
 }
 
@@ -36,8 +58,7 @@ impl WaitQueue {
     /// Whether no task waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        // SAFETY: see the field.
-        unsafe { &*self.waiters.get() }.is_empty()
+        self.front().is_none()
     }
 
     /// Blocks until this task is notified. Nothing else runs between the call and the task joining
@@ -47,24 +68,43 @@ impl WaitQueue {
     /// As [`Cx::park_until`]. A task that gets an error has not used up a notification.
     #[inline(always)]
     pub fn wait(&self, cx: &Cx, wait: &Wait<'_>) -> Result<()> {
+        self.wait_after(cx, wait, || ())
+    }
+
+    /// [`WaitQueue::wait`], which calls `queued` once the task is in the queue. That may wake
+    /// tasks, but must not suspend.
+    #[inline(always)]
+    pub(crate) fn wait_after(&self, cx: &Cx, wait: &Wait<'_>, queued: impl FnOnce()) -> Result<()> {
         // SAFETY: `blockable` has shown that we run on the task.
-        unsafe { self.wait_as(cx, cx.blockable()?, wait) }
+        unsafe { self.stay(cx, cx.blockable()?, wait, NonNull::dangling(), queued) }
     }
 
     /// # Safety
     /// The caller runs on `task`, which is `cx`'s current one.
     #[inline(always)]
     pub(crate) unsafe fn wait_as(&self, cx: &Cx, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
-        let waiter = Waiter { link: LinkedListLink::new(), task };
+        // SAFETY: as the caller promises.
+        unsafe { self.stay(cx, task, wait, NonNull::dangling(), || ()) }
+    }
+
+    /// # Safety
+    /// As [`WaitQueue::wait_as`], and `slot` suits the queue.
+    #[inline(always)]
+    unsafe fn stay(
+        &self,
+        cx: &Cx,
+        task: TaskPtr,
+        wait: &Wait<'_>,
+        slot: NonNull<()>,
+        queued: impl FnOnce(),
+    ) -> Result<()> {
+        let waiter = Waiter::new(task, slot, None);
         // SAFETY: the waiter leaves the queue before its frame ends; a frame that never ends is
-        // never freed. See also the field.
+        // never freed.
         unsafe {
-            (*self.waiters.get()).push_back(UnsafeRef::from_raw(&waiter));
-            let _leave = Defer(|| {
-                if waiter.link.is_linked() {
-                    (*self.waiters.get()).cursor_mut_from_ptr(&waiter).remove();
-                }
-            });
+            self.enlist(&waiter);
+            let _leave = Defer(|| self.withdraw(&waiter));
+            queued();
             while waiter.link.is_linked() {
                 cx.park_once(task, wait)?;
             }
@@ -72,33 +112,78 @@ impl WaitQueue {
         Ok(())
     }
 
+    /// # Safety
+    /// `waiter` is new and its slot suits the queue. It stays in place, and its task, slot and race
+    /// stay alive, until [`WaitQueue::withdraw`].
+    #[inline(always)]
+    pub(crate) unsafe fn enlist(&self, waiter: &Waiter) {
+        // SAFETY: as the caller promises. See also the field.
+        unsafe { (*self.waiters.get()).push_back(UnsafeRef::from_raw(waiter)) }
+    }
+
+    /// # Safety
+    /// `waiter` was enlisted here.
+    #[inline(always)]
+    pub(crate) unsafe fn withdraw(&self, waiter: &Waiter) {
+        if waiter.link.is_linked() {
+            core::hint::cold_path();
+            // SAFETY: as the caller promises. See also the field.
+            unsafe { (*self.waiters.get()).cursor_mut_from_ptr(waiter).remove() };
+        }
+    }
+
+    /// The first waiter that has not lost a race. It is valid until user code runs.
+    #[inline(always)]
+    fn front(&self) -> Option<UnsafeRef<Waiter>> {
+        // SAFETY: see the field.
+        let waiters = unsafe { &mut *self.waiters.get() };
+        loop {
+            let waiter = waiters.front().clone_pointer()?;
+            if waiter.race().is_none_or(|race| race.get().is_none()) {
+                return Some(waiter);
+            }
+            core::hint::cold_path();
+            waiters.pop_front();
+        }
+    }
+
+    /// Notifies the first waiter, and returns its slot, which is valid until user code runs.
+    #[inline(always)]
+    fn grant(&self, alerts: &mut Alerts) -> Option<NonNull<()>> {
+        self.front()?;
+        // SAFETY: see the field.
+        let waiter = unsafe { &mut *self.waiters.get() }.pop_front()?;
+        if let Some(race) = waiter.race() {
+            race.set(Some(NonNull::from(&*waiter)));
+        }
+        alerts.wake(waiter.task);
+        Some(waiter.slot)
+    }
+
     /// Notifies the task that has waited longest, and returns whether there was one.
     #[inline]
     pub fn notify_one(&self) -> bool {
-        // SAFETY: see the field.
-        let first = unsafe { &mut *self.waiters.get() }.pop_front().map(|waiter| waiter.task);
-        first.map(TaskPtr::wake).is_some()
+        Alerts::after(|alerts| self.grant(alerts).is_some())
     }
 
     /// Notifies every task that waits.
     #[inline]
     pub fn notify_all(&self) {
-        // SAFETY: the queue is borrowed.
-        unsafe { Self::notify_all_at(self.into()) }
+        Alerts::after(|alerts| self.grant_all(alerts));
+    }
+
+    /// [`WaitQueue::notify_all`], which runs no user code.
+    #[inline]
+    pub(crate) fn grant_all(&self, alerts: &mut Alerts) {
+        while self.grant(alerts).is_some() {}
     }
 
     /// # Safety
     /// `queue` is valid now. It may be freed by user code that a wake runs.
     #[inline]
     pub(crate) unsafe fn notify_all_at(queue: NonNull<Self>) {
-        // SAFETY: until the first alert no user code runs. See also the field.
-        let pop =
-            || unsafe { &mut *queue.as_ref().waiters.get() }.pop_front().map(|waiter| waiter.task);
-        let mut alerts = Alerts::default();
-        while let Some(task) = pop() {
-            alerts.wake(task);
-        }
-        alerts.send();
+        // SAFETY: until the first alert no user code runs.
+        Alerts::after(|alerts| unsafe { queue.as_ref() }.grant_all(alerts));
     }
 }
 
@@ -111,5 +196,65 @@ impl Default for WaitQueue {
 impl fmt::Debug for WaitQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WaitQueue").field("is_empty", &self.is_empty()).finish()
+    }
+}
+
+/// Where a waiting task keeps what it offers, or gets what it waits for.
+pub(crate) type Slot<T> = Cell<Option<T>>;
+
+/// A [`WaitQueue`] whose tasks each have a [`Slot`]. Whoever notifies one completes its call for
+/// it, so no later arrival can get in between. No method runs user code.
+pub(crate) struct SlotQueue<T> {
+    queue: WaitQueue,
+    slots: PhantomData<*mut T>,
+}
+
+impl<T> SlotQueue<T> {
+    pub(crate) const fn new() -> Self {
+        Self { queue: WaitQueue::new(), slots: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// As [`WaitQueue::wait`].
+    #[inline(always)]
+    pub(crate) fn wait(&self, cx: &Cx, wait: &Wait<'_>, slot: &Slot<T>) -> Result<()> {
+        // SAFETY: `blockable` has shown that we run on the task, and the slot has the right type.
+        unsafe { self.queue.stay(cx, cx.blockable()?, wait, NonNull::from(slot).cast(), || ()) }
+    }
+
+    /// A copy of what the first task offers.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<T>
+    where
+        T: Copy,
+    {
+        // SAFETY: every waiter here has a slot of this type.
+        unsafe { self.queue.front()?.slot.cast::<Slot<T>>().as_ref() }.get()
+    }
+
+    /// Notifies the first task, and takes what it offers.
+    #[inline(always)]
+    pub(crate) fn take(&self, alerts: &mut Alerts) -> Option<T> {
+        // SAFETY: as in `peek`.
+        unsafe { self.queue.grant(alerts)?.cast::<Slot<T>>().as_ref() }.take()
+    }
+
+    /// Notifies the first task, and puts `value` in its slot, which is empty. With no task there,
+    /// hands `value` back.
+    #[inline(always)]
+    pub(crate) fn give(&self, value: T, alerts: &mut Alerts) -> Result<(), T> {
+        let Some(slot) = self.queue.grant(alerts) else { return Err(value) };
+        // SAFETY: as in `peek`.
+        unsafe { slot.cast::<Slot<T>>().as_ref().as_ptr().write(Some(value)) };
+        Ok(())
+    }
+
+    /// Notifies every task, and leaves the slots as they are.
+    pub(crate) fn dismiss(&self, alerts: &mut Alerts) {
+        self.queue.grant_all(alerts);
     }
 }

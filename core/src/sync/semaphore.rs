@@ -1,0 +1,185 @@
+//! A counting semaphore, which the locks are also made of.
+
+use core::cell::Cell;
+use core::fmt;
+use core::num::NonZeroUsize;
+use core::ptr::NonNull;
+
+use crate::base::{Error, Result};
+use crate::inspect::TaskId;
+use crate::kernel::{Alerts, Cx, SlotQueue, Wait};
+
+/// A number of permits, granted in order of arrival: a large request holds up smaller ones behind
+/// it, and so never starves.
+pub struct Semaphore {
+    available: Cell<usize>,
+    waiters: SlotQueue<Request>,
+    /// The latest task to get permits, while it has them. Reports name it.
+    holder: Cell<Option<TaskId>>,
+    /// The address of the first kernel to come. Task numbers of any other would mislead.
+    kernel: Cell<Option<NonZeroUsize>>,
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    count: usize,
+    task: Option<TaskId>,
+}
+
+impl Semaphore {
+    /// A semaphore with `permits` available.
+    pub const fn new(permits: usize) -> Self {
+        Self {
+            available: Cell::new(permits),
+            waiters: SlotQueue::new(),
+            holder: Cell::new(None),
+            kernel: Cell::new(None),
+        }
+    }
+
+    /// Blocks until it has a permit.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls). The task then holds nothing.
+    #[inline]
+    #[track_caller]
+    pub fn acquire(&self, cx: &Cx) -> Result<Permit<'_>> {
+        self.acquire_many(cx, 1)
+    }
+
+    /// Blocks until it has `count` permits, which it takes all at once.
+    ///
+    /// # Errors
+    /// As [`acquire`](Self::acquire).
+    #[inline]
+    #[track_caller]
+    pub fn acquire_many(&self, cx: &Cx, count: usize) -> Result<Permit<'_>> {
+        self.acquire_as(cx, count, "Semaphore::acquire")
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn acquire_as(
+        &self,
+        cx: &Cx,
+        count: usize,
+        operation: &'static str,
+    ) -> Result<Permit<'_>> {
+        let task = cx.begin(operation)?;
+        self.obtain(cx, task.id, count, Wait::new(operation))
+    }
+
+    /// Takes permits for `task`, which is the caller, with no checkpoint.
+    #[inline]
+    pub(super) fn obtain(
+        &self,
+        cx: &Cx,
+        task: TaskId,
+        count: usize,
+        wait: Wait<'_>,
+    ) -> Result<Permit<'_>> {
+        let kernel = Some(NonNull::from(cx.scheduler()).addr());
+        self.kernel.update(|first| first.or(kernel));
+        let request = Request { count, task: (self.kernel.get() == kernel).then_some(task) };
+        if !self.admit(request) {
+            self.wait_for(cx, request, wait)?;
+        }
+        Ok(Permit { semaphore: self, request })
+    }
+
+    fn wait_for(&self, cx: &Cx, request: Request, wait: Wait<'_>) -> Result<()> {
+        let wait = if request.task.is_some() { wait.for_task(&self.holder) } else { wait };
+        // Those behind a request that gives up may need fewer.
+        self.waiters.wait(cx, &wait, &Cell::new(Some(request))).inspect_err(|_| self.serve())
+    }
+
+    /// Takes a permit, if one is available and no task waits.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] otherwise.
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Permit<'_>> {
+        self.try_acquire_many(1)
+    }
+
+    /// Takes `count` permits, if they are available and no task waits.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] otherwise.
+    #[inline]
+    pub fn try_acquire_many(&self, count: usize) -> Result<Permit<'_>> {
+        let request = Request { count, task: None };
+        self.admit(request).then(|| Permit { semaphore: self, request }).ok_or(Error::WouldBlock)
+    }
+
+    /// Adds permits. The number available stops at `usize::MAX`.
+    #[inline]
+    pub fn add_permits(&self, count: usize) {
+        self.available.update(|available| available.saturating_add(count));
+        if !self.waiters.is_empty() {
+            self.serve();
+        }
+    }
+
+    /// The number of permits that nobody holds.
+    pub fn available_permits(&self) -> usize {
+        self.available.get()
+    }
+
+    #[inline]
+    fn admit(&self, request: Request) -> bool {
+        request.count == 0 || self.waiters.is_empty() && self.deduct(request)
+    }
+
+    #[inline]
+    fn deduct(&self, request: Request) -> bool {
+        let Some(left) = self.available.get().checked_sub(request.count) else { return false };
+        self.available.set(left);
+        self.holder.set(request.task);
+        true
+    }
+
+    fn serve(&self) {
+        Alerts::after(|alerts| {
+            while self.waiters.peek().is_some_and(|request| self.deduct(request)) {
+                self.waiters.take(alerts);
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Semaphore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Semaphore")
+            .field("available", &self.available.get())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Permits of a [`Semaphore`], which go back when this is dropped.
+#[must_use = "dropping it gives the permits back"]
+pub struct Permit<'a> {
+    semaphore: &'a Semaphore,
+    request: Request,
+}
+
+impl Permit<'_> {
+    /// Uses the permits up. [`Semaphore::add_permits`] makes new ones.
+    pub fn forget(mut self) {
+        self.request.count = 0;
+    }
+}
+
+impl Drop for Permit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.semaphore.holder.update(|holder| holder.filter(|&id| Some(id) != self.request.task));
+        self.semaphore.add_permits(self.request.count);
+    }
+}
+
+impl fmt::Debug for Permit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("count", &self.request.count).finish()
+    }
+}
