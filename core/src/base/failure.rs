@@ -118,6 +118,14 @@ impl Panic {
     }
 }
 
+/// From what `std::panic::catch_unwind` gives.
+#[cfg(feature = "std")]
+impl From<Box<dyn Any + Send>> for Panic {
+    fn from(payload: Box<dyn Any + Send>) -> Self {
+        Self { payload }
+    }
+}
+
 impl fmt::Debug for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Panic").field(&self.message()).finish()

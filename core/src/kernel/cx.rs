@@ -116,6 +116,12 @@ impl Cx {
         self.task_here().map(|task| task.id)
     }
 
+    /// Whether a task is waiting for its turn. Timers and sources count from the next poll on.
+    #[inline]
+    pub fn has_ready(&self) -> bool {
+        self.scheduler().has_ready() || self.scheduler().inbox().has_posts()
+    }
+
     /// Lets the other ready tasks run first.
     ///
     /// # Errors

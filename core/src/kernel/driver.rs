@@ -103,6 +103,16 @@ impl Scheduler {
         Ok(())
     }
 
+    /// # Safety
+    /// See [`Scheduler::step`].
+    pub(super) unsafe fn turn(&self, awake: impl FnOnce()) -> Result<()> {
+        self.enter_loop()?;
+        self.poll(self.timeout(Instant::NEVER), Instant::NEVER)?;
+        awake();
+        self.run_ready(&mut { Limit::NONE });
+        Ok(())
+    }
+
     fn enter_loop(&self) -> Result<()> {
         assert_may_switch();
         if unwind::panicking() {
@@ -112,7 +122,8 @@ impl Scheduler {
         Ok(())
     }
 
-    fn has_ready(&self) -> bool {
+    #[inline]
+    pub(super) fn has_ready(&self) -> bool {
         !self.ready.is_empty() || !self.ranked.is_empty()
     }
 

@@ -3,11 +3,13 @@
 use core::cell::RefCell;
 use core::ops::DerefMut;
 use core::ptr::NonNull;
+use core::task::Waker;
 use core::time::Duration;
 use core::{fmt, mem};
 
 use super::{Budget, Cx, Status, Step, TaskPtr};
-use crate::base::{Failure, Instant, Result};
+use crate::base::{Failure, Instant, Result, Shared};
+use crate::inspect::Listener;
 
 /// Runs tasks on the calling thread, with `P` for time and events.
 ///
@@ -60,6 +62,30 @@ impl<P> Kernel<P> {
     #[inline]
     pub fn run(&mut self) -> Result<(), Failure> {
         self.run_until(None, Instant::NEVER)
+    }
+
+    /// One pass of [`run`](Kernel::run), for a host that has work of its own between passes but no
+    /// wait of its own. It waits in the poller unless a task is ready, even with no task at all;
+    /// calls `awake`; and runs one round. The kernel's [`waker`](Kernel::waker) ends the wait.
+    ///
+    /// # Errors
+    /// As [`step`](Kernel::step).
+    pub fn turn(&mut self, awake: impl FnOnce()) -> Result<()> {
+        // SAFETY: as in `step`.
+        unsafe { self.cx.scheduler().turn(awake) }
+    }
+
+    /// The poller's [`waker`](crate::Poller::waker).
+    pub fn waker(&self) -> Waker {
+        self.cx.scheduler().inbox().notifier.clone()
+    }
+
+    /// Changes the [`listener`](super::KernelBuilder::listener), and returns the earlier one.
+    pub fn replace_listener(
+        &mut self,
+        listener: Option<Shared<dyn Listener>>,
+    ) -> Option<Shared<dyn Listener>> {
+        self.cx.scheduler().listener.replace(listener)
     }
 
     /// `awaited` must be a task of this kernel with a join handle.

@@ -103,6 +103,11 @@ impl Inbox {
         matches!(before, Ok(_) | Err(ASLEEP))
     }
 
+    #[inline]
+    pub(super) fn has_posts(&self) -> bool {
+        ![ptr::null_mut(), ASLEEP, CLOSED].contains(&self.newest.load(Ordering::Relaxed))
+    }
+
     /// Passes each posted task to `receive`, oldest first. The caller gets a reference with each.
     #[inline]
     pub(super) fn drain(&self, close: bool, receive: &mut dyn FnMut(NonNull<Task>)) {

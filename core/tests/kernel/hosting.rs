@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use cokern::inspect::{State, Subject};
 use cokern::kernel::{Wait, WaitQueue};
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Signal};
@@ -149,4 +150,33 @@ fn a_pollers_error_ends_the_step_and_loses_nothing() {
     assert_eq!(kernel.poller().flushed, Some(Timeout::At(at_ms(7))));
     drop(kernel);
     assert_eq!(task.try_join().unwrap().unwrap(), Err(Error::Cancelled));
+}
+
+#[test]
+fn a_turn_waits_even_without_tasks_and_says_so_before_it_runs_any() {
+    let mut kernel = Kernel::new(Mock::new());
+    let (waker, cx) = (kernel.waker(), kernel.cx().clone());
+    let outside = std::thread::spawn(|| waker.wake());
+    kernel.turn(|| assert!(!cx.has_ready())).unwrap();
+    outside.join().unwrap();
+
+    let task = kernel.spawn(|cx| cx.sleep(ms(5))).unwrap();
+    kernel.turn(|| assert!(cx.has_ready())).unwrap();
+    assert!(!cx.has_ready());
+    kernel.turn(|| assert!(cx.has_ready() && !task.is_finished())).unwrap();
+    assert!(task.is_finished() && cx.now() == at_ms(5));
+}
+
+#[test]
+fn a_listener_can_be_replaced_between_steps() {
+    let (mut kernel, heard) = (Kernel::new(Mock::new()), Rc::new(AtomicUsize::new(0)));
+    let count = Rc::clone(&heard);
+    let listener = move |_: Subject<'_>, _: State<'_>| _ = count.fetch_add(1, Ordering::Relaxed);
+    assert!(kernel.replace_listener(Some(Rc::new(listener).into())).is_none());
+    for is_set in [true, false] {
+        kernel.spawn(|_| {}).unwrap();
+        kernel.run().unwrap();
+        assert_eq!(heard.swap(0, Ordering::Relaxed) > 0, is_set);
+        assert_eq!(kernel.replace_listener(None).is_some(), is_set);
+    }
 }
