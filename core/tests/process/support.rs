@@ -19,7 +19,8 @@ pub(crate) fn in_child<F: FnOnce()>(body: F) -> Ending {
     }
     let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
     let test = path.split_once("::").unwrap().1;
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = Command::new("env");
+    command.args(env::var_os("COKERN_EMULATOR")).arg(env::current_exe().unwrap());
     let output = command.args(["--exact", "--nocapture", test]).env(CHILD, "1").output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     Ending { code: output.status.code(), signal: output.status.signal(), stderr }
