@@ -2,3 +2,9 @@
 
 #[path = "echo/service.rs"]
 pub mod echo;
+
+#[path = "login/server.rs"]
+pub mod login;
+
+#[path = "race/scenario.rs"]
+pub mod race;

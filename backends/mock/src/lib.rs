@@ -1,12 +1,18 @@
-//! A scripted [`Poller`](cokern::Poller) with virtual time, for testing code that runs on cokern.
+//! Testing code that runs on cokern: a scripted [`Poller`](cokern::Poller) with virtual time and,
+//! with the default feature `std`, a deterministic `Simulation` of hosts and their network.
 
-#![no_std]
+#![cfg_attr(not(feature = "std"), no_std)]
 
 extern crate alloc;
-#[cfg(feature = "std")]
-extern crate std;
 
 pub mod conformance;
 mod mock;
+#[cfg(feature = "std")]
+mod simulation;
 
 pub use mock::Mock;
+#[cfg(feature = "std")]
+pub use simulation::{
+    Cause, Faults, Host, Replay, ReplayError, Report, Schedule, Sim, Simulation, Step, Summary,
+    Trace,
+};

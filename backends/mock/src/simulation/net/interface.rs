@@ -1,0 +1,194 @@
+//! One host's way into the network: the core's socket trait.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use cokern::kernel::Wait;
+use cokern::net::{BindOptions, Direction, Shutdown, SocketId, SocketOption, Sockets};
+use cokern::{Cx, Error, Result};
+
+use super::{Network, Protocol, address_of};
+
+/// How long Linux tries to connect by default.
+const CONNECT_TIME: Duration = Duration::from_secs(127);
+
+pub(crate) struct Interface {
+    pub(crate) network: Rc<RefCell<Network>>,
+    pub(crate) node: usize,
+    /// The host has crashed. Its tasks still run to their end, unheard.
+    pub(crate) cut: Cell<bool>,
+}
+
+fn id_of(place: usize) -> SocketId {
+    SocketId::new(place as u32, 0)
+}
+
+impl Interface {
+    fn network(&self) -> Result<RefMut<'_, Network>> {
+        if self.cut.get() { Err(Error::Cancelled) } else { Ok(self.network.borrow_mut()) }
+    }
+
+    fn with<T>(
+        &self,
+        id: SocketId,
+        call: impl FnOnce(&mut Network, usize) -> Result<T>,
+    ) -> Result<T> {
+        let (network, id) = (&mut *self.network()?, id.index() as usize);
+        match network.sockets.get(id) {
+            Some(socket) if socket.open && socket.node == self.node => call(network, id),
+            _ => Err(Error::Closed),
+        }
+    }
+
+    /// Tries `call` until it is ready. It has the last word before a cancellation or a timeout.
+    fn block<T>(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        direction: Direction,
+        wait: &Wait<'_>,
+        mut call: impl FnMut(&mut Network, usize) -> Poll<Result<T>>,
+    ) -> Result<T> {
+        let mut waited = Ok(());
+        let outcome = loop {
+            let attempt = self.with(id, |network, id| match call(network, id) {
+                Poll::Ready(outcome) => outcome.map(Ok),
+                Poll::Pending => waited.map(|()| Err(Rc::clone(&network.sockets[id].waiters))),
+            });
+            match attempt {
+                Ok(Ok(value)) => break Ok(value),
+                Ok(Err(waiters)) => waited = waiters[direction as usize].wait(cx, wait),
+                Err(error) => break Err(error),
+            }
+        };
+        outcome.inspect_err(|error| self.record(*error))
+    }
+
+    fn record(&self, error: Error) {
+        if let Ok(network) = self.network() {
+            network.world.journal(|journal| journal.describe(format_args!("fails: {error:?}")));
+        }
+    }
+}
+
+impl Sockets for Interface {
+    fn listen(&self, _: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
+        self.network()?.bind(self.node, Protocol::Tcp, address, options).map(id_of)
+    }
+
+    fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
+        let (accepted, peer) = self.block(cx, id, Direction::Read, wait, Network::accept)?;
+        Ok((id_of(accepted), peer))
+    }
+
+    fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId> {
+        let id = id_of(self.network()?.start_connect(self.node, address)?);
+        let wait = wait.until(cx.now() + CONNECT_TIME);
+        match self.block(cx, id, Direction::Write, &wait, Network::finish_connect) {
+            Ok(()) => Ok(id),
+            Err(error) => {
+                self.close(cx, id);
+                Err(if error == Error::TimedOut { Error::ConnectionTimedOut } else { error })
+            }
+        }
+    }
+
+    fn recv(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
+        self.block(cx, id, Direction::Read, wait, |network, id| network.read(id, buffer, true))
+    }
+
+    fn peek(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
+        self.block(cx, id, Direction::Read, wait, |network, id| network.read(id, buffer, false))
+    }
+
+    fn send(&self, cx: &Cx, id: SocketId, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
+        self.block(cx, id, Direction::Write, wait, |network, id| network.write(id, data))
+    }
+
+    fn shutdown(&self, _: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
+        self.with(id, |network, id| network.shutdown(id, how))
+    }
+
+    fn close(&self, _: &Cx, id: SocketId) {
+        _ = self.with(id, |network, id| {
+            network.close(id, false);
+            Ok(())
+        });
+    }
+
+    fn local_addr(&self, _: &Cx, id: SocketId) -> Result<SocketAddr> {
+        self.with(id, |network, id| Ok(network.sockets[id].local))
+    }
+
+    fn peer_addr(&self, _: &Cx, id: SocketId) -> Result<SocketAddr> {
+        self.with(id, |network, id| {
+            let socket = &network.sockets[id];
+            socket.peer.filter(|_| !socket.stream.is_over()).ok_or(Error::NotConnected)
+        })
+    }
+
+    fn bind_udp(&self, _: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
+        self.network()?.bind(self.node, Protocol::Udp, address, options).map(id_of)
+    }
+
+    fn connect_udp(&self, _: &Cx, id: SocketId, peer: SocketAddr) -> Result<()> {
+        self.with(id, |network, id| network.connect_udp(id, peer))
+    }
+
+    fn recv_from(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<(usize, SocketAddr)> {
+        self.block(cx, id, Direction::Read, wait, |network, id| network.recv_from(id, buffer, true))
+    }
+
+    fn peek_from(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<(usize, SocketAddr)> {
+        self.block(cx, id, Direction::Read, wait, |network, id| {
+            network.recv_from(id, buffer, false)
+        })
+    }
+
+    fn send_to(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+        _: &Wait<'_>,
+    ) -> Result<usize> {
+        let sent = self.with(id, |network, id| network.send_to(id, data, target));
+        sent.inspect_err(|error| self.record(*error))
+    }
+
+    fn option(&self, _: &Cx, id: SocketId, option: SocketOption) -> Result<u32> {
+        self.with(id, |network, id| Ok(network.option(id, option)))
+    }
+
+    fn set_option(&self, _: &Cx, id: SocketId, option: SocketOption, value: u32) -> Result<()> {
+        self.with(id, |network, id| network.set_option(id, option, value))
+    }
+
+    fn resolve(
+        &self,
+        _: &Cx,
+        host: &str,
+        found: &mut dyn FnMut(IpAddr),
+        _: &Wait<'_>,
+    ) -> Result<()> {
+        let named = self.network()?.find(host).map(address_of);
+        let local = || (host == "localhost").then_some(Ipv4Addr::LOCALHOST.into());
+        named.or_else(local).map(found).ok_or(Error::HostNotFound)
+    }
+}

@@ -1,0 +1,263 @@
+//! The simulated network: hosts and their sockets, with the outcomes that Linux gives.
+
+mod interface;
+mod tcp;
+mod udp;
+mod wire;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+
+use cokern::kernel::WaitQueue;
+use cokern::net::{BindOptions, Direction, SocketOption};
+use cokern::{Error, Result};
+
+use super::run::World;
+use super::settings::Settings;
+pub(crate) use interface::Interface;
+pub(crate) use wire::Order;
+
+const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+const FIRST_FREE_PORT: u16 = 49152;
+
+pub(crate) struct Network {
+    world: Rc<World>,
+    pub(crate) settings: Settings,
+    pub(crate) nodes: Vec<Node>,
+    /// No place is used twice in a run, so a late packet cannot reach a new socket.
+    sockets: Vec<Socket>,
+    /// The listeners and UDP sockets that are open.
+    bound: Vec<usize>,
+    wire: wire::Wire,
+    /// What faults have asked the run to do.
+    pub(crate) orders: Vec<Order>,
+}
+
+/// A host, whether or not it is up.
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) may_crash: bool,
+    next_port: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Tcp,
+    Udp,
+}
+
+struct Socket {
+    node: usize,
+    protocol: Protocol,
+    open: bool,
+    local: SocketAddr,
+    peer: Option<SocketAddr>,
+    bind_options: BindOptions,
+    options: Vec<(SocketOption, u32)>,
+    /// What the next call reports, once.
+    error: Option<Error>,
+    /// One queue for each direction.
+    waiters: Rc<[WaitQueue; 2]>,
+    stream: tcp::Stream,
+    datagrams: udp::Inbox,
+}
+
+impl Socket {
+    fn wake(&self, direction: Direction) {
+        self.waiters[direction as usize].notify_all();
+    }
+
+    fn wake_all(&self) {
+        self.waiters.iter().for_each(WaitQueue::notify_all);
+    }
+
+    fn hears(&self, ip: IpAddr) -> bool {
+        match self.local.ip() {
+            IpAddr::V4(own) if own.is_unspecified() => ip.is_ipv4(),
+            IpAddr::V6(own) if own.is_unspecified() => {
+                ip.is_ipv6() || self.bind_options.only_v6 != Some(true)
+            }
+            own => own == ip,
+        }
+    }
+}
+
+pub(crate) fn address_of(node: usize) -> IpAddr {
+    Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + node as u32).into()
+}
+
+impl Network {
+    pub(crate) fn new(world: Rc<World>, settings: Settings) -> Self {
+        Self {
+            world,
+            settings,
+            nodes: Vec::with_capacity(8),
+            sockets: Vec::new(),
+            bound: Vec::new(),
+            wire: wire::Wire::default(),
+            orders: Vec::new(),
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.nodes.iter().position(|node| node.name == name)
+    }
+
+    pub(crate) fn find_or_add(&mut self, name: &str) -> usize {
+        self.find(name).unwrap_or_else(|| {
+            self.nodes.push(Node { name: name.into(), may_crash: false, next_port: 0 });
+            self.nodes.len() - 1
+        })
+    }
+
+    /// Closes a host's sockets as a crash does: every connection is reset.
+    pub(crate) fn cut(&mut self, node: usize) {
+        for id in 0..self.sockets.len() {
+            if self.sockets[id].node == node {
+                self.close(id, true);
+            }
+        }
+    }
+
+    fn node_at(&self, ip: IpAddr) -> Option<usize> {
+        let IpAddr::V4(ip) = ip else { return None };
+        let node = ip.to_bits().wrapping_sub(FIRST_ADDRESS.to_bits()) as usize;
+        (node < self.nodes.len()).then_some(node)
+    }
+
+    /// Where a packet from `node` to `target` goes, and the address that it comes from.
+    fn route(&self, node: usize, target: &mut SocketAddr) -> Result<(usize, IpAddr)> {
+        match target.ip().to_canonical() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => target.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(ip) if ip.is_unspecified() => {
+                target.set_ip(std::net::Ipv6Addr::LOCALHOST.into())
+            }
+            ip => target.set_ip(ip),
+        }
+        if target.ip().is_loopback() {
+            return Ok((node, target.ip()));
+        }
+        Ok((self.node_at(target.ip()).ok_or(Error::HostUnreachable)?, address_of(node)))
+    }
+
+    /// An address as a trace shows it.
+    fn name_of(&self, address: SocketAddr) -> String {
+        match self.node_at(address.ip()) {
+            Some(node) => format!("{}:{}", self.nodes[node].name, address.port()),
+            None => address.to_string(),
+        }
+    }
+
+    fn bound_to(&self, node: usize, protocol: Protocol, port: u16) -> impl Iterator<Item = usize> {
+        self.bound.iter().copied().filter(move |id| {
+            let socket = &self.sockets[*id];
+            (socket.node, socket.protocol, socket.local.port()) == (node, protocol, port)
+        })
+    }
+
+    /// The socket that gets what `from` sends to `target`. Those that share a port split the senders.
+    fn receiver(
+        &self,
+        node: usize,
+        protocol: Protocol,
+        from: SocketAddr,
+        target: SocketAddr,
+    ) -> Option<usize> {
+        let hears = |id: &usize| {
+            let socket = &self.sockets[*id];
+            socket.hears(target.ip()) && socket.peer.is_none_or(|peer| peer == from)
+        };
+        let all = || self.bound_to(node, protocol, target.port()).filter(hears);
+        all().nth(usize::from(from.port()).checked_rem(all().count())?)
+    }
+
+    fn free_port(&mut self, node: usize, protocol: Protocol) -> Result<u16> {
+        for _ in FIRST_FREE_PORT..=u16::MAX {
+            let port = self.nodes[node].next_port.max(FIRST_FREE_PORT);
+            self.nodes[node].next_port = port.wrapping_add(1);
+            if self.bound_to(node, protocol, port).next().is_none() {
+                return Ok(port);
+            }
+        }
+        Err(Error::AddrNotAvailable)
+    }
+
+    fn open(&mut self, node: usize, protocol: Protocol, local: SocketAddr) -> usize {
+        self.sockets.reserve(16_usize.saturating_sub(self.sockets.len()));
+        self.sockets.push(Socket {
+            node,
+            protocol,
+            open: true,
+            local,
+            peer: None,
+            bind_options: BindOptions::default(),
+            options: Vec::new(),
+            error: None,
+            waiters: Rc::default(),
+            stream: tcp::Stream::default(),
+            datagrams: udp::Inbox::default(),
+        });
+        self.sockets.len() - 1
+    }
+
+    fn bind(
+        &mut self,
+        node: usize,
+        protocol: Protocol,
+        mut address: SocketAddr,
+        options: &BindOptions,
+    ) -> Result<usize> {
+        let ip = address.ip();
+        if !(ip.is_unspecified() || ip.is_loopback() || ip == address_of(node)) {
+            return Err(Error::AddrNotAvailable);
+        }
+        if address.port() == 0 {
+            address.set_port(self.free_port(node, protocol)?);
+        }
+        let id = self.open(node, protocol, address);
+        self.sockets[id].bind_options = *options;
+        let clashes = |other: &Socket| {
+            (other.hears(ip) || self.sockets[id].hears(other.local.ip()))
+                && !(options.reuse_port && other.bind_options.reuse_port)
+        };
+        if self.bound_to(node, protocol, address.port()).any(|other| clashes(&self.sockets[other]))
+        {
+            self.sockets.pop();
+            return Err(Error::AddrInUse);
+        }
+        self.bound.push(id);
+        Ok(id)
+    }
+
+    fn close(&mut self, id: usize, abort: bool) {
+        if !std::mem::take(&mut self.sockets[id].open) {
+            return;
+        }
+        self.bound.retain(|bound| *bound != id);
+        self.sockets[id].datagrams = udp::Inbox::default();
+        self.close_stream(id, abort);
+        self.sockets[id].wake_all();
+    }
+
+    fn option(&self, id: usize, option: SocketOption) -> u32 {
+        let set = self.sockets[id].options.iter().find(|(which, _)| *which == option);
+        set.map(|(_, value)| *value).unwrap_or(match option {
+            SocketOption::Ttl => 64,
+            SocketOption::MulticastTtl | SocketOption::MulticastLoop => 1,
+            SocketOption::RecvBufferSize | SocketOption::SendBufferSize => {
+                self.settings.buffer_size
+            }
+            _ => 0,
+        })
+    }
+
+    fn set_option(&mut self, id: usize, option: SocketOption, value: u32) -> Result<()> {
+        if option == SocketOption::Ttl && !(1..=255).contains(&value) {
+            return Err(Error::InvalidInput);
+        }
+        let options = &mut self.sockets[id].options;
+        options.retain(|(which, _)| *which != option);
+        options.push((option, value));
+        Ok(())
+    }
+}

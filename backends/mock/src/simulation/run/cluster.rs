@@ -1,0 +1,252 @@
+//! The hosts of a run, and the loop that steps them.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use cokern::{Cx, Instant, JoinHandle};
+
+use super::host::Boot;
+use super::{Cause, World, stuck};
+use crate::simulation::net::{Network, Order};
+use crate::simulation::settings::Settings;
+
+/// After this many steps at one time the clock moves anyway, or a task that polls would wait for ever.
+const BUSY_STEPS: u64 = 1_000;
+const BUSY_TIME: Duration = Duration::from_millis(1);
+/// How long tasks get to end once the test has returned: by themselves, and again once cancelled.
+const GRACE_TIME: Duration = Duration::from_secs(60);
+const GRACE_STEPS: u64 = 10_000;
+
+/// The run has failed, and the world has the verdict. It is also what unwinds the test.
+pub(super) struct Failed;
+
+pub(super) type Server = Rc<dyn Fn(&Cx)>;
+
+pub(super) struct Cluster {
+    pub(super) world: Rc<World>,
+    pub(super) network: Rc<RefCell<Network>>,
+    /// The hosts that are up. It is borrowed while a task runs.
+    pub(super) boots: RefCell<Vec<Boot>>,
+    pub(super) servers: RefCell<Vec<(usize, Server)>>,
+    booted: Cell<u32>,
+    step_limit: u64,
+    busy: Cell<Busy>,
+}
+
+/// A stretch of steps in which the clock has not moved.
+#[derive(Clone, Copy)]
+struct Busy {
+    since_step: u64,
+    waits_then: u64,
+    cost: Duration,
+}
+
+/// Why [`Cluster::advance`] stopped.
+#[derive(PartialEq, Eq)]
+pub(super) enum Stop {
+    Done,
+    TimeUp,
+    /// Nothing can happen any more.
+    Idle,
+}
+
+impl Cluster {
+    pub(super) fn new(world: &Rc<World>, settings: Settings) -> Self {
+        Self {
+            world: Rc::clone(world),
+            step_limit: settings.step_limit,
+            network: Rc::new(RefCell::new(Network::new(Rc::clone(world), settings))),
+            boots: RefCell::new(Vec::with_capacity(8)),
+            servers: RefCell::default(),
+            booted: Cell::new(0),
+            busy: Cell::new(Busy { since_step: 0, waits_then: 0, cost: BUSY_TIME }),
+        }
+    }
+
+    fn steps(&self) -> u64 {
+        self.world.state.borrow().steps
+    }
+
+    pub(super) fn fail<'a>(
+        &self,
+        cause: Cause,
+        text: &str,
+        boots: impl IntoIterator<Item = &'a Boot>,
+    ) -> Failed {
+        self.world.fail(cause, text.to_owned() + &stuck::list(boots));
+        Failed
+    }
+
+    pub(super) fn boot<T: 'static>(
+        &self,
+        node: usize,
+        main: impl FnOnce(&Cx) -> T + 'static,
+    ) -> JoinHandle<T> {
+        self.booted.update(|count| count + 1);
+        let boot = Boot::new(&self.world, &self.network, node, self.booted.get());
+        let task = boot.cx().task().name("main").spawn(main);
+        self.boots.borrow_mut().push(boot);
+        task.unwrap_or_else(|refused| panic!("cannot start a host: {refused}"))
+    }
+
+    /// Starts a server that is down, and returns whether `node` is a server.
+    pub(super) fn restart(&self, node: usize) -> bool {
+        let server = self.servers.borrow().iter().find(|server| server.0 == node).cloned();
+        let Some((_, server)) = server else { return false };
+        if !self.boots.borrow().iter().any(|boot| boot.hooks.node() == node) {
+            self.host_event("restart", node);
+            self.boot(node, move |cx| server(cx));
+        }
+        true
+    }
+
+    pub(super) fn crash(&self, node: usize) -> Result<(), Failed> {
+        // It stays borrowed, as it is whenever a task runs.
+        let mut boots = self.boots.borrow_mut();
+        let Some(index) = boots.iter().position(|boot| boot.hooks.node() == node) else {
+            return Ok(());
+        };
+        self.host_event("crash", node);
+        let mut boot = boots.remove(index);
+        match boot.crash() {
+            true => Ok(()),
+            false => Err(self.fail(
+                Cause::Leak,
+                "tasks did not end when a crash cancelled them:",
+                [&boot],
+            )),
+        }
+    }
+
+    fn host_event(&self, what: &'static str, node: usize) {
+        self.world.event(what, None, || self.network.borrow().nodes[node].name.clone());
+    }
+
+    /// Runs the hosts until `done`, which is asked between any two steps, or until the time `end`.
+    pub(super) fn advance(
+        &self,
+        end: Instant,
+        done: impl Fn(&[Boot]) -> bool,
+    ) -> Result<Stop, Failed> {
+        let stop = self.run_until(end, done);
+        self.world.state.borrow_mut().return_to_test();
+        stop
+    }
+
+    fn run_until(&self, end: Instant, done: impl Fn(&[Boot]) -> bool) -> Result<Stop, Failed> {
+        let mut just_ran = None;
+        loop {
+            if self.world.state.borrow().verdict.is_some() {
+                return Err(Failed);
+            }
+            if !self.network.borrow().orders.is_empty() {
+                self.follow_orders()?;
+                just_ran = None;
+            }
+            let (mut boots, now) = (self.boots.borrow_mut(), self.world.now.get());
+            for boot in boots.iter_mut().filter(|boot| Some(boot.hooks.number) != just_ran) {
+                boot.look(now);
+            }
+            just_ran = None;
+            if done(&boots) {
+                return Ok(Stop::Done);
+            }
+            if self.steps() >= self.step_limit {
+                let text =
+                    format!("the run did not end within its limit of {} steps:", self.step_limit);
+                return Err(self.fail(Cause::StepLimit, &text, &*boots));
+            }
+            let Some(busy_until) = self.time_that_passes(now) else {
+                let actor = self.world.state.borrow_mut().pick(now);
+                let actor = actor.expect("a task is ready");
+                if let Some(boot) = boots.iter_mut().find(|boot| boot.hooks.number == actor.boot) {
+                    boot.run(actor.task);
+                }
+                just_ran = Some(actor.boot);
+                continue;
+            };
+            let timers = boots.iter().map(|boot| boot.due).filter(|due| *due > now);
+            let mut network = self.network.borrow_mut();
+            match timers.fold(busy_until.min(network.next_event()), Instant::min) {
+                Instant::NEVER if end == Instant::NEVER => return Ok(Stop::Idle),
+                next if next > end => {
+                    self.world.now.set(end);
+                    return Ok(Stop::TimeUp);
+                }
+                next => self.world.now.set(next),
+            }
+            network.deliver();
+        }
+    }
+
+    /// How far the clock may move now, or `None` if a task should run instead.
+    fn time_that_passes(&self, now: Instant) -> Option<Instant> {
+        let (state, busy) = (self.world.state.borrow(), self.busy.get());
+        let (until, cost) = if !state.has_ready() {
+            (Instant::NEVER, BUSY_TIME)
+        } else if state.steps - busy.since_step < BUSY_STEPS {
+            return None;
+        } else if state.waits == busy.waits_then {
+            // Tasks only spin, perhaps for a timer that is far away.
+            (now + busy.cost, (busy.cost * 2).min(GRACE_TIME))
+        } else {
+            (now + BUSY_TIME, busy.cost)
+        };
+        self.busy.set(Busy { since_step: state.steps, waits_then: state.waits, cost });
+        Some(until)
+    }
+
+    fn follow_orders(&self) -> Result<(), Failed> {
+        let orders = std::mem::take(&mut self.network.borrow_mut().orders);
+        for order in orders {
+            match order {
+                Order::Crash(node) => self.crash(node)?,
+                Order::Restart(node) => _ = self.restart(node),
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the hosts, within the grace, until no task is ready and no host is `lingering`.
+    fn settle(&self, lingering: fn(&Boot) -> bool, complaint: &str) -> Result<(), Failed> {
+        let live: usize = self.boots.borrow().iter().map(Boot::live_tasks).sum();
+        let last_step = self.steps() + GRACE_STEPS + 10 * live as u64;
+        self.advance(self.world.now.get() + GRACE_TIME, |boots| {
+            let calm = !self.world.state.borrow().has_ready() && !boots.iter().any(lingering);
+            calm || self.steps() >= last_step
+        })?;
+        let boots = self.boots.borrow();
+        if let Some(boot) = boots.iter().find(|boot| boot.live_tasks() > 1 && stuck::has_ring(boot))
+        {
+            return Err(self.fail(Cause::Deadlock, "deadlock: tasks wait for each other:", [boot]));
+        }
+        match boots.iter().any(lingering) {
+            true => {
+                Err(self.fail(Cause::Leak, complaint, boots.iter().filter(|boot| lingering(boot))))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// What follows the test's return: looks for leaks, and shuts the hosts down.
+    pub(super) fn finish(&self) -> Result<(), Failed> {
+        self.servers.take();
+        self.network.borrow_mut().stop_faults();
+        let has_orphans = |boot: &Boot| boot.hooks.main_ended.get() && boot.live_tasks() > 0;
+        self.settle(has_orphans, "leaked tasks outlive their host's function:")?;
+        self.boots.borrow_mut().iter_mut().for_each(Boot::close);
+        self.settle(
+            |boot| boot.live_tasks() > 0,
+            "leaked tasks did not end when they were cancelled:",
+        )
+    }
+
+    /// Ends whatever is left, and breaks the cycles through the tasks' copies of the `Sim`.
+    pub(super) fn clear(&self) {
+        self.servers.take();
+        for mut boot in self.boots.borrow_mut().drain(..).filter(|boot| boot.live_tasks() > 0) {
+            boot.crash();
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One start of a host: a kernel, and the hooks through which the world steers it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use cokern::inspect::{Listener, State, Subject, TaskId};
+use cokern::kernel::{Call, Policy, Priority};
+use cokern::net::Sockets;
+use cokern::poller::{Events, Source, Timeout, Watch};
+use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Result, Shared};
+
+use super::World;
+use crate::simulation::choice::{Actor, Kind};
+use crate::simulation::net::{Interface, Network};
+use crate::simulation::trace::{Role, Text};
+
+/// How many steps each task of a crashed host may take to end.
+const STEPS_TO_END: usize = 1_000;
+
+pub(super) struct Boot {
+    kernel: Kernel<Clock>,
+    pub(super) hooks: Rc<Hooks>,
+    woken: Arc<Flag>,
+    /// When it next has work, unless it is woken before.
+    pub(super) due: Instant,
+}
+
+pub(super) struct Hooks {
+    world: Rc<World>,
+    interface: Rc<Interface>,
+    pub(super) number: u32,
+    /// The world's number for each task, by the kernel's.
+    tasks: RefCell<Vec<usize>>,
+    chosen: Cell<u64>,
+    pub(super) main_ended: Cell<bool>,
+    closed: Cell<bool>,
+    /// After a crash, the host's clock may run ahead, so that its tasks end in no time.
+    ahead: Cell<Instant>,
+}
+
+pub(super) fn task_name(id: TaskId, name: &str) -> String {
+    if id.as_u64() == 1 { name.into() } else { format!("{name}#{id}") }
+}
+
+impl Boot {
+    pub(super) fn new(
+        world: &Rc<World>,
+        network: &Rc<RefCell<Network>>,
+        node: usize,
+        number: u32,
+    ) -> Self {
+        let interface = Interface { network: Rc::clone(network), node, cut: Cell::new(false) };
+        let hooks = Rc::new(Hooks {
+            world: Rc::clone(world),
+            interface: Rc::new(interface),
+            number,
+            tasks: RefCell::default(),
+            chosen: Cell::new(0),
+            main_ended: Cell::new(false),
+            closed: Cell::new(false),
+            ahead: Cell::new(Instant::ZERO),
+        });
+        let woken = Arc::<Flag>::default();
+        let clock = Clock { hooks: Rc::clone(&hooks), woken: Arc::clone(&woken) };
+        let kernel = Kernel::builder(clock).listener(Rc::clone(&hooks)).policy(Rc::clone(&hooks));
+        Self { kernel: kernel.build(), hooks, woken, due: Instant::NEVER }
+    }
+
+    pub(super) fn cx(&self) -> &Cx {
+        self.kernel.cx()
+    }
+
+    pub(super) fn live_tasks(&self) -> usize {
+        self.cx().counters().live
+    }
+
+    /// Tells the world of the tasks that have become ready.
+    #[inline]
+    pub(super) fn look(&mut self, now: Instant) {
+        if self.due <= now || self.woken.0.load(Ordering::Acquire) {
+            self.step(0);
+        }
+    }
+
+    pub(super) fn run(&mut self, task: u32) {
+        self.hooks.chosen.set(task.into());
+        self.step(1);
+    }
+
+    fn step(&mut self, slices: usize) {
+        let step = self.kernel.step(Budget::slices(slices));
+        let step = step.expect("a simulation cannot run while its thread is panicking");
+        // The step has accounted for every wake on this thread.
+        self.woken.0.store(false, Ordering::Relaxed);
+        self.due = step.next_deadline().unwrap_or(Instant::NEVER);
+    }
+
+    /// Cancels its tasks, as an orderly shutdown does.
+    pub(super) fn close(&mut self) {
+        self.hooks.closed.set(true);
+        self.kernel.close();
+    }
+
+    /// Cuts it off, cancels its tasks and runs them. Returns whether they have all ended.
+    pub(super) fn crash(&mut self) -> bool {
+        let interface = &self.hooks.interface;
+        interface.cut.set(true);
+        self.hooks.world.state.borrow_mut().forget(self.hooks.number);
+        interface.network.borrow_mut().cut(interface.node);
+        self.close();
+        for _ in 0..STEPS_TO_END * self.live_tasks() {
+            self.step(1);
+            if self.due == Instant::NEVER {
+                break;
+            }
+            self.hooks.ahead.set(self.due);
+        }
+        self.live_tasks() == 0
+    }
+}
+
+impl Drop for Boot {
+    fn drop(&mut self) {
+        // Left to itself, the kernel would wait for ever for tasks that ignore cancellation.
+        self.hooks.interface.cut.set(true);
+        _ = self.kernel.shutdown(Duration::ZERO);
+    }
+}
+
+impl Hooks {
+    pub(super) fn node(&self) -> usize {
+        self.interface.node
+    }
+
+    pub(super) fn host_name(&self) -> String {
+        self.interface.network.borrow().nodes[self.node()].name.clone()
+    }
+
+    /// A task as a report names it.
+    pub(super) fn describe(&self, id: TaskId, name: &str) -> String {
+        format!("task '{}' on host '{}'", Text(&task_name(id, name)), Text(&self.host_name()))
+    }
+
+    fn has_crashed(&self) -> bool {
+        self.interface.cut.get()
+    }
+}
+
+impl Listener for Hooks {
+    fn transition(&self, subject: Subject<'_>, state: State<'_>) {
+        let (Some(id), false) = (subject.id, self.has_crashed()) else { return };
+        let (world, number) = (&self.world, id.as_u64() as u32);
+        match state {
+            State::Ready => {
+                let (mut tasks, mut state) = (self.tasks.borrow_mut(), world.state.borrow_mut());
+                // A kernel numbers its tasks from 1, and first announces them in that order.
+                if tasks.len() < number as usize {
+                    let names = || (self.host_name(), task_name(id, subject.name));
+                    tasks.push(state.admit(Actor { boot: self.number, task: number }, names));
+                }
+                state.make_ready(tasks[number as usize - 1]);
+            }
+            State::Suspended(wait) => world.state.borrow_mut().waits(world.now.get(), wait),
+            State::Complete => {
+                self.main_ended.update(|ended| ended || number == 1);
+                world.journal(|journal| _ = journal.add(world.now.get(), Role::Edge, "end", None));
+            }
+            State::Failed(message) => {
+                let hint = "\nThe test had returned, which cancels the tasks that are left. \
+                            Join the host, or pass the error on with `?`.";
+                let hint = if self.closed.get() { hint } else { "" };
+                world.panicked(&self.describe(id, subject.name), message, hint);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Policy for Hooks {
+    fn pick(&self, ready: &mut dyn Iterator<Item = (TaskId, Priority)>) -> usize {
+        match self.has_crashed() {
+            true => 0,
+            false => ready.take_while(|(id, _)| id.as_u64() != self.chosen.get()).count(),
+        }
+    }
+
+    /// Leaves the choice to the run's loop, which sees the ready tasks of every host.
+    fn preempt(&self, call: Call) -> bool {
+        self.has_crashed() || self.world.state.borrow_mut().calls(call.operation, call.location)
+    }
+
+    fn choose(&self, options: usize) -> usize {
+        let most = if self.has_crashed() { 0 } else { options as u64 - 1 };
+        self.world.draw(Kind::Tie, most, |dice| dice.up_to(most)) as usize
+    }
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+/// A host's poller. It never waits, since the run's loop owns time, and has no sources.
+struct Clock {
+    hooks: Rc<Hooks>,
+    woken: Arc<Flag>,
+}
+
+impl Poller for Clock {
+    fn now(&self) -> Instant {
+        self.hooks.world.now.get().max(self.hooks.ahead.get())
+    }
+
+    fn watch(&mut self, _: Watch) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    fn unwatch(&mut self, _: Source) {}
+
+    fn poll(&mut self, _: Timeout, _: &mut Events<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        Arc::clone(&self.woken).into()
+    }
+
+    fn sockets(&self) -> Option<Shared<dyn Sockets>> {
+        Some(Rc::clone(&self.hooks.interface).into())
+    }
+}

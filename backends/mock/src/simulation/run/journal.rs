@@ -1,0 +1,92 @@
+//! Writing a run's trace. Only the few runs that are shown or compared have one.
+
+use std::fmt::Write;
+use std::hash::Hasher;
+use std::panic::Location;
+
+use cokern::Instant;
+use fnv::FnvHasher;
+
+use crate::simulation::trace::{Role, Step, Trace, portable_path};
+
+/// How many bytes of a message are shown.
+const PREVIEW: usize = 24;
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    pub(super) trace: Trace,
+    pub(super) turn: u64,
+    /// The host and the task that the next steps belong to.
+    pub(super) who: (String, String),
+    /// The next step is out of turn.
+    pub(super) reordered: bool,
+    /// The step of the call that the running task is in.
+    pub(super) call: Option<usize>,
+}
+
+pub(super) fn place(location: Option<&Location<'_>>) -> Option<(String, u32)> {
+    location.map(|at| (portable_path(at.file()), at.line()))
+}
+
+impl Journal {
+    pub(super) fn add(
+        &mut self,
+        time: Instant,
+        role: Role,
+        operation: &'static str,
+        location: Option<(String, u32)>,
+    ) -> &mut Step {
+        if role == Role::Call {
+            self.call = Some(self.trace.steps.len());
+        }
+        let ((host, task), turn) = (self.who.clone(), self.turn);
+        self.trace.steps.push_mut(Step {
+            time,
+            host,
+            task,
+            operation,
+            detail: String::new(),
+            location,
+            waits: false,
+            role,
+            reordered: std::mem::take(&mut self.reordered),
+            turn,
+            digest: 0,
+        })
+    }
+
+    pub(super) fn current_call(&mut self) -> Option<&mut Step> {
+        self.trace.steps.get_mut(self.call?)
+    }
+
+    /// Adds to what is said of the running task's call.
+    pub(crate) fn describe(&mut self, detail: impl std::fmt::Display) {
+        if let Some(step) = self.current_call() {
+            let space = if step.detail.is_empty() { "" } else { " " };
+            _ = write!(step.detail, "{space}{detail}");
+        }
+    }
+
+    /// As `describe`, for something that went wrong and should not be left out of a report.
+    pub(crate) fn remark(&mut self, detail: impl std::fmt::Display) {
+        self.describe(format_args!("({detail})"));
+        if let Some(step) = self.current_call() {
+            step.role = Role::Notable;
+        }
+    }
+
+    /// Notes the bytes that the running task's call has moved.
+    pub(crate) fn moved(&mut self, bytes: &[u8]) {
+        match bytes.split_at_checked(PREVIEW).filter(|(_, rest)| !rest.is_empty()) {
+            Some((start, _)) => {
+                self.describe(format_args!("\"{}\"… {} bytes", start.escape_ascii(), bytes.len()));
+            }
+            None => self.describe(format_args!("\"{}\"", bytes.escape_ascii())),
+        }
+        if let Some(step) = self.current_call() {
+            let mut hasher = FnvHasher::with_key(!step.digest);
+            hasher.write(bytes);
+            step.digest = hasher.finish();
+        }
+    }
+}

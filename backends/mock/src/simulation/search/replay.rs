@@ -1,0 +1,162 @@
+//! Replay strings. `docs/simulation.md` describes the format.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use fnv::FnvHasher;
+
+use crate::simulation::choice::{Actor, Key, Kind, Script};
+use crate::simulation::trace::Trace;
+
+const PREFIX: &str = "cokern";
+/// Goes up whenever the same choices would give another run.
+const VERSION: u32 = 1;
+const MOST_MARKS: usize = 256;
+
+/// The choices of one run, and a fingerprint of its steps. It displays as, and is parsed from, a
+/// replay string such as `cokern1-…`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Replay {
+    /// Which simulation of a program made it.
+    pub(super) owner: u32,
+    pub(super) script: Script,
+    steps: u32,
+    /// A byte of the running hash after each step or, in a long run, after each stretch of steps.
+    marks: Vec<u8>,
+}
+
+/// Why a string is not a [`Replay`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReplayError {
+    /// It is longer than [`Replay::MAX_LENGTH`].
+    TooLong,
+    /// It has this version, and this simulator another.
+    Version(u32),
+    /// It is not a replay string, or has been cut or changed.
+    Malformed,
+}
+
+pub(super) fn hash(bytes: &[u8]) -> u32 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(bytes);
+    fold(&hasher)
+}
+
+/// FNV spreads its last bytes poorly, so this mixes once more.
+fn fold(hasher: &FnvHasher) -> u32 {
+    (hasher.finish().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
+}
+
+fn stretch(steps: u32) -> usize {
+    (steps as usize).div_ceil(MOST_MARKS).max(1)
+}
+
+fn marks(trace: &Trace, steps: u32) -> impl Iterator<Item = u8> {
+    let mut hasher = FnvHasher::default();
+    trace.steps[..trace.steps.len().min(steps as usize)].chunks(stretch(steps)).map(move |steps| {
+        steps.iter().for_each(|step| step.hash_into(&mut hasher));
+        (fold(&hasher) >> 24) as u8
+    })
+}
+
+impl Replay {
+    /// The most bytes that a replay string may have.
+    pub const MAX_LENGTH: usize = 64 << 10;
+
+    /// `None` if its string would be too long.
+    pub(super) fn new(owner: u32, script: Script, trace: &Trace) -> Option<Self> {
+        // A fix that leaves every step as it was, and only removes the panic, is no divergence.
+        let panic = trace.steps.iter().position(|step| step.operation == "panic");
+        let steps = u32::try_from(panic.unwrap_or(trace.steps.len())).ok()?;
+        let replay = Self { owner, script, steps, marks: marks(trace, steps).collect() };
+        (replay.to_string().len() <= Self::MAX_LENGTH).then_some(replay)
+    }
+
+    /// The first steps, by index, in which `trace` is not what was recorded.
+    pub(super) fn divergence(&self, trace: &Trace) -> Option<std::ops::Range<usize>> {
+        let mut taken = marks(trace, self.steps);
+        let start =
+            self.marks.iter().position(|mark| taken.next() != Some(*mark))? * stretch(self.steps);
+        Some(start..(start + stretch(self.steps)).min(self.steps as usize))
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let bytes = BASE64.decode(text).ok()?;
+        let (body, sum) = bytes.split_last_chunk()?;
+        let (owner, mut rest) =
+            body.split_first_chunk().filter(|_| hash(body).to_le_bytes() == *sum)?;
+        let mut number = || leb128::read::unsigned(&mut rest).ok();
+        let small = |number: Option<u64>| u32::try_from(number?).ok();
+        let (steps, mut script) = (small(number())?, Script::new());
+        for _ in 0..number()? {
+            let actor = Actor { boot: small(number())?, task: small(number())? };
+            let kind = *Kind::ALL.get(small(number())? as usize)?;
+            script.insert(Key { actor, kind, nth: small(number())? }, number()?);
+        }
+        let replay = Self { owner: u32::from_le_bytes(*owner), script, steps, marks: rest.into() };
+        (rest.len() == (steps as usize).div_ceil(stretch(steps))).then_some(replay)
+    }
+}
+
+impl fmt::Display for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let choices = self.script.iter().flat_map(|(Key { actor, kind, nth }, value)| {
+            [actor.boot.into(), actor.task.into(), *kind as u64, (*nth).into(), *value]
+        });
+        let mut bytes = Vec::from(self.owner.to_le_bytes());
+        for number in [self.steps.into(), self.script.len() as u64].into_iter().chain(choices) {
+            leb128::write::unsigned(&mut bytes, number).map_err(|_| fmt::Error)?;
+        }
+        bytes.extend(&self.marks);
+        bytes.extend(hash(&bytes).to_le_bytes());
+        write!(f, "{PREFIX}{VERSION}-{}", BASE64.encode(bytes))
+    }
+}
+
+impl fmt::Debug for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Replay {
+    type Err = ReplayError;
+
+    fn from_str(text: &str) -> Result<Self, ReplayError> {
+        if text.len() > Self::MAX_LENGTH {
+            return Err(ReplayError::TooLong);
+        }
+        let parts = text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once('-'));
+        match parts.map(|(version, body)| (version.parse(), body)) {
+            Some((Ok(VERSION), body)) => Self::decode(body).ok_or(ReplayError::Malformed),
+            Some((Ok(version), _)) => Err(ReplayError::Version(version)),
+            _ => Err(ReplayError::Malformed),
+        }
+    }
+}
+
+impl fmt::Display for ReplayError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLong => {
+                write!(f, "the replay string is longer than {} bytes", Replay::MAX_LENGTH)
+            }
+            Self::Version(version) => write!(
+                f,
+                "the replay string has version {version}, and this simulator reads version {VERSION}; \
+                 search again for a new one"
+            ),
+            Self::Malformed => write!(
+                f,
+                "the replay string is malformed: it starts with `{PREFIX}{VERSION}-`, \
+                 and must be copied whole and unchanged"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for ReplayError {}

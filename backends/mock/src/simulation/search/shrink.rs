@@ -1,0 +1,129 @@
+//! Making a failing run as plain as it can be.
+
+use super::Subject;
+use crate::simulation::choice::{Kind, Origin, Script, script_of};
+use crate::simulation::run::{Keep, Verdict};
+
+/// The effort is bounded in runs and steps, not in time, so that a report is the same everywhere.
+const MOST_RUNS: u64 = 3_000;
+const MOST_STEPS: u64 = 2_000_000;
+/// Up to this many choices, every pair is tried too: a switch away and the switch back go together.
+const FEW: usize = 12;
+
+struct Shrinker<'a> {
+    subject: &'a Subject<'a>,
+    goal: &'a Verdict,
+    best: Script,
+    runs: u64,
+    steps: u64,
+}
+
+/// A script with as few and as small choices as can be found that still fails like `goal`.
+pub(super) fn shrink(subject: &Subject<'_>, script: Script, goal: &Verdict) -> Script {
+    let mut shrinker = Shrinker { subject, goal, best: script, runs: 0, steps: 0 };
+    loop {
+        let before = size(&shrinker.best);
+        shrinker.remove_stretches();
+        shrinker.remove_kinds();
+        shrinker.remove_pairs();
+        shrinker.lower_values();
+        shrinker.merge_switches();
+        if size(&shrinker.best) == before {
+            return shrinker.best;
+        }
+    }
+}
+
+fn size(script: &Script) -> (usize, u128) {
+    (script.len(), script.values().map(|value| u128::from(*value)).sum())
+}
+
+impl Shrinker<'_> {
+    fn is_spent(&self) -> bool {
+        self.runs >= MOST_RUNS || self.steps >= MOST_STEPS
+    }
+
+    /// Runs the best script as `change` leaves it, and keeps the result if that is better.
+    fn attempt(&mut self, change: impl FnOnce(&mut Script)) -> bool {
+        if self.is_spent() {
+            return false;
+        }
+        let mut script = self.best.clone();
+        change(&mut script);
+        if script == self.best {
+            return false;
+        }
+        let outcome = self.subject.run(Origin::Script(script), Keep::Choices);
+        (self.runs, self.steps) = (self.runs + 1, self.steps + outcome.steps);
+        let used = script_of(&outcome.choices);
+        let better = outcome.verdict.is_some_and(|verdict| verdict.resembles(self.goal))
+            && size(&used) < size(&self.best);
+        if better {
+            self.best = used;
+        }
+        better
+    }
+
+    /// Tries without the choices whose index `unwanted` picks.
+    fn remove(&mut self, unwanted: impl Fn(usize) -> bool) -> bool {
+        let mut indices = 0..;
+        self.attempt(|script| script.retain(|_, _| !indices.next().is_some_and(&unwanted)))
+    }
+
+    fn remove_stretches(&mut self) {
+        let mut length = self.best.len();
+        while length > 0 {
+            let mut start = 0;
+            while start < self.best.len() {
+                if !self.remove(|index| (start..start + length).contains(&index)) {
+                    start += length;
+                }
+            }
+            length /= 2;
+        }
+    }
+
+    fn remove_kinds(&mut self) {
+        self.attempt(|script| script.retain(|key, _| !key.kind.is_fault()));
+        for kind in Kind::ALL {
+            self.attempt(|script| script.retain(|key, _| key.kind != kind));
+        }
+    }
+
+    fn remove_pairs(&mut self) {
+        let count = if self.best.len() <= FEW { self.best.len() } else { 0 };
+        let mut pairs = (0..count).flat_map(|a| (0..a).map(move |b| [a, b]));
+        pairs.any(|pair| self.remove(|index| pair.contains(&index)));
+    }
+
+    /// Bisects each value, as if all above some threshold failed.
+    fn lower_values(&mut self) {
+        for key in Vec::from_iter(self.best.keys().copied()) {
+            let mut passing = 0;
+            let mut next = 1;
+            while let Some(&failing) = self.best.get(&key).filter(|value| **value > passing + 1) {
+                let value = next.clamp(passing + 1, failing - 1);
+                if !self.attempt(|script| _ = script.insert(key, value)) {
+                    passing = value;
+                }
+                next = passing.midpoint(self.best.get(&key).copied().unwrap_or(0));
+            }
+        }
+    }
+
+    /// Tries one switch, anywhere, in place of several that only work together.
+    fn merge_switches(&mut self) {
+        let mut plain = self.best.clone();
+        plain.retain(|key, _| key.kind != Kind::Schedule);
+        if self.best.len() < plain.len() + 2 || self.is_spent() {
+            return;
+        }
+        let choices = self.subject.run(Origin::Script(plain.clone()), Keep::Choices).choices;
+        let switches = choices.iter().filter(|choice| choice.key.kind == Kind::Schedule);
+        let switches =
+            switches.flat_map(|choice| (1..=choice.most).map(|value| (choice.key, value)));
+        switches.take(MOST_RUNS as usize / 10).any(|switch| {
+            self.attempt(|script| *script = plain.clone().into_iter().chain([switch]).collect())
+        });
+    }
+}
