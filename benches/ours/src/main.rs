@@ -1,0 +1,17 @@
+//! cokern, through its public API with the defaults: guards and checks on, epoll attached.
+
+mod coroutines;
+mod tasks;
+
+use harness::Entry;
+use harness::Routine::*;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    harness::main(&[
+        Entry::new("cokern", Switch, coroutines::switch::<false>),
+        Entry::new("cokern", SwitchDeep, coroutines::switch::<true>),
+        Entry::new("cokern", Yield, tasks::yielding),
+        Entry::new("cokern", Spawn, tasks::spawn),
+        Entry::new("cokern", Parked, tasks::parked),
+    ])
+}
