@@ -1,0 +1,16 @@
+//! Makes the manual's code blocks into tests.
+
+macro_rules! pages {
+    ($($name:ident $path:literal)*) => {
+        $(
+            #[doc = include_str!(concat!("../../", $path))]
+            struct $name;
+        )*
+    };
+}
+
+pages! {
+    Readme "README.md"
+    Embedding "docs/embedding.md"
+    Tasks "docs/tasks.md"
+}
