@@ -184,7 +184,10 @@ fn a_coroutines_timeout_ends_when_it_suspends() {
     run(|cx| {
         let inner = cx.clone();
         let mut generator = Coroutine::new(move |yielder, ()| {
-            let result = inner.timeout(ms(1), || Ok::<_, Error>(yielder.suspend(())));
+            let result = inner.timeout(ms(1), || {
+                yielder.suspend(());
+                Ok::<_, Error>(())
+            });
             result.and_then(|()| inner.sleep(ms(20)))
         })
         .unwrap();

@@ -19,13 +19,9 @@ fn running_out_of_address_space_is_an_error_that_leaks_nothing() {
     passes_in_child(|| {
         let mut kernel = Kernel::new(Mock::new());
         let most = (status_bytes("VmSize") + (100 << 20)) as _;
-        // SAFETY: the pointer is to a temporary that outlives the call.
-        assert_eq!(
-            unsafe {
-                libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: most, rlim_max: most })
-            },
-            0
-        );
+        let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+        // SAFETY: the pointer is to a local.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
         let (first, error) = exhaust(&mut kernel);
         assert!(first > 200 && error == Error::OutOfMemory, "{first} {error}");
         for _ in 0..5 {
