@@ -33,11 +33,11 @@ pub use trace::{Step, Trace};
 ///
 /// Simulation::new().check(|sim| {
 ///     sim.host("server", |cx| TcpListener::bind(cx, "0.0.0.0:7")?.accept()?.0.write_all(b"hello"));
-///     let client = sim.host("client", |cx| {
+///     let client = sim.host("client", |cx| -> cokern::Result<_> {
 ///         let mut greeting = [0; 5];
 ///         // With `read`, a run would soon get only part of it.
 ///         TcpStream::connect(cx, "server:7")?.read_exact(&mut greeting)?;
-///         cokern::Result::Ok(greeting)
+///         Ok(greeting)
 ///     });
 ///     assert_eq!(sim.join(client), Ok(*b"hello"));
 /// });
