@@ -56,6 +56,21 @@ impl Cx {
     /// As [`Cx::wait`], and [`Error::TimedOut`] at the wait's [`until`](Wait::until).
     #[inline]
     pub fn park_on(&self, wait: &Wait<'_>, watchers: &mut [Watcher]) -> Result<()> {
+        self.park_on_until(wait, watchers, || false)
+    }
+
+    /// [`Cx::park_on`], which also ends once `check` is true. That is called before each park, so a
+    /// [`waker`](Cx::waker) can end the wait.
+    ///
+    /// # Errors
+    /// As [`Cx::park_on`].
+    #[inline]
+    pub fn park_on_until(
+        &self,
+        wait: &Wait<'_>,
+        watchers: &mut [Watcher],
+        mut check: impl FnMut() -> bool,
+    ) -> Result<()> {
         let (task, scheduler) = (self.blockable()?, self.scheduler());
         for Watcher(entry) in &mut *watchers {
             if entry.interest.is_empty() {
@@ -73,8 +88,12 @@ impl Cx {
             scheduler.with_poller(|poller| poller.watch(watch))?;
         }
         let wait = watchers.first().map_or(*wait, |first| wait.for_source(&first.0.source));
-        while watchers.iter().all(|watcher| watcher.ready().is_empty()) {
-            // SAFETY: `blockable` has shown that we run on the task.
+        while watchers.iter().all(|watcher| watcher.ready().is_empty()) && !check() {
+            // `check` could have suspended a coroutine, and so changed task.
+            if self.task_here() != Some(task) {
+                return Err(Error::WrongContext);
+            }
+            // SAFETY: we run on the task.
             unsafe { self.park_once(task, &wait) }?;
         }
         Ok(())

@@ -129,3 +129,23 @@ fn a_refused_watch_is_the_waiters_error() {
     let task = kernel.spawn(|cx| cx.wait(SOURCE, Interest::READABLE)).unwrap();
     assert_eq!(kernel.join(task).unwrap(), Err(Error::Full));
 }
+
+#[test]
+fn a_waker_can_end_a_wait_on_sources() {
+    run_with(|cx, mock| {
+        let (stop, waker) = (Rc::new(std::cell::Cell::new(false)), cx.waker().unwrap());
+        let flag = Rc::clone(&stop);
+        cx.spawn(move |cx| {
+            for last in [false, true] {
+                cx.sleep(ms(1)).unwrap();
+                flag.set(last);
+                waker.wake_by_ref();
+            }
+        })
+        .unwrap();
+        let mut watchers = [Watcher::new(SOURCE, Interest::READABLE)];
+        cx.park_on_until(&Wait::new("either"), &mut watchers, || stop.get()).unwrap();
+        assert_eq!(cx.now(), at_ms(2));
+        assert!(watchers[0].ready().is_empty() && mock.watched(SOURCE).is_empty());
+    });
+}
