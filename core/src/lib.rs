@@ -69,6 +69,12 @@ pub mod net;
 
 pub mod channel;
 
+pub mod select;
+
+pub mod pool;
+
+pub mod job;
+
 pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};

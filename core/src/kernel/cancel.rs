@@ -7,12 +7,14 @@ use core::ptr::NonNull;
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
 use super::{Status, TaskPtr};
+use crate::inspect::TaskId;
 use crate::stack::Header;
 
 /// A task's place in a [`Group`].
 pub(crate) struct Member {
     link: LinkedListLink,
     task: TaskPtr,
+    root: Option<TaskId>,
 }
 
 intrusive_adapter!(Members = UnsafeRef<Member>: Member { link => LinkedListLink });
@@ -23,6 +25,8 @@ pub(crate) struct Group {
     cancelled: Cell<bool>,
     /// It was opened under a shield, so its owner's cancellation stops here.
     pub(crate) shielded: bool,
+    /// The [root](TaskPtr::root) of the task that opened it.
+    root: Option<TaskId>,
     /// The owner's next scope outwards.
     pub(crate) outer: Option<NonNull<Group>>,
     /// Links the groups that a cancellation has yet to visit.
@@ -30,12 +34,17 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn new(shielded: bool, outer: Option<NonNull<Group>>) -> Self {
+    pub(crate) fn new(
+        opener: Option<TaskPtr>,
+        shielded: bool,
+        outer: Option<NonNull<Group>>,
+    ) -> Self {
         let members = UnsafeCell::new(LinkedList::new(Members::NEW));
         Self {
             members,
             cancelled: Cell::new(false),
             shielded,
+            root: opener.map(TaskPtr::root),
             outer,
             next_pending: Cell::new(None),
         }
@@ -49,12 +58,12 @@ impl Group {
     /// Adds a task that has not started.
     ///
     /// # Safety
-    /// `place` is valid for a member until [`Group::remove`], which is called before the task ends.
+    /// `place` is what the task's stack reserved last. [`Group::remove`] is called before it ends.
     pub(crate) unsafe fn add(&self, place: NonNull<Member>, task: TaskPtr) {
         task.set(Status::CANCELLED, self.cancelled.get());
         // SAFETY: as the caller promises.
         unsafe {
-            place.write(Member { link: LinkedListLink::new(), task });
+            place.write(Member { link: LinkedListLink::new(), task, root: self.root });
             (*self.members.get()).push_back(UnsafeRef::from_raw(place.as_ptr()));
         }
     }
@@ -78,6 +87,13 @@ impl Group {
 }
 
 impl TaskPtr {
+    /// The task outside any scope that this one is, or descends from.
+    pub(crate) fn root(self) -> TaskId {
+        // SAFETY: `Group::add` has put a member there for each scoped task.
+        let member = || unsafe { &*self.header.top().cast::<Member>() }.root;
+        self.is(Status::SCOPED).then(member).flatten().unwrap_or(self.id)
+    }
+
     /// Cancels the task and all that it has in scopes. The caller must alert the host.
     pub(crate) fn cancel_quietly(self) {
         let mut pending = Pending(None);

@@ -5,6 +5,7 @@
 // Plain data structures.
 mod control_block;
 mod pace;
+mod ranked;
 mod run_queue;
 mod sleep_set;
 mod stacks;
@@ -40,12 +41,13 @@ pub use cx::Cx;
 pub use dump::{Counters, Dump, TaskReport, Tasks};
 pub use handle::Kernel;
 pub use policy::{Call, Policy, Priority};
+pub(crate) use ranked::Ranked;
 pub(crate) use scheduler::Alerts;
 pub use sources::Watcher;
 pub use step::{Budget, Step};
 pub use wait::Wait;
-pub(crate) use wait_queue::SlotQueue;
 pub use wait_queue::WaitQueue;
+pub(crate) use wait_queue::{Race, Slot, SlotQueue, Waiter};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -5,7 +5,7 @@ use core::iter;
 
 use cokern_asm::prefetch;
 
-use super::{Priority, TaskPtr};
+use super::{Ranked, TaskPtr};
 
 /// How many places ahead of the front stacks are prefetched.
 const LOOKAHEAD: usize = 8;
@@ -103,33 +103,14 @@ impl RunQueue {
     }
 }
 
-/// One queue for each priority.
-#[derive(Default)]
-pub(crate) struct RankedQueues {
-    queues: [RunQueue; 3],
-    turn: Cell<u8>,
-}
+pub(crate) type RankedQueues = Ranked<RunQueue>;
 
 impl RankedQueues {
-    pub(super) fn of(&self, priority: Priority) -> &RunQueue {
-        &self.queues[priority as usize]
-    }
-
     pub(super) fn is_empty(&self) -> bool {
-        self.queues.iter().all(RunQueue::is_empty)
+        self.iter().all(RunQueue::is_empty)
     }
 
-    /// The highest priority first, but for the turns that [`Priority`] promises to the others.
     pub(super) fn pop(&self) -> Option<TaskPtr> {
-        if self.is_empty() {
-            return None;
-        }
-        self.turn.set(self.turn.get().wrapping_add(1));
-        let favoured = match self.turn.get() {
-            turn if turn % 16 == 0 => Priority::Low,
-            turn if turn % 4 == 2 => Priority::Normal,
-            _ => Priority::High,
-        };
-        self.of(favoured).pop().or_else(|| self.queues.iter().rev().find_map(RunQueue::pop))
+        self.serve(RunQueue::pop)
     }
 }

@@ -16,7 +16,7 @@ use super::run_queue::{RankedQueues, RunQueue};
 use super::sleep_set::SleepSet;
 use super::stacks::Stacks;
 use super::wait_set::WaitSet;
-use super::{Call, Cx, Policy, Status, TaskPtr, Wait, waker};
+use super::{Call, Cx, Policy, Priority, Status, TaskPtr, Wait, waker};
 use crate::base::{Error, Instant, Result, Shared};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::net::Sockets;
@@ -358,6 +358,21 @@ impl Scheduler {
             // SAFETY: the inbox has passed a reference on.
             drop(unsafe { waker::drop_reference(task) });
         });
+    }
+}
+
+impl TaskPtr {
+    /// Only for the running task, which is in no queue.
+    pub(crate) fn set_priority(self, priority: Priority) {
+        let special = priority != Priority::Normal || self.header.follower().is_some();
+        let (scheduler, was_special) = (self.scheduler(), self.is(Status::SPECIAL));
+        scheduler.special.update(|count| count + usize::from(special) - usize::from(was_special));
+        if special {
+            scheduler.pace.allow_direct(false);
+        }
+        self.set(Status::SPECIAL, special);
+        self.set(Status::HIGH, priority == Priority::High);
+        self.set(Status::LOW, priority == Priority::Low);
     }
 }
 

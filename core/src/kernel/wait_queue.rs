@@ -160,6 +160,14 @@ impl WaitQueue {
         Some(waiter.slot)
     }
 
+    /// Notifies the task that came last, and returns whether there was one. Not for a queue that
+    /// takes part in races.
+    pub(crate) fn grant_newest(&self, alerts: &mut Alerts) -> bool {
+        // SAFETY: see the field.
+        let waiter = unsafe { &mut *self.waiters.get() }.pop_back();
+        waiter.map(|waiter| alerts.wake(waiter.task)).is_some()
+    }
+
     /// Notifies the task that has waited longest, and returns whether there was one.
     #[inline]
     pub fn notify_one(&self) -> bool {
@@ -219,6 +227,11 @@ impl<T> SlotQueue<T> {
         self.queue.is_empty()
     }
 
+    /// For [`WaitQueue::enlist`], with a `Slot<T>`. Nothing else may add a waiter to it.
+    pub(crate) fn untyped(&self) -> &WaitQueue {
+        &self.queue
+    }
+
     /// As [`WaitQueue::wait`].
     #[inline(always)]
     pub(crate) fn wait(&self, cx: &Cx, wait: &Wait<'_>, slot: &Slot<T>) -> Result<()> {
@@ -256,5 +269,11 @@ impl<T> SlotQueue<T> {
     /// Notifies every task, and leaves the slots as they are.
     pub(crate) fn dismiss(&self, alerts: &mut Alerts) {
         self.queue.grant_all(alerts);
+    }
+}
+
+impl<T> Default for SlotQueue<T> {
+    fn default() -> Self {
+        Self::new()
     }
 }

@@ -159,8 +159,9 @@ impl Header {
         (place >= self.low.addr() + MIN_FRAMES).then(|| self.high.with_addr(place))
     }
 
+    /// The start of what was reserved last.
     #[inline]
-    fn top(&self) -> *mut u8 {
+    pub(crate) fn top(&self) -> *mut u8 {
         self.high.wrapping_sub(self.reserved.get().into())
     }
 

@@ -20,4 +20,5 @@ pub use mutex::{Mutex, MutexGuard};
 pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{Permit, Semaphore};
 pub use signal::Signal;
+pub(crate) use signal::Waiter as SignalWaiter;
 pub use wait_group::WaitGroup;

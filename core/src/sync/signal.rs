@@ -75,6 +75,10 @@ impl Signal {
         self.state.fetch_and(!RAISED, Ordering::AcqRel) & RAISED != 0
     }
 
+    pub(crate) fn is_raised(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & RAISED != 0
+    }
+
     /// Blocks until the signal is raised, and lowers it.
     ///
     /// # Errors
@@ -177,7 +181,6 @@ impl Default for Signal {
 
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let raised = self.state.load(Ordering::Relaxed) & RAISED != 0;
-        f.debug_struct("Signal").field("raised", &raised).finish_non_exhaustive()
+        f.debug_struct("Signal").field("raised", &self.is_raised()).finish_non_exhaustive()
     }
 }

@@ -54,13 +54,26 @@ impl<T> JoinHandle<T> {
             return Ok(());
         }
         let (task, id) = (begun?, Cell::new(Some(self.id())));
-        self.task.joiners.set(Some((&self.joiners).into()));
+        let joiners = self.open_queue();
         // SAFETY: `begin` has shown that we run on the task.
-        let waited = unsafe { self.joiners.wait_as(cx, task, &Wait::new("join").for_task(&id)) };
+        let waited = unsafe { joiners.wait_as(cx, task, &Wait::new("join").for_task(&id)) };
+        self.close_queue();
+        waited
+    }
+
+    /// The queue that hears of the task's end. Call [`Self::close_queue`] before the borrow ends.
+    #[inline]
+    pub(crate) fn open_queue(&self) -> &WaitQueue {
+        self.task.joiners.set(Some((&self.joiners).into()));
+        &self.joiners
+    }
+
+    /// Lets the handle move again, unless others still wait.
+    #[inline]
+    pub(crate) fn close_queue(&self) {
         if self.joiners.is_empty() {
             self.task.joiners.set(None);
         }
-        waited
     }
 
     /// The task's result, or the handle back if it has not ended.

@@ -70,7 +70,11 @@ impl Cx {
         let outer = owner.and_then(|owner| owner.scopes.get());
         let family = Family {
             cx: self.clone(),
-            group: Group::new(bounds.is_ok_and(|bounds| bounds.shielded), outer.map(NonNull::cast)),
+            group: Group::new(
+                task.ok(),
+                bounds.is_ok_and(|bounds| bounds.shielded),
+                outer.map(NonNull::cast),
+            ),
             deadline: bounds.map(|bounds| bounds.deadline),
             parent: WaitQueue::new(),
             oldest: Cell::new(None),

@@ -1,0 +1,130 @@
+//! Joining and cancelling a job.
+
+use core::cell::Cell;
+use core::fmt;
+use core::marker::PhantomData;
+
+use super::erased::Erased;
+use super::record::{Record, Stage};
+use super::state::State;
+use crate::base::counted::Counted;
+use crate::base::{Error, Failure, Result};
+use crate::inspect::TaskId;
+use crate::kernel::{Cx, Wait, WaitQueue};
+use crate::select::{Case, Target};
+
+/// The right to join or cancel a job of a [`Pool`](super::Pool). Dropping it detaches the job, which
+/// goes on.
+pub struct JobHandle<T> {
+    // Dropped first, since the pool's storage holds it.
+    record: Counted<Record>,
+    pool: Counted<State>,
+    result: PhantomData<*mut T>,
+}
+
+impl<T: 'static> JobHandle<T> {
+    #[inline]
+    pub(super) fn new(record: Counted<Record>, pool: Counted<State>) -> Self {
+        Self { record, pool, result: PhantomData }
+    }
+
+    /// Blocks until the job has finished, and returns its result.
+    ///
+    /// # Errors
+    /// [`Failure::Panicked`] if it panicked; [`Error::Cancelled`] if it was cancelled before it
+    /// started. If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls), and it is
+    /// then detached; call [`wait`](Self::wait) first to keep the handle.
+    #[track_caller]
+    pub fn join(self, cx: &Cx) -> Result<T, Failure> {
+        self.wait(cx)?;
+        self.take_result()
+    }
+
+    /// The job's result, or the handle back if it has not finished.
+    pub fn try_join(self) -> Result<Result<T, Failure>, Self> {
+        if self.is_finished() { Ok(self.take_result()) } else { Err(self) }
+    }
+
+    fn take_result(&self) -> Result<T, Failure> {
+        let value = self.record.payload.borrow_mut().take();
+        value.ok_or_else(|| {
+            self.record.panic.take().map_or(Error::Cancelled.into(), Failure::Panicked)
+        })
+    }
+}
+
+impl<T> JobHandle<T> {
+    /// Blocks until the job has finished. Several tasks may wait at once.
+    ///
+    /// # Errors
+    /// If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls). The job goes on.
+    #[track_caller]
+    pub fn wait(&self, cx: &Cx) -> Result<()> {
+        let begun = cx.begin("JobHandle::join");
+        if self.is_finished() {
+            return Ok(());
+        }
+        begun?;
+        self.record
+            .joiners
+            .wait(cx, &Wait::new("JobHandle::join").for_task(&Cell::new(self.task())))
+    }
+
+    /// If the job has not started, it is dropped instead. If it has, its blocking calls fail with
+    /// [`Error::Cancelled`]. No other job is affected.
+    pub fn cancel(&self) {
+        match self.record.stage.get() {
+            Stage::Queued => self.record.stage.set(Stage::Revoked),
+            Stage::Running(worker) => {
+                worker.cancel_quietly();
+                self.pool.cx.scheduler().alert_host();
+            }
+            Stage::Revoked | Stage::Finished => {}
+        }
+    }
+
+    /// Whether the job has finished.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.record.stage.get() == Stage::Finished
+    }
+}
+
+impl<T> Target for JobHandle<T> {
+    fn is_ready(&self) -> bool {
+        self.is_finished()
+    }
+
+    fn queue(&self) -> &WaitQueue {
+        &self.record.joiners
+    }
+
+    fn task(&self) -> Option<TaskId> {
+        if let Stage::Running(worker) = self.record.stage.get() { Some(worker.id) } else { None }
+    }
+}
+
+impl<'a> Case<'a> {
+    /// The job has finished. Its result stays in the handle.
+    pub fn job<T>(job: &'a JobHandle<T>) -> Self {
+        Self::ended(job)
+    }
+}
+
+impl<T> Drop for JobHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.record.has_handle.set(false);
+        if self.is_finished() {
+            let _unclaimed =
+                (self.record.payload.replace(Erased::empty()), self.record.panic.take());
+            self.pool.spares.keep(self.record.clone(), self.pool.capacity.get());
+        }
+    }
+}
+
+impl<T> fmt::Debug for JobHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobHandle").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}

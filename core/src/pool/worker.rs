@@ -1,0 +1,159 @@
+//! The life of a worker.
+
+use core::cell::Cell;
+
+use super::record::{Record, Stage};
+use super::state::State;
+use crate::base::counted::Counted;
+use crate::base::{Error, Instant, Panic, Result, unwind};
+use crate::kernel::{Alerts, Cx, Priority, Status, TaskPtr, Wait};
+
+impl State {
+    /// Spawns workers until there are `count`.
+    #[cold]
+    pub(super) fn hire(pool: &Counted<Self>, count: impl Fn() -> usize) -> Result<()> {
+        while pool.workers.get() < count() {
+            let mut task = pool.cx.task().name(pool.settings.name);
+            if let Some(bytes) = pool.settings.stack_size {
+                task = task.stack_size(bytes);
+            }
+            // Counted first: a spawn alerts the host, which may run the worker at once.
+            let (own, counts) = (pool.clone(), [&pool.workers, &pool.looking]);
+            counts.iter().for_each(|count| count.update(|count| count + 1));
+            if let Err(refused) = task.spawn(move |cx| own.work(cx)) {
+                counts.iter().for_each(|count| count.update(|count| count - 1));
+                return Err(refused.error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Wakes the worker that rested last, so that the others can reach their idle time.
+    #[inline]
+    pub(super) fn rouse(&self, alerts: &mut Alerts) -> bool {
+        let roused = self.resting.grant_newest(alerts);
+        self.looking.update(|count| count + usize::from(roused));
+        roused
+    }
+
+    /// Sees to it that some worker will look at the queue, even if all those with a job block.
+    #[inline]
+    pub(super) fn cover_queue(&self) {
+        if self.looking.get() == 0 && self.queued.get() > 0 {
+            core::hint::cold_path();
+            Alerts::after(|alerts| self.rouse(alerts));
+        }
+    }
+
+    fn work(&self, cx: &Cx) {
+        let Some(task) = cx.task_here() else { return };
+        let unobserved = self.roster.with(task, |busy| {
+            loop {
+                // Only a closing kernel cancels a worker here, and its queued jobs still run.
+                let _ = cx.checkpoint("Pool::next_job");
+                let Some(job) = self.queue.serve(|list| list.pop()) else {
+                    if self.rest(cx) {
+                        continue;
+                    }
+                    self.looking.update(|count| count - 1);
+                    Alerts::after(|alerts| self.leave(alerts));
+                    return None;
+                };
+                let unobserved = self.run(cx, task, &job, busy);
+                // Cancellation is for good, so the next job needs another task.
+                let stays = unobserved.is_none() && !task.is(Status::CANCELLED);
+                self.finish(job, stays);
+                if !stays {
+                    return unobserved;
+                }
+            }
+        });
+        // It fails as a detached task would, for listeners and counters to see.
+        if let Some(panic) = unobserved {
+            panic.resume();
+        }
+    }
+
+    /// Returns the job's panic, if neither a handler nor a handle will hear of it.
+    #[inline]
+    fn run(&self, cx: &Cx, task: TaskPtr, job: &Record, busy: &Cell<bool>) -> Option<Panic> {
+        let revoked = job.stage.replace(Stage::Running(task)) == Stage::Revoked;
+        busy.set(true);
+        self.queued.update(|count| count - 1);
+        self.looking.update(|count| count - 1);
+        self.cover_queue();
+
+        let ranked = job.priority.get() != Priority::Normal;
+        if ranked {
+            task.set_priority(job.priority.get());
+        }
+        let outcome = unwind::catch(|| job.run.get()(job, (!revoked).then_some(cx)));
+        let unobserved = outcome.err().and_then(|panic| self.report(job, panic));
+        if ranked {
+            task.set_priority(Priority::Normal);
+        }
+        busy.set(false);
+        unobserved
+    }
+
+    #[cold]
+    fn report(&self, job: &Record, panic: Panic) -> Option<Panic> {
+        let handler = self.settings.panic_handler.as_ref();
+        if let Some(handler) = handler {
+            unwind::discard(unwind::catch(|| handler.call(&panic)));
+        }
+        match (job.has_handle.get(), handler) {
+            (true, _) => job.panic.set(Some(panic)),
+            (false, Some(_)) => unwind::discard(panic),
+            (false, None) => return Some(panic),
+        }
+        None
+    }
+
+    #[inline]
+    fn finish(&self, job: Counted<Record>, worker_stays: bool) {
+        Alerts::after(|alerts| {
+            job.stage.set(Stage::Finished);
+            if job.has_handle.get() {
+                job.joiners.grant_all(alerts);
+                drop(job);
+            } else {
+                self.spares.keep(job, self.capacity.get());
+            }
+            self.unfinished.update(|count| count - 1);
+            self.release(alerts);
+            if worker_stays {
+                self.looking.update(|count| count + 1);
+            } else {
+                self.leave(alerts);
+            }
+        });
+    }
+
+    /// Waits for work, and returns whether the worker stays. It leaves only with the queue empty.
+    #[inline(never)]
+    fn rest(&self, cx: &Cx) -> bool {
+        if self.closed.get() || self.workers.get() > self.capacity.get() {
+            return false;
+        }
+        let kept = || self.workers.get() <= self.settings.preallocated;
+        let until = if kept() { Instant::NEVER } else { cx.now() + self.settings.idle_timeout };
+        self.looking.update(|count| count - 1);
+        let Err(error) = self.resting.wait(cx, &Wait::new("Pool::next_job").until(until)) else {
+            return true;
+        };
+        self.looking.update(|count| count + 1);
+        self.queued.get() > 0 || error == Error::TimedOut && kept()
+    }
+
+    #[cold]
+    fn leave(&self, alerts: &mut Alerts) {
+        self.workers.update(|count| count - 1);
+        if self.workers.get() == self.settings.preallocated {
+            self.spares.resize(self.settings.preallocated);
+        }
+        if self.workers.get() == 0 {
+            self.watchers.grant_all(alerts);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The things that a select can wait for.
+
+use core::fmt;
+use core::ptr::NonNull;
+
+use crate::base::{Error, Instant, Result};
+use crate::channel::{Receiver, Sender};
+use crate::inspect::TaskId;
+use crate::kernel::{Slot, WaitQueue, Waiter};
+use crate::sync::{Signal, SignalWaiter};
+use crate::task::JoinHandle;
+
+/// One thing for [`Cx::select`](crate::Cx::select) to wait for.
+pub struct Case<'a> {
+    pub(super) kind: Kind<'a>,
+    /// Its place in a queue, during a select.
+    pub(super) enlisted: Option<Enlisted>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind<'a> {
+    Local(Operation<'a>),
+    Signal(&'a Signal),
+    Deadline(Instant),
+    Otherwise,
+}
+
+pub(super) enum Enlisted {
+    Local(Waiter),
+    Signal(SignalWaiter),
+}
+
+/// A target, and a slot of the type that it expects, borrowed mutably for as long.
+#[derive(Clone, Copy)]
+pub(super) struct Operation<'a> {
+    pub(super) target: &'a dyn Target,
+    pub(super) slot: NonNull<()>,
+}
+
+impl Operation<'_> {
+    pub(super) fn is_enabled(self) -> bool {
+        // SAFETY: the type's invariant.
+        unsafe { self.target.suits(self.slot) }
+    }
+}
+
+/// Something on this thread that tasks queue for.
+pub(crate) trait Target {
+    /// Whether it can be done without a wait.
+    fn is_ready(&self) -> bool;
+
+    /// The queue that is notified once it has been done.
+    fn queue(&self) -> &WaitQueue;
+
+    /// A waiter has left the queue.
+    fn left(&self) {}
+
+    /// The task that is waited for.
+    fn task(&self) -> Option<TaskId> {
+        None
+    }
+
+    /// Whether the slot is in a state to take part.
+    ///
+    /// # Safety
+    /// Here and below, the slot is valid and of the type that the target expects.
+    unsafe fn suits(&self, _slot: NonNull<()>) -> bool {
+        true
+    }
+
+    /// Does it, if it is ready and the slot suits.
+    unsafe fn attempt(&self, _slot: NonNull<()>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<T> Target for Receiver<T> {
+    fn is_ready(&self) -> bool {
+        !self.is_empty() || !self.0.sending.is_empty() || self.is_closed()
+    }
+
+    fn queue(&self) -> &WaitQueue {
+        self.0.receiving.untyped()
+    }
+
+    unsafe fn suits(&self, slot: NonNull<()>) -> bool {
+        // SAFETY: as the caller promises.
+        unsafe { slot.cast::<Option<T>>().as_ref() }.is_none()
+    }
+
+    unsafe fn attempt(&self, slot: NonNull<()>) -> Result<()> {
+        // SAFETY: as the caller promises.
+        let slot = unsafe { slot.cast::<Slot<T>>().as_ref() };
+        self.try_recv().map(|message| slot.set(Some(message)))
+    }
+}
+
+impl<T> Target for Sender<T> {
+    fn is_ready(&self) -> bool {
+        self.capacity() != Some(self.len()) || !self.0.receiving.is_empty() || self.is_closed()
+    }
+
+    fn queue(&self) -> &WaitQueue {
+        self.0.sending.untyped()
+    }
+
+    unsafe fn suits(&self, slot: NonNull<()>) -> bool {
+        // SAFETY: as the caller promises.
+        unsafe { slot.cast::<Option<T>>().as_ref() }.is_some()
+    }
+
+    unsafe fn attempt(&self, slot: NonNull<()>) -> Result<()> {
+        // SAFETY: as the caller promises.
+        let slot = unsafe { slot.cast::<Slot<T>>().as_ref() };
+        self.try_send(slot.take().ok_or(Error::WouldBlock)?).map_err(|rejected| {
+            slot.set(Some(rejected.value));
+            rejected.error
+        })
+    }
+}
+
+impl<T> Target for JoinHandle<T> {
+    fn is_ready(&self) -> bool {
+        self.is_finished()
+    }
+
+    fn queue(&self) -> &WaitQueue {
+        self.open_queue()
+    }
+
+    fn left(&self) {
+        self.close_queue();
+    }
+
+    fn task(&self) -> Option<TaskId> {
+        Some(self.id())
+    }
+}
+
+impl<'a> Case<'a> {
+    fn new(kind: Kind<'a>) -> Self {
+        Self { kind, enlisted: None }
+    }
+
+    /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
+    /// `slot` empty. While `slot` is full it never happens.
+    pub fn recv<T>(receiver: &'a Receiver<T>, slot: &'a mut Option<T>) -> Self {
+        Self::new(Kind::Local(Operation { target: receiver, slot: NonNull::from(slot).cast() }))
+    }
+
+    /// Sends the message out of `slot`. If the channel is closed, it happens too and leaves `slot`
+    /// full. While `slot` is empty it never happens.
+    pub fn send<T>(sender: &'a Sender<T>, slot: &'a mut Option<T>) -> Self {
+        Self::new(Kind::Local(Operation { target: sender, slot: NonNull::from(slot).cast() }))
+    }
+
+    /// The task has ended. Its result stays in the handle.
+    pub fn join<T>(task: &'a JoinHandle<T>) -> Self {
+        Self::ended(task)
+    }
+
+    /// For a target that has no slot.
+    pub(crate) fn ended(target: &'a dyn Target) -> Self {
+        Self::new(Kind::Local(Operation { target, slot: NonNull::dangling() }))
+    }
+
+    /// The signal is raised; this lowers it.
+    pub fn signal(signal: &'a Signal) -> Self {
+        Self::new(Kind::Signal(signal))
+    }
+
+    /// The clock has reached `deadline`. It is then as ready as any other case, so a busy channel
+    /// cannot starve it.
+    pub fn deadline(deadline: Instant) -> Self {
+        Self::new(Kind::Deadline(deadline))
+    }
+
+    /// No other case is ready. With this one, a select does not wait.
+    pub fn otherwise() -> Self {
+        Self::new(Kind::Otherwise)
+    }
+
+    /// It never happens, and just keeps the others at their indices.
+    pub fn never() -> Self {
+        Self::deadline(Instant::NEVER)
+    }
+
+    pub(super) fn due(&self) -> Instant {
+        if let Kind::Deadline(deadline) = self.kind { deadline } else { Instant::NEVER }
+    }
+
+    pub(super) fn is_ready(&self, now: Instant) -> bool {
+        match self.kind {
+            Kind::Local(operation) => operation.target.is_ready() && operation.is_enabled(),
+            Kind::Signal(signal) => signal.is_raised(),
+            Kind::Deadline(deadline) => deadline <= now,
+            Kind::Otherwise => false,
+        }
+    }
+
+    /// Makes a ready case happen.
+    pub(super) fn attempt(&self) -> Result<()> {
+        match self.kind {
+            // SAFETY: the operation's invariant.
+            Kind::Local(operation) => unsafe { operation.target.attempt(operation.slot) },
+            Kind::Signal(signal) if !signal.take() => Err(Error::WouldBlock),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn local_waiter(&self) -> Option<(Operation<'a>, &Waiter)> {
+        match (self.kind, &self.enlisted) {
+            (Kind::Local(operation), Some(Enlisted::Local(waiter))) => Some((operation, waiter)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn signal_waiter(&self) -> Option<(&'a Signal, &SignalWaiter)> {
+        match (self.kind, &self.enlisted) {
+            (Kind::Signal(signal), Some(Enlisted::Signal(waiter))) => Some((signal, waiter)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Case<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Case").finish_non_exhaustive()
+    }
+}
