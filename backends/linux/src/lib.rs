@@ -6,9 +6,18 @@
 #[doc(hidden)]
 pub mod driver;
 
+mod affinity;
+pub mod blocking;
 mod fd;
+pub mod fs;
 mod pipe;
+pub mod runtime;
+mod signal;
+pub mod sync;
 pub mod unix;
 
+pub use blocking::{unblock, unblock_scoped};
 pub use fd::{FdExt, wait_fd};
 pub use pipe::{PipeReader, PipeWriter, pipe};
+pub use runtime::Runtime;
+pub use signal::{StopSignal, StopSignals};

@@ -1,7 +1,7 @@
 //! The socket trait, on Linux's system calls.
 
 use std::io::IoSlice;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 
 use cokern::kernel::Wait;
@@ -168,6 +168,16 @@ impl Sockets for Descriptors {
             Some(target) => net::sendto(fd, data, SendFlags::NOSIGNAL, &target).map_err(os),
             None => net::send(fd, data, SendFlags::NOSIGNAL).map_err(os),
         })
+    }
+
+    fn resolve(
+        &self,
+        cx: &Cx,
+        host: &str,
+        found: &mut dyn FnMut(IpAddr),
+        wait: &Wait<'_>,
+    ) -> Result<()> {
+        crate::blocking::resolve(cx, host, found, wait)
     }
 
     fn set_membership(&self, _: &Cx, id: SocketId, group: Multicast, member: bool) -> Result<()> {

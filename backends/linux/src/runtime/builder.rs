@@ -1,0 +1,132 @@
+//! Starting a runtime.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fmt, panic, thread};
+
+use cokern::{Error, Kernel, Poller};
+
+use super::worker::Worker;
+use super::{Handle, Runtime, Stall, watchdog};
+use crate::affinity;
+
+const MOST_CORES: usize = 8192;
+
+type Watchdog = (Duration, Box<dyn FnMut(&Stall) + Send>);
+
+/// The settings of a new [`Runtime`].
+#[must_use]
+pub struct RuntimeBuilder {
+    cores: Option<usize>,
+    pin: bool,
+    watchdog: Option<Watchdog>,
+}
+
+impl Runtime {
+    /// Starts making a runtime.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder { cores: None, pin: false, watchdog: None }
+    }
+}
+
+impl RuntimeBuilder {
+    /// Sets the number of cores, from 1 to 8,192. Otherwise it is
+    /// [`available_parallelism`](thread::available_parallelism).
+    pub fn cores(self, cores: usize) -> Self {
+        Self { cores: Some(cores), ..self }
+    }
+
+    /// Keeps each core on one of the processors that the process may use, in order, and round again
+    /// if there are more cores than those. A thread that a task starts inherits that.
+    pub fn pin(self, pin: bool) -> Self {
+        Self { pin, ..self }
+    }
+
+    /// Calls `report`, on a thread of its own, whenever a task has run for `limit` without blocking
+    /// or yielding. The task is not interrupted. Each switch then reads the clock.
+    pub fn watchdog(self, limit: Duration, report: impl FnMut(&Stall) + Send + 'static) -> Self {
+        Self { watchdog: Some((limit, Box::new(report))), ..self }
+    }
+
+    /// Starts the cores. Each calls `poller` on its own thread.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`] for an impossible number of cores, the system's if a thread cannot
+    /// be started or pinned, or that of `poller`. No core is then left running.
+    pub fn start<P, E>(
+        self,
+        poller: impl Fn() -> Result<P, E> + Send + Sync + 'static,
+    ) -> Result<Runtime, E>
+    where
+        P: Poller + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        self.start_with(move |_| poller().map(Kernel::new))
+    }
+
+    /// As [`start`](Self::start), with kernels of your own making. `kernel` gets the core's number.
+    ///
+    /// # Errors
+    /// As [`start`](Self::start).
+    pub fn start_with<P, E>(
+        self,
+        kernel: impl Fn(usize) -> Result<Kernel<P>, E> + Send + Sync + 'static,
+    ) -> Result<Runtime, E>
+    where
+        E: From<Error> + Send + 'static,
+    {
+        let available = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cores = self.cores.unwrap_or_else(available);
+        if !(1..=MOST_CORES).contains(&cores) {
+            return Err(Error::InvalidInput.into());
+        }
+        let mut processors =
+            if self.pin { affinity::allowed()? } else { Vec::new() }.into_iter().cycle();
+        let (reporter, reports) = mpsc::channel();
+        // If this function fails, dropping the runtime stops the cores that have started.
+        let mut runtime = Runtime::new(Handle::new(cores), reports);
+        let (kernel, watched) = (Arc::new(kernel), self.watchdog.is_some());
+        for core in 0..cores {
+            let (handle, kernel, reporter) =
+                (runtime.handle().clone(), kernel.clone(), reporter.clone());
+            let (processor, (answer, started)) = (processors.next(), mpsc::channel());
+            let thread = spawn(format!("cokern-core-{core}"), move || {
+                let pinned = processor.map_or(Ok(()), |processor| affinity::confine(&[processor]));
+                match pinned.map_err(E::from).and_then(|()| kernel(core)) {
+                    Ok(kernel) => {
+                        let _ = answer.send(Ok(()));
+                        let _ = reporter.send(Worker::run(handle, core, kernel, watched));
+                    }
+                    Err(error) => _ = answer.send(Err(error)),
+                }
+            })?;
+            match started.recv() {
+                Ok(Ok(())) => runtime.add_core(thread),
+                refusal => {
+                    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+                    refusal.map_err(|_| Error::Closed)??;
+                }
+            }
+        }
+        if let Some((limit, report)) = self.watchdog {
+            let (handle, (running, ended)) = (runtime.handle().clone(), mpsc::channel());
+            spawn("cokern-watchdog".into(), move || {
+                watchdog::patrol(&handle, limit, report, &ended)
+            })?;
+            runtime.watchdog = Some(running);
+        }
+        Ok(runtime)
+    }
+}
+
+fn spawn(name: String, f: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>, Error> {
+    Ok(thread::Builder::new().name(name).spawn(f)?)
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("RuntimeBuilder").field("cores", &self.cores).field("pin", &self.pin))
+            .finish_non_exhaustive()
+    }
+}

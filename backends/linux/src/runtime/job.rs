@@ -1,0 +1,171 @@
+//! A job's life, as seen from any thread.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Mutex};
+use std::{fmt, mem};
+
+use cokern::inspect::TaskId;
+use cokern::kernel::Priority;
+use cokern::{Cx, Error, Failure, Result};
+
+use super::Handle;
+use super::board::Kind;
+use super::handle::Mail;
+use super::pool::Place;
+use crate::sync::{Caller, Line, Monitor, lock};
+
+#[derive(Debug, Default)]
+pub(super) struct Settings {
+    pub(super) name: String,
+    pub(super) stack_size: Option<usize>,
+    pub(super) priority: Priority,
+}
+
+/// A job that has not started.
+pub(super) struct Job {
+    pub(super) progress: Arc<Progress>,
+    pub(super) body: Box<dyn FnOnce(&Cx) + Send>,
+}
+
+impl Job {
+    pub(super) fn abandon(self) {
+        discard(self.body);
+        self.progress.end(Some(Error::Closed.into()));
+    }
+}
+
+/// Drops a user's value where a panic would take other jobs with it. The panic hook reports one.
+pub(super) fn discard<T>(value: T) {
+    mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(value))));
+}
+
+/// What a job, its core and its handle share.
+pub(super) struct Progress {
+    pub(super) settings: Settings,
+    state: Monitor<State>,
+}
+
+struct State {
+    stage: Stage,
+    failure: Option<Failure>,
+    joiners: Line<()>,
+    place: Option<Place>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Queued { cancelled: bool },
+    Started { core: usize, task: TaskId },
+    Ended,
+}
+
+impl Progress {
+    /// Records where the job runs, and returns whether it has been cancelled already.
+    pub(super) fn start(&self, core: usize, task: TaskId) -> bool {
+        let before = mem::replace(&mut self.state.lock().stage, Stage::Started { core, task });
+        before == Stage::Queued { cancelled: true }
+    }
+
+    pub(super) fn end(&self, failure: Option<Failure>) {
+        // First, so that whoever has joined the job finds its place free.
+        let place = self.state.lock().place.take();
+        drop(place);
+        let mut state = self.state.lock();
+        (state.stage, state.failure) = (Stage::Ended, failure);
+        let joiners = state.joiners.dismiss();
+        self.state.publish(state, joiners);
+    }
+
+    pub(super) fn has_place(&self, wanted: impl FnOnce(&Place) -> bool) -> bool {
+        self.state.lock().place.as_ref().is_some_and(wanted)
+    }
+}
+
+/// The right to join or cancel a job, from any task or thread. Dropping it detaches the job.
+pub struct JobHandle<T> {
+    runtime: Handle,
+    progress: Arc<Progress>,
+    value: Arc<Mutex<Option<T>>>,
+}
+
+impl<T: Send + 'static> JobHandle<T> {
+    pub(super) fn new(runtime: Handle, settings: Settings, place: Option<Place>) -> Self {
+        let stage = Stage::Queued { cancelled: false };
+        let state = Monitor::new(State { stage, failure: None, joiners: Line::new(), place });
+        Self { runtime, progress: Arc::new(Progress { settings, state }), value: Arc::default() }
+    }
+
+    pub(super) fn pack(&self, function: impl FnOnce(&Cx) -> T + Send + 'static) -> Job {
+        let slot = Arc::clone(&self.value);
+        let body = move |cx: &Cx| {
+            let value = function(cx);
+            *lock(&slot) = Some(value);
+        };
+        Job { progress: Arc::clone(&self.progress), body: Box::new(body) }
+    }
+}
+
+impl<T> JobHandle<T> {
+    /// Blocks until the job has ended, and returns its result.
+    ///
+    /// # Errors
+    /// [`Failure::Panicked`] if it panicked; [`Error::Closed`] if a shutdown dropped it unstarted or
+    /// gave up on it; the spawn's error if it got no stack. If it has not ended, as
+    /// [any blocking call](Caller#errors-of-blocking-calls), and it is then detached; call
+    /// [`wait`](Self::wait) first to keep the handle.
+    #[track_caller]
+    pub fn join<'c>(self, caller: impl Into<Caller<'c>>) -> Result<T, Failure> {
+        self.wait(caller)?;
+        let failure = self.progress.state.lock().failure.take();
+        lock(&self.value).take().ok_or_else(|| failure.unwrap_or(Error::Closed.into()))
+    }
+
+    /// Blocks until the job has ended. Several callers may wait at once.
+    ///
+    /// # Errors
+    /// If it has not ended, as [any blocking call](Caller#errors-of-blocking-calls). The job goes on.
+    #[track_caller]
+    pub fn wait<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<()> {
+        let (caller, monitor) = (caller.into(), &self.progress.state);
+        let begun = caller.checkpoint("JobHandle::join");
+        let state = monitor.lock();
+        if state.stage == Stage::Ended {
+            return Ok(());
+        }
+        begun?;
+        Ok(monitor.wait(state, caller, "JobHandle::join", |state| &mut state.joiners, ())?)
+    }
+
+    /// Cancels the job's task, as [`JoinHandle::cancel`](cokern::JoinHandle::cancel) does, once its
+    /// core gets to it. A job that has not started still runs, cancelled from the start.
+    pub fn cancel(&self) {
+        let mut state = self.progress.state.lock();
+        match state.stage {
+            Stage::Queued { .. } => state.stage = Stage::Queued { cancelled: true },
+            Stage::Started { core, task } => {
+                drop(state);
+                // A runtime that refuses it is cancelling every task anyway.
+                let _ = self.runtime.0.board.post(core, Kind::Bound, task, Mail::Cancel);
+            }
+            Stage::Ended => {}
+        }
+    }
+
+    /// Whether the job has ended.
+    pub fn is_finished(&self) -> bool {
+        self.progress.state.lock().stage == Stage::Ended
+    }
+
+    /// The job's name; empty if it has none.
+    pub fn name(&self) -> &str {
+        &self.progress.settings.name
+    }
+}
+
+impl<T> fmt::Debug for JobHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("JobHandle").field("name", &self.name()))
+            .field("finished", &self.is_finished())
+            .finish()
+    }
+}

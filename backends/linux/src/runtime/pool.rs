@@ -1,0 +1,144 @@
+//! A limit on unfinished jobs, across all cores.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cokern::{Cx, Error, Rejected, Result};
+
+use super::{Handle, JobHandle};
+use crate::sync::{Caller, Semaphore, lock};
+
+/// Runs jobs on a runtime's cores, with at most a given number unfinished. Any task or thread can
+/// submit, and clones are the same pool. Dropping it leaves its jobs running.
+#[derive(Clone)]
+pub struct Pool {
+    runtime: Handle,
+    places: Arc<Semaphore>,
+}
+
+/// A job's share of a pool's capacity, until it is dropped.
+pub(super) struct Place(Arc<Semaphore>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Place").finish_non_exhaustive()
+    }
+}
+
+impl Pool {
+    /// A pool for `capacity` jobs at a time. With zero it admits none until that is raised.
+    pub fn new(runtime: &Handle, capacity: usize) -> Self {
+        Self { runtime: runtime.clone(), places: Arc::new(Semaphore::new(capacity)) }
+    }
+
+    /// Blocks until the pool has room, and spawns the job on any core.
+    ///
+    /// # Errors
+    /// Hands `function` back with [`Error::Closed`] if the pool or its runtime is closed; with
+    /// [`Error::Full`] if one of the pool's own jobs would have to wait, which could be for ever; or
+    /// as [any blocking call](Caller#errors-of-blocking-calls).
+    #[track_caller]
+    pub fn submit<'c, F, T>(
+        &self,
+        caller: impl Into<Caller<'c>>,
+        function: F,
+    ) -> Result<JobHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        let caller = caller.into();
+        let admitted = match self.is_own_job(caller) {
+            true => caller.checkpoint("Pool::submit").and_then(|()| self.places.try_acquire()),
+            false => self.places.acquire(caller, "Pool::submit"),
+        };
+        let full = |error| if error == Error::WouldBlock { Error::Full } else { error };
+        self.spawn(admitted.map_err(full), function)
+    }
+
+    /// Spawns the job if the pool has room.
+    ///
+    /// # Errors
+    /// Hands `function` back with [`Error::WouldBlock`] or [`Error::Closed`].
+    pub fn try_submit<F, T>(&self, function: F) -> Result<JobHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        self.spawn(self.places.try_acquire(), function)
+    }
+
+    /// Blocks until no job is unfinished.
+    ///
+    /// # Errors
+    /// [`Error::WrongContext`] in one of the pool's own jobs; otherwise as
+    /// [any blocking call](Caller#errors-of-blocking-calls). The jobs go on.
+    #[track_caller]
+    pub fn wait<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<()> {
+        let caller = caller.into();
+        if self.is_own_job(caller) {
+            return Err(Error::WrongContext);
+        }
+        self.places.drain(caller, "Pool::wait")
+    }
+
+    /// Makes waiting and later submits fail. Jobs that were admitted go on.
+    pub fn close(&self) {
+        self.places.change(|places| places.closed = true);
+    }
+
+    /// Changes the capacity. Lowering it stops no job.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.places.change(|places| places.capacity = capacity);
+    }
+
+    /// The most jobs that it admits at a time.
+    pub fn capacity(&self) -> usize {
+        self.places.places().capacity
+    }
+
+    /// The number of jobs that were admitted and have not ended.
+    pub fn running(&self) -> usize {
+        self.places.places().taken
+    }
+
+    /// The number of submits that wait for room.
+    pub fn waiting(&self) -> usize {
+        self.places.places().takers.len()
+    }
+
+    fn spawn<F, T>(&self, admitted: Result<()>, function: F) -> Result<JobHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        if let Err(error) = admitted {
+            return Err(Rejected { value: function, error });
+        }
+        let mut job = self.runtime.job();
+        job.place = Some(Place(Arc::clone(&self.places)));
+        job.spawn(function)
+    }
+
+    fn is_own_job(&self, caller: Caller<'_>) -> bool {
+        let here = self.runtime.current_core().zip(caller.cx().and_then(Cx::task_id));
+        here.is_some_and(|(core, task)| {
+            (lock(&self.runtime.0.activity[core].jobs).get(&task))
+                .is_some_and(|job| job.has_place(|place| Arc::ptr_eq(&place.0, &self.places)))
+        })
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Pool").field("capacity", &self.capacity()))
+            .field("running", &self.running())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,89 @@
+//! Who blocks: a task or a thread.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use cokern::kernel::Wait;
+use cokern::{Cx, Error, Result};
+
+/// Who makes a blocking call. A task's `&Cx` converts to it.
+///
+/// # Errors of blocking calls
+///
+/// A task's call can fail as [any of its blocking calls](Cx#errors-of-blocking-calls), and a
+/// thread's with [`Error::TimedOut`] at its deadline. The call has then had no effect. One that is
+/// served at the same moment succeeds.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a>(Kind<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind<'a> {
+    Task(&'a Cx),
+    Thread(Option<Instant>),
+}
+
+impl<'a> From<&'a Cx> for Caller<'a> {
+    fn from(cx: &'a Cx) -> Self {
+        Self(Kind::Task(cx))
+    }
+}
+
+impl<'a> Caller<'a> {
+    /// The calling thread. In a task, this would block every task of its kernel.
+    pub fn thread() -> Self {
+        Self(Kind::Thread(None))
+    }
+
+    /// The calling thread, which gives up once `timeout` from now has passed.
+    pub fn thread_for(timeout: Duration) -> Self {
+        Self(Kind::Thread(Instant::now().checked_add(timeout)))
+    }
+
+    pub(crate) fn cx(self) -> Option<&'a Cx> {
+        match self.0 {
+            Kind::Task(cx) => Some(cx),
+            Kind::Thread(_) => None,
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn checkpoint(self, operation: &'static str) -> Result<()> {
+        self.cx().map_or(Ok(()), |cx| cx.checkpoint(operation))
+    }
+
+    pub(super) fn waker(self) -> Result<Waker> {
+        self.cx().map_or_else(|| Ok(Arc::new(Unpark(thread::current())).into()), Cx::waker)
+    }
+
+    /// Blocks until `check` gives a value. It is called again whenever the caller's waker is used.
+    pub(super) fn park_until<T>(
+        self,
+        wait: Wait<'_>,
+        mut check: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        let deadline = match self.0 {
+            Kind::Task(cx) => return cx.park_until(&wait.external(), check),
+            Kind::Thread(deadline) => deadline,
+        };
+        loop {
+            if let Some(value) = check() {
+                return Ok(value);
+            }
+            match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                None => thread::park(),
+                Some(Duration::ZERO) => return Err(Error::TimedOut),
+                Some(left) => thread::park_timeout(left),
+            }
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

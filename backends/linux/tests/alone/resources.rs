@@ -1,0 +1,67 @@
+use std::thread;
+use std::time::Duration;
+
+use cokern::Cx;
+use cokern_epoll::Epoll;
+use cokern_linux::runtime::{Pool, Runtime};
+use cokern_linux::sync::{Caller, bounded};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::support::{passes_in_child, status_bytes};
+
+#[test]
+fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
+    passes_in_child(|| {
+        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let (handle, pool) = (runtime.clone(), Pool::new(&runtime, 64));
+        let producer = move |cx: &Cx| {
+            let round = || {
+                for _ in 0..100 {
+                    let job = |cx: &Cx| (cx.waker(), vec![1u8; 200]);
+                    let bound = [(); 100].map(|()| handle.spawn_on(1, job).unwrap());
+                    (0..100).for_each(|_| drop(pool.submit(cx, job).unwrap()));
+                    // Half of the wakers, and so of the stacks, are last held on this core.
+                    bound.into_iter().for_each(|job| drop(job.join(cx).unwrap()));
+                }
+                status_bytes("RssAnon")
+            };
+            [(); 6].map(|()| round())
+        };
+        let [warm, .., end] =
+            runtime.spawn_on(0, producer).unwrap().join(Caller::thread()).unwrap();
+        // A leak of one small allocation for each of the 100,000 jobs would be 3 MB.
+        assert!(end < warm + (2 << 20), "{warm} bytes grew to {end}");
+    });
+}
+
+#[test]
+fn an_idle_runtime_uses_no_processor() {
+    passes_in_child(|| {
+        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let (sender, receiver) = bounded(1);
+        runtime.spawn(move |cx| receiver.iter(cx).count()).unwrap();
+        (0..100).for_each(|n| sender.send(Caller::thread(), n).unwrap());
+        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+        thread::sleep(Duration::from_millis(200));
+        let before = used();
+        thread::sleep(Duration::from_millis(500));
+        assert!(used() - before < Duration::from_millis(20), "{:?}", used() - before);
+    });
+}
+
+#[test]
+fn pinning_keeps_within_the_affinity_of_the_process() {
+    passes_in_child(|| {
+        let all = sched_getaffinity(None).unwrap();
+        let last = (0..CpuSet::MAX_CPU).rfind(|&cpu| all.is_set(cpu)).unwrap();
+        let mut only = CpuSet::new();
+        only.set(last);
+        sched_setaffinity(Some(rustix::process::getpid()), &only).unwrap();
+        let runtime = Runtime::builder().cores(2).pin(true).start(Epoll::new).unwrap();
+        for core in 0..2 {
+            let job = runtime.spawn_on(core, |_| sched_getcpu()).unwrap();
+            assert_eq!(job.join(Caller::thread()).unwrap(), last);
+        }
+    });
+}

@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use cokern::Error;
+use cokern_linux::sync::Caller;
+use cokern_linux::{StopSignal, StopSignals};
+
+use crate::support::{in_child, passes_in_child};
+
+const LONG: Duration = Duration::from_secs(60);
+
+fn raise(signal: libc::c_int) {
+    // SAFETY: it touches no memory.
+    unsafe { libc::raise(signal) };
+}
+
+#[test]
+fn every_listener_hears_each_signal_whether_it_waits_yet_or_not() {
+    passes_in_child(|| {
+        let main = |cx: &cokern::Cx| {
+            let (task, thread) = (StopSignals::new().unwrap(), StopSignals::new().unwrap());
+            let moment = Duration::from_millis(5);
+            assert_eq!(cx.timeout(moment, || task.wait(cx)), Err(Error::TimedOut));
+            for (number, signal) in
+                [(libc::SIGINT, StopSignal::Interrupt), (libc::SIGTERM, StopSignal::Terminate)]
+            {
+                cx.spawn(move |cx| cx.sleep(moment).map(|()| raise(number))).unwrap();
+                assert_eq!(cx.timeout(LONG, || task.wait(cx)), Ok(signal));
+                assert_eq!(thread.wait(Caller::thread_for(LONG)), Ok(signal));
+            }
+        };
+        cokern_epoll::run(main).unwrap();
+    });
+}
+
+#[test]
+fn dropping_the_last_listener_restores_the_earlier_handling() {
+    let ending = in_child(|| {
+        let (first, second) = (StopSignals::new().unwrap(), StopSignals::new().unwrap());
+        drop(first);
+        raise(libc::SIGTERM);
+        eprintln!("caught {}", second.wait(Caller::thread_for(LONG)).unwrap());
+        drop(second);
+        raise(libc::SIGTERM);
+    });
+    assert_eq!((ending.stderr.trim(), ending.signal), ("caught SIGTERM", Some(libc::SIGTERM)));
+}
+
+#[test]
+fn the_child_of_a_fork_can_still_be_stopped() {
+    passes_in_child(|| {
+        let (_signals, mut status) = (StopSignals::new().unwrap(), 0);
+        // SAFETY: the child makes only calls that are safe after a fork.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(libc::raise(libc::SIGTERM)),
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(libc::WTERMSIG(status), libc::SIGTERM);
+    });
+}

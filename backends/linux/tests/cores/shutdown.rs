@@ -1,0 +1,123 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
+use std::time::Duration;
+
+use cokern::poller::{Events, Source, Timeout, Watch};
+use cokern::{Cx, Error, Failure, Instant, Poller};
+use cokern_linux::runtime::{Handle, JobHandle, Runtime, ShutdownError};
+use cokern_linux::sync::{Caller, bounded};
+use cokern_mock::Mock;
+
+use crate::support::{LONG, SHORT, hold_until, join, runtime, this_thread};
+
+/// Returns once the job has started.
+fn start<T: Send + 'static>(
+    runtime: &Handle,
+    core: usize,
+    name: &str,
+    job: impl FnOnce(&Cx) -> T + Send + 'static,
+) -> JobHandle<T> {
+    let (started, has_started) = bounded(1);
+    let job = runtime.job().core(core).name(name).spawn(move |cx| {
+        started.try_send(()).unwrap();
+        job(cx)
+    });
+    has_started.recv(this_thread()).unwrap();
+    job.unwrap()
+}
+
+fn names(error: &ShutdownError) -> Vec<(usize, &str)> {
+    error.stragglers().map(|straggler| (straggler.core, straggler.name.as_str())).collect()
+}
+
+fn is_closed<T>(job: JobHandle<T>) -> bool {
+    matches!(job.join(this_thread()), Err(Failure::Error(Error::Closed)))
+}
+
+#[test]
+fn tasks_are_cancelled_and_may_clean_up() {
+    let runtime = runtime(2);
+    let tidy = |cx: &Cx| (cx.sleep(Duration::MAX), cx.shield(|| cx.sleep(SHORT)));
+    let (jobs, handle) = ([0, 1].map(|core| start(&runtime, core, "", tidy)), runtime.clone());
+    runtime.shutdown(LONG).unwrap();
+    assert_eq!(jobs.map(join), [(Err(Error::Cancelled), Ok(())); 2]);
+    assert_eq!(handle.spawn(|_| {}).unwrap_err().error, Error::Closed);
+}
+
+#[test]
+fn stragglers_are_named_with_what_they_wait_for() {
+    let runtime = runtime(2);
+    start(&runtime, 0, "polite", |cx| cx.sleep(Duration::MAX));
+    let slow = start(&runtime, 1, "slow\nflush", |cx| cx.shield(|| cx.sleep(LONG)));
+    let error = runtime.shutdown(SHORT).unwrap_err();
+    assert_eq!(names(&error), [(1, "slow\nflush")]);
+    assert!(
+        error.to_string().contains("\ncore 1: task 1 'slow\\nflush': waits in sleep"),
+        "{error}"
+    );
+    assert!(is_closed(slow));
+}
+
+#[test]
+fn a_task_that_keeps_its_core_cannot_hold_up_the_shutdown() {
+    let (runtime, go) = (runtime(2), Arc::new(AtomicBool::new(false)));
+    let hold = |go: Arc<AtomicBool>| move || hold_until(|| go.load(SeqCst));
+    let (early, late) = (hold(go.clone()), hold(go.clone()));
+    let hog = start(&runtime, 0, "hog", move |_| early());
+    let behind = runtime.spawn_on(0, |_| {}).unwrap();
+    let spawn_local = |cx: &Cx| {
+        cx.task().name("local").spawn(move |cx| (cx.sleep(Duration::MAX), late())).unwrap();
+    };
+    join(start(&runtime, 1, "", spawn_local));
+    let error = runtime.shutdown(SHORT).unwrap_err();
+    assert_eq!(names(&error), [(0, "hog"), (1, "local")], "{error}");
+    assert!(is_closed(behind));
+    go.store(true, SeqCst);
+    join(hog);
+}
+
+#[test]
+fn a_runtime_can_be_dropped_by_its_own_task() {
+    let runtime = runtime(2);
+    let other = start(&runtime, 1, "", |cx| cx.sleep(Duration::MAX));
+    join(runtime.clone().spawn_on(0, move |_| drop(runtime)).unwrap());
+    assert_eq!(other.join(Caller::thread_for(Duration::ZERO)).unwrap(), Err(Error::Cancelled));
+}
+
+/// Fails as soon as anything is watched.
+struct Fragile(Mock, bool);
+
+impl Poller for Fragile {
+    fn now(&self) -> Instant {
+        self.0.now()
+    }
+
+    fn watch(&mut self, _: Watch) -> cokern::Result<()> {
+        self.1 = true;
+        Ok(())
+    }
+
+    fn unwatch(&mut self, _: Source) {}
+
+    fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> cokern::Result<()> {
+        if self.1 { Err(Error::Other) } else { self.0.poll(timeout, events) }
+    }
+
+    fn waker(&self) -> Waker {
+        self.0.waker()
+    }
+}
+
+#[test]
+fn a_failed_poller_stops_every_core_and_is_reported() {
+    let poller = || Ok::<_, Error>(Fragile(Mock::new(), false));
+    let runtime = Runtime::builder().cores(2).start(poller).unwrap();
+    let bystander = start(&runtime, 0, "", |cx| cx.sleep(Duration::MAX));
+    let victim =
+        start(&runtime, 1, "victim", |cx| cx.wait(Source(1), cokern::poller::Interest::all()));
+    assert_eq!(join(bystander), Err(Error::Cancelled));
+    assert!(is_closed(victim));
+    let error = runtime.shutdown(LONG).unwrap_err();
+    assert!(matches!(error.failure(), Some(Failure::Error(Error::Other))), "{error}");
+}
