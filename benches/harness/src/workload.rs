@@ -41,6 +41,9 @@ pub enum Routine {
     Timeout,
     /// As `Channel`, on a runtime with two threads and two processors.
     CrossChannel,
+    /// As `Yield`, but each task holds one fair mutex across its yield, so all the others wait for
+    /// that. An operation is a lock, a yield and an unlock.
+    Lock,
     /// An operation submits a closure that adds its index to the checksum. A submit waits while
     /// `size` jobs are unfinished, and a job that blocked would hold up no other. The clock runs
     /// from before the pool is made until the last job has finished.
@@ -65,6 +68,7 @@ impl Routine {
             Self::Channel => "channel",
             Self::Timeout => "timeout",
             Self::CrossChannel => "cross-channel",
+            Self::Lock => "lock",
             Self::Pool => "pool",
             Self::Parked => "parked",
             Self::Http => "http",
@@ -74,7 +78,7 @@ impl Routine {
     /// The checksum of a run that did all its work.
     pub fn checksum(self, Params { size, operations }: Params) -> u64 {
         match self {
-            Self::Yield | Self::YieldC | Self::Parked => size,
+            Self::Yield | Self::YieldC | Self::Lock | Self::Parked => size,
             _ => (0..operations).sum(),
         }
     }
@@ -111,6 +115,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("channel", Routine::Channel, 0, 1_000_000),
     Workload::new("timeout", Routine::Timeout, 100_000, 500_000),
     Workload::new("cross-channel", Routine::CrossChannel, 0, 500_000),
+    Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
     Workload::new("pool", Routine::Pool, 1_000, 1_000_000),
     Workload::new("task-memory", Routine::Parked, 20_000, 0),
     Workload::new("http-user-cpu", Routine::Http, 100, 0),
@@ -126,7 +131,9 @@ impl Workload {
         let size = self.usual.size * u64::from(scale);
         let operations = match self.routine {
             // With fewer turns each, the check on fair shares would mean little.
-            Routine::Yield | Routine::YieldC => self.usual.operations.max(10 * size),
+            Routine::Yield | Routine::YieldC | Routine::Lock => {
+                self.usual.operations.max(10 * size)
+            }
             Routine::Parked => size,
             _ => self.usual.operations,
         };

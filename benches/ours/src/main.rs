@@ -12,6 +12,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", SwitchDeep, coroutines::switch::<true>),
         Entry::new("cokern", Yield, tasks::yielding),
         Entry::new("cokern", Spawn, tasks::spawn),
+        Entry::new("cokern", Channel, tasks::channel),
+        Entry::new("cokern", Timeout, tasks::timeout),
+        Entry::new("cokern", Lock, tasks::lock),
         Entry::new("cokern", Parked, tasks::parked),
     ])
 }

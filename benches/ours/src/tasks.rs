@@ -2,10 +2,18 @@
 
 use std::time::Duration;
 
-use cokern::Cx;
-use harness::{Counter, Laps, Params, Resident, Sample, Stopwatch};
+use cokern::channel::{self, Receiver};
+use cokern::sync::Mutex;
+use cokern::{Cx, Kernel};
+use harness::{Counter, Laps, Params, Resident, Sample, Stopwatch, Timeouts};
 
 fn run<T: 'static>(routine: impl FnOnce(&Cx) -> T + 'static) -> T {
+    // The kernel paces itself by the clock, so instruction counts repeat only if that stands still.
+    if std::env::var_os("VIRTUAL_TIME").is_some() {
+        let mut kernel = Kernel::new(cokern_mock::Mock::new());
+        let task = kernel.spawn(routine).unwrap();
+        return kernel.join(task).unwrap();
+    }
     cokern_epoll::run(routine).unwrap()
 }
 
@@ -32,6 +40,64 @@ pub fn spawn(params: Params) -> Sample {
             (0..params.operations).map(|index| cx.spawn(move |_| index).unwrap().join(cx).unwrap());
         stopwatch.stop(results.sum())
     })
+}
+
+pub fn channel(params: Params) -> Sample {
+    run(move |cx| round_trips::<false>(cx, params))
+}
+
+pub fn timeout(params: Params) -> Sample {
+    run(move |cx| {
+        let mut timeouts = Timeouts::default();
+        start_sleepers(cx, params.size, || timeouts.draw());
+        round_trips::<true>(cx, params)
+    })
+}
+
+fn round_trips<const TIMED: bool>(cx: &Cx, params: Params) -> Sample {
+    let (request, requests) = channel::bounded(1);
+    let (reply, replies) = channel::bounded(1);
+    let echo = move |cx: &Cx| {
+        let mut timeouts = Timeouts::default();
+        while let Ok(value) = receive::<TIMED>(cx, &requests, &mut timeouts) {
+            reply.send(cx, value).unwrap();
+        }
+    };
+    cx.spawn(echo).unwrap();
+    let mut timeouts = Timeouts::default();
+    let stopwatch = Stopwatch::start();
+    let mut sum = 0;
+    for index in 0..params.operations {
+        request.send(cx, index).unwrap();
+        sum += receive::<TIMED>(cx, &replies, &mut timeouts).unwrap();
+    }
+    stopwatch.stop(sum)
+}
+
+#[inline]
+fn receive<const TIMED: bool>(
+    cx: &Cx,
+    receiver: &Receiver<u64>,
+    timeouts: &mut Timeouts,
+) -> cokern::Result<u64> {
+    if TIMED { cx.timeout(timeouts.draw(), || receiver.recv(cx)) } else { receiver.recv(cx) }
+}
+
+pub fn lock(params: Params) -> Sample {
+    let (laps, mutex) = (Laps::leak(params), Mutex::new(()));
+    let runner = move |cx: &Cx, mutex: &Mutex<()>| {
+        let mut runner = laps.enter();
+        while runner.again() {
+            let _held = mutex.lock(cx).unwrap();
+            cx.yield_now().unwrap();
+        }
+    };
+    run(move |cx| {
+        cx.scope(|scope| {
+            (0..params.size).for_each(|_| drop(scope.spawn(|cx| runner(cx, &mutex)).unwrap()))
+        })
+    });
+    laps.sample()
 }
 
 fn start_sleepers(cx: &Cx, count: u64, mut draw: impl FnMut() -> Duration) -> u64 {

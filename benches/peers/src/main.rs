@@ -22,6 +22,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("tokio", Channel, tokio::channel),
         Entry::new("tokio", Timeout, tokio::timeout),
         Entry::new("tokio", CrossChannel, tokio::cross_channel),
+        Entry::new("tokio", Lock, tokio::lock),
         Entry::new("tokio", Pool, tokio::pool),
         Entry::new("tokio", Parked, tokio::parked),
         Entry::server("tokio", tokio::serve),

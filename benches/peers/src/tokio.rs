@@ -8,7 +8,7 @@ use harness::{Counter, Laps, Params, Resident, Sample, Stopwatch, Timeouts};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Builder;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::{task, time};
 
 /// Runs `routine` as a task: the future given to `block_on` is slower to wake.
@@ -21,11 +21,26 @@ fn run<T: Send + 'static>(
 }
 
 pub fn yielding(params: Params) -> Sample {
+    run_laps(params, task::yield_now)
+}
+
+pub fn lock(params: Params) -> Sample {
+    let mutex: &Mutex<()> = Box::leak(Box::default());
+    run_laps(params, move || async move {
+        let _held = mutex.lock().await;
+        task::yield_now().await;
+    })
+}
+
+fn run_laps<F: Future<Output = ()> + Send>(
+    params: Params,
+    lap: impl Fn() -> F + Copy + Send + 'static,
+) -> Sample {
     let laps = Laps::leak(params);
     let runner = move || async move {
         let mut runner = laps.enter();
         while runner.again() {
-            task::yield_now().await;
+            lap().await;
         }
     };
     run(&mut Builder::new_current_thread(), async move {
