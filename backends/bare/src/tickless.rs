@@ -23,7 +23,7 @@ pub struct Tickless<T, const WATCHES: usize = 8> {
     nanos_per_tick: Ratio,
     ticks_per_nano: Ratio,
     idle: fn(Instant, Instant),
-    watches: heapless::Vec<Watch, WATCHES>,
+    watches: [Option<Watch>; WATCHES],
     network: Option<&'static dyn Sockets>,
 }
 
@@ -42,7 +42,7 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
             nanos_per_tick: Ratio::new(NANOS_PER_SECOND, frequency),
             ticks_per_nano: Ratio::new(frequency, NANOS_PER_SECOND),
             idle: |_, _| cpu::wait(),
-            watches: heapless::Vec::new(),
+            watches: [None; WATCHES],
             network: None,
         }
     }
@@ -94,11 +94,14 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
         self.unwatch(watch.source());
         // Its interrupt may have fired already.
         WOKEN.store(true, Ordering::Relaxed);
-        self.watches.push(watch).map_err(|_| Error::Full)
+        *self.watches.iter_mut().find(|place| place.is_none()).ok_or(Error::Full)? = Some(watch);
+        Ok(())
     }
 
     fn unwatch(&mut self, source: Source) {
-        self.watches.retain(|watch| watch.source() != source);
+        for place in &mut self.watches {
+            place.take_if(|watch| watch.source() == source);
+        }
     }
 
     fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
@@ -108,13 +111,11 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
             Timeout::Never => Instant::NEVER,
         });
         if WOKEN.swap(false, Ordering::Acquire) {
-            self.watches.retain(|watch| {
-                let fired = interrupt::take(watch.source());
-                if fired {
-                    events.push(*watch, watch.interest());
+            for place in &mut self.watches {
+                if let Some(watch) = place.take_if(|watch| interrupt::take(watch.source())) {
+                    events.push(watch, watch.interest());
                 }
-                !fired
-            });
+            }
         }
         Ok(())
     }

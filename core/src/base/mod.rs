@@ -8,6 +8,7 @@ mod failure;
 mod shared;
 mod time;
 pub(crate) mod unwind;
+pub(crate) mod usage;
 
 pub(crate) use critical::assert_may_switch;
 pub use error::{Error, Rejected, Result};

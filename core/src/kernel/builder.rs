@@ -13,7 +13,7 @@ use super::inbox::Inbox;
 use super::scheduler::Scheduler;
 use super::stacks::Stacks;
 use super::{Kernel, Policy};
-use crate::base::{Error, Rejected, Result, Shared};
+use crate::base::{Error, Rejected, Result, Shared, usage};
 use crate::inspect::Listener;
 use crate::poller::Poller;
 use crate::stack::{Guard, TaskStorage};
@@ -106,12 +106,14 @@ impl<P: Poller + 'static> KernelBuilder<P> {
 
     /// Tells `listener` of every change of a task's state.
     pub fn listener(mut self, listener: impl Into<Shared<dyn Listener>>) -> Self {
+        usage::HOOKS.note();
         self.listener = Some(listener.into());
         self
     }
 
     /// Leaves every scheduling choice to `policy`.
     pub fn policy(mut self, policy: impl Into<Shared<dyn Policy>>) -> Self {
+        usage::HOOKS.note();
         self.policy = Some(policy.into());
         self
     }

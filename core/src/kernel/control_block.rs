@@ -5,7 +5,7 @@ use core::ops::Deref;
 use core::ptr::NonNull;
 
 use cokern_asm::Context;
-use intrusive_collections::{KeyAdapter, LinkedListLink, RBTreeLink, UnsafeRef, intrusive_adapter};
+use intrusive_collections::{LinkedListLink, UnsafeRef, intrusive_adapter};
 
 use super::home::Home;
 use super::inbox::Remote;
@@ -58,7 +58,7 @@ pub(crate) struct Task {
     pub(super) wait: Cell<Option<NonNull<Wait<'static>>>>,
     pub(super) home: NonNull<Home>,
 
-    timer_link: RBTreeLink,
+    pub(super) timer_link: sleepers::Link,
     pub(crate) id: TaskId,
     all_link: LinkedListLink,
     /// The queue in its join handle, while anyone waits there.
@@ -124,7 +124,7 @@ impl TaskPtr {
                 status: Cell::new(status),
                 wait: Cell::new(None),
                 home,
-                timer_link: RBTreeLink::new(),
+                timer_link: sleepers::Link::default(),
                 id,
                 all_link: LinkedListLink::new(),
                 joiners: Cell::new(None),
@@ -160,13 +160,29 @@ impl Deref for TaskPtr {
 }
 
 intrusive_adapter!(pub(super) InSpawnOrder = UnsafeRef<Task>: Task { all_link => LinkedListLink });
-intrusive_adapter!(pub(super) ByDeadline = UnsafeRef<Task>: Task { timer_link => RBTreeLink });
 
-impl KeyAdapter<'_> for ByDeadline {
-    type Key = Instant;
+#[cfg(all(target_os = "none", target_pointer_width = "32"))]
+pub(super) mod sleepers {
+    pub(in crate::kernel) use crate::kernel::sleep_list::{Link, SleepList as Set};
+}
 
-    #[inline]
-    fn get_key(&self, task: &Task) -> Instant {
-        task.deadline.get()
+#[cfg(not(all(target_os = "none", target_pointer_width = "32")))]
+pub(super) mod sleepers {
+    pub(super) use intrusive_collections::RBTreeLink as Link;
+    use intrusive_collections::{KeyAdapter, UnsafeRef, intrusive_adapter};
+
+    use super::{Instant, Task};
+
+    pub(in crate::kernel) type Set = crate::kernel::sleep_set::SleepSet<Task, ByDeadline>;
+
+    intrusive_adapter!(pub(in crate::kernel) ByDeadline = UnsafeRef<Task>: Task { timer_link => Link });
+
+    impl KeyAdapter<'_> for ByDeadline {
+        type Key = Instant;
+
+        #[inline]
+        fn get_key(&self, task: &Task) -> Instant {
+            task.deadline.get()
+        }
     }
 }

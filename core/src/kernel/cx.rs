@@ -10,7 +10,7 @@ use core::time::Duration;
 use super::home::Home;
 use super::scheduler::Scheduler;
 use super::{Call, Status, TaskPtr, Wait};
-use crate::base::{Error, Instant, Result, assert_may_switch, unwind};
+use crate::base::{Error, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::TaskId;
 
 /// A handle to a kernel, through which its tasks block, spawn and open sockets.
@@ -94,7 +94,7 @@ impl Cx {
     }
 
     /// Fails if `task` is cancelled or past its deadline, by the clock as last read.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn interruption(&self, task: TaskPtr) -> Result<()> {
         if task.feels_cancelled() || task.deadline.get() <= self.scheduler().now.get() {
             core::hint::cold_path();
@@ -178,7 +178,7 @@ impl Cx {
     }
 
     /// [`Cx::checkpoint`], which also returns the task.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     #[track_caller]
     pub(crate) fn begin(&self, operation: &'static str) -> Result<TaskPtr> {
         let task = self.blockable()?;
@@ -236,7 +236,7 @@ impl Cx {
     ///
     /// # Safety
     /// The caller runs on `task`, which is current.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) unsafe fn park_once(&self, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
         if wait.cancellable {
             self.interruption(task)?;
@@ -308,7 +308,7 @@ impl Drop for Cx {
     fn drop(&mut self) {
         let handles = &self.scheduler().handles;
         handles.update(|count| count - 1);
-        if handles.get() == 0 {
+        if usage::TEAR_DOWN.possible() && handles.get() == 0 {
             // SAFETY: this was the last.
             unsafe { Home::tear_down(self.home) };
         }

@@ -10,7 +10,7 @@ use super::pace::Pace;
 use super::scheduler::Scheduler;
 use super::step::Allowance;
 use super::{Budget, Priority, Status, Step, TaskPtr, WaitQueue};
-use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind};
+use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::State;
 use crate::poller::{Events, Timeout};
 
@@ -35,10 +35,17 @@ impl Limit {
     }
 }
 
+/// Whether any task can ever be in the ranked queues.
+#[inline(always)]
+fn may_rank() -> bool {
+    usage::PRIORITIES.possible() || usage::HOOKS.possible()
+}
+
 impl Scheduler {
     /// # Safety
     /// As for every way into the loop: it is not running, which `&mut Kernel` shows.
     pub(super) unsafe fn step(&self, Budget(allowance): Budget) -> Result<Step> {
+        usage::STEPS.note();
         self.enter_loop()?;
         let mut limit = match allowance {
             Allowance::Round => Limit::NONE,
@@ -124,7 +131,7 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty() || !self.ranked.is_empty()
+        !self.ready.is_empty() || may_rank() && !self.ranked.is_empty()
     }
 
     fn is_deadlocked(&self) -> bool {
@@ -160,7 +167,7 @@ impl Scheduler {
     /// Collects every kind of wake. The loop will need control again by `latest`.
     fn poll(&self, timeout: Timeout, latest: Instant) -> Result<()> {
         self.polls.update(|count| count.wrapping_add(1));
-        let mut fire = |watch, ready| _ = self.fire(watch, ready);
+        let mut fire = |watch, ready| _ = usage::SOURCES.possible() && self.fire(watch, ready);
         self.with_poller(|poller| poller.poll(timeout, &mut Events::new(&mut fire)))?;
         self.drain_inbox(false);
         self.wake_sleepers();
@@ -205,9 +212,12 @@ impl Scheduler {
     }
 
     fn pick(&self) -> Option<TaskPtr> {
-        if self.ready.is_empty() {
-            // Wakers used on this thread should not cost a poll each.
+        // Wakers used on this thread should not cost a poll each, nor should an interrupt wait for one.
+        if self.ready.is_empty() || cfg!(target_os = "none") {
             self.drain_inbox(false);
+        }
+        if !may_rank() {
+            return self.ready.pop();
         }
         if !self.needs_sorting() {
             self.ready.prepend(self.ranked.of(Priority::Normal));
@@ -258,7 +268,9 @@ impl Scheduler {
             // SAFETY: it has left its stack, and a detached task drops its own outcome.
             return unsafe { self.release(task) };
         }
-        if let Some(joiners) = task.joiners.take() {
+        if usage::JOINS.possible()
+            && let Some(joiners) = task.joiners.take()
+        {
             // SAFETY: the pointer is set only while a waiter borrows the handle.
             unsafe { WaitQueue::notify_all_at(joiners) };
         }

@@ -8,7 +8,7 @@ use core::time::Duration;
 use core::{fmt, mem};
 
 use super::{Budget, Cx, Status, Step, TaskPtr};
-use crate::base::{Failure, Instant, Result, Shared};
+use crate::base::{Failure, Instant, Result, Shared, usage};
 use crate::inspect::Listener;
 
 /// Runs tasks on the calling thread, with `P` for time and events.
@@ -85,6 +85,7 @@ impl<P> Kernel<P> {
         &mut self,
         listener: Option<Shared<dyn Listener>>,
     ) -> Option<Shared<dyn Listener>> {
+        usage::HOOKS.note();
         self.cx.scheduler().listener.replace(listener)
     }
 
@@ -125,6 +126,7 @@ impl<P> Kernel<P> {
 
 impl<P> Drop for Kernel<P> {
     fn drop(&mut self) {
+        usage::TEAR_DOWN.note();
         self.cx.scheduler().host_waits.set(false);
         // The hold is kept for good if tasks remain, even if the shutdown unwinds.
         let hold = mem::ManuallyDrop::new(self.cx.clone());

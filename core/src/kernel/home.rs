@@ -11,6 +11,7 @@ use core::ptr::NonNull;
 use super::inbox::Inbox;
 use super::scheduler::Scheduler;
 use crate::base::atomic::{AtomicUsize, Ordering, fence};
+use crate::base::usage;
 
 /// Only ever used through raw pointers, since other threads reach it while the scheduler changes.
 #[repr(C)]
@@ -24,7 +25,7 @@ pub(crate) struct Home {
 
 impl Home {
     /// `free` releases the memory, and drops nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(scheduler: Scheduler, inbox: Inbox, free: unsafe fn(NonNull<Self>)) -> Self {
         Self { scheduler: ManuallyDrop::new(scheduler), holders: AtomicUsize::new(1), inbox, free }
     }
@@ -59,6 +60,9 @@ impl Home {
         unsafe {
             if (*home.as_ptr()).holders.fetch_sub(1, Ordering::Release) == 1 {
                 fence(Ordering::Acquire);
+                if !usage::TEAR_DOWN.possible() {
+                    return;
+                }
                 let (inbox, free) =
                     ((&raw const (*home.as_ptr()).inbox).read(), (*home.as_ptr()).free);
                 free(home);

@@ -7,6 +7,9 @@ mod control_block;
 mod pace;
 mod ranked;
 mod run_queue;
+#[cfg(all(target_os = "none", target_pointer_width = "32"))]
+mod sleep_list;
+#[cfg(not(all(target_os = "none", target_pointer_width = "32")))]
 mod sleep_set;
 mod stacks;
 mod wait_set;

@@ -14,7 +14,6 @@ const UNITS_PER_POLL: u32 = 128;
 const QUICK_STRIDE: Duration = Duration::from_micros(250);
 const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(5);
 
-#[derive(Default)]
 pub(super) struct Pace {
     /// Units left of this stride.
     credit: Cell<u32>,
@@ -27,6 +26,18 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Self {
+            credit: Cell::new(0),
+            direct_above: Cell::new(0),
+            stride: Cell::new(0),
+            stride_start: Cell::new(Instant::ZERO),
+            units_since_poll: Cell::new(0),
+            poll_due: Cell::new(Instant::ZERO),
+        }
+    }
+
     /// Takes one unit, if the stride has any left.
     #[inline(always)]
     pub(super) fn spend(&self) -> bool {

@@ -29,7 +29,7 @@ impl RunQueue {
         self.front.get().is_none()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn push(&self, task: TaskPtr) {
         task.next_ready.set(None);
         match self.back.replace(Some(task)) {

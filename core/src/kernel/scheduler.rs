@@ -8,16 +8,15 @@ use core::ptr::{self, NonNull};
 use cokern_asm::{Entry, Parent};
 use intrusive_collections::LinkedList;
 
-use super::control_block::{ByDeadline, InSpawnOrder, Task};
+use super::control_block::{InSpawnOrder, sleepers};
 use super::home::Home;
 use super::inbox::Inbox;
 use super::pace::Pace;
 use super::run_queue::{RankedQueues, RunQueue};
-use super::sleep_set::SleepSet;
 use super::stacks::Stacks;
 use super::wait_set::WaitSet;
 use super::{Call, Cx, Policy, Priority, Status, TaskPtr, Wait, waker};
-use crate::base::{Error, Instant, Result, Shared};
+use crate::base::{Error, Instant, Result, Shared, usage};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::net::Sockets;
 use crate::poller::Poller;
@@ -44,7 +43,7 @@ pub(crate) struct Scheduler {
     pub(crate) driver: Parent,
     pub(super) ranked: RankedQueues,
     // No user code runs while one of these three is borrowed.
-    sleepers: UnsafeCell<SleepSet<Task, ByDeadline>>,
+    sleepers: UnsafeCell<sleepers::Set>,
     waiters: UnsafeCell<WaitSet<TaskPtr>>,
     tasks: UnsafeCell<LinkedList<InSpawnOrder>>,
     pub(crate) stacks: Stacks,
@@ -76,18 +75,19 @@ pub(crate) struct Scheduler {
 pub(crate) struct Hook<T: ?Sized + 'static>(UnsafeCell<Option<Shared<T>>>);
 
 impl<T: ?Sized> Hook<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_set(&self) -> bool {
         // SAFETY: no borrow outlives a method of this type, and none of them runs user code.
-        unsafe { &*self.0.get() }.is_some()
+        usage::HOOKS.possible() && unsafe { &*self.0.get() }.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self) -> Option<Shared<T>> {
         // SAFETY: as in `is_set`.
-        unsafe { &*self.0.get() }.clone()
+        if usage::HOOKS.possible() { unsafe { &*self.0.get() }.clone() } else { None }
     }
 
+    /// A hook counts only once `usage::HOOKS` is noted.
     pub(super) fn replace(&self, hook: Option<Shared<T>>) -> Option<Shared<T>> {
         // SAFETY: as in `is_set`.
         unsafe { self.0.get().replace(hook) }
@@ -95,7 +95,7 @@ impl<T: ?Sized> Hook<T> {
 }
 
 impl Scheduler {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         home: NonNull<Home>,
         poller: NonNull<RefCell<dyn Poller>>,
@@ -108,10 +108,10 @@ impl Scheduler {
             now: Cell::new(Instant::ZERO),
             switches: Cell::new(0),
             host_waits: Cell::new(true),
-            pace: Pace::default(),
+            pace: Pace::new(),
             driver: Parent::detached(),
             ranked: RankedQueues::default(),
-            sleepers: UnsafeCell::new(SleepSet::new()),
+            sleepers: UnsafeCell::new(sleepers::Set::new()),
             waiters: UnsafeCell::new(WaitSet::new()),
             tasks: UnsafeCell::new(LinkedList::new(InSpawnOrder::NEW)),
             stacks,
@@ -135,7 +135,7 @@ impl Scheduler {
     }
 
     #[inline]
-    pub(super) fn sleepers<T>(&self, f: impl FnOnce(&mut SleepSet<Task, ByDeadline>) -> T) -> T {
+    pub(super) fn sleepers<T>(&self, f: impl FnOnce(&mut sleepers::Set) -> T) -> T {
         // SAFETY: callers neither nest this nor run user code in it.
         f(unsafe { &mut *self.sleepers.get() })
     }
@@ -221,7 +221,7 @@ impl Scheduler {
     }
 
     /// Makes `task` ready if it is parked. Runs no user code, so the caller must alert the host.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn wake_quietly(&self, task: TaskPtr) {
         if task.is(Status::PARKED) {
             task.set(Status::PARKED, false);
@@ -242,7 +242,7 @@ impl Scheduler {
     ///
     /// # Safety
     /// The caller runs on `task`, which is current.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) unsafe fn park(&self, task: TaskPtr, wait: &Wait<'_>) {
         let deadline = task.deadline.get();
         let wake_at = if wait.cancellable { deadline.min(wait.until) } else { wait.until };
@@ -371,6 +371,7 @@ impl TaskPtr {
             scheduler.pace.allow_direct(false);
         }
         self.set(Status::SPECIAL, special);
+        usage::PRIORITIES.note();
         self.set(Status::HIGH, priority == Priority::High);
         self.set(Status::LOW, priority == Priority::Low);
     }
@@ -400,7 +401,7 @@ impl Alerts {
 
     #[inline(always)]
     fn add(&mut self, scheduler: &Scheduler) {
-        if scheduler.host_waits.get() {
+        if usage::STEPS.possible() && scheduler.host_waits.get() {
             self.0 = Some(Self::link(scheduler, self.0.take()));
         }
     }

@@ -7,7 +7,7 @@ use super::scheduler::Scheduler;
 use super::wait_set::{Change, Entry};
 use super::{Cx, TaskPtr, Wait};
 use crate::base::unwind::Defer;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, usage};
 use crate::poller::{Interest, Source, Watch};
 
 /// One source of a [`Cx::park_on`].
@@ -80,6 +80,7 @@ impl Cx {
             entry.owner = Some(task);
         }
         let (watchers, inserted) = (&*watchers, Cell::new(0));
+        usage::SOURCES.note();
         let _leave = Defer(|| scheduler.leave(&watchers[..inserted.get()]));
         for Watcher(entry) in watchers {
             // SAFETY: `_leave` removes it while it is still borrowed.

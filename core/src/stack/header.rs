@@ -25,7 +25,7 @@ use cokern_asm::{Context, STACK_ALIGN};
 
 use super::{Guard, MAX_NAME};
 use crate::base::unwind::Outcome;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, usage};
 
 /// The least room for frames that a stack must leave.
 pub(super) const MIN_FRAMES: usize = 64 * size_of::<usize>() + cokern_asm::STACK_OVERHEAD;
@@ -33,11 +33,17 @@ pub(super) const MIN_FRAMES: usize = 64 * size_of::<usize>() + cokern_asm::STACK
 /// What unused stack is filled with, to find the high-water mark.
 const PAINT: usize = usize::from_ne_bytes([0xA5; size_of::<usize>()]);
 
+/// What a task needs beyond its header. Microcontrollers have a smaller sleep set.
+const ROOM: usize = match cfg!(all(target_os = "none", target_pointer_width = "32")) {
+    true => 7,
+    false => 2 * size_of::<usize>(),
+};
+
 /// The memory of a control block: a header, then the fields of a task or a coroutine.
 #[repr(C)]
 pub(crate) struct Record {
     header: Header,
-    room: MaybeUninit<[u64; size_of::<usize>() * 2]>,
+    room: MaybeUninit<[u64; ROOM]>,
     // Sanitizers make a context larger.
     contexts: MaybeUninit<[u8; 2 * (size_of::<Context>() - size_of::<usize>())]>,
 }
@@ -198,7 +204,8 @@ impl Header {
     /// Whether the caller runs on this stack, or on one that counts as it.
     #[inline(always)]
     pub(crate) fn is_running(&self) -> bool {
-        self.contains(cokern_asm::stack_pointer()) || self.is_running_inside()
+        self.contains(cokern_asm::stack_pointer())
+            || usage::NESTING.possible() && self.is_running_inside()
     }
 
     #[cold]
@@ -210,8 +217,9 @@ impl Header {
     #[inline]
     pub(crate) fn chain(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |outer| {
+            let inner = if usage::NESTING.possible() { outer.inner.get() } else { None };
             // SAFETY: an inner stack is linked only while a frame of its owner keeps it alive.
-            outer.inner.get().map(|inner| unsafe { inner.as_ref() })
+            inner.map(|inner| unsafe { inner.as_ref() })
         })
     }
 

@@ -114,7 +114,7 @@ unsafe fn lend(
     // SAFETY: the claim makes the memory ours.
     let taken = unsafe { guard.prepare(memory.clone()) };
     let low = memory.start.addr().saturating_add(taken).saturating_add(STACK_ALIGN - 1);
-    let [low, high] = [low, memory.end.addr()].map(|bound| bound & !(STACK_ALIGN - 1));
+    let (low, high) = (low & !(STACK_ALIGN - 1), memory.end.addr() & !(STACK_ALIGN - 1));
     // SAFETY: the claim makes the record ours too.
     unsafe {
         if high.saturating_sub(low) < MIN_FRAMES {

@@ -3,8 +3,8 @@
 use core::mem::ManuallyDrop;
 
 use super::{Flow, Header, Role, Stack};
-use crate::base::Result;
 use crate::base::unwind::{self, Outcome};
+use crate::base::{Result, usage};
 
 impl Header {
     /// The free bytes below the caller, which runs on this owner.
@@ -23,6 +23,7 @@ impl Header {
         owner.may_nest(segment.header())?;
         segment.header().begin(Role::Segment, owner.name())?;
         let outcome = segment.call(|flow| {
+            usage::NESTING.note();
             let outer = owner.inner.replace(Some((&flow.header).into()));
             let outcome = unwind::catch(f);
             owner.inner.set(outer);

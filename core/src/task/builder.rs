@@ -2,7 +2,7 @@
 
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
-use crate::base::{Error, Rejected, Result};
+use crate::base::{Error, Rejected, Result, usage};
 use crate::kernel::{Cx, Kernel, Priority, Status};
 use crate::stack::{Options, Role, TaskStorage, stack_options};
 
@@ -29,6 +29,7 @@ impl<'a> TaskBuilder<'a> {
     /// Sets its priority. While any task has one but `Normal`, switches cost a little more.
     #[inline]
     pub fn priority(self, priority: Priority) -> Self {
+        usage::PRIORITIES.note();
         Self { priority, ..self }
     }
 

@@ -5,7 +5,7 @@ use core::fmt;
 use core::marker::PhantomData;
 
 use crate::base::unwind::Outcome;
-use crate::base::{Error, Failure, Instant, Result};
+use crate::base::{Error, Failure, Instant, Result, usage};
 use crate::inspect::{State, TaskId};
 use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
 
@@ -64,6 +64,7 @@ impl<T> JoinHandle<T> {
     /// The queue that hears of the task's end. Call [`Self::close_queue`] before the borrow ends.
     #[inline]
     pub(crate) fn open_queue(&self) -> &WaitQueue {
+        usage::JOINS.note();
         self.task.joiners.set(Some((&self.joiners).into()));
         &self.joiners
     }

@@ -2,7 +2,7 @@
 
 use super::timeout::Bounds;
 use crate::base::unwind::Defer;
-use crate::base::{Failure, Result};
+use crate::base::{Failure, Result, usage};
 use crate::coroutine::{Coroutine, Resumed};
 use crate::kernel::Cx;
 
@@ -28,6 +28,7 @@ impl Cx {
             owner.inner.set(outer);
             bounds.apply(task);
         });
+        usage::NESTING.note();
         owner.inner.set(Some(coroutine.header().into()));
         coroutine.resume(input)
     }

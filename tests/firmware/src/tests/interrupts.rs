@@ -116,4 +116,23 @@ tests!(
             assert!(core::iter::from_fn(|| QUEUE.try_pop()).eq([1, 2, 3, 6]));
         });
     }
+
+    fn an_urgent_task_runs_at_the_next_switch_after_its_interrupt() {
+        static TURNS: AtomicU32 = AtomicU32::new(0);
+        run(|cx| {
+            let urgent =
+                |cx: &Cx| SIGNAL.wait(cx).map(|()| TURNS.load(Relaxed) - COUNT.load(Relaxed));
+            let urgent = cx.task().priority(cokern::kernel::Priority::High).spawn(urgent).unwrap();
+            board::interrupt_after(20_000_000, || {
+                COUNT.store(TURNS.load(Relaxed), Relaxed);
+                SIGNAL.raise();
+            });
+            while !urgent.is_finished() {
+                TURNS.fetch_add(1, Relaxed);
+                cx.yield_now().unwrap();
+            }
+            // One turn may be under way, and lower priorities are owed one now and then.
+            assert!(urgent.join(cx).unwrap().unwrap() <= 2);
+        });
+    }
 );

@@ -121,4 +121,8 @@ tests!(
             assert!(used + exception_frame <= 512, "{used}");
         });
     }
+
+    fn a_control_block_is_at_most_96_bytes() {
+        assert!(size_of::<TaskStorage<512>>() <= 512 + 96, "{}", size_of::<TaskStorage<512>>());
+    }
 );

@@ -137,4 +137,22 @@ tests!(
             }
         }
     }
+
+    fn sleepers_wake_by_deadline_and_then_in_arrival_order() {
+        run(|cx| {
+            let (order, start) = (Cell::new(0), cx.now());
+            cx.scope(|scope| {
+                let sleepers = [(1, 60), (2, 50), (3, 60), (4, 60)].map(|(id, millis)| {
+                    let order = &order;
+                    let wake = move |()| order.update(|order| order * 10 + id);
+                    scope
+                        .spawn(move |cx| cx.sleep_until(start + millis * MILLISECOND).map(wake))
+                        .unwrap()
+                });
+                cx.yield_now().unwrap();
+                sleepers[2].cancel();
+            });
+            assert_eq!(order.get(), 214);
+        });
+    }
 );
