@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Channel, tasks::channel),
         Entry::new("cokern", Timeout, tasks::timeout),
         Entry::new("cokern", Lock, tasks::lock),
+        Entry::new("cokern", Pool, tasks::pool),
         Entry::new("cokern", Parked, tasks::parked),
     ])
 }

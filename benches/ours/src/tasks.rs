@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cokern::channel::{self, Receiver};
+use cokern::pool::Pool;
 use cokern::sync::Mutex;
 use cokern::{Cx, Kernel};
 use harness::{Counter, Laps, Params, Resident, Sample, Stopwatch, Timeouts};
@@ -98,6 +99,19 @@ pub fn lock(params: Params) -> Sample {
         })
     });
     laps.sample()
+}
+
+pub fn pool(params: Params) -> Sample {
+    run(move |cx| {
+        let sum = Counter::leak();
+        let stopwatch = Stopwatch::start();
+        let pool = Pool::new(cx, params.size as usize).unwrap();
+        for index in 0..params.operations {
+            pool.submit(cx, move |_| sum.add(index)).unwrap();
+        }
+        pool.wait(cx).unwrap();
+        stopwatch.stop(sum.get())
+    })
 }
 
 fn start_sleepers(cx: &Cx, count: u64, mut draw: impl FnMut() -> Duration) -> u64 {
