@@ -13,4 +13,5 @@ pages! {
     Readme "README.md"
     Embedding "docs/embedding.md"
     Tasks "docs/tasks.md"
+    Toolkit "docs/toolkit.md"
 }

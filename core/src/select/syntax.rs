@@ -5,7 +5,8 @@
 ///
 /// An arm is `pattern = case => expression`, with an optional `, if condition` before the arrow. An
 /// arm whose condition is false is left out, and its arguments are not evaluated. The whole is a
-/// [`Result`](crate::Result) of the expression, which may also `break` or `return`.
+/// [`Result`](crate::Result) of the expression, which may also `break` or `return`. As in a
+/// `match`, a block needs no comma after it. Past 60 arms, use [`Cx::select`](crate::Cx::select).
 ///
 /// | case | the pattern gets |
 /// |---|---|
@@ -36,19 +37,21 @@
 /// ```
 #[macro_export]
 macro_rules! select {
-    ($cx:expr; $($pattern:pat = $case:ident $arguments:tt $(, if $condition:expr)? => $body:expr),+ $(,)?) => {
-        $crate::__select!(@name $cx; [] $({ $pattern, $case $arguments, true $(&& $condition)?, $body })+)
-    };
+    ($cx:expr; $($arms:tt)+) => { $crate::__select!(@arm $cx; [] $($arms)+) };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __select {
-    // Each step of the recursion makes a distinct `slot`.
-    (@name $cx:expr; [$($named:tt)*] $arm:tt $($rest:tt)*) => {
-        $crate::__select!(@name $cx; [$($named)* slot $arm] $($rest)*)
+    // Arms are read one at a time, so that each gets a distinct `slot`.
+    (@arm $cx:expr; [$($read:tt)*] $pattern:pat = $case:ident $arguments:tt $(, if $condition:expr)? => $($rest:tt)+) => {
+        $crate::__select!(@body $cx; [$($read)* { slot, $pattern, $case $arguments, true $(&& $condition)? }] $($rest)+)
     };
-    (@name $cx:expr; [$($slot:ident { $pattern:pat, $case:ident $arguments:tt, $enabled:expr, $body:expr })+]) => {{
+    (@body $cx:expr; [$($read:tt)*] $body:block, $($rest:tt)*) => { $crate::__select!(@arm $cx; [$($read)* $body] $($rest)*) };
+    (@body $cx:expr; [$($read:tt)*] $body:block $($rest:tt)*) => { $crate::__select!(@arm $cx; [$($read)* $body] $($rest)*) };
+    (@body $cx:expr; [$($read:tt)*] $body:expr $(, $($rest:tt)*)?) => { $crate::__select!(@arm $cx; [$($read)* $body] $($($rest)*)?) };
+
+    (@arm $cx:expr; [$({ $slot:ident, $pattern:pat, $case:ident $arguments:tt, $enabled:expr } $body:tt)+]) => {{
         $(#[allow(unused_mut)] let mut $slot = ::core::option::Option::None;)+
         // A statement of its own, so that the cases' borrows end before any arm runs.
         let chosen = $cx.select(&mut [$(

@@ -1,8 +1,12 @@
 //! Locks, channels, select, the pool and jobs, on the scripted poller.
 
+mod allocation;
 mod channels;
+mod interruptions;
 mod jobs;
+mod kernels;
 mod locks;
 mod pool;
+mod properties;
 mod select;
 mod support;
