@@ -71,13 +71,13 @@ impl Cx {
         watchers: &mut [Watcher],
         mut check: impl FnMut() -> bool,
     ) -> Result<()> {
-        let (task, scheduler) = (self.blockable()?, self.scheduler());
+        self.blockable()?;
+        let scheduler = self.scheduler();
         for Watcher(entry) in &mut *watchers {
             if entry.interest.is_empty() {
                 return Err(Error::InvalidInput);
             }
             *entry = Entry::new(entry.source, entry.interest);
-            entry.owner = Some(task);
         }
         let (watchers, inserted) = (&*watchers, Cell::new(0));
         usage::SOURCES.note();
@@ -89,13 +89,17 @@ impl Cx {
             scheduler.with_poller(|poller| poller.watch(watch))?;
         }
         let wait = watchers.first().map_or(*wait, |first| wait.for_source(&first.0.source));
-        while watchers.iter().all(|watcher| watcher.ready().is_empty()) && !check() {
-            // `check` could have suspended a coroutine, and so changed task.
-            if self.task_here() != Some(task) {
-                return Err(Error::WrongContext);
-            }
-            // SAFETY: we run on the task.
-            unsafe { self.park_once(task, &wait) }?;
+        let idle = || watchers.iter().all(|watcher| watcher.ready().is_empty());
+        let set_owner = |owner| watchers.iter().for_each(|watcher| watcher.0.owner.set(owner));
+        // `check` may block while an event comes. It may also suspend a coroutine, which outlives
+        // the task, so the entries name a task only while that is parked here.
+        while idle() && !check() && idle() {
+            let task = self.blockable()?;
+            set_owner(Some(task));
+            // SAFETY: `blockable` has shown that we run on the task.
+            let parked = unsafe { self.park_once(task, &wait) };
+            set_owner(None);
+            parked?;
         }
         Ok(())
     }
@@ -112,17 +116,10 @@ impl Cx {
 }
 
 impl Scheduler {
-    /// Whether it woke anyone.
+    /// Whether it ended any wait.
     #[inline]
     pub(super) fn fire(&self, watch: Watch, ready: Interest) -> bool {
-        let mut any = false;
-        self.waiters(|waiters| {
-            waiters.fire(watch, ready, |task| {
-                any = true;
-                self.wake_quietly(task);
-            });
-        });
-        any
+        self.waiters(|waiters| waiters.fire(watch, ready, |task| self.wake_quietly(task)))
     }
 
     fn unwatch(&self, source: Source) {

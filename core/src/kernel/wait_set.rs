@@ -16,7 +16,8 @@ pub(crate) struct Entry<O> {
     pub(super) source: Source,
     pub(super) interest: Interest,
     token: Cell<u64>,
-    pub(super) owner: Option<O>,
+    /// Whom to wake when it fires.
+    pub(super) owner: Cell<Option<O>>,
     /// Not empty once it has fired.
     pub(super) ready: Cell<Interest>,
     /// Others stayed behind when it fired, and their watch has to be renewed.
@@ -31,7 +32,7 @@ impl<O> Entry<O> {
             source,
             interest,
             token: Cell::new(0),
-            owner: None,
+            owner: Cell::new(None),
             ready: Cell::new(Interest::empty()),
             left_others: Cell::new(false),
         }
@@ -111,8 +112,9 @@ impl<O: Copy> WaitSet<O> {
         }
     }
 
-    /// Takes out the waiters that an event is for, and passes their owners to `wake`.
-    pub(super) fn fire(&mut self, watch: Watch, ready: Interest, mut wake: impl FnMut(O)) {
+    /// Takes out the waiters that an event is for, and passes their owners to `wake`. Returns
+    /// whether there were any.
+    pub(super) fn fire(&mut self, watch: Watch, ready: Interest, mut wake: impl FnMut(O)) -> bool {
         // The watch is used up, so somebody has to wake and renew it.
         let ready = if ready.intersects(watch.interest()) { ready } else { watch.interest() };
         let (mut last_fired, mut others) = (None, false);
@@ -121,7 +123,7 @@ impl<O: Copy> WaitSet<O> {
         while let Some(entry) = cursor.get().filter(|entry| entry.source == watch.source()) {
             if entry.interest.intersects(ready) && entry.token.get() <= watch.token() {
                 entry.ready.set(entry.interest & ready);
-                entry.owner.map(&mut wake);
+                entry.owner.get().map(&mut wake);
                 last_fired = cursor.remove();
             } else {
                 others = true;
@@ -129,9 +131,7 @@ impl<O: Copy> WaitSet<O> {
                 cursor = self.tree.lower_bound_mut(Bound::Excluded(&group));
             }
         }
-        if let Some(entry) = last_fired {
-            entry.left_others.set(others);
-        }
+        last_fired.inspect(|entry| entry.left_others.set(others)).is_some()
     }
 
     fn interest_in(&self, source: Source) -> Interest {

@@ -149,3 +149,37 @@ fn a_waker_can_end_a_wait_on_sources() {
         assert!(watchers[0].ready().is_empty() && mock.watched(SOURCE).is_empty());
     });
 }
+
+#[test]
+fn a_check_that_suspends_leaves_no_task_behind_in_the_wait_set() {
+    let mock = cokern_mock::Mock::new();
+    let mut kernel = Kernel::new(mock.clone());
+    let own = kernel.cx().clone();
+    let waiting = cokern::Coroutine::new(move |yielder, ()| {
+        let mut watchers = [Watcher::new(Source(1), Interest::READABLE)];
+        let check = || (yielder.suspend(()), false).1;
+        own.park_on_until(&Wait::new("wait"), &mut watchers, check).map(|()| watchers[0].ready())
+    });
+    let mut waiting = waiting.unwrap();
+    // With a size of its own, the task has a whole mapping, which goes soon after it.
+    let first = kernel.task().stack_size(100 << 20);
+    let first = first.spawn(|cx| cx.resume(&mut waiting, ()).map(|_| waiting)).unwrap();
+    let mut waiting = kernel.join(first).unwrap().unwrap();
+    drop(cokern::stack::Stack::new(4096));
+
+    mock.trigger(Source(1), Interest::READABLE);
+    let second = kernel.spawn(move |cx| cx.resume(&mut waiting, ())).unwrap();
+    let ready = cokern::Resumed::Returned(Ok(Interest::READABLE));
+    assert_eq!(kernel.join(second).unwrap().unwrap(), ready);
+}
+
+#[test]
+fn an_event_during_a_check_that_blocks_ends_the_wait() {
+    run_with(|cx, mock| {
+        mock.trigger_at(at_ms(1), Source(1), Interest::READABLE);
+        let mut watchers = [Watcher::new(Source(1), Interest::READABLE)];
+        let waited =
+            cx.park_on_until(&Wait::new("wait"), &mut watchers, || cx.sleep(ms(2)).is_err());
+        assert_eq!((waited, watchers[0].ready()), (Ok(()), Interest::READABLE));
+    });
+}

@@ -20,7 +20,7 @@ proptest! {
     fn behaves_like_a_plain_list(steps in prop::collection::vec((0..4u8, 0..4u64, 1..8u8, any::<usize>()), 1..200)) {
         let entries: Vec<_> = (steps.iter().enumerate())
             .map(|(index, step)| Entry {
-                owner: Some(index),
+                owner: Some(index).into(),
                 ..Entry::new(Source(step.1), Interest::from_bits_truncate(step.2))
             })
             .collect();
@@ -57,7 +57,7 @@ proptest! {
                     .map(|(entry, _)| entry)
                     .collect();
                     due.sort_by_key(|entry| entry.interest);
-                    prop_assert_eq!(woken, due.iter().flat_map(|entry| entry.owner).collect::<Vec<_>>());
+                    prop_assert_eq!(woken, due.iter().flat_map(|entry| entry.owner.get()).collect::<Vec<_>>());
 
                     let mut renewed = Interest::empty();
                     for entry in &due {
