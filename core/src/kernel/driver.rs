@@ -137,6 +137,7 @@ impl Scheduler {
     fn is_deadlocked(&self) -> bool {
         self.live.get() > 0
             && !self.has_ready()
+            && !self.inbox().has_posts()
             && self.external_waits.get() == 0
             && self.waiters(|waiters| waiters.is_empty())
             && self.sleepers(|sleepers| sleepers.next_deadline()) == Instant::NEVER

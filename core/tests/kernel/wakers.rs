@@ -113,3 +113,17 @@ fn a_future_that_blocks_while_it_is_polled_keeps_its_wake() {
         assert_eq!(cx.timeout(ms(10), || cx.block_on(outer)), Ok(()));
     });
 }
+
+#[test]
+fn a_wake_that_is_on_its_way_is_no_deadlock() {
+    let (mut kernel, wakers) = (Kernel::new(Mock::new()), Log::new());
+    let own = wakers.clone();
+    let waiter = kernel.spawn(move |cx| {
+        own.push(cx.waker()?);
+        let mut checks = [None, Some(())].into_iter();
+        cx.park_until(&cokern::kernel::Wait::new("wait"), || checks.next()?)
+    });
+    assert!(kernel.step(Budget::default()).unwrap().is_deadlocked());
+    wakers.take().into_iter().for_each(std::task::Waker::wake);
+    assert_eq!(kernel.join(waiter.unwrap()).unwrap(), Ok(()));
+}
