@@ -3,6 +3,7 @@
 #[cfg(all(feature = "std", feature = "libc"))]
 mod from_fn;
 
+use core::cell::Cell;
 use core::future::poll_fn;
 use core::pin::pin;
 use core::task::{Context, Poll};
@@ -11,8 +12,8 @@ use core::time::Duration;
 #[cfg(all(feature = "std", feature = "libc"))]
 pub use from_fn::from_fn;
 
-use crate::base::Result;
 use crate::base::unwind::Defer;
+use crate::base::{Error, Result};
 use crate::kernel::{Budget, Cx, Kernel, Status};
 
 impl Cx {
@@ -20,22 +21,39 @@ impl Cx {
     /// stack, and may be woken from any thread.
     ///
     /// # Errors
-    /// As [any blocking call](Cx#errors-of-blocking-calls). The future is then dropped; pass a
-    /// pinned reference to keep it.
+    /// As [any blocking call](Cx#errors-of-blocking-calls). The future has the last word, and is
+    /// then dropped; pass a pinned reference to keep it.
     #[track_caller]
     pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
-        let waker = self.begin("block_on")?.waker();
+        let mut task = self.begin("block_on")?;
+        let (mut waker, took_wake) = (task.waker(), Cell::new(false));
         // A future that blocks on another while it is polled must not lose its own wake to it.
-        let _pass_on =
-            Defer(|| self.task_here().iter().for_each(|task| task.set(Status::WOKEN, true)));
+        let _pass_on = Defer(|| {
+            if let Some(task) = self.task_here().filter(|_| took_wake.get()) {
+                task.set(Status::WOKEN, true);
+            }
+        });
         let mut future = pin!(future.into_future());
         loop {
-            let task = self.own_task()?;
+            took_wake.update(|took| took || task.is(Status::WOKEN));
             task.set(Status::WOKEN, false);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
-            self.await_wake("block_on")?;
+            // The future could have suspended a coroutine, and so changed task.
+            let polled_by = core::mem::replace(&mut task, self.own_task()?);
+            if task != polled_by {
+                waker = task.waker();
+                continue;
+            }
+            self.interruption(task)?;
+            let interrupted = task.is(Status::INTERRUPTED);
+            match self.await_wake("block_on") {
+                Ok(()) => took_wake.set(true),
+                // The call has not failed yet: the future's wake may still be in the inbox.
+                Err(Error::Cancelled) => task.set(Status::INTERRUPTED, interrupted),
+                Err(error) => return Err(error),
+            }
         }
     }
 }

@@ -127,3 +127,60 @@ fn a_wake_that_is_on_its_way_is_no_deadlock() {
     wakers.take().into_iter().for_each(std::task::Waker::wake);
     assert_eq!(kernel.join(waiter.unwrap()).unwrap(), Ok(()));
 }
+
+#[test]
+fn a_futures_result_beats_a_simultaneous_cancellation() {
+    static DONE: AtomicUsize = AtomicUsize::new(0);
+    run(|cx| {
+        let wakers = Log::new();
+        let own = wakers.clone();
+        let future = poll_fn(move |context| {
+            own.push(context.waker().clone());
+            if DONE.load(Ordering::Relaxed) == 1 { Poll::Ready(7) } else { Poll::Pending }
+        });
+        let task = cx.spawn(|cx| (cx.block_on(future), cx.yield_now())).unwrap();
+        cx.sleep(ms(1)).unwrap();
+        DONE.store(1, Ordering::Relaxed);
+        wakers.take().into_iter().for_each(std::task::Waker::wake);
+        task.cancel();
+        assert_eq!(task.join(cx).unwrap(), (Ok(7), Err(Error::Cancelled)));
+    });
+}
+
+#[test]
+fn a_future_that_blocks_on_a_ready_one_does_not_spin() {
+    run(|cx| {
+        let mut polls = 0;
+        let future = poll_fn(|_| {
+            polls += 1;
+            let _ = cx.block_on(async {});
+            if polls < 10 { Poll::Pending } else { Poll::Ready(()) }
+        });
+        assert_eq!(cx.timeout(ms(1), || cx.block_on(future)), Err(Error::TimedOut));
+    });
+}
+
+#[test]
+fn a_future_wakes_the_task_that_its_coroutine_has_moved_to() {
+    run(|cx| {
+        let own = cx.clone();
+        let moving = cokern::Coroutine::new(move |yielder, ()| {
+            let mut polls = 0;
+            own.block_on(poll_fn(|context| {
+                polls += 1;
+                match polls {
+                    1 => yielder.suspend(()),
+                    3 => return Poll::Ready(()),
+                    _ => {}
+                }
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }))
+        });
+        let mut moving = moving.unwrap();
+        cx.resume(&mut moving, ()).unwrap();
+        let other = cx.spawn(move |cx| cx.timeout(ms(1), || cx.resume(&mut moving, ()))).unwrap();
+        assert_eq!(other.join(cx).unwrap().unwrap(), cokern::Resumed::Returned(Ok(())));
+        assert_eq!(cx.now(), at_ms(0));
+    });
+}
