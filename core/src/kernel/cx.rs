@@ -181,12 +181,21 @@ impl Cx {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[track_caller]
     pub(crate) fn begin(&self, operation: &'static str) -> Result<TaskPtr> {
+        let task = self.take_turn(operation)?;
+        self.interruption(task).map(|()| task)
+    }
+
+    /// [`Cx::begin`] for a call that may still succeed when cancelled. An interruption that is not
+    /// returned would make a timeout take an unrelated error for its own.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn take_turn(&self, operation: &'static str) -> Result<TaskPtr> {
         let task = self.blockable()?;
         if !self.scheduler().pace.spend() {
             // SAFETY: `blockable` has shown that we run on the task.
             unsafe { self.give_way(task, operation) };
         }
-        self.interruption(task).map(|()| task)
+        Ok(task)
     }
 
     /// # Safety

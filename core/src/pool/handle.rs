@@ -60,7 +60,7 @@ impl<T> JobHandle<T> {
     /// If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls). The job goes on.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let begun = cx.begin("JobHandle::join");
+        let begun = cx.take_turn("JobHandle::join");
         if self.is_finished() {
             return Ok(());
         }

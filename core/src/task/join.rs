@@ -49,13 +49,13 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let begun = cx.begin("join");
+        let begun = cx.take_turn("join");
         if self.is_finished() {
             return Ok(());
         }
         let (task, id) = (begun?, Cell::new(Some(self.id())));
         let joiners = self.open_queue();
-        // SAFETY: `begin` has shown that we run on the task.
+        // SAFETY: `take_turn` has shown that we run on the task.
         let waited = unsafe { joiners.wait_as(cx, task, &Wait::new("join").for_task(&id)) };
         self.close_queue();
         waited

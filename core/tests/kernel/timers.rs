@@ -107,3 +107,12 @@ fn a_caught_panic_ends_the_timeouts_it_passes() {
         assert_eq!(cx.sleep(ms(5)), Ok(()));
     });
 }
+
+#[test]
+fn a_join_that_succeeds_after_the_deadline_keeps_its_error() {
+    run(|cx| {
+        let task = cx.spawn(|_| Err::<(), _>(Error::InvalidData)).unwrap();
+        task.wait(cx).unwrap();
+        assert_eq!(cx.timeout(ms(0), || task.join(cx).unwrap()), Err(Error::InvalidData));
+    });
+}
