@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const SPECIAL = 1 << 10;
         const HIGH = 1 << 11;
         const LOW = 1 << 12;
+        /// Its code is in a timeout or a shield, and no coroutine has been resumed since that began.
+        const IN_REGION = 1 << 13;
     }
 }
 

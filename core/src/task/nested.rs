@@ -1,6 +1,6 @@
 //! Other stacks that count as a task's own: its coroutines and its segments.
 
-use super::timeout::Bounds;
+use super::timeout::Outer;
 use crate::base::unwind::Defer;
 use crate::base::{Failure, Result, usage};
 use crate::coroutine::{Coroutine, Resumed};
@@ -23,10 +23,10 @@ impl Cx {
         let task = self.own_task()?;
         let owner = task.header.innermost_owner();
         owner.may_nest(coroutine.header())?;
-        let (outer, bounds) = (owner.inner.get(), Bounds::of(task));
+        let (outer, bounds) = (owner.inner.get(), Outer::save(task));
         let _restore = Defer(|| {
             owner.inner.set(outer);
-            bounds.apply(task);
+            bounds.restore(task);
         });
         usage::NESTING.note();
         owner.inner.set(Some(coroutine.header().into()));

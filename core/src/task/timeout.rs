@@ -3,7 +3,6 @@
 use core::time::Duration;
 
 use crate::base::{Error, Instant, Rejected, Result};
-use crate::inspect::TaskId;
 use crate::kernel::{Cx, Status, TaskPtr};
 
 /// An error that can say that a [`timeout`](Cx::timeout) expired. Any that converts from [`Error`]
@@ -26,7 +25,7 @@ impl<T> Expire for Rejected<T> {
 }
 
 /// What bounds a task's blocking calls.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct Bounds {
     pub(super) deadline: Instant,
     pub(super) shielded: bool,
@@ -37,47 +36,70 @@ impl Bounds {
     pub(super) fn of(task: TaskPtr) -> Self {
         Self { deadline: task.deadline.get(), shielded: task.is(Status::SHIELDED) }
     }
+}
+
+/// What a timeout, a shield or a coroutine's resume puts back when it ends.
+#[derive(Clone, Copy)]
+pub(super) struct Outer {
+    deadline: Instant,
+    status: Status,
+}
+
+impl Outer {
+    const SAVED: Status = Status::SHIELDED.union(Status::INTERRUPTED).union(Status::IN_REGION);
+
+    /// Leaves `task` with its bounds, but in no region and not yet interrupted.
+    #[inline]
+    pub(super) fn save(task: TaskPtr) -> Self {
+        let outer = Self { deadline: task.deadline.get(), status: task.status.get() & Self::SAVED };
+        task.set(Status::INTERRUPTED | Status::IN_REGION, false);
+        outer
+    }
 
     #[inline]
-    pub(super) fn apply(self, task: TaskPtr) {
+    pub(super) fn restore(self, task: TaskPtr) {
+        let inner = task.status.replace(task.status.get().difference(Self::SAVED) | self.status);
         task.deadline.set(self.deadline);
-        task.set(Status::SHIELDED, self.shielded);
+        // An interruption counts outside only if its cause reaches that far.
+        if inner.contains(Status::INTERRUPTED) && self.interrupts(task) {
+            task.set(Status::INTERRUPTED, true);
+        }
+    }
+
+    fn interrupts(self, task: TaskPtr) -> bool {
+        task.feels_cancelled() || self.deadline <= task.scheduler().now.get()
     }
 }
 
 /// Puts the outer bounds back when dropped.
 struct Region<'a> {
     cx: &'a Cx,
-    id: TaskId,
-    outer: Bounds,
-    inner: Bounds,
-    interrupted_before: bool,
+    outer: Outer,
 }
 
 impl<'a> Region<'a> {
     #[inline]
     fn enter(cx: &'a Cx, task: TaskPtr, inner: Bounds) -> Self {
-        let (outer, interrupted_before) = (Bounds::of(task), task.is(Status::INTERRUPTED));
-        inner.apply(task);
-        task.set(Status::INTERRUPTED, false);
-        Self { cx, id: task.id, outer, inner, interrupted_before }
+        let outer = Outer::save(task);
+        task.deadline.set(inner.deadline);
+        task.set(Status::SHIELDED, inner.shielded);
+        task.set(Status::IN_REGION, true);
+        Self { cx, outer }
     }
 
     /// The task, unless a coroutine has suspended inside the region, which ends it.
     #[inline]
     fn task(&self) -> Option<TaskPtr> {
-        self.cx.task_here().filter(|&task| task.id == self.id && Bounds::of(task) == self.inner)
+        self.cx.task_here().filter(|task| task.is(Status::IN_REGION))
     }
 
     /// Whether a call failed because of this region's deadline, and of nothing further out.
-    fn take_own_expiry(&self) -> bool {
-        let (Some(task), now) = (self.task(), self.cx.scheduler().now.get()) else { return false };
-        let own =
-            task.is(Status::INTERRUPTED) && !task.feels_cancelled() && self.outer.deadline > now;
-        if own {
-            task.set(Status::INTERRUPTED, false);
-        }
-        own && self.inner.deadline <= now
+    fn has_expired(&self) -> bool {
+        self.task().is_some_and(|task| {
+            task.is(Status::INTERRUPTED)
+                && task.deadline.get() <= task.scheduler().now.get()
+                && !self.outer.interrupts(task)
+        })
     }
 }
 
@@ -85,10 +107,7 @@ impl Drop for Region<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(task) = self.task() {
-            self.outer.apply(task);
-            if self.interrupted_before {
-                task.set(Status::INTERRUPTED, true);
-            }
+            self.outer.restore(task);
         }
     }
 }
@@ -137,7 +156,7 @@ impl Cx {
             Region::enter(self, task, Bounds { deadline: deadline.min(outer.deadline), ..outer })
         });
         f().map_err(|error| match &region {
-            Some(region) if region.take_own_expiry() => error.expire(),
+            Some(region) if region.has_expired() => error.expire(),
             _ => error,
         })
     }

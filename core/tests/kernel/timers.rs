@@ -116,3 +116,46 @@ fn a_join_that_succeeds_after_the_deadline_keeps_its_error() {
         assert_eq!(cx.timeout(ms(0), || task.join(cx).unwrap()), Err(Error::InvalidData));
     });
 }
+
+#[test]
+fn an_expiry_that_was_handled_is_not_charged_to_an_outer_timeout() {
+    run(|cx| {
+        let result = cx.timeout(ms(5), || {
+            let handled = cx.timeout(ms(1), || Ok::<_, Error>(cx.sleep(ms(2)).is_err()));
+            assert_eq!(handled, Ok(true));
+            cx.shield(|| cx.sleep(ms(10)))?;
+            Err::<(), _>(Error::InvalidData)
+        });
+        assert_eq!(result, Err(Error::InvalidData));
+    });
+}
+
+#[test]
+fn a_shield_that_a_coroutine_suspended_in_does_not_end_its_resumers() {
+    run(|cx| {
+        let own = cx.clone();
+        let coroutine = cokern::Coroutine::new(move |yielder, ()| {
+            own.shield(|| yielder.suspend(()));
+            own.sleep(ms(5))
+        });
+        let mut coroutine = coroutine.unwrap();
+        cx.timeout(ms(1), || cx.resume(&mut coroutine, ())).unwrap();
+        let resumed = cx.shield(|| cx.resume(&mut coroutine, ()));
+        assert_eq!(resumed.unwrap(), cokern::Resumed::Returned(Ok(())));
+    });
+}
+
+#[test]
+fn a_timeout_reports_its_expiry_after_a_coroutine_suspended_in_a_shield() {
+    run(|cx| {
+        let own = cx.clone();
+        let body = move |yielder: &cokern::Yielder<(), ()>, ()| own.shield(|| yielder.suspend(()));
+        let mut coroutine = cokern::Coroutine::new(body).unwrap();
+        let result = cx.timeout(ms(1), || {
+            let slept = cx.sleep(ms(2));
+            cx.resume(&mut coroutine, ()).unwrap();
+            slept
+        });
+        assert_eq!(result, Err(Error::TimedOut));
+    });
+}
