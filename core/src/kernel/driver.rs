@@ -4,7 +4,7 @@
 //! ends and when a stride is over. Whatever has to be told or asked at every switch (a listener, a
 //! policy, a guard, a priority, a step's budget) turns direct hand-overs off, and is handled here.
 
-use core::ptr;
+use core::{mem, ptr};
 
 use super::pace::Pace;
 use super::scheduler::Scheduler;
@@ -244,7 +244,10 @@ impl Scheduler {
 
     /// Switches to `task`. The one that comes back may be another.
     fn run_slice(&self, task: TaskPtr) {
+        // The task is in no queue, so a listener that panics would lose it.
+        let requeue = unwind::Defer(|| self.ready.push(task));
         self.announce(task, || State::Running);
+        mem::forget(requeue);
         self.current.set(Some(task));
         self.switches.update(|count| count.wrapping_add(1));
         // SAFETY: a queued task is stopped, and this is the only loop of its kernel.

@@ -81,6 +81,9 @@ fn conclude(task: TaskPtr, panic: Option<&Panic>) {
     if panic.is_some() {
         scheduler.failed.update(|count| count.wrapping_add(1));
     }
-    scheduler
-        .announce(task, || panic.map_or(State::Complete, |panic| State::Failed(panic.message())));
+    let state = || panic.map_or(State::Complete, |panic| State::Failed(panic.message()));
+    // Nothing may unwind out of the entry, and the task's own outcome stands.
+    if let Err(panic) = unwind::catch(|| scheduler.announce(task, state)) {
+        unwind::discard(panic);
+    }
 }

@@ -68,3 +68,18 @@ fn no_task_runs_while_the_host_unwinds() {
     assert!(unwound.is_err());
     assert_eq!(log.take(), [Err(Error::Panicking)]);
 }
+
+#[test]
+fn a_listeners_panic_loses_no_task() {
+    for fails_at in [State::Ready, State::Running, State::Complete] {
+        let armed = std::cell::Cell::new(true);
+        let listener = move |_: cokern::inspect::Subject<'_>, state: State<'_>| {
+            assert!(state != fails_at || !armed.take(), "the listener failed");
+        };
+        let mut kernel = Kernel::builder(Mock::new()).listener(std::rc::Rc::new(listener)).build();
+        let task = kernel.spawn(|_| 7).unwrap();
+        let reached_host = catch_unwind(AssertUnwindSafe(|| kernel.run())).is_err();
+        assert_eq!(reached_host, fails_at != State::Complete);
+        assert_eq!(kernel.join(task).unwrap(), 7);
+    }
+}
