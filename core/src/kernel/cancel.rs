@@ -25,6 +25,8 @@ pub(crate) struct Group {
     cancelled: Cell<bool>,
     /// It was opened under a shield, so its owner's cancellation stops here.
     pub(crate) shielded: bool,
+    /// Its members are [`Status::SHELTERED`].
+    sheltered: bool,
     /// The [root](TaskPtr::root) of the task that opened it.
     root: Option<TaskId>,
     /// The owner's next scope outwards.
@@ -44,6 +46,7 @@ impl Group {
             members,
             cancelled: Cell::new(false),
             shielded,
+            sheltered: shielded || opener.is_some_and(|task| task.is(Status::SHELTERED)),
             root: opener.map(TaskPtr::root),
             outer,
             next_pending: Cell::new(None),
@@ -60,7 +63,9 @@ impl Group {
     /// # Safety
     /// `place` is what the task's stack reserved last. [`Group::remove`] is called before it ends.
     pub(crate) unsafe fn add(&self, place: NonNull<Member>, task: TaskPtr) {
-        task.set(Status::CANCELLED, self.cancelled.get());
+        let shut_down = task.scheduler().is_closing() && !self.sheltered;
+        task.set(Status::CANCELLED, self.cancelled.get() || shut_down);
+        task.set(Status::SHELTERED, self.sheltered);
         // SAFETY: as the caller promises.
         unsafe {
             place.write(Member { link: LinkedListLink::new(), task, root: self.root });

@@ -42,6 +42,8 @@ bitflags::bitflags! {
         const LOW = 1 << 12;
         /// Its code is in a timeout or a shield, and no coroutine has been resumed since that began.
         const IN_REGION = 1 << 13;
+        /// It descends from a scope that was opened under a shield, so shutdown passes it over.
+        const SHELTERED = 1 << 14;
     }
 }
 

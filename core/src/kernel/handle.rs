@@ -105,9 +105,9 @@ impl<P> Kernel<P> {
         let scheduler = self.cx.scheduler();
         scheduler.closing.set(true);
         scheduler.tasks(|tasks| {
-            // Scoped tasks hear of it from their parents, so that a shield covers them too.
-            let roots = tasks.iter().filter(|task| !task.is(Status::SCOPED));
-            roots.for_each(|task| TaskPtr::from(task).cancel_quietly());
+            // Scoped tasks too: no parent reaches those of a suspended coroutine.
+            let exposed = tasks.iter().filter(|task| !task.is(Status::SHELTERED));
+            exposed.for_each(|task| TaskPtr::from(task).cancel_quietly());
         });
         scheduler.alert_host();
     }

@@ -145,3 +145,22 @@ fn a_scope_that_could_not_wait_refuses_children() {
         assert_eq!(foreign, Err(Error::WrongContext));
     });
 }
+
+#[test]
+fn shutdown_reaches_the_children_of_a_suspended_coroutine() {
+    let mut kernel = Kernel::new(Mock::new());
+    let (own, log) = (kernel.cx().clone(), Log::new());
+    let results = log.clone();
+    let coroutine = cokern::Coroutine::new(move |yielder, ()| {
+        let sleeper = |cx: &Cx| log.push(cx.sleep(ms(1000)));
+        own.scope(|scope| {
+            scope.spawn(|cx| (sleeper(cx), scope.spawn(sleeper).unwrap()).0).unwrap();
+            yielder.suspend(());
+        });
+    });
+    let mut coroutine = coroutine.unwrap();
+    let opener = kernel.spawn(|cx| cx.resume(&mut coroutine, ()).map(|_| coroutine)).unwrap();
+    let _suspended = kernel.join(opener).unwrap().unwrap();
+    kernel.shutdown(ms(1)).unwrap();
+    assert_eq!(results.take(), [Err(Error::Cancelled); 2]);
+}
