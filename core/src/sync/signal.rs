@@ -1,7 +1,7 @@
 //! A flag that any thread or interrupt can raise.
 //!
 //! The waiters are a list under a lock that only tasks wait for. A raiser that finds it taken just
-//! leaves the flag set, and the holder passes that on as it unlocks.
+//! counts its raise, and the holder passes that on as it unlocks.
 
 #![allow(unsafe_code)]
 
@@ -15,8 +15,9 @@ use crate::base::Result;
 use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
 use crate::kernel::{Cx, Wait};
 
-const RAISED: usize = 1;
-const LOCKED: usize = 2;
+const LOCKED: usize = 1;
+/// The other bits count raises. There is more than one only while they are being passed on.
+const RAISE: usize = 2;
 
 /// Wakes a task from another task, thread, signal handler or interrupt.
 ///
@@ -64,7 +65,7 @@ impl Signal {
 
     /// Raises the signal. It never waits for anything.
     pub fn raise(&self) {
-        if self.state.fetch_or(RAISED | LOCKED, Ordering::AcqRel) & LOCKED == 0 {
+        if self.update(|state| state.saturating_add(RAISE) | LOCKED) & LOCKED == 0 {
             // SAFETY: we have just taken the lock.
             unsafe { self.unlock() };
         }
@@ -72,11 +73,11 @@ impl Signal {
 
     /// Lowers the signal, and returns whether it was raised.
     pub fn take(&self) -> bool {
-        self.state.fetch_and(!RAISED, Ordering::AcqRel) & RAISED != 0
+        self.update(|state| state.checked_sub(RAISE).unwrap_or(state)) >= RAISE
     }
 
     pub(crate) fn is_raised(&self) -> bool {
-        self.state.load(Ordering::Relaxed) & RAISED != 0
+        self.state.load(Ordering::Relaxed) >= RAISE
     }
 
     /// Blocks until the signal is raised, and lowers it.
@@ -135,6 +136,15 @@ impl Signal {
         granted
     }
 
+    /// Returns the earlier state.
+    #[inline]
+    fn update(&self, change: impl Fn(usize) -> usize) -> usize {
+        let change = |state| Some(change(state));
+        let (Ok(before) | Err(before)) =
+            self.state.fetch_update(Ordering::AcqRel, Ordering::Relaxed, change);
+        before
+    }
+
     fn try_lock(&self) -> bool {
         self.state.fetch_or(LOCKED, Ordering::AcqRel) & LOCKED == 0
     }
@@ -152,7 +162,7 @@ impl Signal {
     /// The caller holds the lock.
     unsafe extern "C" fn unlock(&self) {
         loop {
-            // SAFETY: we hold the lock until the `fetch_and` below.
+            // SAFETY: we hold the lock until the `update` below.
             let waiters = unsafe { &mut *self.waiters.get() };
             let first = if !waiters.is_empty() && self.take() { waiters.pop_front() } else { None };
             let waker = first.and_then(|waiter| {
@@ -161,7 +171,9 @@ impl Signal {
                 waker
             });
             let others = !waiters.is_empty();
-            let raised = self.state.fetch_and(!LOCKED, Ordering::AcqRel) & RAISED != 0;
+            // Raises that nobody waits for merge.
+            let most = if others { usize::MAX } else { RAISE };
+            let raised = self.update(|state| (state & !LOCKED).min(most)) >= RAISE;
             // Outside the lock, or the woken thread could preempt us and then spin on it.
             if let Some(waker) = waker {
                 waker.wake();

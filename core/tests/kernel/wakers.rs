@@ -184,3 +184,27 @@ fn a_future_wakes_the_task_that_its_coroutine_has_moved_to() {
         assert_eq!(cx.now(), at_ms(0));
     });
 }
+
+#[test]
+fn raises_from_two_threads_at_once_each_end_a_wait() {
+    const EACH: usize = 500;
+    for _ in 0..20 {
+        let (mut kernel, signal) = (Kernel::new(Mock::new()), Arc::new(Signal::new()));
+        for _ in 0..2 * EACH {
+            let signal = Arc::clone(&signal);
+            kernel.task().stack_size(32 << 10).spawn(move |cx| signal.wait(cx)).unwrap();
+        }
+        while kernel.step(Budget::default()).unwrap().has_ready() {}
+        let arrived = AtomicUsize::new(0);
+        let raiser = || {
+            arrived.fetch_add(1, Ordering::Relaxed);
+            while arrived.load(Ordering::Relaxed) < 2 {
+                std::hint::spin_loop();
+            }
+            (0..EACH).for_each(|_| signal.raise());
+        };
+        thread::scope(|scope| drop([scope.spawn(raiser), scope.spawn(raiser)]));
+        while kernel.step(Budget::default()).unwrap().has_ready() {}
+        assert_eq!(kernel.cx().counters().live, 0);
+    }
+}
