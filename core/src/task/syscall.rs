@@ -15,8 +15,10 @@ impl Cx {
                 scheduler.announce(task, || call.map_or(State::Running, State::InSyscall));
             }
         };
+        let caller = scheduler.current.get().map(|task| task.id);
+        let outer = scheduler.syscall.get().filter(|(id, _)| Some(*id) == caller);
+        let _leave = Defer(|| announce(outer.map(|(_, name)| name)));
         announce(Some(name));
-        let _leave = Defer(|| announce(None));
         f()
     }
 }

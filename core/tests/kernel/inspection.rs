@@ -168,3 +168,15 @@ fn the_tracing_listener_emits_events() {
     );
     assert!(text.ends_with("\nERROR id=1 name=\"a\" state=\"failed\" panic=\"oops\""), "{text}");
 }
+
+#[test]
+fn a_system_call_is_reported_again_after_a_nested_one() {
+    run(|cx| {
+        let state = || cx.tasks().next().unwrap().state;
+        cx.syscall("outer", || {
+            assert_eq!(cx.syscall("inner", state), State::InSyscall("inner"));
+            assert_eq!(state(), State::InSyscall("outer"));
+        });
+        assert_eq!(state(), State::Running);
+    });
+}
