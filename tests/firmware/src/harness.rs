@@ -22,6 +22,14 @@ pub const MILLISECOND: Duration = Duration::from_millis(1);
 /// The micro:bit has 16 KiB in all; the others must hold unoptimised frames.
 pub const STACK: usize = if cfg!(board = "microbit") { 1792 } else { 32 * 1024 };
 
+const SMALL: usize = if cfg!(optimised) { 1024 } else { 8192 };
+
+/// A stack, above memory that an overflow may damage before a canary tells of it.
+#[repr(C)]
+pub struct Padded([u8; 512], pub TaskStorage<SMALL>);
+
+pub static SPARE: Padded = Padded([0; _], TaskStorage::new());
+
 /// Defines a module's tests, and `TESTS` to list them.
 macro_rules! tests {
     ($($(#[cfg($only:meta)])? fn $name:ident() $body:block)*) => {

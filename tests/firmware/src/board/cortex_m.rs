@@ -42,7 +42,7 @@ pub fn init() {
 }
 
 pub fn timer() -> Timer {
-    // SAFETY: a test makes one at most.
+    // SAFETY: a test has one at a time.
     unsafe { Timer::new(FREQUENCY) }
 }
 

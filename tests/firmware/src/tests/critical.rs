@@ -1,10 +1,10 @@
 //! Every way to switch panics while interrupts are masked.
 
 use cokern::coroutine::CoroutineBuilder;
-use cokern::{Coroutine, TaskStorage, Yielder};
+use cokern::{Coroutine, Yielder};
 
 use crate::board;
-use crate::harness::{Ending, KERNEL, MILLISECOND, Poller, builder, expect, run, tests};
+use crate::harness::{Ending, KERNEL, MILLISECOND, Poller, SPARE, builder, expect, run, tests};
 
 fn refused<T>(switch: impl FnOnce() -> T) {
     expect(Ending::Panic("critical section"));
@@ -12,8 +12,7 @@ fn refused<T>(switch: impl FnOnce() -> T) {
 }
 
 fn coroutine(body: fn(&Yielder<(), ()>, ())) -> Coroutine<(), (), ()> {
-    static STORAGE: TaskStorage<{ crate::harness::STACK / 2 }> = TaskStorage::new();
-    CoroutineBuilder::new().stack(STORAGE.claim(&board::GUARD).unwrap()).build(body).unwrap()
+    CoroutineBuilder::new().stack(SPARE.1.claim(&board::GUARD).unwrap()).build(body).unwrap()
 }
 
 tests!(

@@ -8,14 +8,19 @@ mod overflow;
 mod switch;
 mod tasks;
 mod time;
+mod toolkit;
 
-pub const MODULES: &[&[crate::harness::Test]] = &[
-    switch::TESTS,
-    time::TESTS,
-    interrupts::TESTS,
-    critical::TESTS,
-    overflow::TESTS,
-    tasks::TESTS,
-    adapters::TESTS,
-    net::TESTS,
-];
+pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
+    &[net::TESTS]
+} else {
+    &[
+        switch::TESTS,
+        time::TESTS,
+        interrupts::TESTS,
+        critical::TESTS,
+        overflow::TESTS,
+        tasks::TESTS,
+        toolkit::TESTS,
+        adapters::TESTS,
+    ]
+};

@@ -6,15 +6,7 @@ use cokern::coroutine::CoroutineBuilder;
 use cokern::{Cx, Error, TaskStorage, Yielder};
 
 use crate::board;
-use crate::harness::{Ending, STACK, expect, forever, run, tests};
-
-const SMALL: usize = if cfg!(optimised) { 1024 } else { 8192 };
-
-/// A stack, above memory that an overflow may damage before a canary tells of it.
-#[repr(C)]
-struct Padded([u8; 512], TaskStorage<SMALL>);
-
-static VICTIM: Padded = Padded([0; _], TaskStorage::new());
+use crate::harness::{Ending, SPARE, STACK, expect, forever, run, tests};
 
 /// Recurses for ever where hardware stops it, and otherwise well past the end of the stack.
 fn runaway() {
@@ -26,7 +18,7 @@ fn runaway() {
         }
         black_box(&frame);
     }
-    recurse(if cfg!(board = "microbit") { (&raw const VICTIM.1).addr() - 100 } else { 0 });
+    recurse(if cfg!(board = "microbit") { (&raw const SPARE.1).addr() - 100 } else { 0 });
 }
 
 tests!(
@@ -34,7 +26,7 @@ tests!(
         run(|cx| {
             let turns = |cx: &Cx| (0..3).for_each(|_| cx.yield_now().unwrap());
             cx.task().name("bystander").spawn(move |cx| [(); 2].map(|()| turns(cx))).unwrap();
-            let task = cx.task().name("runaway").storage(&VICTIM.1).spawn(move |cx| {
+            let task = cx.task().name("runaway").storage(&SPARE.1).spawn(move |cx| {
                 turns(cx);
                 expect(Ending::Overflow("runaway"));
                 runaway();
@@ -45,9 +37,8 @@ tests!(
 
     fn the_handler_gets_the_name_of_a_nested_coroutine() {
         run(|_| {
-            let builder = CoroutineBuilder::new()
-                .name("nested")
-                .stack(VICTIM.1.claim(&board::GUARD).unwrap());
+            let builder =
+                CoroutineBuilder::new().name("nested").stack(SPARE.1.claim(&board::GUARD).unwrap());
             let mut coroutine = builder.build(|_: &Yielder<(), ()>, ()| runaway()).unwrap();
             expect(Ending::Overflow("nested"));
             coroutine.resume(()).unwrap();
@@ -61,7 +52,7 @@ tests!(
             let stack = unsafe { forever(&storage) }.claim(&board::GUARD).unwrap();
             let mut coroutine =
                 CoroutineBuilder::new().stack(stack).build(|_: &Yielder<(), ()>, ()| ()).unwrap();
-            let task = cx.task().name("resumer").storage(&VICTIM.1).spawn(move |_| {
+            let task = cx.task().name("resumer").storage(&SPARE.1).spawn(move |_| {
                 coroutine.resume(()).unwrap();
                 expect(Ending::Overflow("resumer"));
                 runaway();
@@ -74,8 +65,8 @@ tests!(
     fn a_frame_larger_than_the_stack_cannot_jump_the_limit() {
         run(|cx| {
             expect(Ending::Overflow("jumper"));
-            let jump = |_: &Cx| _ = black_box(&core::mem::MaybeUninit::<[u8; 4 * SMALL]>::uninit());
-            cx.task().name("jumper").storage(&VICTIM.1).spawn(jump).unwrap();
+            let jump = |_: &Cx| _ = black_box(&core::mem::MaybeUninit::<[u8; 64 * 1024]>::uninit());
+            cx.task().name("jumper").storage(&SPARE.1).spawn(jump).unwrap();
         });
     }
 

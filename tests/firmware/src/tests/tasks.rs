@@ -2,9 +2,12 @@
 
 use core::cell::{Cell, RefCell};
 
-use cokern::{Cx, Error};
+use cokern::inspect::{State, Subject};
+use cokern::{Budget, Cx, Error, TaskStorage};
+use portable_atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::harness::{MILLISECOND, run, tests};
+use crate::board;
+use crate::harness::{KERNEL, MILLISECOND, Poller, STACK, builder, forever, run, tests};
 
 tests!(
     fn tasks_take_turns_and_return_results() {
@@ -57,5 +60,29 @@ tests!(
             });
             assert_eq!((outcome, dropped.get()), (Err(Error::TimedOut), 3));
         });
+    }
+
+    fn a_task_parks_on_a_grown_segment() {
+        run(|cx| {
+            let home = cokern_asm::stack_pointer();
+            let away = || cx.sleep(MILLISECOND).map(|()| cokern_asm::stack_pointer());
+            assert!(cx.maybe_grow(usize::MAX, STACK, away).unwrap().unwrap() > home);
+        });
+    }
+
+    fn a_listener_hears_a_stepped_kernel_whose_storage_is_then_reused() {
+        static SUSPENSIONS: AtomicU32 = AtomicU32::new(0);
+        fn listen(_: Subject<'_>, state: State<'_>) {
+            SUSPENSIONS.fetch_add(matches!(state, State::Suspended(_)).into(), Relaxed);
+        }
+        let stacks = [const { TaskStorage::<STACK>::new() }; 1];
+        for round in 1..=2 {
+            // SAFETY: each kernel ends before the stacks do.
+            let builder = builder(Poller::new(board::timer())).stacks(unsafe { forever(&stacks) });
+            let mut kernel = builder.listener(&listen).build_in(&KERNEL).unwrap();
+            kernel.spawn(|cx| cx.sleep(MILLISECOND)).unwrap();
+            while !kernel.step(Budget::slices(1)).unwrap().is_finished() {}
+            assert_eq!(SUSPENSIONS.load(Relaxed), round);
+        }
     }
 );
