@@ -70,7 +70,7 @@ impl<T> Sender<T> {
     /// # Errors
     /// Hands `value` back, unsent: with [`Error::Closed`], with [`Error::OutOfMemory`] if the
     /// channel cannot grow, or as [any blocking call](Cx#errors-of-blocking-calls).
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send(&self, cx: &Cx, value: T) -> Result<(), Rejected<T>> {
         if let Err(error) = cx.begin("Sender::send") {
@@ -101,7 +101,7 @@ impl<T> Receiver<T> {
     /// # Errors
     /// [`Error::Closed`] once the channel is closed and empty; otherwise as
     /// [any blocking call](Cx#errors-of-blocking-calls), with no message taken.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv(&self, cx: &Cx) -> Result<T> {
         self.recv_at(cx, Location::caller())

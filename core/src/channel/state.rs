@@ -44,11 +44,14 @@ impl<T> Channel<T> {
     /// Runs no user code if it fails.
     #[inline(always)]
     pub(crate) fn try_recv(&self) -> Result<T> {
-        let message = Alerts::after(|alerts| match self.sending.take(alerts) {
-            Some(offered) => Some(self.buffer.shift(offered)),
-            None => self.buffer.pop(),
-        });
+        let message =
+            if self.sending.is_empty() { self.buffer.pop() } else { self.relieve_sender() };
         message.ok_or_else(|| if self.closed.get() { Error::Closed } else { Error::WouldBlock })
+    }
+
+    /// Takes the oldest message, and in its place that of the first waiting sender.
+    fn relieve_sender(&self) -> Option<T> {
+        Alerts::after(|alerts| self.sending.take(alerts).map(|next| self.buffer.shift(next)))
     }
 
     pub(super) fn close(&self) {
