@@ -76,3 +76,17 @@ fn crossing_a_segments_edge_in_a_loop_makes_no_system_call() {
         kernel.join(task.unwrap()).unwrap();
     });
 }
+
+#[test]
+fn freed_stacks_are_reused_when_no_more_can_be_guarded() {
+    passes_in_child(|| {
+        let new_stack = || cokern::stack::Stack::new(16 << 10);
+        // One full mapping, and one with room for stacks that have no guard yet.
+        let mut stacks: Vec<_> = (0..300).map(|_| new_stack().unwrap()).collect();
+        without_guard_markers(libc::EINVAL);
+        filter_syscall(libc::SYS_mprotect, Some(0), libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
+        stacks.drain(..200);
+        stacks.extend(std::iter::from_fn(|| new_stack().ok()));
+        assert_eq!(stacks.len(), 300);
+    });
+}

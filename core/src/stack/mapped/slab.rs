@@ -14,7 +14,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
+use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
 
 use super::pages;
 use crate::base::{Error, Result};
@@ -165,7 +165,16 @@ impl Slabs {
     }
 
     pub(super) fn take(&mut self, geometry: Geometry) -> Result<NonNull<Header>> {
-        let slab = match self.0.find(&geometry.size).clone_pointer() {
+        // A stack that has its guard comes first, since the process may not be able to make another.
+        // At most one slab of a size has room but no such stack.
+        let mut place = self.0.lower_bound(Bound::Included(&geometry.size));
+        let fits = |slab: &Slab| slab.size.load(Relaxed) == geometry.size;
+        if place.get().is_some_and(|slab| slab.free.get().is_none())
+            && place.peek_next().get().is_some_and(fits)
+        {
+            place.move_next();
+        }
+        let slab = match place.clone_pointer().filter(|slab| fits(slab)) {
             Some(slab) => slab,
             None => self.map(geometry)?,
         };
