@@ -148,3 +148,17 @@ fn a_scope_that_cannot_wait_for_its_children_aborts() {
     });
     assert_aborts_with(ending, "a scope cannot wait for its children");
 }
+
+#[test]
+fn a_signal_that_has_no_room_on_the_stack_is_an_overflow() {
+    extern "C" fn ignore(_: i32) {}
+    fn recurse_under_signals() -> u64 {
+        // SAFETY: the handler has the right type, and does nothing.
+        unsafe {
+            libc::signal(libc::SIGUSR1, ignore as *const () as usize);
+            libc::raise(libc::SIGUSR1);
+        }
+        if black_box(true) { black_box(recurse_under_signals()) + 1 } else { 0 }
+    }
+    assert_aborts_with(in_child(|| run_among_others(|_| recurse_under_signals())), RUNAWAY);
+}

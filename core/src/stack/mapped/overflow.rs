@@ -94,6 +94,11 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
         if is_fault && let Some((header, size)) = Slab::guarding((*info).si_addr().addr()) {
             report(&*header, size);
         }
+        if (*info).si_code == libc::SI_KERNEL
+            && let Some((header, size)) = signal_frame(&*context.cast()).find_map(Slab::guarding)
+        {
+            report(&*header, size);
+        }
         let Some(earlier) = EARLIER_HANDLER.get() else { return };
         let handler = earlier.sa_sigaction;
         if handler == libc::SIG_IGN && !is_fault {
@@ -115,6 +120,26 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
             mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(signal);
         }
     }
+}
+
+/// Addresses throughout the place where the interrupted code would get a signal's frame. If that
+/// does not fit, Linux drops the signal and sends a fault that has no address and does not repeat.
+fn signal_frame(_interrupted: &libc::ucontext_t) -> impl Iterator<Item = usize> {
+    /// From `<linux/auxvec.h>`.
+    const AT_MINSIGSTKSZ: libc::c_ulong = 51;
+    const STEP: usize = 1024;
+    let _registers = &_interrupted.uc_mcontext;
+    let pointer = core::cfg_select! {
+        target_arch = "x86_64" => { _registers.gregs[libc::REG_RSP as usize] as usize }
+        target_arch = "x86" => { _registers.gregs[libc::REG_ESP as usize] as usize }
+        target_arch = "aarch64" => { _registers.sp as usize }
+        target_arch = "arm" => { _registers.arm_sp as usize }
+        target_arch = "riscv64" => { _registers.__gregs[2] as usize }
+        _ => { 0_usize }
+    };
+    // SAFETY: it only reads a table. Older kernels have no entry, and smaller frames.
+    let size = (unsafe { libc::getauxval(AT_MINSIGSTKSZ) } as usize).max(5 * STEP);
+    (0..size + 2 * STEP).step_by(STEP).map(move |depth| pointer.saturating_sub(depth))
 }
 
 fn report(header: &Header, size: usize) -> ! {
