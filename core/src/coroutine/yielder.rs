@@ -18,6 +18,9 @@ impl<I, Y> Yielder<I, Y> {
     ///
     /// If the coroutine is dropped instead, this call unwinds.
     ///
+    /// Do not call it in a destructor that runs because the coroutine panics. The whole thread would
+    /// count as panicking until the coroutine is resumed, and every blocking call would fail.
+    ///
     /// # Panics
     /// If it is not called on the coroutine's own stack, as by a scoped task that borrowed it.
     #[inline(always)]
