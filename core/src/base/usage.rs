@@ -18,6 +18,8 @@ pub(crate) static STEPS: Usage = Usage::new();
 pub(crate) static JOINS: Usage = Usage::new();
 /// A stack that counts as part of another.
 pub(crate) static NESTING: Usage = Usage::new();
+/// A listing of tasks.
+pub(crate) static LISTINGS: Usage = Usage::new();
 /// The end of a kernel.
 pub(crate) static TEAR_DOWN: Usage = Usage::new();
 

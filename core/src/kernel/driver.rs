@@ -264,8 +264,14 @@ impl Scheduler {
     }
 
     fn retire(&self, task: TaskPtr) {
-        // SAFETY: every live task is in the list.
-        self.tasks(|tasks| unsafe { tasks.cursor_mut_from_ptr(task.0.as_ptr()).remove() });
+        self.tasks(|tasks| {
+            // SAFETY: every live task is in the list.
+            let mut place = unsafe { tasks.cursor_mut_from_ptr(task.0.as_ptr()) };
+            place.remove();
+            if usage::LISTINGS.possible() && self.bookmark.get() == Some(task) {
+                self.bookmark.set(place.get().map(TaskPtr::from));
+            }
+        });
         self.live.update(|count| count - 1);
         self.special.update(|count| count - usize::from(task.is(Status::SPECIAL)));
         if task.is(Status::DETACHED) {

@@ -2,9 +2,8 @@
 
 use core::fmt;
 
-use super::scheduler::Scheduler;
 use super::{Cx, Priority, Status, TaskPtr};
-use crate::base::Instant;
+use crate::base::{Instant, usage};
 use crate::inspect::{State, Suspension, TaskId};
 use crate::stack::MAX_NAME;
 
@@ -88,12 +87,6 @@ impl TaskPtr {
     }
 }
 
-impl Scheduler {
-    fn ended(&self) -> usize {
-        self.last_id.get().wrapping_sub(self.live.get())
-    }
-}
-
 impl Cx {
     /// The kernel's counters.
     pub fn counters(&self) -> Counters {
@@ -131,8 +124,7 @@ impl Cx {
 /// See [`Cx::tasks`].
 pub struct Tasks<'a> {
     cx: &'a Cx,
-    /// The last task given, its number, and how many had ended by then.
-    last: Option<(TaskPtr, TaskId, usize)>,
+    last: Option<TaskId>,
     newest: usize,
 }
 
@@ -141,20 +133,27 @@ impl Tasks<'_> {
         let scheduler = self.cx.scheduler();
         // Ages, unlike numbers, keep their order when the numbers wrap.
         let age = |id: TaskId| scheduler.last_id.get().wrapping_sub(id.0.get());
-        let task = scheduler.tasks(|tasks| match self.last {
-            None => tasks.front().get().map(TaskPtr::from),
-            Some((last, _, ended)) if ended == scheduler.ended() => {
-                // SAFETY: no task has ended since, so it is still in the list.
-                unsafe { tasks.cursor_from_ptr(last.0.as_ptr()) }
-                    .peek_next()
-                    .get()
-                    .map(TaskPtr::from)
+        let task = scheduler.tasks(|tasks| {
+            let Some(last) = self.last else { return tasks.front().get().map(TaskPtr::from) };
+            // Any task may have ended since, but the bookmark is kept alive and is usually near.
+            let mut place = match scheduler.bookmark.get() {
+                // SAFETY: every live task is in the list.
+                Some(bookmark) => unsafe { tasks.cursor_from_ptr(bookmark.0.as_ptr()) },
+                None => tasks.cursor(),
+            };
+            while place.peek_prev().get().is_some_and(|task| age(task.id) < age(last)) {
+                place.move_prev();
             }
-            Some((_, id, _)) => tasks.iter().find(|task| age(task.id) < age(id)).map(TaskPtr::from),
+            while place.get().is_some_and(|task| age(task.id) >= age(last)) {
+                place.move_next();
+            }
+            place.get().map(TaskPtr::from)
         });
         let task =
             task.filter(|task| age(task.id) >= scheduler.last_id.get().wrapping_sub(self.newest))?;
-        self.last = Some((task, task.id, scheduler.ended()));
+        usage::LISTINGS.note();
+        scheduler.bookmark.set(Some(task));
+        self.last = Some(task.id);
         Some(task)
     }
 }

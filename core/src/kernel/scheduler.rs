@@ -46,6 +46,8 @@ pub(crate) struct Scheduler {
     sleepers: UnsafeCell<sleepers::Set>,
     waiters: UnsafeCell<WaitSet<TaskPtr>>,
     tasks: UnsafeCell<LinkedList<InSpawnOrder>>,
+    /// A live task near the one that a listing gave last.
+    pub(super) bookmark: Cell<Option<TaskPtr>>,
     pub(crate) stacks: Stacks,
 
     pub(super) live: Cell<usize>,
@@ -114,6 +116,7 @@ impl Scheduler {
             sleepers: UnsafeCell::new(sleepers::Set::new()),
             waiters: UnsafeCell::new(WaitSet::new()),
             tasks: UnsafeCell::new(LinkedList::new(InSpawnOrder::NEW)),
+            bookmark: Cell::new(None),
             stacks,
             live: Cell::new(0),
             special: Cell::new(0),

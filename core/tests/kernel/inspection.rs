@@ -180,3 +180,21 @@ fn a_system_call_is_reported_again_after_a_nested_one() {
         assert_eq!(state(), State::Running);
     });
 }
+
+#[test]
+fn two_listings_at_once_each_see_every_task_while_others_end() {
+    run(|cx| {
+        let spawn = |_| cx.task().stack_size(32 << 10).spawn(Cx::park).unwrap();
+        let tasks: Vec<_> = (0..20).map(spawn).collect();
+        let (mut ahead, mut behind) = (cx.tasks().skip(1), cx.tasks().skip(1));
+        for pair in tasks.chunks(2) {
+            let ids = [pair[0].id(), pair[1].id()];
+            assert!(ahead.by_ref().take(2).map(|task| task.id).eq(ids));
+            assert!(behind.by_ref().take(2).map(|task| task.id).eq(ids));
+            pair[1].cancel();
+            pair[1].wait(cx).unwrap();
+        }
+        assert!(ahead.chain(behind).next().is_none());
+        tasks.iter().for_each(cokern::JoinHandle::cancel);
+    });
+}
