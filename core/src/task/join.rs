@@ -170,7 +170,10 @@ impl<P> Kernel<P> {
         if task.cx != *self.cx() {
             return Err(Error::WrongContext.into());
         }
-        self.run_until(Some(task.task), Instant::NEVER)?;
+        // A host that only collects a result between steps is still waiting for its poller.
+        if !task.is_finished() {
+            self.run_until(Some(task.task), Instant::NEVER)?;
+        }
         task.take_result()
     }
 }

@@ -137,7 +137,9 @@ fn the_host_hears_of_whatever_makes_a_task_ready_between_steps() {
     expect_one_ring(&mut |_| queue.notify_all(), false);
     expect_one_ring(&mut |_| (0..3).for_each(|_| SIGNAL.raise()), true);
     expect_one_ring(&mut |_| task.as_ref().unwrap().cancel(), false);
-    assert!(task.unwrap().is_finished());
+    assert_eq!(kernel.join(task.unwrap()).unwrap(), Err(Error::Cancelled));
+    kernel.spawn(|_| ()).unwrap();
+    assert_eq!(rings.0.load(Ordering::Relaxed), 1);
 }
 
 #[test]
