@@ -127,6 +127,8 @@ errors! {
         TooManyMappings, OutOfMemory, ENOMEM, "cannot map or guard another stack: raise vm.max_map_count, or use Linux 6.13 or later";
         /// The kernel was made before a `fork`, and this is the child.
         Forked, Other, EOWNERDEAD, "this kernel belongs to the parent process: make a new one after `fork`";
+        /// The system has no io_uring, one that is too old, or forbids it.
+        NoIoUring, Unsupported, ENOSYS, "io_uring is missing or forbidden (it needs Linux 6.1, and neither seccomp nor kernel.io_uring_disabled may deny it): use the epoll backend";
         /// A host name has no address.
         HostNotFound, NotFound, ENXIO, "the host name has no address";
         /// A stream ended in the middle of something.

@@ -7,7 +7,7 @@ use cokern::net::Direction;
 use cokern::{Cx, Error, Result};
 use rustix::net::{RecvFlags, SendFlags, SocketAddrAny};
 
-use super::{Kind, Slot, os, sys};
+use super::{FileOperation, Kind, Slot, os, sys};
 
 /// Waits for descriptors. The defaults make each call when it is ready; a completion engine
 /// replaces them.
@@ -48,6 +48,17 @@ pub trait Engine {
         when_ready(self, cx, slot, Direction::Read, wait, |fd| {
             rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS).map_err(os)
         })
+    }
+
+    /// Performs `operation` and returns the bytes moved, or `None` if that takes a helper thread.
+    fn on_file(
+        &self,
+        _cx: &Cx,
+        _fd: BorrowedFd<'_>,
+        _operation: &mut FileOperation<'_>,
+        _wait: &Wait<'_>,
+    ) -> Option<Result<usize>> {
+        None
     }
 }
 

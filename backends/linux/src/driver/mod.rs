@@ -3,6 +3,7 @@
 mod clock;
 mod descriptors;
 mod engine;
+mod file;
 mod fork;
 mod notifier;
 mod options;
@@ -18,11 +19,12 @@ use cokern::{Cx, Error, Failure, Kernel, Poller, Result};
 pub use descriptors::Descriptors;
 pub use engine::Engine;
 pub(crate) use engine::when_ready;
+pub use file::FileOperation;
 pub use fork::Origin;
 pub use notifier::Notifier;
 use rustix::event::PollFlags;
 pub use slot::{Kind, Slot};
-pub use sys::{SOCKET_FLAGS, os};
+pub use sys::{SOCKET_FLAGS, check_open, os};
 
 /// As much as a process's main thread usually has. Only what is used is committed.
 const MAIN_STACK_BYTES: usize = 8 << 20;

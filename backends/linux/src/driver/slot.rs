@@ -25,10 +25,8 @@ pub enum Kind {
 pub struct Side {
     /// A call is worth trying. It is cleared when one would block.
     pub ready: Cell<bool>,
-    /// Where a readiness engine parks the task.
+    /// Where the engine parks the task.
     pub waiter: WaitQueue,
-    /// A completion engine's name for the operation in flight.
-    pub in_flight: Cell<Option<u64>>,
 }
 
 /// A non-blocking descriptor. A call that parks holds its slot, which is not reused meanwhile.
@@ -49,11 +47,7 @@ pub struct Slot {
 
 impl Slot {
     pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
-        let side = || Side {
-            ready: Cell::new(true),
-            waiter: WaitQueue::new(),
-            in_flight: Cell::new(None),
-        };
+        let side = || Side { ready: Cell::new(true), waiter: WaitQueue::new() };
         let (registered, irregular) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
         Self { fd, origin, id, kind, registered, irregular, sides }

@@ -90,3 +90,12 @@ pub(super) fn without_sigpipe(write: impl FnOnce() -> Result<usize, Errno>) -> R
         written.map_err(os)
     }
 }
+
+/// Fails unless `fd` is the number of an open descriptor.
+pub fn check_open(fd: std::os::fd::RawFd) -> Result<()> {
+    // SAFETY: the call changes nothing, and takes any number.
+    match unsafe { libc::fcntl(fd, libc::F_GETFD) } {
+        -1 => Err(std::io::Error::last_os_error().into()),
+        _ => Ok(()),
+    }
+}

@@ -5,11 +5,12 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
+use cokern::sync::Mutex;
 use cokern::{Cx, Result};
 
 use super::on_path;
-use super::operation::Operation;
 use crate::blocking::unblock_scoped_as;
+use crate::driver::FileOperation;
 
 /// An open file, with [`Read`], [`Write`] and [`Seek`]. It has no buffer, and each call may cost a
 /// round trip to a helper thread, so wrap it in a `BufReader` or `BufWriter` for small pieces.
@@ -20,6 +21,9 @@ use crate::blocking::unblock_scoped_as;
 pub struct File {
     cx: Cx,
     file: fs::File,
+    /// io_uring does not lock the position, so two reads or two writes could use the same one.
+    reading: Mutex<()>,
+    writing: Mutex<()>,
 }
 
 impl File {
@@ -45,7 +49,7 @@ impl File {
 
     /// Takes over a file that is open.
     pub fn from_std(cx: &Cx, file: fs::File) -> Self {
-        Self { cx: cx.clone(), file }
+        Self { cx: cx.clone(), file, reading: Mutex::new(()), writing: Mutex::new(()) }
     }
 
     /// Gives the file up, perhaps to send it to another thread.
@@ -56,25 +60,25 @@ impl File {
     /// Reads from `offset`, and returns the number of bytes. The position stays.
     #[track_caller]
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.perform(Operation::Read { buffer, offset: Some(offset) })
+        self.perform(FileOperation::Read { buffer, offset: Some(offset) })
     }
 
     /// Writes at `offset`, and returns the number of bytes. The position stays.
     #[track_caller]
     pub fn write_at(&self, buffer: &[u8], offset: u64) -> Result<usize> {
-        self.perform(Operation::Write { buffer, offset: Some(offset) })
+        self.perform(FileOperation::Write { buffer, offset: Some(offset) })
     }
 
     /// Blocks until the contents and the metadata are on the device.
     #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
-        self.perform(Operation::Sync { data_only: false }).map(drop)
+        self.perform(FileOperation::Sync { data_only: false }).map(drop)
     }
 
     /// Blocks until the contents are on the device.
     #[track_caller]
     pub fn sync_data(&self) -> Result<()> {
-        self.perform(Operation::Sync { data_only: true }).map(drop)
+        self.perform(FileOperation::Sync { data_only: true }).map(drop)
     }
 
     /// Shortens the file, or extends it with zeroes.
@@ -90,7 +94,7 @@ impl File {
     }
 
     #[track_caller]
-    fn perform(&self, operation: Operation<'_>) -> Result<usize> {
+    fn perform(&self, operation: FileOperation<'_>) -> Result<usize> {
         operation.perform(&self.cx, &self.file)
     }
 
@@ -110,14 +114,16 @@ macro_rules! io_traits {
         impl Read for $file {
             #[track_caller]
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                Ok(self.perform(Operation::Read { buffer, offset: None })?)
+                let _turn = self.reading.lock(&self.cx)?;
+                Ok(self.perform(FileOperation::Read { buffer, offset: None })?)
             }
         }
 
         impl Write for $file {
             #[track_caller]
             fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-                Ok(self.perform(Operation::Write { buffer, offset: None })?)
+                let _turn = self.writing.lock(&self.cx)?;
+                Ok(self.perform(FileOperation::Write { buffer, offset: None })?)
             }
 
             fn flush(&mut self) -> io::Result<()> {

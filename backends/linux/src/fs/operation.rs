@@ -1,32 +1,26 @@
-//! The calls on a file that a completion backend can make without a thread.
+//! Reading, writing and syncing a file: through the backend if it can, or else on a helper thread.
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
+use cokern::kernel::Wait;
 use cokern::{Cx, Result};
 
 use crate::blocking::unblock_scoped_as;
+use crate::driver::{Descriptors, FileOperation};
 
-/// Without an offset, a read or a write uses the file's position, and moves it on.
-pub(super) enum Operation<'a> {
-    Read { buffer: &'a mut [u8], offset: Option<u64> },
-    Write { buffer: &'a [u8], offset: Option<u64> },
-    Sync { data_only: bool },
-}
-
-impl Operation<'_> {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Read { .. } => "File::read",
-            Self::Write { .. } => "File::write",
-            Self::Sync { .. } => "File::sync",
-        }
-    }
-
+impl FileOperation<'_> {
     /// Every read, write and sync of a file goes through here. Returns the bytes moved.
     #[track_caller]
-    pub(super) fn perform(self, cx: &Cx, mut file: &File) -> Result<usize> {
+    pub(crate) fn perform(mut self, cx: &Cx, mut file: &File) -> Result<usize> {
+        let wait = Wait::new(self.name());
+        if let Ok(descriptors) = Descriptors::of(cx)
+            && let Some(outcome) = descriptors.engine.on_file(cx, file.as_fd(), &mut self, &wait)
+        {
+            return outcome;
+        }
         Ok(unblock_scoped_as(cx, self.name(), move || match self {
             Self::Read { buffer, offset: None } => file.read(buffer),
             Self::Read { buffer, offset: Some(offset) } => file.read_at(buffer, offset),

@@ -1,0 +1,21 @@
+//! The calls on a file that a completion backend can make without a thread.
+
+/// Without an offset, a read or a write uses the file's position, and moves it on.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum FileOperation<'a> {
+    Read { buffer: &'a mut [u8], offset: Option<u64> },
+    Write { buffer: &'a [u8], offset: Option<u64> },
+    Sync { data_only: bool },
+}
+
+impl FileOperation<'_> {
+    /// What dumps call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Read { .. } => "File::read",
+            Self::Write { .. } => "File::write",
+            Self::Sync { .. } => "File::sync",
+        }
+    }
+}

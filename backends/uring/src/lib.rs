@@ -1,0 +1,32 @@
+//! cokern's backend for Linux 6.1 and later, on io_uring.
+//!
+//! Receiving, sending, accepting and file calls are queued, and one system call submits those of
+//! all tasks. Code that runs on `cokern-epoll` runs here unchanged.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let slept = cokern_uring::run(|cx| cx.sleep(Duration::from_micros(300)))?;
+//! assert_eq!(slept, Ok(()));
+//! # Ok::<(), cokern::Failure>(())
+//! ```
+
+mod engine;
+mod flight;
+mod host;
+mod key;
+mod poller;
+mod ring;
+mod watches;
+
+use cokern::{Cx, Failure};
+pub use poller::Uring;
+
+/// Runs `main` as a task on this thread, with a stack of 8 MiB, and returns its result. Tasks that
+/// are left then are cancelled, and run to their end.
+///
+/// # Errors
+/// As [`Uring::new`]; or if the task cannot be made, `main` panics, or every task is stuck.
+pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
+    cokern_linux::driver::run(Uring::new()?, main)
+}

@@ -1,0 +1,136 @@
+//! The poller: one `io_uring_enter` submits, waits and collects.
+
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+
+use cokern::net::Sockets;
+use cokern::poller::{Events, Source, Timeout, Watch};
+use cokern::{Error, Instant, Poller, Result, Shared};
+use cokern_linux::driver::{Descriptors, now};
+
+use crate::host::Doorbell;
+use crate::ring::{Patience, Ring};
+
+/// The loop polls after 128 hand-overs, so this is seldom full.
+const DEFAULT_ENTRIES: u32 = 512;
+const MOST_ENTRIES: u32 = 32_768;
+
+/// A [`Poller`] on io_uring. A [`Source`] is a descriptor, and the clock is `CLOCK_MONOTONIC`.
+///
+/// [`as_fd`](AsFd::as_fd) gives one descriptor for another loop to wait on. After a
+/// [`step`](cokern::Kernel::step) it is readable when the next is due, timers included.
+///
+/// In the child of a `fork`, it and its sockets fail with [`Error::Forked`], and can be dropped
+/// without disturbing the parent.
+pub struct Uring {
+    ring: Rc<Ring>,
+    descriptors: Rc<Descriptors>,
+    doorbell: Doorbell,
+    /// When the last step said that the next is due.
+    next_step: Timeout,
+}
+
+impl Uring {
+    /// Opens a ring, which takes four descriptors.
+    ///
+    /// # Errors
+    /// [`Error::NoIoUring`]; or the system's, such as running out of descriptors.
+    pub fn new() -> Result<Self> {
+        Self::with_entries(DEFAULT_ENTRIES)
+    }
+
+    /// As [`new`](Self::new), with room to queue `entries` operations between two system calls. It
+    /// does not limit how many can be running.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new); [`Error::InvalidInput`] unless `entries` is from 1 to 32,768.
+    pub fn with_entries(entries: u32) -> Result<Self> {
+        if !(1..=MOST_ENTRIES).contains(&entries) {
+            return Err(Error::InvalidInput);
+        }
+        let ring = Rc::new(Ring::new(entries)?);
+        let descriptors = Descriptors::new(ring.clone(), ring.origin);
+        Ok(Self { ring, descriptors, doorbell: Doorbell::new()?, next_step: Timeout::Never })
+    }
+
+    fn submit(&self) -> Result<()> {
+        self.ring.origin.check()?;
+        if self.ring.has_work() { self.ring.enter(Patience::None) } else { Ok(()) }
+    }
+}
+
+impl Poller for Uring {
+    #[inline]
+    fn now(&self) -> Instant {
+        now()
+    }
+
+    fn watch(&mut self, watch: Watch) -> Result<()> {
+        self.ring.watch(watch)
+    }
+
+    fn unwatch(&mut self, source: Source) {
+        // A poll that is left running is cancelled when it first reports.
+        let _ = self.ring.unwatch(source);
+    }
+
+    fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
+        self.ring.origin.check()?;
+        match timeout {
+            Timeout::Immediate => self.submit(),
+            _ if self.ring.has_news() => self.submit(),
+            Timeout::At(deadline) => self.ring.enter(Patience::For(deadline - now())),
+            Timeout::Never => self.ring.enter(Patience::Endless),
+        }?;
+        self.ring.reap()?;
+        self.ring.woken.set(false);
+        self.ring.watches.borrow_mut().report(events);
+        Ok(())
+    }
+
+    fn waker(&self) -> Waker {
+        Arc::clone(&self.ring.notifier).into()
+    }
+
+    fn flush(&mut self, next: Timeout) -> Result<()> {
+        self.next_step = next;
+        self.submit()?;
+        if self.doorbell.exposed.get() { self.doorbell.announce(&self.ring, next) } else { Ok(()) }
+    }
+
+    fn sockets(&self) -> Option<Shared<dyn Sockets>> {
+        Some(Rc::clone(&self.descriptors).into())
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        // Cancelled watches keep their files open until the kernel has heard.
+        let _ = self.submit();
+    }
+}
+
+impl AsFd for Uring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        if !self.doorbell.exposed.replace(true) {
+            // The next step meets the same error, and can report it.
+            let _ = self.doorbell.announce(&self.ring, self.next_step);
+        }
+        self.doorbell.fd.as_fd()
+    }
+}
+
+impl AsRawFd for Uring {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl fmt::Debug for Uring {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Uring").field("sockets", &self.descriptors).finish_non_exhaustive()
+    }
+}

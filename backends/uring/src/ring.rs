@@ -1,0 +1,190 @@
+//! The two queues: pushing, entering the kernel, and passing completions on.
+
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cokern::kernel::WaitQueue;
+use cokern::{Error, Result};
+use cokern_linux::driver::{Notifier, Origin, Timer};
+use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+
+use crate::key::Key;
+use crate::watches::Watches;
+
+/// Where the result of a task's operation goes.
+pub(crate) struct Landing {
+    pub(crate) result: Cell<Option<i32>>,
+    pub(crate) waiter: *const WaitQueue,
+}
+
+/// How long [`Ring::enter`] waits for a completion.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    None,
+    For(Duration),
+    Endless,
+}
+
+/// The part of the poller that sockets share, and may outlive it with.
+pub(crate) struct Ring {
+    pub(crate) uring: RefCell<IoUring>,
+    pub(crate) watches: RefCell<Watches>,
+    pub(crate) notifier: Arc<Notifier>,
+    /// Only a host's loop needs it: a poll passes its timeout to the kernel.
+    pub(crate) timer: Timer,
+    /// The notifier's completion has been taken, and no poll has ended for it yet.
+    pub(crate) woken: Cell<bool>,
+    pub(crate) origin: Origin,
+}
+
+impl Ring {
+    pub(crate) fn new(entries: u32) -> Result<Self> {
+        let origin = Origin::here()?;
+        // Deferred work runs only inside our own calls: it interrupts no task, and comes in batches.
+        let mut builder = IoUring::builder();
+        builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+        let uring =
+            builder.setup_cqsize(entries * 2).build(entries).map_err(|error| {
+                match error.raw_os_error() {
+                    Some(libc::ENOSYS | libc::EPERM | libc::EACCES | libc::EINVAL) => {
+                        Error::NoIoUring
+                    }
+                    _ => error.into(),
+                }
+            })?;
+        let ring = Self {
+            uring: RefCell::new(uring),
+            watches: RefCell::default(),
+            notifier: Notifier::new(origin)?,
+            timer: Timer::new()?,
+            woken: Cell::new(false),
+            origin,
+        };
+        ring.poll_edges(ring.notifier.as_fd().as_raw_fd(), libc::POLLIN as u32, Key::Notifier)?;
+        ring.poll_edges(ring.timer.as_fd().as_raw_fd(), libc::POLLIN as u32, Key::Timer)?;
+        // A sandbox may let the ring be made, and deny only its use.
+        ring.enter(Patience::None).map_err(|_| Error::NoIoUring)?;
+        Ok(ring)
+    }
+
+    /// Queues an entry. If the queue is full, it first submits what is there.
+    ///
+    /// # Safety
+    /// What `entry` and `key` point to stays valid until its completion has been reaped.
+    #[inline]
+    pub(crate) unsafe fn push(&self, entry: squeue::Entry, key: Key) -> Result<()> {
+        self.origin.check()?;
+        let entry = entry.user_data(key.into());
+        // SAFETY: as the caller promises.
+        while unsafe { self.uring.borrow_mut().submission().push(&entry) }.is_err() {
+            self.make_room()?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn make_room(&self) -> Result<()> {
+        self.enter(Patience::None)?;
+        self.reap()
+    }
+
+    /// Asks for a completion whenever `fd` gets one of `events`, and now if it has one.
+    pub(crate) fn poll_edges(&self, fd: i32, events: u32, key: Key) -> Result<()> {
+        assert!(!matches!(key, Key::Task(_)));
+        // SAFETY: neither points to anything.
+        unsafe { self.push(opcode::PollAdd::new(Fd(fd), events).multi(true).build(), key) }
+    }
+
+    /// Asks for the operation of `key` to end early. It may have ended, or be past stopping.
+    pub(crate) fn cancel(&self, key: Key) -> Result<()> {
+        // SAFETY: the kernel only compares the key. Entries are taken in order, so it cannot meet a
+        // later operation with the same one.
+        unsafe { self.push(opcode::AsyncCancel::new(key.into()).build(), Key::Ignored) }
+    }
+
+    /// Whether [`enter`](Self::enter) has anything to do besides waiting.
+    pub(crate) fn has_work(&self) -> bool {
+        let mut uring = self.uring.borrow_mut();
+        let queue = uring.submission();
+        !queue.is_empty() || queue.taskrun() || queue.cq_overflow()
+    }
+
+    /// Whether a poll would have something to report without entering.
+    pub(crate) fn has_news(&self) -> bool {
+        self.woken.get()
+            || self.watches.borrow().has_due()
+            || !self.uring.borrow_mut().completion().is_empty()
+    }
+
+    /// Submits what is queued and collects what has completed, overflow included.
+    pub(crate) fn enter(&self, patience: Patience) -> Result<()> {
+        self.origin.check()?;
+        let mut uring = self.uring.borrow_mut();
+        let queued = uring.submission().len() as u32;
+        let (limit, mut arguments);
+        arguments = SubmitArgs::new();
+        if let Patience::For(duration) = patience {
+            limit = Timespec::from(duration);
+            arguments = arguments.timespec(&limit);
+        }
+        let mut flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+        // Otherwise an idle server counts as waiting for a disk.
+        flags.set(EnterFlags::NO_IOWAIT, uring.params().is_feature_no_iowait());
+        let wanted = u32::from(patience != Patience::None);
+        // SAFETY: the argument is of the kind that `EXT_ARG` asks for; `push` vouches for the entries.
+        match unsafe { uring.submitter().enter(queued, wanted, flags.bits(), Some(&arguments)) } {
+            // `EBUSY` and `EAGAIN` ask for completions to be reaped first. The entries stay queued.
+            Err(error)
+                if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN)
+                ) =>
+            {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Passes on every completion in the queue.
+    pub(crate) fn reap(&self) -> Result<()> {
+        self.origin.check()?;
+        // Not borrowed in between: what follows from a completion may push, and so reap.
+        let next = || self.uring.borrow_mut().completion().next();
+        while let Some(completion) = next() {
+            let (result, lasts) = (completion.result(), cqueue::more(completion.flags()));
+            match completion.user_data().into() {
+                // SAFETY: `push` was promised so, and each task's operation completes once.
+                Key::Task(landing) => unsafe {
+                    (*landing).result.set(Some(result));
+                    (*(*landing).waiter).notify_all();
+                },
+                Key::Watch(fd, serial) => self.watch_completed(fd, serial, result, lasts)?,
+                Key::Timer => {
+                    self.timer.fired();
+                    self.keep_polling(&self.timer, Key::Timer, lasts)?;
+                }
+                Key::Notifier => {
+                    self.woken.set(true);
+                    self.keep_polling(&*self.notifier, Key::Notifier, lasts)?;
+                }
+                Key::Ignored => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel ends a repeating poll when the completion queue overflows.
+    fn keep_polling(&self, fd: impl AsFd, key: Key, lasts: bool) -> Result<()> {
+        if lasts {
+            Ok(())
+        } else {
+            self.poll_edges(fd.as_fd().as_raw_fd(), libc::POLLIN as u32, key)
+        }
+    }
+}

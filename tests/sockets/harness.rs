@@ -1,0 +1,151 @@
+//! Running one test on each backend, and what several tests need.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+use std::{env, fs};
+
+use cokern::net::{TcpListener, TcpStream};
+use cokern::{Cx, Error, Kernel, Poller};
+use rustix::time::{ClockId, clock_gettime};
+
+/// Only a broken test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+/// Long enough for the other tasks to park.
+pub(crate) const MOMENT: Duration = Duration::from_millis(10);
+
+pub(crate) trait LinuxPoller: Poller + AsFd + 'static {}
+
+impl<P: Poller + AsFd + 'static> LinuxPoller for P {}
+
+/// Makes a module of tests from each function, with one test for each backend.
+///
+/// - `portable` and `linux` functions are tasks. The first kind also runs in the simulator.
+/// - `host` functions are given the way to make a poller.
+/// - `alone` ones are too, and have a process to themselves.
+macro_rules! suite {
+    ($($kind:ident $name:ident,)*) => {$(
+        mod $name {
+            suite!(@test $kind $name epoll cokern_epoll::Epoll::new());
+            suite!(@test $kind $name uring cokern_uring::Uring::new());
+            // Both of its queues are full all the time.
+            suite!(@test $kind $name cramped_uring cokern_uring::Uring::with_entries(2));
+            suite!(@simulate $kind $name);
+        }
+    )*};
+    (@test $kind:ident $name:ident $backend:ident $poller:expr) => {
+        #[test]
+        fn $backend() {
+            suite!(@$kind $backend, super::$name, || $poller.unwrap());
+        }
+    };
+    (@host $backend:ident, $test:expr, $poller:expr) => { $test($poller) };
+    (@alone $backend:ident, $test:expr, $poller:expr) => {
+        crate::harness::alone(concat!(module_path!(), "::", stringify!($backend)), || $test($poller))
+    };
+    (@simulate portable $name:ident) => {
+        #[test]
+        fn simulator() {
+            cokern_mock::Simulation::new().runs(5).check(|sim| sim.join(sim.host("host", super::$name)));
+        }
+    };
+    (@simulate $kind:ident $name:ident) => {};
+    (@$kind:ident $backend:ident, $test:expr, $poller:expr) => { crate::harness::run($poller, $test) };
+}
+
+/// Runs `test` as a task, whose calls fail rather than hang.
+pub(crate) fn run<P: LinuxPoller>(poller: fn() -> P, test: impl FnOnce(&Cx) + 'static) {
+    let mut kernel = Kernel::new(poller());
+    let task = kernel.spawn(|cx| {
+        cx.timeout(PATIENCE, || {
+            test(cx);
+            cx.checkpoint("the end of the test")
+        })
+    });
+    kernel.join(task.unwrap()).unwrap().unwrap();
+}
+
+/// Runs the test at `path` again in a process of its own, where it calls `test`.
+pub(crate) fn alone(path: &str, test: impl FnOnce()) {
+    const MARK: &str = "COKERN_TEST_IS_ALONE";
+    if env::var_os(MARK).is_some() {
+        return test();
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", path.split_once("::").unwrap().1, "--test-threads=1"]).env(MARK, "");
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
+}
+
+pub(crate) fn listen(cx: &Cx) -> TcpListener {
+    TcpListener::bind(cx, "127.0.0.1:0").unwrap()
+}
+
+pub(crate) fn connect(cx: &Cx, listener: &TcpListener) -> TcpStream {
+    TcpStream::connect(cx, listener.local_addr().unwrap()).unwrap()
+}
+
+pub(crate) fn pair(cx: &Cx) -> (TcpStream, TcpStream) {
+    let listener = listen(cx);
+    (connect(cx, &listener), listener.accept().unwrap().0)
+}
+
+/// Writes until that has to wait, and returns how many bytes it took.
+pub(crate) fn fill(cx: &Cx, mut write: impl FnMut(&[u8]) -> cokern::Result<usize>) -> usize {
+    let (piece, mut total) = (vec![0; 1 << 16], 0);
+    loop {
+        match cx.timeout(MOMENT * 10, || write(&piece)) {
+            Err(Error::TimedOut) => return total,
+            written => total += written.unwrap(),
+        }
+    }
+}
+
+/// The byte at `position` of test stream number `stream`. A lost or repeated piece shows.
+pub(crate) fn byte_at(stream: usize, position: usize) -> u8 {
+    (position % 251 + position / 251 + stream * 7) as u8
+}
+
+pub(crate) fn bytes(stream: usize, range: std::ops::Range<usize>) -> Vec<u8> {
+    range.map(|position| byte_at(stream, position)).collect()
+}
+
+pub(crate) fn open_descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+pub(crate) fn processor_time(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap()
+}
+
+/// Sleeps for a while, in which the kernel must have nothing to do.
+#[track_caller]
+pub(crate) fn assert_idle(cx: &Cx) {
+    cx.sleep(MOMENT).unwrap();
+    let (polls, time) = (cx.counters().polls, processor_time(ClockId::ThreadCPUTime));
+    cx.sleep(MOMENT * 20).unwrap();
+    let (polls, time) =
+        (cx.counters().polls - polls, processor_time(ClockId::ThreadCPUTime) - time);
+    assert!(polls < 20 && time < MOMENT * 5, "{polls} polls and {time:?} while idle");
+}
+
+/// A name that is free, and is removed afterwards.
+pub(crate) struct Scratch(pub(crate) PathBuf);
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name =
+            format!("cokern-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        Self(std::env::temp_dir().join(name))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
