@@ -2,6 +2,10 @@
 
 #[path = "echo/service.rs"]
 pub mod echo;
+#[path = "hello_http/service.rs"]
+pub mod hello_http;
+pub mod launch;
+pub mod server;
 
 #[path = "login/server.rs"]
 pub mod login;
