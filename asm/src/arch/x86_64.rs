@@ -70,8 +70,9 @@ pub(super) unsafe extern "C" fn root() {
         ".cfi_def_cfa rdx, 24",
         "mov rbp, [rdx]",
         "mov rbx, [rdx + 16]",
+        "mov rax, [rdx + 8]",
         "lea rsp, [rdx + 24]",
-        "jmp [rdx + 8]",
+        "jmp rax",
         ".cfi_endproc",
     )
 }
@@ -89,9 +90,10 @@ macro_rules! switch {
             // Plain loads measure a third faster than pops, which queue on rsp.
             "mov rbp, [rdx]",
             "mov rbx, [rdx + 16]",
+            // Before rsp moves past it: without a red zone, an interrupt could overwrite it.
+            "mov rax, [rdx + 8]",
             "lea rsp, [rdx + 24]",
-            // Below rsp by now, but signal handlers leave the red zone alone.
-            "jmp [rdx + 8]",
+            "jmp rax",
             "2:",
             in("rsi") $save,
             in("rdx") $to,
