@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod allocation;
+mod forks;
 mod limits;
 mod memory;
 mod overflow;

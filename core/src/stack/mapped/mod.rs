@@ -11,13 +11,14 @@ mod slab;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use spin::Once;
 use spin::mutex::SpinMutex;
 
 pub(crate) use slab::Slab;
 use slab::{Geometry, Slabs};
 
 use super::{Header, Origin};
-use crate::base::{Result, atomic};
+use crate::base::{Error, Result, atomic};
 
 const MOST_WARM_STACKS: usize = 128;
 /// The newest stack stays warm whatever its size, for code that crosses a segment's edge in a loop.
@@ -47,7 +48,27 @@ fn pool() -> impl core::ops::DerefMut<Target = Pool> {
     }
 }
 
+/// Holds the lock across every `fork`, or a child could inherit it from a thread that it lacks.
+fn guard_forks() -> Result<()> {
+    static REGISTERED: Once = Once::new();
+    extern "C" fn lock() {
+        core::mem::forget(pool());
+    }
+    unsafe extern "C" fn unlock() {
+        // SAFETY: libc calls this after `lock`, on the same thread.
+        unsafe { POOL.force_unlock() }
+    }
+    // SAFETY: the handlers are plain functions.
+    let register = || match unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) }
+    {
+        0 => Ok(()),
+        code => Err(Error::from_errno(code)),
+    };
+    REGISTERED.try_call_once(register).copied()
+}
+
 pub(super) fn take(size: usize) -> Result<NonNull<Header>> {
+    guard_forks()?;
     overflow::watch_this_thread()?;
     let geometry = Geometry::for_size(size)?;
     if let Some(header) = pool().take_warm(geometry.size) {
