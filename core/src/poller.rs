@@ -28,7 +28,8 @@ pub trait Poller {
     fn unwatch(&mut self, source: Source);
 
     /// Reports the watches that are due. If there is none, first waits until one is, until the
-    /// [`waker`](Poller::waker) is woken, or until `timeout`. Returning early is harmless.
+    /// [`waker`](Poller::waker) is woken, or until `timeout`. Returning early is harmless, and is
+    /// required after running code that may have made a task ready, such as a host's callbacks.
     ///
     /// # Errors
     /// The error ends the kernel's `step` or `run`; its tasks stay as they are.
