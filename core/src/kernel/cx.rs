@@ -2,14 +2,14 @@
 
 use core::fmt;
 use core::mem::ManuallyDrop;
-use core::panic::Location;
+
 use core::ptr::NonNull;
 use core::task::Waker;
 use core::time::Duration;
 
 use super::home::Home;
 use super::scheduler::Scheduler;
-use super::{Call, Status, TaskPtr, Wait};
+use super::{Status, TaskPtr, Wait};
 use crate::base::{Error, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::TaskId;
 
@@ -205,9 +205,7 @@ impl Cx {
     unsafe fn give_way(&self, task: TaskPtr, operation: &'static str) {
         let scheduler = self.scheduler();
         let yields = match scheduler.policy.get() {
-            Some(policy) => {
-                policy.preempt(Call { task: task.id, operation, location: Location::caller() })
-            }
+            Some(policy) => policy.preempt(scheduler.call(task, operation)),
             None => !scheduler.renew_pace(),
         };
         if yields {

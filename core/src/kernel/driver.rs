@@ -74,7 +74,10 @@ impl Scheduler {
         }
         let timeout = self.timeout(Instant::NEVER);
         let has_ready = timeout == Timeout::Immediate;
-        self.host_waits.set(!has_ready);
+        self.host_waits.set(!has_ready || self.policy.is_set());
+        if has_ready && self.policy.is_set() && !self.inbox().fall_asleep() {
+            self.inbox().notifier.wake_by_ref();
+        }
         self.with_poller(|poller| poller.flush(timeout))?;
         let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
         Ok(Step {

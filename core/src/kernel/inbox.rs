@@ -7,6 +7,7 @@ use core::task::Waker;
 use super::control_block::Task;
 use crate::base::atomic::{AtomicPtr, AtomicUsize, Ordering, fence};
 use crate::base::unwind;
+use crate::base::usage;
 
 /// The inbox is empty, and whoever fills it must wake the poller.
 const ASLEEP: *mut Task = ptr::without_provenance_mut(1);
@@ -94,6 +95,9 @@ impl Inbox {
 
     /// Asks for the notifier to be used from now on. Fails if a wake is waiting.
     pub(super) fn fall_asleep(&self) -> bool {
+        if usage::HOOKS.possible() && self.newest.load(Ordering::Relaxed) == ASLEEP {
+            return true;
+        }
         let before = self.newest.compare_exchange(
             ptr::null_mut(),
             ASLEEP,

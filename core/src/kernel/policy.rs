@@ -24,6 +24,7 @@ pub enum Priority {
 /// Takes over every choice that a kernel makes, as a simulator does.
 ///
 /// A kernel with a policy does not hand idle stacks back by its clock, which may be virtual.
+/// When a task becomes ready between steps it uses the poller's waker, even if others were ready.
 pub trait Policy {
     /// The index of the task to run next. They are in order of arrival, and there is at least one.
     /// An index past the end means the first.
@@ -51,4 +52,6 @@ pub struct Call {
     pub operation: &'static str,
     /// Where it is.
     pub location: &'static Location<'static>,
+    /// Whether other tasks of this kernel have become ready since this one was switched to.
+    pub woke_others: bool,
 }

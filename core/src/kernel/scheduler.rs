@@ -308,10 +308,15 @@ impl Scheduler {
     #[track_caller]
     fn requeue_for_loop(&self, task: TaskPtr) {
         if let Some(policy) = self.policy.get() {
-            let location = core::panic::Location::caller();
-            policy.preempt(Call { task: task.id, operation: "yield_now", location });
+            policy.preempt(self.call(task, "yield_now"));
         }
         self.ready.push(task);
+    }
+
+    #[track_caller]
+    pub(super) fn call(&self, task: TaskPtr, operation: &'static str) -> Call {
+        let woke_others = !self.ready.is_empty() || self.inbox().has_posts();
+        Call { task: task.id, operation, location: core::panic::Location::caller(), woke_others }
     }
 
     /// Switches to `next`, or else to the loop.
@@ -354,6 +359,10 @@ impl Scheduler {
 
     /// Wakes the tasks that other threads have asked for.
     pub(super) fn drain_inbox(&self, close: bool) {
+        // A simulator takes many short steps, and wants the waker used in any case.
+        if self.policy.is_set() && !close && !self.inbox().has_posts() {
+            return;
+        }
         self.inbox().drain(close, &mut |task| {
             let posted = TaskPtr(task);
             posted.set(Status::WOKEN, true);

@@ -165,11 +165,14 @@ fn a_policy_makes_every_choice() {
     let calls = policy.0.take();
     assert_eq!((calls.len(), calls[0].operation, calls[0].location.line()), (6, "work", line));
 
-    kernel.spawn(|cx| cx.yield_now()).unwrap();
+    assert!(calls.iter().all(|call| !call.woke_others));
+
+    kernel.spawn(|cx| cx.spawn(|_| ()).map(|_| cx.yield_now()).is_ok()).unwrap();
     let line = line!() - 1;
     kernel.run().unwrap();
     let calls = policy.0.take();
     assert_eq!((calls.len(), calls[0].operation, calls[0].location.line()), (1, "yield_now", line));
+    assert!(calls[0].woke_others);
 }
 
 #[test]
