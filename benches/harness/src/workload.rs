@@ -51,6 +51,10 @@ pub enum Routine {
     /// `size` tasks are spawned; each counts itself into the checksum and sleeps for an hour. The
     /// quantity is the growth in resident bytes once all of them sleep. An operation is one task.
     Parked,
+    /// An operation is one simulated run, with the next seed, of `examples/race` with the corrected
+    /// server: four hosts, and latencies of 1 to 10 ms. Making and dropping the simulation is timed.
+    /// The checksum is the sum of the indices of the runs in which exactly one client won.
+    Simulate,
     /// A server on one thread answers `size` keep-alive connections from `wrk`, as [`crate::http`]
     /// describes. An operation is one request. The driver does the measuring and the checking.
     Http,
@@ -71,6 +75,7 @@ impl Routine {
             Self::Lock => "lock",
             Self::Pool => "pool",
             Self::Parked => "parked",
+            Self::Simulate => "simulate",
             Self::Http => "http",
         }
     }
@@ -118,6 +123,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
     Workload::new("pool", Routine::Pool, 1_000, 1_000_000),
     Workload::new("task-memory", Routine::Parked, 20_000, 0),
+    Workload::new("simulate", Routine::Simulate, 0, 5_000),
     Workload::new("http-user-cpu", Routine::Http, 100, 0),
 ];
 
