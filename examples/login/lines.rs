@@ -32,6 +32,7 @@ impl Lines {
     pub fn read(&mut self) -> Result<Option<&str>> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
+
         loop {
             if let Some(length) = self.buffer[..self.end].iter().position(|byte| *byte == b'\n') {
                 self.start = length + 1;
@@ -39,6 +40,7 @@ impl Lines {
                     str::from_utf8(&self.buffer[..length]).map_err(|_| Error::InvalidData)?;
                 return Ok(Some(line.strip_suffix('\r').unwrap_or(line)));
             }
+
             if self.end == MOST_BYTES {
                 return Err(Error::InvalidData);
             }

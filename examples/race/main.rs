@@ -5,6 +5,7 @@
 //! cargo run -p cokern-examples --example race -- --fixed  # passes 10,000 seeds
 //! ```
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use cokern_examples::{login, race};
@@ -19,15 +20,12 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    match Simulation::new().seeds(0..10_000).run(|sim| race::two_clients_want_one_name(sim, create))
+    let (text, status) = match Simulation::new()
+        .seeds(0..10_000)
+        .run(|sim| race::two_clients_want_one_name(sim, create))
     {
-        Ok(summary) => {
-            println!("{summary}");
-            ExitCode::SUCCESS
-        }
-        Err(report) => {
-            println!("{report}");
-            ExitCode::FAILURE
-        }
-    }
+        Ok(summary) => (summary.to_string(), ExitCode::SUCCESS),
+        Err(report) => (report.to_string(), ExitCode::FAILURE),
+    };
+    writeln!(io::stdout(), "{text}").map_or(ExitCode::FAILURE, |()| status)
 }

@@ -56,11 +56,11 @@ impl Interface {
         let outcome = loop {
             let attempt = self.with(id, |network, id| match call(network, id) {
                 Poll::Ready(outcome) => outcome.map(Ok),
-                Poll::Pending => waited.map(|()| Err(Rc::clone(&network.sockets[id].waiters))),
+                Poll::Pending => waited.map(|()| Err(network.sockets[id].waiters.clone())),
             });
             match attempt {
                 Ok(Ok(value)) => break Ok(value),
-                Ok(Err(waiters)) => waited = waiters[direction as usize].wait(cx, wait),
+                Ok(Err(waiters)) => waited = waiters.of(direction).wait(cx, wait),
                 Err(error) => break Err(error),
             }
         };

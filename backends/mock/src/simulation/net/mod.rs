@@ -19,6 +19,7 @@ pub(crate) use wire::Order;
 
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const FIRST_FREE_PORT: u16 = 49152;
+const BLOCK: usize = 16;
 
 pub(crate) struct Network {
     world: Rc<World>,
@@ -56,19 +57,36 @@ struct Socket {
     options: Vec<(SocketOption, u32)>,
     /// What the next call reports, once.
     error: Option<Error>,
-    /// One queue for each direction.
-    waiters: Rc<[WaitQueue; 2]>,
+    waiters: Waiters,
     stream: tcp::Stream,
     datagrams: udp::Inbox,
 }
 
+/// A socket's queue for each direction. Sockets share a block of them, which saves allocations.
+#[derive(Clone)]
+struct Waiters {
+    block: Rc<[[WaitQueue; 2]; BLOCK]>,
+    index: usize,
+}
+
+impl Waiters {
+    fn of(&self, direction: Direction) -> &WaitQueue {
+        &self.block[self.index % BLOCK][direction as usize]
+    }
+}
+
 impl Socket {
+    #[inline]
     fn wake(&self, direction: Direction) {
-        self.waiters[direction as usize].notify_all();
+        let queue = self.waiters.of(direction);
+        if !queue.is_empty() {
+            queue.notify_all();
+        }
     }
 
     fn wake_all(&self) {
-        self.waiters.iter().for_each(WaitQueue::notify_all);
+        self.wake(Direction::Read);
+        self.wake(Direction::Write);
     }
 
     fn hears(&self, ip: IpAddr) -> bool {
@@ -90,11 +108,12 @@ impl Network {
     pub(crate) fn new(world: Rc<World>, settings: Settings) -> Self {
         Self {
             world,
+            wire: wire::Wire::new(&settings.latency),
             settings,
             nodes: Vec::with_capacity(8),
             sockets: Vec::new(),
             bound: Vec::new(),
-            wire: wire::Wire::default(),
+
             orders: Vec::new(),
         }
     }
@@ -183,7 +202,14 @@ impl Network {
     }
 
     fn open(&mut self, node: usize, protocol: Protocol, local: SocketAddr) -> usize {
-        self.sockets.reserve(16_usize.saturating_sub(self.sockets.len()));
+        let index = self.sockets.len();
+        let block = match self.sockets.last() {
+            Some(last) if !index.is_multiple_of(BLOCK) => Rc::clone(&last.waiters.block),
+            _ => {
+                self.sockets.reserve(BLOCK);
+                Rc::default()
+            }
+        };
         self.sockets.push(Socket {
             node,
             protocol,
@@ -193,11 +219,11 @@ impl Network {
             bind_options: BindOptions::default(),
             options: Vec::new(),
             error: None,
-            waiters: Rc::default(),
+            waiters: Waiters { block, index },
             stream: tcp::Stream::default(),
             datagrams: udp::Inbox::default(),
         });
-        self.sockets.len() - 1
+        index
     }
 
     fn bind(

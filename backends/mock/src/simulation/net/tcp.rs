@@ -246,7 +246,10 @@ impl Network {
             self.signal(id, |to| Packet::Reset { to });
         } else {
             if self.sockets[other].open {
-                self.sockets[other].stream.bytes.extend(data);
+                let bytes = &mut self.sockets[other].stream.bytes;
+                // Short writes would otherwise grow it in many small steps.
+                bytes.reserve(data.len().max(128));
+                bytes.extend(data);
             }
             self.send_in_order(id, path, Packet::Data { from: id, to: other, length: data.len() });
         }

@@ -17,6 +17,14 @@ const TOO_LARGE: Error = Error::Os(90);
 /// Linux's `EDESTADDRREQ`.
 const NO_TARGET: Error = Error::Os(89);
 
+#[derive(Clone)]
+pub(super) struct Datagram {
+    from: usize,
+    source: SocketAddr,
+    target: SocketAddr,
+    bytes: Box<[u8]>,
+}
+
 #[derive(Default)]
 pub(super) struct Inbox {
     queue: VecDeque<(SocketAddr, Box<[u8]>)>,
@@ -56,9 +64,12 @@ impl Network {
             journal.moved(data);
         });
         let source = if local.ip().is_unspecified() { (ip, local.port()).into() } else { local };
-        let packet = Packet::Datagram { from: id, source, target, bytes: data.into() };
+        let packet =
+            Packet::Datagram(Box::new(Datagram { from: id, source, target, bytes: data.into() }));
         let (path, faults) = (self.risky_path(node, to), self.settings.faults);
-        if self.fault(path, Kind::Loss, faults.loss, 1).is_some() {
+        if self.is_blocked(path) {
+            self.world.journal(|journal| journal.describe("(partitioned)"));
+        } else if self.fault(path, Kind::Loss, faults.loss, 1).is_some() {
             self.world.journal(|journal| journal.remark("lost"));
         } else if !self.crashes_first(path) {
             if self.fault(path, Kind::Duplication, faults.duplication, 1).is_some() {
@@ -70,14 +81,8 @@ impl Network {
         Ok(data.len())
     }
 
-    pub(super) fn datagram_arrives(
-        &mut self,
-        back: Path,
-        from: usize,
-        source: SocketAddr,
-        target: SocketAddr,
-        bytes: Box<[u8]>,
-    ) {
+    pub(super) fn datagram_arrives(&mut self, back: Path, datagram: Datagram) {
+        let Datagram { from, source, target, bytes } = datagram;
         let Some(id) = self.receiver(back.from, Protocol::Udp, source, target) else {
             if self.sockets[from].peer == Some(target) {
                 self.send_after(Instant::ZERO, back, Packet::Unreachable { to: from });

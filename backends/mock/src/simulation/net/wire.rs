@@ -1,18 +1,20 @@
 //! Packets on their way: latency, partitions and random faults.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-use std::net::SocketAddr;
+
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cokern::Instant;
 
 use super::Network;
+use super::udp::Datagram;
 use crate::simulation::choice::{Kind, Odds};
 use crate::simulation::settings::Faults;
 
 /// Latency takes one of a few values, so that packets and timers often tie.
-const LATENCY_STEPS: u32 = 9;
+const LATENCY_STEPS: u64 = 9;
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(10);
 /// Each is twice as long as the one before.
 const OUTAGES: u64 = 12;
@@ -26,26 +28,25 @@ pub(crate) enum Order {
 }
 
 /// Sockets are named by their place.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone)]
 pub(super) enum Packet {
     Connect { from: usize },
     Accepted { to: usize },
     Data { from: usize, to: usize, length: usize },
     End { to: usize },
     Reset { to: usize },
-    Datagram { from: usize, source: SocketAddr, target: SocketAddr, bytes: Box<[u8]> },
+    Datagram(Box<Datagram>),
     Unreachable { to: usize },
 }
 
 /// From one node to another, and how long that takes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(super) struct Path {
     pub(super) from: usize,
     pub(super) to: usize,
     pub(super) delay: Duration,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Arrival(Path, Packet),
     Heal(usize, usize),
@@ -54,10 +55,38 @@ enum Event {
     GiveUp(usize, u64),
 }
 
-#[derive(Default)]
+/// The greatest is the earliest, and among those the one with the lowest number.
+struct Due {
+    time: Instant,
+    number: u64,
+    event: Event,
+}
+
+impl Ord for Due {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |due: &Self| u128::from(due.time.as_nanos()) << 64 | u128::from(due.number);
+        key(other).cmp(&key(self))
+    }
+}
+
+impl PartialOrd for Due {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Due {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Due {}
+
 pub(super) struct Wire {
-    /// By time, then by number.
-    events: BinaryHeap<Reverse<(Instant, u64, Event)>>,
+    /// In nanoseconds.
+    latency_unit: u64,
+    events: BinaryHeap<Due>,
     numbered: u64,
     /// Pairs of nodes, the lower first, each with the time when it heals by itself.
     partitions: Vec<((usize, usize), Instant)>,
@@ -74,22 +103,30 @@ fn outage(choice: u64) -> Duration {
 }
 
 impl Wire {
+    pub(super) fn new(latency: &RangeInclusive<Duration>) -> Self {
+        let latency_unit =
+            (Instant::ZERO + (*latency.end() - *latency.start())).as_nanos() / LATENCY_STEPS;
+        let (events, partitions, held) = (BinaryHeap::with_capacity(8), Vec::new(), Vec::new());
+        Self { latency_unit, events, numbered: 0, partitions, held }
+    }
+
+    #[inline]
     fn schedule(&mut self, time: Instant, event: Event) {
         self.numbered += 1;
-        self.events.push(Reverse((time, self.numbered, event)));
+        self.events.push(Due { time, number: self.numbered, event });
     }
 }
 
 impl Network {
     pub(crate) fn next_event(&self) -> Instant {
-        self.wire.events.peek().map_or(Instant::NEVER, |Reverse((time, ..))| *time)
+        self.wire.events.peek().map_or(Instant::NEVER, |due| due.time)
     }
 
     /// Lets everything happen that is due.
     pub(crate) fn deliver(&mut self) {
         let now = self.world.now.get();
         while self.next_event() <= now
-            && let Some(Reverse((_, number, event))) = self.wire.events.pop()
+            && let Some(Due { number, event, .. }) = self.wire.events.pop()
         {
             match event {
                 Event::Arrival(path, packet) => self.arrive(number, path, packet),
@@ -107,14 +144,18 @@ impl Network {
         }
     }
 
+    pub(super) fn is_blocked(&self, path: Path) -> bool {
+        self.wire.partitions.iter().any(|(cut, _)| *cut == pair(path.from, path.to))
+    }
+
     fn arrive(&mut self, number: u64, path: Path, packet: Packet) {
-        let blocked = self.wire.partitions.iter().any(|(cut, _)| *cut == pair(path.from, path.to));
+        let blocked = self.is_blocked(path);
+        // An answer takes as long as the packet did, but does not share its stall.
+        let path = Path { delay: path.delay.min(*self.settings.latency.end()), ..path };
         let back = Path { from: path.to, to: path.from, ..path };
         match packet {
-            Packet::Datagram { .. } | Packet::Unreachable { .. } if blocked => {}
-            Packet::Datagram { from, source, target, bytes } => {
-                self.datagram_arrives(back, from, source, target, bytes);
-            }
+            Packet::Datagram(_) | Packet::Unreachable { .. } if blocked => {}
+            Packet::Datagram(datagram) => self.datagram_arrives(back, *datagram),
             Packet::Unreachable { to } => self.port_unreachable(to),
             _ if blocked => {
                 if let Packet::Data { from, .. } = packet {
@@ -140,18 +181,18 @@ impl Network {
 
     /// Chooses the latency of one packet.
     pub(super) fn path(&self, from: usize, to: usize) -> Path {
-        let (least, most) = (*self.settings.latency.start(), *self.settings.latency.end());
         if from == to {
             return Path { from, to, delay: Duration::ZERO };
         }
-        let steps = if least == most { 0 } else { u64::from(LATENCY_STEPS) };
+        let (least, unit) = (*self.settings.latency.start(), self.wire.latency_unit);
+        let steps = if unit == 0 { 0 } else { LATENCY_STEPS };
         let delay = match self
             .world
             .draw(Kind::Latency, steps, |dice| dice.deviation(dice.jitter, steps))
         {
             0 => least,
             step => {
-                let delay = least + (most - least) / LATENCY_STEPS * step as u32;
+                let delay = least.saturating_add(Duration::from_nanos(unit * step));
                 self.world.journal(|journal| journal.remark(format_args!("takes {delay:?}")));
                 delay
             }
@@ -174,7 +215,7 @@ impl Network {
     }
 
     /// Whether a fault strikes, and then in which of `ways`, from 1.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fault(&self, path: Path, kind: Kind, odds: Odds, ways: u64) -> Option<u64> {
         if odds == Odds::NEVER || path.from == path.to {
             return None;
@@ -195,6 +236,7 @@ impl Network {
         };
         let Some(choice) = self.fault(path, Kind::Crash, odds, 2 * OUTAGES) else { return false };
         self.orders.push(Order::Crash(path.from));
+        self.world.alert_loop();
         self.wire.schedule(self.world.now.get() + outage(choice), Event::Restart(path.from));
         if choice <= OUTAGES {
             self.world.journal(|journal| journal.remark("not sent"));
@@ -227,9 +269,12 @@ impl Network {
             self.wire.held.extract_if(.., |(_, path, _)| pair(path.from, path.to) == (a, b));
         // With their old numbers, they come before all that was sent after them.
         let now = self.world.now.get();
-        let arrivals =
-            freed.map(|(number, path, packet)| (now, number, Event::Arrival(path, packet)));
-        self.wire.events.extend(arrivals.map(Reverse));
+        let arrivals = freed.map(|(number, path, packet)| Due {
+            time: now,
+            number,
+            event: Event::Arrival(path, packet),
+        });
+        self.wire.events.extend(arrivals);
     }
 
     fn names(&self, a: usize, b: usize) -> String {
@@ -244,8 +289,9 @@ impl Network {
             self.heal(a, b);
         }
         let latest = self.world.now.get() + *self.settings.latency.end();
-        let hurry = |Reverse((time, number, event)): Reverse<(Instant, u64, Event)>| {
-            matches!(event, Event::Arrival(..)).then(|| Reverse((time.min(latest), number, event)))
+        let hurry = |due: Due| {
+            matches!(due.event, Event::Arrival(..))
+                .then(|| Due { time: due.time.min(latest), ..due })
         };
         self.wire.events =
             std::mem::take(&mut self.wire.events).into_iter().filter_map(hurry).collect();

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cokern::{Cx, Instant, JoinHandle};
@@ -123,33 +124,36 @@ impl Cluster {
         self.world.event(what, None, || self.network.borrow().nodes[node].name.clone());
     }
 
-    /// Runs the hosts until `done`, which is asked between any two steps, or until the time `end`.
+    /// Runs the hosts until `done`, the time `end` or the step `last_step`. `done` is asked whenever
+    /// a task has waited or ended, and told whether any is ready.
     pub(super) fn advance(
         &self,
         end: Instant,
-        done: impl Fn(&[Boot]) -> bool,
+        last_step: u64,
+        done: impl Fn(&[Boot], bool) -> bool,
     ) -> Result<Stop, Failed> {
-        let stop = self.run_until(end, done);
+        let stop = self.run_until(end, last_step, done);
         self.world.state.borrow_mut().return_to_test();
         stop
     }
 
-    fn run_until(&self, end: Instant, done: impl Fn(&[Boot]) -> bool) -> Result<Stop, Failed> {
-        let mut just_ran = None;
+    fn run_until(
+        &self,
+        end: Instant,
+        last_step: u64,
+        done: impl Fn(&[Boot], bool) -> bool,
+    ) -> Result<Stop, Failed> {
         loop {
             if self.world.state.borrow().verdict.is_some() {
                 return Err(Failed);
             }
             if !self.network.borrow().orders.is_empty() {
                 self.follow_orders()?;
-                just_ran = None;
             }
-            let (mut boots, now) = (self.boots.borrow_mut(), self.world.now.get());
-            for boot in boots.iter_mut().filter(|boot| Some(boot.hooks.number) != just_ran) {
-                boot.look(now);
-            }
-            just_ran = None;
-            if done(&boots) {
+            let (boots, now) = (&mut *self.boots.borrow_mut(), self.world.now.get());
+            let lone = self.gather(boots, now);
+            let has_ready = lone.is_some() || self.world.state.borrow().has_ready();
+            if done(boots, has_ready) || self.steps() >= last_step {
                 return Ok(Stop::Done);
             }
             if self.steps() >= self.step_limit {
@@ -157,13 +161,11 @@ impl Cluster {
                     format!("the run did not end within its limit of {} steps:", self.step_limit);
                 return Err(self.fail(Cause::StepLimit, &text, &*boots));
             }
-            let Some(busy_until) = self.time_that_passes(now) else {
-                let actor = self.world.state.borrow_mut().pick(now);
-                let actor = actor.expect("a task is ready");
-                if let Some(boot) = boots.iter_mut().find(|boot| boot.hooks.number == actor.boot) {
-                    boot.run(actor.task);
-                }
-                just_ran = Some(actor.boot);
+            let Some(busy_until) = self.time_that_passes(has_ready, now) else {
+                let next_check = self.busy.get().since_step + BUSY_STEPS;
+                self.world.state.borrow_mut().unchecked_until =
+                    next_check.min(last_step).min(self.step_limit);
+                self.run_tasks(boots, lone, now);
                 continue;
             };
             let timers = boots.iter().map(|boot| boot.due).filter(|due| *due > now);
@@ -180,10 +182,41 @@ impl Cluster {
         }
     }
 
+    /// Tells the world of all ready tasks. But if they all belong to one host, which saves a step by
+    /// telling of them as it runs one, returns that host.
+    fn gather(&self, boots: &mut [Boot], now: Instant) -> Option<usize> {
+        self.world.woken.store(false, Ordering::Relaxed);
+        let first = boots.iter().position(|boot| boot.has_news(now))?;
+        let more = boots[first + 1..].iter().any(|boot| boot.has_news(now));
+        if !more && !self.world.state.borrow().has_ready() {
+            return Some(first);
+        }
+        boots[first..].iter_mut().filter(|boot| boot.has_news(now)).for_each(Boot::look);
+        None
+    }
+
+    /// Runs a task, and those that its calls hand over to.
+    fn run_tasks(&self, boots: &mut [Boot], lone: Option<usize>, now: Instant) {
+        let state = || self.world.state.borrow_mut();
+        let mut next = match lone {
+            Some(index) => {
+                boots[index].run(None);
+                state().decided.take()
+            }
+            None => state().pick(now),
+        };
+        while let Some(task) = next
+            && let Some(boot) = boots.iter_mut().find(|boot| boot.hooks.number == task.boot)
+        {
+            boot.run(Some(task));
+            next = state().decided.take();
+        }
+    }
+
     /// How far the clock may move now, or `None` if a task should run instead.
-    fn time_that_passes(&self, now: Instant) -> Option<Instant> {
+    fn time_that_passes(&self, has_ready: bool, now: Instant) -> Option<Instant> {
         let (state, busy) = (self.world.state.borrow(), self.busy.get());
-        let (until, cost) = if !state.has_ready() {
+        let (until, cost) = if !has_ready {
             (Instant::NEVER, BUSY_TIME)
         } else if state.steps - busy.since_step < BUSY_STEPS {
             return None;
@@ -212,9 +245,8 @@ impl Cluster {
     fn settle(&self, lingering: fn(&Boot) -> bool, complaint: &str) -> Result<(), Failed> {
         let live: usize = self.boots.borrow().iter().map(Boot::live_tasks).sum();
         let last_step = self.steps() + GRACE_STEPS + 10 * live as u64;
-        self.advance(self.world.now.get() + GRACE_TIME, |boots| {
-            let calm = !self.world.state.borrow().has_ready() && !boots.iter().any(lingering);
-            calm || self.steps() >= last_step
+        self.advance(self.world.now.get() + GRACE_TIME, last_step, |boots, has_ready| {
+            !has_ready && !boots.iter().any(lingering)
         })?;
         let boots = self.boots.borrow();
         if let Some(boot) = boots.iter().find(|boot| boot.live_tasks() > 1 && stuck::has_ring(boot))
@@ -235,7 +267,11 @@ impl Cluster {
         self.network.borrow_mut().stop_faults();
         let has_orphans = |boot: &Boot| boot.hooks.main_ended.get() && boot.live_tasks() > 0;
         self.settle(has_orphans, "leaked tasks outlive their host's function:")?;
-        self.boots.borrow_mut().iter_mut().for_each(Boot::close);
+        self.boots
+            .borrow_mut()
+            .iter_mut()
+            .filter(|boot| boot.live_tasks() > 0)
+            .for_each(Boot::close);
         self.settle(
             |boot| boot.live_tasks() > 0,
             "leaked tasks did not end when they were cancelled:",

@@ -27,6 +27,7 @@ pub(super) struct Boot {
     woken: Arc<Flag>,
     /// When it next has work, unless it is woken before.
     pub(super) due: Instant,
+    stepped_at: Instant,
 }
 
 pub(super) struct Hooks {
@@ -35,7 +36,8 @@ pub(super) struct Hooks {
     pub(super) number: u32,
     /// The world's number for each task, by the kernel's.
     tasks: RefCell<Vec<usize>>,
-    chosen: Cell<u64>,
+    /// The task to run, unless the choice is yet to be made among this host's tasks.
+    chosen: Cell<Option<Actor>>,
     pub(super) main_ended: Cell<bool>,
     closed: Cell<bool>,
     /// After a crash, the host's clock may run ahead, so that its tasks end in no time.
@@ -59,15 +61,21 @@ impl Boot {
             interface: Rc::new(interface),
             number,
             tasks: RefCell::default(),
-            chosen: Cell::new(0),
+            chosen: Cell::new(None),
             main_ended: Cell::new(false),
             closed: Cell::new(false),
             ahead: Cell::new(Instant::ZERO),
         });
-        let woken = Arc::<Flag>::default();
+        let woken = Arc::new(Flag { own: AtomicBool::new(false), any: Arc::clone(&world.woken) });
         let clock = Clock { hooks: Rc::clone(&hooks), woken: Arc::clone(&woken) };
         let kernel = Kernel::builder(clock).listener(Rc::clone(&hooks)).policy(Rc::clone(&hooks));
-        Self { kernel: kernel.build(), hooks, woken, due: Instant::NEVER }
+        Self {
+            kernel: kernel.build(),
+            hooks,
+            woken,
+            due: Instant::NEVER,
+            stepped_at: Instant::ZERO,
+        }
     }
 
     pub(super) fn cx(&self) -> &Cx {
@@ -78,16 +86,20 @@ impl Boot {
         self.cx().counters().live
     }
 
-    /// Tells the world of the tasks that have become ready.
+    /// Whether it may have ready tasks that the world has not heard of.
     #[inline]
-    pub(super) fn look(&mut self, now: Instant) {
-        if self.due <= now || self.woken.0.load(Ordering::Acquire) {
-            self.step(0);
-        }
+    pub(super) fn has_news(&self, now: Instant) -> bool {
+        self.woken.own.load(Ordering::Acquire) || self.due <= now && self.stepped_at < now
     }
 
-    pub(super) fn run(&mut self, task: u32) {
-        self.hooks.chosen.set(task.into());
+    /// Tells the world of the tasks that have become ready.
+    pub(super) fn look(&mut self) {
+        self.step(0);
+    }
+
+    /// Runs `task`, or else the one that the world picks once it has heard of this host's.
+    pub(super) fn run(&mut self, task: Option<Actor>) {
+        self.hooks.chosen.set(task);
         self.step(1);
     }
 
@@ -95,7 +107,8 @@ impl Boot {
         let step = self.kernel.step(Budget::slices(slices));
         let step = step.expect("a simulation cannot run while its thread is panicking");
         // The step has accounted for every wake on this thread.
-        self.woken.0.store(false, Ordering::Relaxed);
+        self.woken.own.store(false, Ordering::Relaxed);
+        self.stepped_at = self.hooks.world.now.get();
         self.due = step.next_deadline().unwrap_or(Instant::NEVER);
     }
 
@@ -127,7 +140,9 @@ impl Drop for Boot {
     fn drop(&mut self) {
         // Left to itself, the kernel would wait for ever for tasks that ignore cancellation.
         self.hooks.interface.cut.set(true);
-        _ = self.kernel.shutdown(Duration::ZERO);
+        if self.live_tasks() > 0 {
+            _ = self.kernel.shutdown(Duration::ZERO);
+        }
     }
 }
 
@@ -162,7 +177,10 @@ impl Listener for Hooks {
                     let names = || (self.host_name(), task_name(id, subject.name));
                     tasks.push(state.admit(Actor { boot: self.number, task: number }, names));
                 }
-                state.make_ready(tasks[number as usize - 1]);
+                // Otherwise this is the task that has decided, and it has queued itself.
+                if state.decided.is_none() {
+                    state.make_ready(tasks[number as usize - 1]);
+                }
             }
             State::Suspended(wait) => world.state.borrow_mut().waits(world.now.get(), wait),
             State::Complete => {
@@ -182,15 +200,16 @@ impl Listener for Hooks {
 
 impl Policy for Hooks {
     fn pick(&self, ready: &mut dyn Iterator<Item = (TaskId, Priority)>) -> usize {
-        match self.has_crashed() {
-            true => 0,
-            false => ready.take_while(|(id, _)| id.as_u64() != self.chosen.get()).count(),
+        if self.has_crashed() {
+            return 0;
         }
+        let pick = || self.world.state.borrow_mut().pick(self.world.now.get());
+        let chosen = self.chosen.take().or_else(pick).unwrap_or_default();
+        ready.take_while(|(id, _)| id.as_u64() != u64::from(chosen.task)).count()
     }
 
-    /// Leaves the choice to the run's loop, which sees the ready tasks of every host.
     fn preempt(&self, call: Call) -> bool {
-        self.has_crashed() || self.world.state.borrow_mut().calls(call.operation, call.location)
+        self.has_crashed() || self.world.calls(call)
     }
 
     fn choose(&self, options: usize) -> usize {
@@ -199,8 +218,10 @@ impl Policy for Hooks {
     }
 }
 
-#[derive(Default)]
-struct Flag(AtomicBool);
+struct Flag {
+    own: AtomicBool,
+    any: Arc<AtomicBool>,
+}
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
@@ -208,7 +229,8 @@ impl Wake for Flag {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.0.store(true, Ordering::Release);
+        self.own.store(true, Ordering::Release);
+        self.any.store(true, Ordering::Relaxed);
     }
 }
 

@@ -5,6 +5,7 @@ use std::hash::Hasher;
 use std::panic::Location;
 
 use cokern::Instant;
+use cokern::inspect::Suspension;
 use fnv::FnvHasher;
 
 use crate::simulation::trace::{Role, Step, Trace, portable_path};
@@ -12,16 +13,18 @@ use crate::simulation::trace::{Role, Step, Trace, portable_path};
 /// How many bytes of a message are shown.
 const PREVIEW: usize = 24;
 
+/// The name of a call, and where it is.
+pub(super) type Site = (&'static str, Option<&'static Location<'static>>);
+
 #[derive(Default)]
 pub(crate) struct Journal {
     pub(super) trace: Trace,
-    pub(super) turn: u64,
+    turn: u64,
     /// The host and the task that the next steps belong to.
-    pub(super) who: (String, String),
-    /// The next step is out of turn.
-    pub(super) reordered: bool,
+    who: (String, String),
+
     /// The step of the call that the running task is in.
-    pub(super) call: Option<usize>,
+    call: Option<usize>,
 }
 
 pub(super) fn place(location: Option<&Location<'_>>) -> Option<(String, u32)> {
@@ -49,13 +52,38 @@ impl Journal {
             location,
             waits: false,
             role,
-            reordered: std::mem::take(&mut self.reordered),
+            reordered: false,
             turn,
             digest: 0,
         })
     }
 
-    pub(super) fn current_call(&mut self) -> Option<&mut Step> {
+    #[cold]
+    pub(super) fn switch_to(&mut self, who: &(String, String), new_turn: bool) {
+        self.turn += u64::from(new_turn);
+        self.who.clone_from(who);
+        self.call = None;
+    }
+
+    /// The task goes on with its call, or else starts.
+    #[cold]
+    pub(super) fn resume(&mut self, time: Instant, call: Option<Site>, reordered: bool) {
+        let step = match call {
+            Some((operation, at)) => self.add(time, Role::Call, operation, place(at)),
+            None => self.add(time, Role::Edge, "start", None),
+        };
+        step.reordered = reordered;
+    }
+
+    #[cold]
+    pub(super) fn wait(&mut self, time: Instant, wait: Suspension) {
+        match self.current_call().filter(|call| call.operation == wait.operation) {
+            Some(call) => call.waits = true,
+            None => self.add(time, Role::Call, wait.operation, place(wait.location)).waits = true,
+        }
+    }
+
+    fn current_call(&mut self) -> Option<&mut Step> {
         self.trace.steps.get_mut(self.call?)
     }
 

@@ -118,7 +118,8 @@ impl Sim {
     #[track_caller]
     pub fn join_within<T>(&self, host: Host<T>, limit: Duration) -> T {
         let cluster = self.control();
-        let stop = or_unwind(cluster.advance(self.now() + limit, |_| host.is_finished()));
+        let stop =
+            or_unwind(cluster.advance(self.now() + limit, u64::MAX, |_, _| host.is_finished()));
         let task = match host.main.try_join() {
             Ok(Ok(value)) => return value,
             Ok(Err(failure)) => panic!("a crash cancelled the host, which then {failure}"),
@@ -137,7 +138,7 @@ impl Sim {
     /// Runs all hosts for `duration` of virtual time. `Duration::MAX` runs them until all is idle.
     #[track_caller]
     pub fn sleep(&self, duration: Duration) {
-        or_unwind(self.control().advance(self.now() + duration, |_| false));
+        or_unwind(self.control().advance(self.now() + duration, u64::MAX, |_, _| false));
     }
 
     /// The virtual time, which starts at zero and is the same on every host.

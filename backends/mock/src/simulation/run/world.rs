@@ -3,11 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cokern::Instant;
 use cokern::inspect::Suspension;
+use cokern::kernel::Call;
 
-use super::journal::{self, Journal};
+use super::journal::{self, Journal, Site};
 use super::{Cause, Verdict, panics};
 use crate::simulation::choice::{Actor, Dice, Key, Kind, Origin, Tape};
 use crate::simulation::trace::{Role, Text};
@@ -21,6 +24,8 @@ const TEST: usize = 0;
 
 pub(crate) struct World {
     pub(crate) now: Cell<Instant>,
+    /// Some host may have a ready task that the world has not heard of.
+    pub(super) woken: Arc<AtomicBool>,
     /// No user code runs while this is borrowed.
     pub(super) state: RefCell<State>,
 }
@@ -30,6 +35,10 @@ pub(super) struct State {
     pub(super) journal: Option<Journal>,
     pub(super) verdict: Option<Verdict>,
     pub(super) steps: u64,
+    /// The run's loop has nothing to check before this step, so calls need not return to it.
+    pub(super) unchecked_until: u64,
+    /// A task that a call has picked, and that the loop has yet to switch to.
+    pub(super) decided: Option<Actor>,
     /// How many times a task has had to wait.
     pub(super) waits: u64,
     tasks: Vec<Task>,
@@ -49,7 +58,7 @@ struct Task {
     names: (String, String),
     drawn: [u32; Kind::ALL.len()],
     /// The call that it is in, and goes on with when it runs again.
-    call: Option<(&'static str, Option<&'static Location<'static>>)>,
+    call: Option<Site>,
     /// That call may begin by looking up a host name.
     may_resolve: bool,
 }
@@ -61,6 +70,8 @@ impl World {
             journal: traced.then(Journal::default),
             verdict: None,
             steps: 0,
+            unchecked_until: 0,
+            decided: None,
             waits: 0,
             tasks: Vec::with_capacity(16),
             ranks: Vec::with_capacity(16),
@@ -70,7 +81,7 @@ impl World {
         };
         state.admit(Actor::default(), || (String::new(), "test".into()));
         state.return_to_test();
-        Self { now: Cell::default(), state: RefCell::new(state) }
+        Self { now: Cell::default(), woken: Arc::default(), state: RefCell::new(state) }
     }
 
     /// Makes a choice from zero to `most` in the name of the current task.
@@ -85,6 +96,7 @@ impl World {
     #[inline]
     pub(crate) fn journal(&self, write: impl FnOnce(&mut Journal)) {
         if let Some(journal) = &mut self.state.borrow_mut().journal {
+            std::hint::cold_path();
             write(journal);
         }
     }
@@ -104,6 +116,38 @@ impl World {
                 (step.host, step.task) = (String::new(), "network".into());
             }
         });
+    }
+
+    /// The current task has come to a call. Returns whether it has to stop.
+    pub(super) fn calls(&self, call: Call) -> bool {
+        let state = &mut *self.state.borrow_mut();
+        let (caller, Call { operation, location, .. }) = (state.current, call);
+        let task = &mut state.tasks[caller];
+        let takes_name = matches!(operation, "TcpStream::connect" | "UdpSocket::send_to");
+        // Resolving the name is part of that call, whose own switch point has just passed.
+        if std::mem::replace(&mut task.may_resolve, takes_name) && operation == "lookup_host" {
+            return false;
+        }
+        task.call = Some((operation, Some(location)));
+        state.interrupted = operation != "yield_now";
+        let unheard = call.woke_others || self.woken.load(Ordering::Relaxed);
+        if unheard || !state.interrupted || state.steps >= state.unchecked_until {
+            return true;
+        }
+        // The loop would make the same choice, at the cost of two switches.
+        if state.ready.is_empty() && state.journal.is_none() {
+            state.next_key(Kind::Schedule);
+            (state.steps, state.interrupted) = (state.steps + 1, false);
+            return false;
+        }
+        state.make_ready(caller);
+        state.decided = state.pick(self.now.get()).filter(|_| state.current != caller);
+        state.decided.is_some()
+    }
+
+    /// Makes the current task's next call return to the run's loop.
+    pub(crate) fn alert_loop(&self) {
+        self.state.borrow_mut().unchecked_until = 0;
     }
 
     /// Fails the run, unless it has failed already.
@@ -171,8 +215,32 @@ impl State {
 
     /// Takes the task that runs next out of those that are ready.
     pub(super) fn pick(&mut self, now: Instant) -> Option<Actor> {
-        let &(oldest, since) = self.ready.front()?;
-        let (key, count) = (self.next_key(Kind::Schedule), self.ready.len());
+        let key = self.next_key(Kind::Schedule);
+        let (position, reordered) =
+            if self.ready.len() > 1 { self.contest(key) } else { (0, false) };
+        let (task, _) = match position {
+            0 => self.ready.pop_front(),
+            _ if position + 1 == self.ready.len() => self.ready.pop_back(),
+            _ => self.ready.remove(position),
+        }?;
+        self.steps += 1;
+        self.switch_to(task);
+        let Task { actor, ref call, .. } = self.tasks[task];
+        if let Some(journal) = &mut self.journal {
+            journal.resume(now, *call, reordered);
+        }
+        Some(actor)
+    }
+
+    /// The position of the task that runs next, and whether that is out of turn.
+    fn contest(&mut self, key: Key) -> (usize, bool) {
+        let ((oldest, since), count) = (self.ready[0], self.ready.len());
+        if self.steps - since > PATIENCE * count as u64 {
+            if let Origin::Dice(dice) = &mut self.tape.origin {
+                dice.promote(&mut self.ranks[oldest]);
+            }
+            return (0, false);
+        }
         let going_on = || self.ready.iter().rposition(|(task, _)| *task == self.current);
         let plain = self.interrupted.then(going_on).flatten().unwrap_or(0);
         // The plain candidate is the first, and the others keep their order.
@@ -180,38 +248,16 @@ impl State {
             0 => plain,
             _ => candidate - usize::from(candidate <= plain),
         };
-        let (chosen, reordered) = if self.steps - since > PATIENCE * count as u64 {
-            if let Origin::Dice(dice) = &mut self.tape.origin {
-                dice.promote(&mut self.ranks[oldest]);
-            }
-            (0, false)
-        } else {
-            let task_of = |candidate| self.ready[position(candidate)].0;
-            let roll = |dice: &mut Dice| dice.next_task(count, &mut self.ranks, task_of);
-            let candidate = self.tape.draw(key, count as u64 - 1, roll);
-            (position(candidate as usize), candidate > 0)
-        };
-        let (task, _) = self.ready.remove(chosen)?;
-        self.steps += 1;
-        self.switch_to(task);
-        let Task { actor, call, .. } = self.tasks[task];
-        if let Some(journal) = &mut self.journal {
-            journal.reordered = reordered;
-            match call {
-                Some((operation, at)) => {
-                    journal.add(now, Role::Call, operation, journal::place(at))
-                }
-                None => journal.add(now, Role::Edge, "start", None),
-            };
-        }
-        Some(actor)
+        let task_of = |candidate| self.ready[position(candidate)].0;
+        let roll = |dice: &mut Dice| dice.next_task(count, &mut self.ranks, task_of);
+        let candidate = self.tape.draw(key, count as u64 - 1, roll);
+        (position(candidate as usize), candidate > 0)
     }
 
+    #[inline]
     fn switch_to(&mut self, task: usize) {
         if let Some(journal) = &mut self.journal {
-            journal.turn += u64::from(!self.interrupted || task != self.current);
-            journal.who.clone_from(&self.tasks[task].names);
-            journal.call = None;
+            journal.switch_to(&self.tasks[task].names, !self.interrupted || task != self.current);
         }
         (self.current, self.interrupted) = (task, false);
     }
@@ -220,36 +266,13 @@ impl State {
         self.switch_to(TEST);
     }
 
-    /// The current task has come to a call. Returns whether it stops, so that the schedule can decide.
-    pub(super) fn calls(
-        &mut self,
-        operation: &'static str,
-        location: &'static Location<'static>,
-    ) -> bool {
-        let task = &mut self.tasks[self.current];
-        let takes_name = matches!(operation, "TcpStream::connect" | "UdpSocket::send_to");
-        // Resolving the name is part of that call, whose own switch point has just passed.
-        if std::mem::replace(&mut task.may_resolve, takes_name) && operation == "lookup_host" {
-            return false;
-        }
-        task.call = Some((operation, Some(location)));
-        self.interrupted = operation != "yield_now";
-        true
-    }
-
     /// The current task has to wait.
     pub(super) fn waits(&mut self, now: Instant, wait: Suspension) {
         self.waits += 1;
         self.tasks[self.current].may_resolve = false;
         self.tasks[self.current].call = Some((wait.operation, wait.location));
         if let Some(journal) = &mut self.journal {
-            match journal.current_call().filter(|call| call.operation == wait.operation) {
-                Some(call) => call.waits = true,
-                None => {
-                    let place = journal::place(wait.location);
-                    journal.add(now, Role::Call, wait.operation, place).waits = true;
-                }
-            }
+            journal.wait(now, wait);
         }
     }
 }

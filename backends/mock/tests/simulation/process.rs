@@ -1,0 +1,123 @@
+//! What a user sees of a whole test binary. Each test starts this one again, to play that part.
+
+use std::process::{Command, Output};
+use std::{env, fs, thread};
+
+use cokern::net::TcpStream;
+use cokern_mock::{Faults, Sim, Simulation};
+
+use crate::support::{alone, ask, assert_has, count_twice, echo, few, race};
+
+const CHILD: &str = "COKERN_TEST_CHILD";
+
+fn is_child() -> bool {
+    env::var_os(CHILD).is_some()
+}
+
+/// Runs a shell command as a user without cargo would, and returns whether it passed and its output.
+fn shell(command: &str) -> (bool, String) {
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", command])
+        .env(CHILD, "1")
+        .env_remove("CARGO_PKG_NAME")
+        .env("RUST_BACKTRACE", "0");
+    let Output { status, stdout, stderr } = shell.output().unwrap();
+    (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())
+}
+
+fn this_test() -> String {
+    let program = env::current_exe().unwrap();
+    shlex::try_join([program.to_str().unwrap(), "--exact", thread::current().name().unwrap()])
+        .unwrap()
+}
+
+fn report_in(output: &str) -> &str {
+    let report = &output[output.find("Simulation failed").expect(output)..];
+    &report[..report.find("\nthread '").expect(output)]
+}
+
+#[test]
+fn the_printed_commands_replay_the_failure_among_other_simulations() {
+    if is_child() {
+        few().check(|sim| count_twice(sim, false));
+        Simulation::new().seeds(100..1000).shard(1, 2).check(race);
+        unreachable!();
+    }
+    let (passed, output) = shell(&this_test());
+    assert!(!passed);
+    assert_eq!(
+        output.matches("\nthread '").count(),
+        1,
+        "only the final panic is printed:\n{output}"
+    );
+    let report = report_in(&output);
+    let command =
+        |start| report.lines().map(str::trim).find(|line| line.starts_with(start)).unwrap();
+
+    assert_eq!(report_in(&shell(command("COKERN_SEED=")).1), report);
+    let (passed, replayed) = shell(command("COKERN_REPLAY="));
+    let table = &report[report.find(" panicked").unwrap()..report.find("Run it again").unwrap()];
+    assert!(!passed);
+    assert_has(report_in(&replayed), table);
+    assert_eq!(replayed.matches("saved by another simulation").count(), 1);
+}
+
+#[test]
+fn the_environment_picks_seeds_saves_traces_and_is_checked() {
+    if is_child() {
+        return println!("{}", few().check(|sim| count_twice(sim, false)));
+    }
+    let says = |variables: &str, passes: bool, text: &str| {
+        let (passed, output) = shell(&format!("{variables} {} --nocapture", this_test()));
+        assert_has(&output, text);
+        assert_eq!(passed, passes);
+    };
+    says("COKERN_SEED=18446744073709551615", true, "1 run passed");
+    says("COKERN_SEED=10..110 COKERN_SHARD=3/4 COKERN_TWICE=1", true, "25 runs passed");
+    for bad in [
+        "SEED=x",
+        "SEED=-1",
+        "SEED=5..5",
+        "SHARD=4/4",
+        "SHARD=0/0",
+        "TWICE=2",
+        "REPLAY=x",
+        "TRACE=/",
+    ] {
+        says(
+            &format!("COKERN_{bad}"),
+            false,
+            &format!("failed: COKERN_{}: ", bad.split('=').next().unwrap()),
+        );
+    }
+    let path = format!("{}/trace-{}.json", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    says(&format!("COKERN_TRACE={}", shlex::try_quote(&path).unwrap()), true, "50 runs passed");
+    assert_has(fs::read_to_string(&path).unwrap(), "\"name\":\"think\"");
+    fs::remove_file(path).unwrap();
+}
+
+#[test]
+fn memory_stays_level_over_many_runs() {
+    if !is_child() {
+        let (passed, output) = shell(&this_test());
+        return assert!(passed && output.contains("1 passed"), "{output}");
+    }
+    let resident_pages = || -> u64 {
+        fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap()
+    };
+    let test = |sim: &Sim| {
+        // A task that holds the `Sim` makes a cycle.
+        let held = sim.clone();
+        sim.server("server", move |cx| (held.now(), echo(cx)));
+        alone(sim, |cx| {
+            Ok(TcpStream::connect(cx, "server:1").and_then(|stream| ask(&stream, 1)).ok())
+        });
+    };
+    let simulation = Simulation::new().faults(Faults::all());
+    simulation.check(test);
+    let before = resident_pages();
+    simulation.runs(100_000).check(test);
+    // The least that can be allocated, lost once in each run, would be some 400 pages.
+    assert!(resident_pages() < before + 100, "from {before} to {} pages", resident_pages());
+}
