@@ -105,11 +105,11 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
     }
 
     fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
-        self.sleep_until(match timeout {
-            Timeout::Immediate => Instant::ZERO,
-            Timeout::At(deadline) => deadline,
-            Timeout::Never => Instant::NEVER,
-        });
+        match timeout {
+            Timeout::Immediate => {}
+            Timeout::At(deadline) => self.sleep_until(deadline),
+            Timeout::Never => self.sleep_until(Instant::NEVER),
+        }
         if WOKEN.swap(false, Ordering::Acquire) {
             for place in &mut self.watches {
                 if let Some(watch) = place.take_if(|watch| interrupt::take(watch.source())) {

@@ -32,7 +32,11 @@ impl Delay {
     fn wait(&self, duration: Duration) {
         let deadline = self.cx.now() + duration;
         while self.cx.now() < deadline {
-            let slept = self.cx.shield(|| self.cx.sleep_until(deadline));
+            let slept = match self.cx.task_id() {
+                Some(_) => self.cx.shield(|| self.cx.sleep_until(deadline)),
+                // This only asks why. A blocking call would panic while interrupts are still masked.
+                None => self.cx.waker().map(drop),
+            };
             assert!(slept != Err(Error::Closed), "a delay's kernel has shut down");
         }
     }

@@ -6,7 +6,7 @@
 //!
 //! - A connection takes one TCP socket of the set, from its first packet to its last. Listeners
 //!   share the idle ones; with none left, a peer is refused and `connect` fails with
-//!   [`Error::Full`](cokern::Error::Full).
+//!   [`Error::Full`].
 //! - A peer that owes an answer for two minutes is given up, which reads as a reset.
 //! - Port sharing, `only_v6`, multicast, buffer sizes and host names are unsupported. An unspecified
 //!   address stands for both IP versions.
@@ -57,12 +57,12 @@ impl<const N: usize> Network<N> {
     /// It returns only with the error of [a blocking call](Cx#errors-of-blocking-calls).
     pub fn run(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
         loop {
-            // One packet at a time, so that a flood cannot starve the other tasks.
-            cx.checkpoint("Network::run")?;
             let next = self.turn(cx.now(), device);
             self.waiters.notify_all();
             match next.map(|next| cx.timeout_at(next, || self.activity.wait(cx))) {
-                None | Some(Ok(()) | Err(Error::TimedOut)) => {}
+                // After each packet, so that its reader keeps up and a flood starves nobody.
+                None => cx.yield_now()?,
+                Some(Ok(()) | Err(Error::TimedOut)) => {}
                 Some(error) => return error,
             }
         }

@@ -77,32 +77,40 @@ impl Timer for SysTick {
     }
 
     fn ticks(&self) -> u64 {
-        let left = left_in_period();
-        PERIOD_END.0.get() - u64::from(left)
+        // Masked again, since anyone can call these two.
+        cpu::masked(|| {
+            let left = left_in_period();
+            PERIOD_END.0.get() - u64::from(left)
+        })
     }
 
     fn set_alarm(&mut self, ticks: u64) {
-        let left = left_in_period();
-        let sooner_by = PERIOD_END.0.get().saturating_sub(ticks).min(FULL_PERIOD.into()) as u32;
-        let period = left.saturating_sub(sooner_by).max(SHORTEST_PERIOD);
-        if period + SHORTEST_PERIOD >= left {
-            return;
-        }
-        let registers = registers();
-        // SAFETY: `new` took the timer.
-        unsafe {
-            registers.rvr.write(period - 1);
-            // Read again at the last moment: ticks between this and the write are lost.
-            let dropped = registers.cvr.read();
+        cpu::masked(|| end_period_by(ticks));
+    }
+}
+
+/// Restarts the counter, if the period would otherwise end well after `ticks`.
+fn end_period_by(ticks: u64) {
+    let left = left_in_period();
+    let sooner_by = PERIOD_END.0.get().saturating_sub(ticks).min(FULL_PERIOD.into()) as u32;
+    let period = left.saturating_sub(sooner_by).max(SHORTEST_PERIOD);
+    if period + SHORTEST_PERIOD >= left {
+        return;
+    }
+    let registers = registers();
+    // SAFETY: `new` took the timer.
+    unsafe {
+        registers.rvr.write(period - 1);
+        // Read again at the last moment: ticks between this and the write are lost.
+        let dropped = registers.cvr.read();
+        registers.cvr.write(0);
+        PERIOD_END.0.set(PERIOD_END.0.get() - u64::from(dropped.min(left)) + u64::from(period));
+        while registers.cvr.read() == 0 {}
+        registers.rvr.write(FULL_PERIOD - 1);
+        // Held up, say by a debugger: another short period may have begun.
+        if registers.csr.read() & WRAPPED != 0 {
             registers.cvr.write(0);
-            PERIOD_END.0.set(PERIOD_END.0.get() - u64::from(dropped.min(left)) + u64::from(period));
-            while registers.cvr.read() == 0 {}
-            registers.rvr.write(FULL_PERIOD - 1);
-            // Held up, say by a debugger: another short period may have begun.
-            if registers.csr.read() & WRAPPED != 0 {
-                registers.cvr.write(0);
-                extend(FULL_PERIOD);
-            }
+            extend(FULL_PERIOD);
         }
     }
 }

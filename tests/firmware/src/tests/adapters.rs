@@ -135,10 +135,10 @@ tests!(
         });
     }
 
-    fn a_delay_works_outside_a_task() {
+    fn a_delay_works_outside_a_task_with_interrupts_masked() {
         let kernel = builder(Poller::new(board::timer())).build_in(&KERNEL).unwrap();
         let start = kernel.cx().now();
-        Delay::new(kernel.cx()).delay_us(30_000);
+        critical_section::with(|_| Delay::new(kernel.cx()).delay_us(30_000));
         assert!(kernel.cx().now() - start >= 30 * MILLISECOND);
     }
 );

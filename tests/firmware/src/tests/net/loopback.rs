@@ -74,7 +74,7 @@ pub fn run<const TCP: usize, const N: usize>(main: fn(&Cx)) {
         [[[udp::PacketMetadata::EMPTY; 2]; 2]; N],
     );
     // SAFETY: here and below, the kernel ends before this frame does.
-    let (storage, buffers, headers) = unsafe { &mut *&raw mut memory };
+    let (storage, buffers, headers) = unsafe { &mut *core::ptr::from_mut(&mut memory) };
     let mut sockets = SocketSet::new(&mut storage[..]);
     for (index, ([rx, tx], [rx_headers, tx_headers])) in buffers.iter_mut().zip(headers).enumerate()
     {
