@@ -89,3 +89,18 @@ fn a_name_that_cannot_exist_is_not_found() {
         assert_eq!(lookup_host(cx, ("local\0host", 1)).err(), Some(Error::InvalidInput));
     });
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_helper_takes_none_of_the_programs_signals() {
+    // SAFETY: the set is valid.
+    let blocks = |signal| unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, signal) == 1
+    };
+    run(move |cx| {
+        let on_helper = unblock(cx, move || [libc::SIGUSR1, libc::SIGSEGV].map(blocks));
+        assert_eq!((on_helper, blocks(libc::SIGUSR1)), (Ok([true, false]), false));
+    });
+}
