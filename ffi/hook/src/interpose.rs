@@ -1,0 +1,220 @@
+//! Standing in for a function of libc.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::mem::MaybeUninit;
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use cokern_ffi::context::Task;
+use cokern_ffi::io::{Call, Manner};
+use cokern_ffi::status::{Errno, Result};
+
+/// The definition of a symbol that comes after ours.
+pub(crate) struct Next {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    pub(crate) const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no final zero") };
+        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[cold]
+    pub(crate) fn find(&self) -> *mut c_void {
+        let (name, mut address) = (self.name.as_ptr(), ptr::null_mut());
+        // SAFETY: the names are C strings.
+        unsafe {
+            // Before glibc 2.36, `dlsym` gives the version for an older `pthread_cond_t`.
+            if self.name.to_bytes().starts_with(b"pthread_cond_") {
+                address = libc::dlvsym(libc::RTLD_NEXT, name, c"GLIBC_2.3.2".as_ptr());
+            }
+            if address.is_null() {
+                address = libc::dlsym(libc::RTLD_NEXT, name);
+            }
+            libc::dlerror();
+        }
+        self.address.store(address, Relaxed);
+        address
+    }
+
+    #[inline]
+    pub(crate) extern "C" fn get(&self) -> *mut c_void {
+        let known = self.address.load(Relaxed);
+        let address = if known.is_null() { self.find() } else { known };
+        assert!(
+            !address.is_null(),
+            "cokern's hook needs {:?} from a shared glibc 2.35 or later",
+            self.name
+        );
+        address
+    }
+}
+
+/// Calls the real function `name`, in an `unsafe` block.
+macro_rules! real {
+    ($name:ident($($arg:ident: $type:ty),*) -> $result:ty) => {{
+        use $crate::interpose::Next;
+        static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+        // Found at load time, since `dlsym` is not safe in a signal handler or after a `fork`.
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static FIND: extern "C" fn() = {
+            extern "C" fn find() {
+                NEXT.find();
+            }
+            find
+        };
+        type Real = unsafe extern "C-unwind" fn($($type),*) -> $result;
+        core::mem::transmute::<*mut core::ffi::c_void, Real>(NEXT.get())($($arg),*)
+    }};
+}
+pub(crate) use real;
+
+/// Exports functions in libc's place. Each is written as
+///
+/// ```text
+/// fn name, alias...(arguments) -> result [, time64 name] = |real| body;
+/// ```
+///
+/// `real()` makes the real call. The body gives an `Option`, and `None` passes the call through.
+/// Only then can a thread's cancellation or an exception unwind it. The `time64` name is that of
+/// 32-bit programs with a 64-bit `time_t`; in it, `Timespec` and `Timeval` are their types.
+macro_rules! interpose {
+    ($(fn $name:ident $(, $alias:ident)* ($($arguments:tt)*) -> $result:ty $(, time64 $wide:ident)? = |$real:pat_param| $body:expr;)*) => {$(
+        interpose!(@all $name [$($alias)*] [$($wide)?] ($($arguments)*) $result, $real, $body);
+    )*};
+    (@all $name:ident [$($alias:ident)*] [$($wide:ident)?] $arguments:tt $result:ty, $real:pat_param, $body:expr) => {
+        interpose!(@one $name $arguments $result, $real, $body);
+        $(interpose!(@alias $alias $name $arguments $result);)*
+        $(
+            #[cfg(target_pointer_width = "32")]
+            const _: () = {
+                #[allow(unused_imports)]
+                use $crate::time::wide::{Timespec, Timeval};
+                interpose!(@one $wide $arguments $result, $real, $body);
+            };
+        )?
+    };
+    (@one $name:ident ($($arg:ident: $type:ty),*) $result:ty, $real:pat_param, $body:expr) => {
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
+        unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
+            // SAFETY: the caller keeps the real function's contract, which is all that a body needs.
+            unsafe {
+                let real = || $crate::interpose::real!($name($($arg: $type),*) -> $result);
+                let $real = real;
+                $crate::interpose::never_unwinding(|| $body).unwrap_or_else(real)
+            }
+        }
+    };
+    (@alias $alias:ident $name:ident ($($arg:ident: $type:ty),*) $result:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $alias($($arg: $type),*) -> $result {
+            // SAFETY: the two have one contract.
+            unsafe { self::$name($($arg),*) }
+        }
+    };
+}
+pub(crate) use interpose;
+
+/// Keeps a panic out of C.
+#[inline(always)]
+pub(crate) extern "C" fn never_unwinding<T>(f: impl FnOnce() -> T) -> T {
+    f()
+}
+
+/// The calling task, unless a signal handler has interrupted it.
+#[inline]
+pub(crate) fn own_task<'a>() -> Option<&'a Task> {
+    Task::current().filter(|task| {
+        task.cx.task_id() == Some(task.id) && (task.handling.get() == 0 || has_left_handler(task))
+    })
+}
+
+/// A handler that is left by `siglongjmp` cannot say so, but its signal is unblocked again.
+#[cold]
+fn has_left_handler(task: &Task) -> bool {
+    let mut blocked = MaybeUninit::zeroed();
+    // SAFETY: the set is valid.
+    let left = unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), blocked.as_mut_ptr());
+        libc::sigismember(blocked.as_ptr(), task.handling.get()) == 0
+    };
+    if left {
+        task.handling.set(0);
+    }
+    left
+}
+
+/// The calling task, if its calls are to park.
+#[inline]
+pub(crate) fn hooked_task<'a>() -> Option<&'a Task> {
+    own_task().filter(|task| task.hooks.get() && !std::thread::panicking())
+}
+
+/// Runs `f` as the hooked call `name`, unless that is to pass through.
+#[inline]
+pub(crate) fn hooked<T>(
+    name: &'static str,
+    f: impl FnOnce(&Call<'_>) -> Result<T>,
+) -> Option<Result<T>> {
+    Some(Call::run(hooked_task()?, name, Manner::Hooked, -1, f))
+}
+
+/// [`hooked`] for a call on `fd`, with its result as libc gives it.
+///
+/// The standard streams pass through, since they are used under locks that belong to the thread.
+#[inline]
+pub(crate) fn on_descriptor<T: Count>(
+    name: &'static str,
+    fd: c_int,
+    f: impl FnOnce(&Call<'_>) -> Result<usize>,
+) -> Option<T> {
+    let task = hooked_task().filter(|_| fd > libc::STDERR_FILENO)?;
+    Some(or_errno(Call::run(task, name, Manner::Hooked, fd, f)))
+}
+
+/// A result that is -1 for a failure.
+pub(crate) trait Count {
+    fn new(count: isize) -> Self;
+}
+
+impl Count for isize {
+    fn new(count: isize) -> Self {
+        count
+    }
+}
+
+impl Count for c_int {
+    fn new(count: isize) -> Self {
+        count as Self
+    }
+}
+
+/// `result`, or else -1 with `errno` set.
+pub(crate) fn or_errno<T: Count>(result: Result<usize>) -> T {
+    T::new(result.map_or_else(
+        |Errno(code)| {
+            set_errno(code);
+            -1
+        },
+        usize::cast_signed,
+    ))
+}
+
+pub(crate) fn errno() -> c_int {
+    // SAFETY: libc's pointer is valid on this thread.
+    unsafe { *libc::__errno_location() }
+}
+
+pub(crate) fn set_errno(code: c_int) {
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = code };
+}
+
+/// The condition under which a `_FORTIFY_SOURCE` alias goes on; otherwise the real one aborts.
+pub(crate) fn only_if(condition: bool) -> Option<()> {
+    condition.then_some(())
+}

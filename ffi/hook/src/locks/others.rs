@@ -1,0 +1,112 @@
+//! Read-write locks, semaphores, `pthread_once` and `pthread_join`.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicI32, Ordering::Acquire};
+
+use cokern_ffi::context::{Task, inside};
+use libc::{CLOCK_REALTIME, EBUSY, clockid_t, sem_t};
+
+use super::{FOREVER, deadline, owners, table};
+use crate::interpose::{errno, hooked_task, interpose, own_task, real, set_errno};
+use crate::time::{Deadline, Timespec};
+
+type Lock = *mut libc::pthread_rwlock_t;
+type Limit = Result<Deadline, c_int>;
+
+interpose! {
+    fn pthread_rwlock_rdlock, __pthread_rwlock_rdlock(lock: Lock) -> c_int = |_| take(lock, FOREVER, try_read);
+    fn pthread_rwlock_wrlock, __pthread_rwlock_wrlock(lock: Lock) -> c_int = |_| take(lock, FOREVER, try_write);
+    fn pthread_rwlock_timedrdlock(lock: Lock, time: *const Timespec) -> c_int, time64 __pthread_rwlock_timedrdlock64 =
+        |_| take(lock, deadline(CLOCK_REALTIME, time)?, try_read);
+    fn pthread_rwlock_timedwrlock(lock: Lock, time: *const Timespec) -> c_int, time64 __pthread_rwlock_timedwrlock64 =
+        |_| take(lock, deadline(CLOCK_REALTIME, time)?, try_write);
+    fn pthread_rwlock_clockrdlock(lock: Lock, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_rwlock_clockrdlock64 =
+        |_| take(lock, deadline(clock, time)?, try_read);
+    fn pthread_rwlock_clockwrlock(lock: Lock, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_rwlock_clockwrlock64 =
+        |_| take(lock, deadline(clock, time)?, try_write);
+    fn pthread_rwlock_trywrlock, __pthread_rwlock_trywrlock(lock: Lock) -> c_int = |_| Some(try_write(own_task()?, lock));
+    fn pthread_rwlock_unlock, __pthread_rwlock_unlock(lock: Lock) -> c_int = |real| {
+        let result = real();
+        owners::forget(lock.addr());
+        table::notify_all(lock.addr());
+        Some(result)
+    };
+
+    fn sem_wait(semaphore: *mut sem_t) -> c_int = |_| lower(semaphore, FOREVER);
+    fn sem_timedwait(semaphore: *mut sem_t, time: *const Timespec) -> c_int, time64 __sem_timedwait64 =
+        |_| lower(semaphore, deadline(CLOCK_REALTIME, time)?);
+    fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const Timespec) -> c_int, time64 __sem_clockwait64 =
+        |_| lower(semaphore, deadline(clock, time)?);
+    fn sem_post(semaphore: *mut sem_t) -> c_int = |real| {
+        let result = real();
+        table::try_notify_one(semaphore.addr());
+        Some(result)
+    };
+
+    fn pthread_once, __pthread_once(once: *mut c_int, routine: *const c_void) -> c_int = |_| await_once(once);
+    fn call_once(once: *mut c_int, routine: *const c_void) -> () = |_| await_once(once);
+
+    fn pthread_join(thread: libc::pthread_t, value: *mut *mut c_void) -> c_int = |_| {
+        let task = hooked_task().filter(|_| thread != libc::pthread_self())?;
+        Some(table::acquire(task, "pthread_join", thread as usize, FOREVER, || libc::pthread_tryjoin_np(thread, value)))
+    };
+}
+
+unsafe fn try_read(_: &Task, lock: Lock) -> c_int {
+    // SAFETY: the caller vouches for the lock.
+    unsafe { libc::pthread_rwlock_tryrdlock(lock) }
+}
+
+unsafe fn try_write(task: &Task, lock: Lock) -> c_int {
+    // SAFETY: as above.
+    let result = unsafe { real!(pthread_rwlock_trywrlock(lock: Lock) -> c_int) };
+    if result == 0 {
+        owners::forget(lock.addr());
+        owners::acquired(task, lock.addr());
+    }
+    result
+}
+
+/// Unlike a mutex's, these calls refuse a bad deadline even if they need not wait.
+unsafe fn take(
+    lock: Lock,
+    limit: Limit,
+    attempt: unsafe fn(&Task, Lock) -> c_int,
+) -> Option<c_int> {
+    let task = hooked_task().filter(|_| limit.is_ok())?;
+    // SAFETY: as above.
+    let attempt = || match unsafe { attempt(task, lock) } {
+        EBUSY if owners::is_held_by(task, lock.addr()) == Some(true) => libc::EDEADLK,
+        result => result,
+    };
+    Some(table::acquire(task, "pthread_rwlock", lock.addr(), limit, attempt))
+}
+
+unsafe fn lower(semaphore: *mut sem_t, limit: Limit) -> Option<c_int> {
+    let task = hooked_task().filter(|_| limit.is_ok())?;
+    // SAFETY: the caller vouches for the semaphore.
+    let attempt = || match unsafe { libc::sem_trywait(semaphore) } {
+        0 => 0,
+        _ if errno() == libc::EAGAIN => EBUSY,
+        _ => errno(),
+    };
+    match inside(|| table::acquire(task, "sem_wait", semaphore.addr(), limit, attempt)) {
+        0 => Some(0),
+        code => {
+            set_errno(code);
+            Some(-1)
+        }
+    }
+}
+
+/// Waits while another task or thread is in the routine, and then passes through.
+unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
+    const IN_PROGRESS: c_int = 1;
+    // SAFETY: the caller vouches for the flag, which glibc also uses atomically.
+    let state = unsafe { AtomicI32::from_ptr(once) };
+    let attempt = || if state.load(Acquire) & IN_PROGRESS == 0 { 0 } else { EBUSY };
+    if attempt() != 0 {
+        table::acquire(hooked_task()?, "pthread_once", once.addr(), FOREVER, attempt);
+    }
+    None
+}

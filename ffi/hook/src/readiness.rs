@@ -1,0 +1,237 @@
+//! `poll`, `select` and `epoll_wait`. The real call, with no timeout, gives every answer; the kernel
+//! only says when to ask again.
+
+use core::ffi::{c_int, c_ulong};
+use core::time::Duration;
+use core::{ptr, slice};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use cokern::kernel::Watcher;
+use cokern::poller::{Interest, Source};
+use cokern_ffi::io::{self, Backoff, Call, checked};
+use cokern_ffi::status::{Errno, Result};
+use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t};
+
+use crate::interpose::{hooked, hooked_task, interpose, only_if, or_errno};
+use crate::time::{self, Time, Timespec, Timeval, milliseconds};
+
+type Mask = *const sigset_t;
+
+interpose! {
+    fn poll, __poll(list: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int =
+        |real| wait_for_list(list, count, Limits::new("poll", milliseconds(timeout), ptr::null(), &real));
+    fn ppoll(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask) -> c_int, time64 __ppoll64 =
+        |real| wait_for_list(list, count, Limits::new("ppoll", time::timeout(timeout)?, mask, &real));
+    fn __poll_chk(list: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
+        |_| fits(count, room).map(|()| poll(list, count, timeout));
+    fn __ppoll_chk(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask, room: usize) -> c_int, time64 __ppoll64_chk = |real| {
+        fits(count, room)?;
+        wait_for_list(list, count, Limits::new("ppoll", time::timeout(timeout)?, mask, &real))
+    };
+
+    fn select, __select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut Timeval) -> c_int, time64 __select64 = |real| {
+        let (limit, start) = (time::timeout(timeout)?, hooked_task().map(|_| std::time::Instant::now())?);
+        let ready = wait_for_sets(count, [read, write, except], Limits::new("select", limit, ptr::null(), &real))?;
+        if let Some(timeout) = timeout.as_mut() {
+            *timeout = Timeval::new(if ready == 0 { Duration::ZERO } else { limit.saturating_sub(start.elapsed()) });
+        }
+        Some(ready)
+    };
+    fn pselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *const Timespec, mask: Mask) -> c_int, time64 __pselect64 =
+        |real| wait_for_sets(count, [read, write, except], Limits::new("pselect", time::timeout(timeout)?, mask, &real));
+
+    fn epoll_wait(fd: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int =
+        |real| wait_for_events(fd, events, room, Limits::new("epoll_wait", milliseconds(timeout), ptr::null(), &real));
+    fn epoll_pwait(fd: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: Mask) -> c_int =
+        |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait", milliseconds(timeout), mask, &real));
+    fn epoll_pwait2(fd: c_int, events: *mut epoll_event, room: c_int, timeout: *const Timespec, mask: Mask) -> c_int, time64 __epoll_pwait2_time64 =
+        |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait2", time::timeout(timeout)?, mask, &real));
+}
+
+fn fits(count: nfds_t, room: usize) -> Option<()> {
+    only_if(count as usize <= room / size_of::<pollfd>())
+}
+
+fn watcher(fd: c_int, interest: Interest) -> Watcher {
+    Watcher::new(Source(fd as u64), interest)
+}
+
+/// What the calls have in common.
+struct Limits<'a> {
+    name: &'static str,
+    timeout: Duration,
+    mask: Mask,
+    real: &'a dyn Fn() -> c_int,
+}
+
+impl<'a> Limits<'a> {
+    fn new(name: &'static str, timeout: Duration, mask: Mask, real: &'a dyn Fn() -> c_int) -> Self {
+        Self { name, timeout, mask, real }
+    }
+
+    /// Makes the call. `f` is needed only if it might wait.
+    fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
+        let at_once = || io::undisturbed(|| checked((self.real)()));
+        hooked(self.name, |call| if self.timeout.is_zero() { at_once() } else { f(call) })
+            .map(or_errno)
+    }
+
+    /// Repeats `look` until it finds something. `watchers` is called only after a look has succeeded.
+    unsafe fn wait(
+        &self,
+        call: &Call<'_>,
+        mut look: impl FnMut() -> c_int,
+        watchers: impl FnOnce() -> Vec<Watcher>,
+    ) -> Result<usize> {
+        let mut look = || match checked(look()) {
+            // SAFETY: the mask is the caller's.
+            Ok(0) if !self.mask.is_null() => unsafe { take_signals(self.mask) },
+            result => result,
+        };
+        let (end, ready) = (call.cx().now() + self.timeout, look()?);
+        if ready > 0 {
+            return Ok(ready);
+        }
+        let (mut watchers, mut backoff, mut paused) = (watchers(), Backoff::default(), false);
+        // SAFETY: as above.
+        let signals =
+            unsafe { self.mask.as_ref() }.map(|mask| watch_signals(call, mask)).transpose()?;
+        watchers.extend(signals.iter().map(|fd| watcher(fd.as_raw_fd(), Interest::READABLE)));
+        loop {
+            let until = if paused { end.min(backoff.next(call.cx())) } else { end };
+            let woken = call.park(if paused { &mut [] } else { &mut watchers }, until)?;
+            let ready = look()?;
+            if ready > 0 || (!woken && until == end) {
+                return Ok(ready);
+            }
+            paused = !paused && backoff.is_spinning();
+        }
+    }
+}
+
+/// A descriptor that is readable while a signal that `mask` lets in is pending. The thread's own
+/// mask cannot change for the wait, since other tasks run under it.
+fn watch_signals(call: &Call<'_>, mask: &sigset_t) -> Result<OwnedFd> {
+    // SAFETY: the sets are valid, and the new descriptor is ours.
+    unsafe {
+        let (mut admitted, mut masked) = (core::mem::zeroed(), 0_u64);
+        for signal in 1..=64 {
+            match libc::sigismember(mask, signal) {
+                1 => masked |= 1 << (signal - 1),
+                _ => _ = libc::sigaddset(&mut admitted, signal),
+            }
+        }
+        call.set_mask(masked);
+        Ok(
+            OwnedFd::from_raw_fd(
+                checked(libc::signalfd(-1, &admitted, libc::SFD_CLOEXEC))? as c_int
+            ),
+        )
+    }
+}
+
+/// Runs the handlers of pending signals that `mask` lets in, and fails with `EINTR` if there were any.
+unsafe fn take_signals(mask: Mask) -> Result<usize> {
+    io::undisturbed(|| {
+        // SAFETY: the caller vouches for the mask.
+        checked(unsafe { libc::ppoll(ptr::null_mut(), 0, &Timespec::new(Duration::ZERO), mask) })
+    })
+}
+
+unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, limits: Limits<'_>) -> Option<c_int> {
+    let interest = |events| {
+        let mut interest = Interest::empty();
+        interest.set(
+            Interest::READABLE,
+            events & (libc::POLLIN | libc::POLLRDNORM | libc::POLLRDHUP) != 0,
+        );
+        interest.set(
+            Interest::WRITABLE,
+            events & (libc::POLLOUT | libc::POLLWRNORM | libc::POLLWRBAND) != 0,
+        );
+        // With no interest, errors and hang-ups still count, and any watch reports those.
+        interest.set(
+            Interest::PRIORITY,
+            events & (libc::POLLPRI | libc::POLLRDBAND) != 0 || interest.is_empty(),
+        );
+        interest
+    };
+    // SAFETY: the contract of `poll`.
+    limits.run(|call| unsafe {
+        let watchers = || {
+            let entries = (0..count as usize)
+                .map(|index| list.add(index).read())
+                .filter(|entry| entry.fd >= 0);
+            entries.map(|entry| watcher(entry.fd, interest(entry.events))).collect()
+        };
+        limits.wait(call, || libc::poll(list, count, 0), watchers)
+    })
+}
+
+unsafe fn wait_for_events(
+    fd: c_int,
+    events: *mut epoll_event,
+    room: c_int,
+    limits: Limits<'_>,
+) -> Option<c_int> {
+    // SAFETY: the contract of `epoll_wait`.
+    limits.run(|call| unsafe {
+        limits.wait(
+            call,
+            || libc::epoll_wait(fd, events, room, 0),
+            || vec![watcher(fd, Interest::READABLE)],
+        )
+    })
+}
+
+unsafe fn wait_for_sets(count: c_int, sets: [*mut fd_set; 3], limits: Limits<'_>) -> Option<c_int> {
+    const BITS: usize = c_ulong::BITS as usize;
+    let count = usize::try_from(count).ok()?;
+    // SAFETY: the contract of `select`: each set that is not null has `count` bits.
+    limits.run(|call| unsafe {
+        let count =
+            if count > libc::FD_SETSIZE { count.min(table_size().unwrap_or(count)) } else { count };
+        let words = |set: *mut fd_set| match set.is_null() {
+            true => &mut [],
+            false => slice::from_raw_parts_mut(set.cast::<c_ulong>(), count.div_ceil(BITS)),
+        };
+        let asked = sets.map(|set| words(set).to_vec());
+        let restore =
+            || sets.iter().zip(&asked).for_each(|(&set, asked)| words(set).copy_from_slice(asked));
+        let look = || {
+            restore();
+            libc::select(
+                count as c_int,
+                sets[0],
+                sets[1],
+                sets[2],
+                &mut Timeval::new(Duration::ZERO),
+            )
+        };
+        let watchers = || {
+            let interest = |fd: usize| {
+                let has = |set: &Vec<c_ulong>| {
+                    set.get(fd / BITS).is_some_and(|word| word >> (fd % BITS) & 1 == 1)
+                };
+                Interest::all()
+                    .iter()
+                    .zip(&asked)
+                    .filter(|(_, set)| has(set))
+                    .map(|(one, _)| one)
+                    .collect::<Interest>()
+            };
+            let wanted = (0..count)
+                .map(|fd| (fd, interest(fd)))
+                .filter(|(_, interest)| !interest.is_empty());
+            wanted.map(|(fd, interest)| watcher(fd as c_int, interest)).collect()
+        };
+        limits.wait(call, look, watchers).inspect_err(|_: &Errno| restore())
+    })
+}
+
+/// The size of the descriptor table. Linux reads no more bits than that, so programs get away with
+/// passing their descriptor limit along with a plain `fd_set`.
+fn table_size() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/thread-self/status").ok()?;
+    status.lines().find_map(|line| line.strip_prefix("FDSize:"))?.trim().parse().ok()
+}

@@ -1,0 +1,110 @@
+//! Signal handlers, wrapped for two reasons: a handler must interrupt a parked call, as it would a
+//! thread's; and a handler on a task's stack must not park, since it may have interrupted anything.
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use cokern_ffi::context::{Task, inside};
+use cokern_ffi::io;
+use libc::{sigaction as Action, sighandler_t};
+
+use crate::interpose::{interpose, own_task, real};
+
+/// The program's handler for each signal. One that takes a single argument ignores the others.
+static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
+
+type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
+
+/// Signals that go to the code which caused them, and so interrupt no other.
+const OWN_DOING: [c_int; 10] = [
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGPIPE,
+    libc::SIGPROF,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+    libc::SIGVTALRM,
+    libc::SIGXFSZ,
+];
+
+interpose! {
+    fn sigaction, __sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int = |_| set_action(signal, new, old);
+    fn signal, bsd_signal, ssignal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
+    fn sysv_signal, __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
+    fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
+    fn raise(signal: c_int) -> c_int = |_| own_task().map(|_| io::undisturbed(|| real!(raise(signal: c_int) -> c_int)));
+}
+
+fn wrapper() -> sighandler_t {
+    deliver as Handler as sighandler_t
+}
+
+unsafe fn real_action(signal: c_int, new: *const Action, old: *mut Action) -> c_int {
+    // SAFETY: the contract of `sigaction`.
+    unsafe { real!(sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int) }
+}
+
+fn current_action(signal: c_int) -> Action {
+    // SAFETY: its fields are pointers and numbers, and the call only fills them.
+    unsafe {
+        let mut action = core::mem::zeroed();
+        real_action(signal, ptr::null(), &mut action);
+        action
+    }
+}
+
+fn is_function(handler: sighandler_t) -> bool {
+    ![libc::SIG_DFL, libc::SIG_IGN, wrapper()].contains(&handler)
+}
+
+unsafe fn set_action(signal: c_int, new: *const Action, old: *mut Action) -> Option<c_int> {
+    let slot = HANDLERS.get(usize::try_from(signal).ok()?)?;
+    // SAFETY: the contract of `sigaction`.
+    unsafe {
+        let (before, mut new) = (slot.load(SeqCst), new.as_ref().copied());
+        if let Some(new) = new.as_mut().filter(|new| is_function(new.sa_sigaction)) {
+            slot.store(core::mem::replace(&mut new.sa_sigaction, wrapper()), SeqCst);
+        }
+        let result = real_action(signal, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
+        if let Some(old) = old.as_mut().filter(|old| result == 0 && old.sa_sigaction == wrapper()) {
+            old.sa_sigaction = before;
+        }
+        Some(result)
+    }
+}
+
+/// Lets one of the older calls choose its flags, and then wraps what it has installed.
+fn set_handler(signal: c_int, real: impl FnOnce() -> sighandler_t) -> Option<sighandler_t> {
+    let before = HANDLERS.get(usize::try_from(signal).ok()?)?.load(SeqCst);
+    let old = real();
+    if let Some(action) = (old != libc::SIG_ERR)
+        .then(|| current_action(signal))
+        .filter(|action| is_function(action.sa_sigaction))
+    {
+        // SAFETY: the action is the one in force.
+        unsafe { set_action(signal, &action, ptr::null_mut()) };
+    }
+    Some(if old == wrapper() { before } else { old })
+}
+
+/// The handler may leave by `siglongjmp`, so nothing here has a destructor.
+unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, context: *mut c_void) {
+    if !OWN_DOING.contains(&signal) && io::can_interrupt() {
+        inside(|| io::interrupt(signal, current_action(signal).sa_flags & libc::SA_RESTART != 0));
+    }
+    let marked = Task::current().map(|task| (task, task.handling.replace(signal)));
+    // SAFETY: the slot was filled with a handler before this function was installed for it.
+    unsafe {
+        core::mem::transmute::<usize, Handler>(HANDLERS[signal as usize].load(SeqCst))(
+            signal,
+            information,
+            context,
+        )
+    };
+    if let Some((task, outer)) = marked {
+        task.handling.set(outer);
+    }
+}

@@ -1,0 +1,108 @@
+//! Sleeping, yielding, and the waits that nothing announces.
+
+use core::ffi::{c_int, c_uint};
+use core::time::Duration;
+
+use cokern_ffi::io::{Backoff, checked};
+use cokern_ffi::status::{Errno, Result};
+use libc::{clockid_t, pid_t};
+
+use crate::interpose::{hooked, interpose, only_if, or_errno, set_errno};
+use crate::time::{Deadline, Time, Timespec};
+
+interpose! {
+    fn nanosleep, __nanosleep(time: *const Timespec, left: *mut Timespec) -> c_int, time64 __nanosleep64 =
+        |_| sleep_reporting(time, left).map(or_errno);
+    fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const Timespec, left: *mut Timespec) -> c_int, time64 __clock_nanosleep_time64 = |_| {
+        only_if([libc::CLOCK_REALTIME, libc::CLOCK_MONOTONIC, libc::CLOCK_BOOTTIME, libc::CLOCK_TAI].contains(&clock))?;
+        let slept = match flags & libc::TIMER_ABSTIME {
+            0 => sleep_reporting(time, left),
+            _ => time.as_ref()?.duration().and_then(|_| sleep_until(Deadline::new(clock, *time)?)),
+        };
+        slept.map(|slept| slept.map_or_else(|Errno(code)| code, |_| 0))
+    };
+    fn thrd_sleep(time: *const Timespec, left: *mut Timespec) -> c_int, time64 __thrd_sleep64 = |_| {
+        Some(match sleep_reporting(time, left)? {
+            Ok(_) => 0,
+            Err(Errno(libc::EINTR)) => -1,
+            Err(_) => -2,
+        })
+    };
+    fn usleep(micros: c_uint) -> c_int = |_| sleep_for(Duration::from_micros(micros.into()), drop).map(or_errno);
+    fn sleep(seconds: c_uint) -> c_uint = |_| {
+        let mut unslept = 0;
+        if let Err(Errno(code)) = sleep_for(Duration::from_secs(seconds.into()), |left| unslept = left.as_secs())? {
+            set_errno(code);
+        }
+        Some(unslept as c_uint)
+    };
+    fn pause() -> c_int = |_| sleep_for(Duration::MAX, drop).map(or_errno);
+    fn sched_yield, __sched_yield() -> c_int = |_| give_way();
+    fn thrd_yield() -> () = |_| give_way().map(drop);
+
+    fn waitpid, __waitpid(child: pid_t, status: *mut c_int, options: c_int) -> pid_t = |_| {
+        only_if(options & libc::WNOHANG == 0)?;
+        retry("waitpid", || checked(libc::waitpid(child, status, options | libc::WNOHANG)).map(|ended| (ended != 0).then_some(ended)))
+    };
+    fn wait, __wait(status: *mut c_int) -> pid_t = |_| crate::interpose::hooked_task().map(|_| waitpid(-1, status, 0));
+    fn flock(fd: c_int, operation: c_int) -> c_int = |_| {
+        only_if(operation & (libc::LOCK_NB | libc::LOCK_UN) == 0)?;
+        retry("flock", || match checked(libc::flock(fd, operation | libc::LOCK_NB)) {
+            Err(Errno(libc::EWOULDBLOCK)) => Ok(None),
+            result => result.map(Some),
+        })
+    };
+}
+
+/// If the sleep ends early, `report` gets what was left of it.
+fn sleep_for(duration: Duration, report: impl FnOnce(Duration)) -> Option<Result<usize>> {
+    hooked("sleep", |call| {
+        // Even the shortest sleep lets the others run.
+        let end = call.cx().now() + duration.max(Duration::from_nanos(1));
+        call.park(&mut [], end)
+            .map(|_| 0)
+            .inspect_err(|_| report(duration.min(end - call.cx().now())))
+    })
+}
+
+unsafe fn sleep_reporting<T: Time>(time: *const T, left: *mut T) -> Option<Result<usize>> {
+    // SAFETY: the contract of `nanosleep`.
+    unsafe {
+        sleep_for(time.as_ref()?.duration()?, |rest| {
+            if !left.is_null() {
+                left.write(T::new(rest));
+            }
+        })
+    }
+}
+
+fn sleep_until(deadline: Deadline) -> Option<Result<usize>> {
+    hooked("sleep", |call| {
+        while let Some(end) = deadline.pending(call.cx()) {
+            call.park(&mut [], end)?;
+        }
+        Ok(0)
+    })
+}
+
+fn give_way() -> Option<c_int> {
+    hooked("sched_yield", |call| Ok(call.cx().yield_now()?)).map(|_| 0)
+}
+
+/// Tries at growing intervals.
+fn retry(name: &'static str, mut attempt: impl FnMut() -> Result<Option<usize>>) -> Option<c_int> {
+    let result = hooked(name, |call| {
+        let mut backoff = Backoff::default();
+        call.set_restarts(true);
+        let mut paused = Ok(false);
+        loop {
+            // The result beats the signal that announces it, such as `SIGCHLD`.
+            if let Some(result) = attempt()? {
+                return Ok(result);
+            }
+            paused?;
+            paused = call.park(&mut [], backoff.next(call.cx()));
+        }
+    });
+    result.map(or_errno)
+}

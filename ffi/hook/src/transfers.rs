@@ -1,0 +1,209 @@
+//! The read, write, send and receive families.
+
+use core::ffi::{c_int, c_uint, c_void};
+use core::time::Duration;
+
+use cokern_ffi::io::{self, Call, Direction, Direction::In, Direction::Out, checked};
+use cokern_ffi::status::{Errno, Result};
+use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
+
+use crate::interpose::{interpose, on_descriptor, only_if};
+use crate::time::{self, Time, Timespec};
+
+type Bytes = *mut c_void;
+
+interpose! {
+    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &flat(start, length)?, 1);
+    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &flat(start, length)?, 1);
+    fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| stream("readv", In, fd, list, count);
+    fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| stream("writev", Out, fd, list, count);
+
+    // With any other offset the descriptor is a file, which never waits.
+    fn preadv2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("readv", In, fd, list, count));
+    fn pwritev2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("writev", Out, fd, list, count));
+    fn preadv64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("readv", In, fd, list, count));
+    fn pwritev64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("writev", Out, fd, list, count));
+
+    fn eventfd_read(fd: c_int, value: *mut u64) -> c_int =
+        |_| Some(if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
+    fn eventfd_write(fd: c_int, value: u64) -> c_int =
+        |_| Some(if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 });
+
+    fn recv(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
+        |_| receive_from("recv", fd, flat(start, length)?, flags, None);
+    fn recvfrom(fd: c_int, start: Bytes, length: usize, flags: c_int, address: *mut sockaddr, size: *mut socklen_t) -> isize = |_| {
+        let sender = if address.is_null() { None } else { Some((address, size.as_mut()?)) };
+        receive_from("recvfrom", fd, flat(start, length)?, flags, sender)
+    };
+    fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize, time64 __recvmsg64 = |_| {
+        only_if(!message.is_null())?;
+        on_descriptor("recvmsg", fd, |call| io::receive(call, message, flags))
+    };
+    fn recvmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut Timespec) -> c_int, time64 __recvmmsg64 = |_| {
+        let (list, limit) = (messages(list, count)?, time::timeout(timeout)?);
+        on_descriptor("recvmmsg", fd, |call| receive_many(call, list, flags, limit, timeout.as_mut()))
+    };
+
+    fn send, __send(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
+        |_| send_message("send", fd, &io::message(&flat(start, length)?, 1), flags);
+    fn sendto(fd: c_int, start: Bytes, length: usize, flags: c_int, address: *mut sockaddr, size: socklen_t) -> isize = |_| {
+        // `sendmsg` is more lenient about the size.
+        only_if(address.is_null() || (1..=size_of::<libc::sockaddr_storage>()).contains(&(size as usize)))?;
+        let (buffer, msg_namelen) = (flat(start, length)?, if address.is_null() { 0 } else { size });
+        send_message("sendto", fd, &msghdr { msg_name: address.cast(), msg_namelen, ..io::message(&buffer, 1) }, flags)
+    };
+    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, time64 __sendmsg64 =
+        |_| send_message("sendmsg", fd, message, flags);
+    fn sendmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int, time64 __sendmmsg64 = |_| {
+        let list = messages(list, count.min(libc::UIO_MAXIOV as c_uint))?;
+        on_descriptor("sendmmsg", fd, |call| send_many(call, list, flags))
+    };
+
+    fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize = |real| copy("sendfile", None, to, real);
+    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize = |real| copy("sendfile", None, to, real);
+    fn splice(from: c_int, from_offset: *mut off64_t, to: c_int, to_offset: *mut off64_t, length: usize, flags: c_uint) -> isize =
+        |real| only_if(flags & libc::SPLICE_F_NONBLOCK == 0).and_then(|()| copy("splice", Some(from), to, real));
+    fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize =
+        |real| only_if(flags & libc::SPLICE_F_NONBLOCK == 0).and_then(|()| copy("tee", Some(from), to, real));
+
+    fn __read_chk(fd: c_int, start: Bytes, length: usize, room: usize) -> isize =
+        |_| (length <= room).then(|| read(fd, start, length));
+    fn __recv_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int) -> isize =
+        |_| (length <= room).then(|| recv(fd, start, length, flags));
+    fn __recvfrom_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int, address: *mut sockaddr, size: *mut socklen_t) -> isize =
+        |_| (length <= room).then(|| recvfrom(fd, start, length, flags, address, size));
+}
+
+/// A buffer, unless its length is one that the vector calls refuse in another way.
+fn flat(start: Bytes, length: usize) -> Option<iovec> {
+    isize::try_from(length).ok().map(|_| io::buffer(start, length))
+}
+
+unsafe fn stream(
+    name: &'static str,
+    direction: Direction,
+    fd: c_int,
+    list: *const iovec,
+    count: c_int,
+) -> Option<isize> {
+    let count = usize::try_from(count).ok().filter(|&count| count > 0)?;
+    // SAFETY: the contract of `readv` or `writev`.
+    on_descriptor(name, fd, |call| unsafe { io::stream(call, direction, list, count) })
+}
+
+unsafe fn receive_from(
+    name: &'static str,
+    fd: c_int,
+    buffer: iovec,
+    flags: c_int,
+    sender: Option<(*mut sockaddr, &mut socklen_t)>,
+) -> Option<isize> {
+    on_descriptor(name, fd, |call| {
+        let mut message = io::message(&buffer, 1);
+        if let Some((address, size)) = &sender {
+            (message.msg_name, message.msg_namelen) = (address.cast(), **size);
+        }
+        // SAFETY: the contract of `recvfrom`.
+        let received = unsafe { io::receive(call, &mut message, flags) }?;
+        if let Some((_, size)) = sender {
+            *size = message.msg_namelen;
+        }
+        Ok(received)
+    })
+}
+
+unsafe fn send_message(
+    name: &'static str,
+    fd: c_int,
+    message: *const msghdr,
+    flags: c_int,
+) -> Option<isize> {
+    // Told not to block, such a send would start its connection and fail.
+    only_if(flags & libc::MSG_FASTOPEN == 0)?;
+    // SAFETY: the contract of `sendmsg`.
+    on_descriptor(name, fd, |call| unsafe { io::send(call, message, flags) })
+}
+
+unsafe fn messages<'a>(list: *mut mmsghdr, count: c_uint) -> Option<&'a mut [mmsghdr]> {
+    // SAFETY: the contract of `recvmmsg` and `sendmmsg`.
+    (!list.is_null() && count > 0)
+        .then(|| unsafe { core::slice::from_raw_parts_mut(list, count as usize) })
+}
+
+/// Transfers messages in turn while `one` says to go on. Only the first one's failure is reported.
+fn batch(
+    call: &Call<'_>,
+    list: &mut [mmsghdr],
+    mut one: impl FnMut(&mut msghdr) -> Result<(usize, bool)>,
+) -> Result<usize> {
+    for (done, message) in list.iter_mut().enumerate() {
+        let (length, go_on) = match one(&mut message.msg_hdr) {
+            Ok(outcome) => outcome,
+            Err(error) => return if done == 0 { Err(error) } else { Ok(done) },
+        };
+        message.msg_len = length as c_uint;
+        if !go_on {
+            return Ok(done + 1);
+        }
+        call.note_message();
+    }
+    Ok(list.len())
+}
+
+/// As in Linux, `limit` is looked at only after each message.
+unsafe fn receive_many<T: Time>(
+    call: &Call<'_>,
+    list: &mut [mmsghdr],
+    mut flags: c_int,
+    limit: Duration,
+    mut timeout: Option<&mut T>,
+) -> Result<usize> {
+    let end = call.cx().now() + limit;
+    batch(call, list, |message| {
+        // SAFETY: the contract of `recvmmsg`.
+        let length = unsafe { io::receive(call, message, flags & !libc::MSG_WAITFORONE) }?;
+        if flags & libc::MSG_WAITFORONE != 0 {
+            flags |= libc::MSG_DONTWAIT;
+        }
+        let left = end - call.cx().now();
+        if let Some(timeout) = &mut timeout {
+            **timeout = T::new(left);
+        }
+        Ok((length, !left.is_zero() && message.msg_flags & libc::MSG_OOB == 0))
+    })
+}
+
+unsafe fn send_many(call: &Call<'_>, list: &mut [mmsghdr], flags: c_int) -> Result<usize> {
+    // SAFETY: the contract of `sendmmsg`.
+    batch(call, list, |message| unsafe {
+        let length = io::send(call, message, flags)?;
+        Ok((length, length == io::total_length(message)))
+    })
+}
+
+/// A copy within the kernel, which cannot be told not to block. A helper thread makes it, once the
+/// descriptors are ready.
+unsafe fn copy(
+    name: &'static str,
+    from: Option<c_int>,
+    to: c_int,
+    real: impl Fn() -> isize,
+) -> Option<isize> {
+    on_descriptor(name, from.unwrap_or(to), |call| {
+        if from.is_none() && !call.blocks() {
+            return checked(real());
+        }
+        call.when_ready(if from.is_some() { In } else { Out }, |_| Ok(()))?;
+        // SAFETY: the call is safe on any thread.
+        let copied = unsafe { call.offload(|| checked(real())) }?;
+        if copied == Err(Errno(libc::EPIPE)) {
+            // SAFETY: takes no pointer. The helper's own was blocked.
+            unsafe { libc::raise(libc::SIGPIPE) };
+        }
+        copied
+    })
+}

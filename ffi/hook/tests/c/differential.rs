@@ -1,0 +1,43 @@
+//! Each case prints the same on tasks as on threads.
+
+use crate::program::{Program, library};
+
+/// Brings in the `_chk` functions and, on a 32-bit target, the 64-bit aliases.
+const HARDENED: &[&str] = &[
+    "-O2",
+    "-U_FORTIFY_SOURCE",
+    "-D_FORTIFY_SOURCE=3",
+    "-fstack-protector-strong",
+    "-D_FILE_OFFSET_BITS=64",
+    "-D_TIME_BITS=64",
+    "-Wl,-z,now",
+];
+
+fn compare(topic: &str) {
+    let source = format!("differential/{topic}.c");
+    for (label, flags, file) in
+        [("plain", &[][..], "libcokern_hook.so"), ("hardened", HARDENED, "libcokern_hook.a")]
+    {
+        let threads = Program::build(&source, &format!("{label}-threads"), flags);
+        let tasks =
+            Program::build(&source, label, &[flags, &["-DON_COKERN", &library(file)]].concat());
+        threads.for_each_case(|case| {
+            let (expected, actual) = (threads.run(case), tasks.run(case));
+            assert!(!expected.is_empty(), "{case} prints nothing");
+            assert!(
+                actual == expected,
+                "{case}, {label}\non threads:\n{expected}\non tasks:\n{actual}"
+            );
+        });
+    }
+}
+
+macro_rules! topics {
+    ($($topic:ident),*) => {$(
+        #[test]
+        fn $topic() {
+            compare(stringify!($topic));
+        }
+    )*};
+}
+topics!(descriptors, locks, resolver, transfers, waits);

@@ -1,0 +1,6 @@
+//! Builds C programs against the libraries that cargo has just made, and runs them.
+
+mod api;
+mod differential;
+mod opt_in;
+mod program;

@@ -1,0 +1,64 @@
+//! A C program made of cases. With no argument it lists them, and with one it runs that one.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, thread};
+
+pub(crate) struct Program(PathBuf);
+
+/// The argument that links one of cargo's outputs, which lie beside this test.
+pub(crate) fn library(file: &str) -> String {
+    env::current_exe().unwrap().with_file_name(file).display().to_string()
+}
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [printed, complaints] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{command:?}: {}\n{printed}{complaints}", output.status);
+    printed
+}
+
+impl Program {
+    /// Builds `source`, under `tests/`, as the variant `label`.
+    pub(crate) fn build(source: &str, label: &str, arguments: &[&str]) -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let name = format!("{}-{label}-{}", source.replace('/', "-"), std::process::id());
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        let compiler = if cfg!(target_arch = "x86") { "i686-linux-gnu-gcc" } else { "cc" };
+        output_of(
+            Command::new(compiler)
+                .args(["-g", "-Wall", "-Wextra", "-Wno-unused-parameter", "-pthread", "-I"])
+                .args([
+                    root.join("../include"),
+                    root.join("tests").join(source),
+                    "-o".into(),
+                    path.clone(),
+                ])
+                .args(arguments)
+                .arg("-lm"),
+        );
+        Self(path)
+    }
+
+    /// What `case` prints. It must succeed.
+    pub(crate) fn run(&self, case: &str) -> String {
+        output_of(Command::new("timeout").arg("60").arg(&self.0).arg(case))
+    }
+
+    /// Calls `check` for all of its cases at once, since they mostly sleep.
+    pub(crate) fn for_each_case(&self, check: impl Fn(&str) + Sync) {
+        let cases = output_of(&mut Command::new(&self.0));
+        assert!(!cases.is_empty());
+        thread::scope(|scope| cases.lines().for_each(|case| _ = scope.spawn(|| check(case))));
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // A program that has failed stays, to be debugged.
+        if !thread::panicking() {
+            std::fs::remove_file(&self.0).unwrap();
+        }
+    }
+}

@@ -1,0 +1,246 @@
+#include "../harness.h"
+
+#include <sys/ioctl.h>
+#include <sys/sendfile.h>
+#include <sys/uio.h>
+
+enum { BULK = 6 << 20 };
+static char bulk[BULK], buffer[64];
+// Hidden from the compiler, so that a hardened build checks it at run time.
+static volatile size_t room = sizeof buffer;
+static int ends[2];
+
+static void drain(void *fd) {
+  static char piece[30000];
+  uint32_t hash = 0;
+  long total = 0, count;
+  for (; (count = read(AS_INT(fd), piece, sizeof piece)) > 0; total += count) {
+    for (long i = 0; i < count; i++) hash = hash * 31 + piece[i];
+  }
+  printf("drained %ld bytes: %x\n", total, hash);
+}
+
+static void write_bulk(int from, int to) {
+  for (int i = 0; i < BULK; i++) bulk[i] = i % 251;
+  worker reader = start(drain, AS_ARG(from));
+  struct iovec parts[] = {{bulk, 3}, {NULL, 0}, {bulk + 9, BULK / 2}, {bulk + 1, 999999}, {bulk, 7}};
+  SHOW(write(to, bulk, BULK));
+  SHOW(writev(to, parts, 5));
+  close(to);
+  finish(reader);
+}
+
+CASE(a_large_write_completes_on_tcp) {
+  tcp_pair(ends);
+  write_bulk(ends[0], ends[1]);
+}
+
+CASE(a_large_write_completes_on_a_unix_socket) {
+  unix_pair(ends);
+  write_bulk(ends[0], ends[1]);
+}
+
+CASE(a_large_write_completes_on_a_pipe) {
+  MUST(pipe(ends) == 0);
+  write_bulk(ends[0], ends[1]);
+}
+
+CASE(a_large_write_completes_on_a_reopened_pipe) {
+  MUST(pipe(ends) == 0);
+  snprintf(buffer, sizeof buffer, "/proc/self/fd/%d", ends[1]);
+  int reopened = open(buffer, O_WRONLY);
+  close(ends[1]);
+  write_bulk(ends[0], reopened);
+}
+
+CASE(every_receive_waits) {
+  struct iovec parts[] = {{buffer, 2}, {buffer + 2, 9}};
+  struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+  tcp_pair(ends);
+  SHOW_WHILE(read(ends[0], buffer, room), send_soon, ends[1]);
+  SHOW_WHILE(readv(ends[0], parts, 2), send_soon, ends[1]);
+  SHOW_WHILE(preadv2(ends[0], parts, 2, -1, 0), send_soon, ends[1]);
+  SHOW_WHILE(recv(ends[0], buffer, room, 0), send_soon, ends[1]);
+  SHOW_WHILE(recvfrom(ends[0], buffer, room, 0, NULL, NULL), send_soon, ends[1]);
+  SHOW_WHILE(recvmsg(ends[0], &message, MSG_PEEK), send_soon, ends[1]);
+  SHOW(recvmsg(ends[0], &message, 0));
+  SHOW_WHILE(read(ends[0], buffer, room), close_soon, ends[1]);
+}
+
+CASE(flags_are_only_the_callers) {
+  tcp_pair(ends);
+  SHOW_WHILE(read(ends[0], buffer, room), send_soon, ends[1]);
+  SHOW(fcntl(ends[0], F_GETFL));
+  SHOW(fcntl(ends[1], F_GETFL));
+  SHOW(recv(ends[0], buffer, room, MSG_DONTWAIT));
+  fcntl(dup(ends[0]), F_SETFL, O_NONBLOCK);
+  SHOW(read(ends[0], buffer, room));
+  SHOW(write(ends[0], bulk, BULK) < BULK);
+  ioctl(ends[0], FIONBIO, &(int){0});
+  SHOW_WHILE(read(ends[0], buffer, room), send_soon, ends[1]);
+}
+
+static void send_late(void *fd) {
+  sleep(2);
+  send_soon(fd);
+}
+
+CASE(a_late_reply_arrives_unless_there_is_a_timeout) {
+  tcp_pair(ends);
+  SHOW_WHILE(read(ends[0], buffer, room), send_late, ends[1]);
+  set_timeout(ends[0], SO_RCVTIMEO, 50);
+  SHOW_LASTS(read(ends[0], buffer, room), 45);
+  set_timeout(ends[0], SO_RCVTIMEO, 120);
+  SHOW_LASTS(read(ends[0], buffer, room), 115);
+  SHOW_LASTS(read(ends[0], buffer, room), 115);
+  set_timeout(ends[0], SO_RCVTIMEO, 0);
+  SHOW_WHILE(read(ends[0], buffer, room), send_soon, ends[1]);
+}
+
+CASE(a_send_timeout_gives_what_was_sent_and_then_fails) {
+  unix_pair(ends);
+  set_timeout(ends[0], SO_SNDTIMEO, 50);
+  SHOW_LASTS(write(ends[0], bulk, BULK) < BULK, 45);
+  SHOW_LASTS(send(ends[0], bulk, BULK, 0), 45);
+}
+
+static void trickle(void *fd) {
+  for (int i = 0; i < 3; i++) send_soon(fd);
+}
+
+CASE(wait_all_gathers) {
+  struct iovec parts[] = {{buffer, 7}, {buffer + 7, 8}};
+  struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+  tcp_pair(ends);
+  SHOW_WHILE(recv(ends[0], buffer, 15, MSG_WAITALL | MSG_PEEK), trickle, ends[1]);
+  SHOW(recv(ends[0], buffer, 15, MSG_WAITALL));
+  SHOW_WHILE(recvmsg(ends[0], &message, MSG_WAITALL), trickle, ends[1]);
+  puts(buffer);
+  send_soon(AS_ARG(ends[1]));
+  set_timeout(ends[0], SO_RCVTIMEO, 50);
+  SHOW_LASTS(recv(ends[0], buffer, 15, MSG_WAITALL), 45);
+  set_timeout(ends[0], SO_RCVTIMEO, 0);
+  send_soon(AS_ARG(ends[1]));
+  SHOW_WHILE(recv(ends[0], buffer, 15, MSG_WAITALL), close_soon, ends[1]);
+}
+
+CASE(a_low_water_mark_holds_a_read_back) {
+  unix_pair(ends);
+  set_number(ends[0], SO_RCVLOWAT, 12);
+  SHOW_WHILE(read(ends[0], buffer, room), trickle, ends[1]);
+}
+
+static void reset_soon(void *fd) {
+  struct linger abruptly = {1, 0};
+  setsockopt(AS_INT(fd), SOL_SOCKET, SO_LINGER, &abruptly, sizeof abruptly);
+  nap(200);
+  close(AS_INT(fd));
+}
+
+CASE(an_error_after_some_data_is_left_for_the_next_call) {
+  tcp_pair(ends);
+  send_soon(AS_ARG(ends[1]));
+  SHOW_WHILE(recv(ends[0], buffer, 15, MSG_WAITALL), reset_soon, ends[1]);
+  SHOW(recv(ends[0], buffer, 15, 0));
+  tcp_pair(ends);
+  set_number(ends[0], SO_SNDBUF, 10000);
+  SHOW_WHILE(write(ends[0], bulk, BULK) > 0, reset_soon, ends[1]);
+  SHOW(send(ends[0], bulk, BULK, MSG_NOSIGNAL));
+  SHOW(send(ends[0], bulk, BULK, MSG_NOSIGNAL));
+}
+
+static void pass_a_descriptor(void *fd) {
+  char control[CMSG_SPACE(sizeof(int))] = {0};
+  struct msghdr message = {.msg_iov = &(struct iovec){"ab", 2}, .msg_iovlen = 1};
+  message.msg_control = control, message.msg_controllen = sizeof control;
+  *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  send_soon(fd);
+  nap(20);
+  MUST(sendmsg(AS_INT(fd), &message, 0) == 2);
+}
+
+CASE(a_passed_descriptor_ends_a_gathering_receive) {
+  char control[64];
+  struct msghdr message = {.msg_iov = &(struct iovec){buffer, 50}, .msg_iovlen = 1};
+  message.msg_control = control, message.msg_controllen = sizeof control;
+  unix_pair(ends);
+  SHOW_WHILE(recvmsg(ends[0], &message, MSG_WAITALL), pass_a_descriptor, ends[1]);
+  SHOW(message.msg_controllen);
+}
+
+static void shut_soon(void *fd) {
+  nap(20);
+  shutdown(AS_INT(fd), SHUT_RD);
+}
+
+CASE(datagrams_keep_their_bounds_and_senders) {
+  struct sockaddr_in to, from, seen;
+  socklen_t size = sizeof seen;
+  int receiver = bound(SOCK_DGRAM, &to), sender = bound(SOCK_DGRAM, &from);
+  SHOW(sendto(sender, "", 0, 0, (void *)&to, sizeof to));
+  SHOW(read(receiver, buffer, 0));
+  SHOW(recv(receiver, buffer, room, 0));
+  SHOW(connect(sender, (void *)&to, sizeof to));
+  SHOW_WHILE(recvfrom(receiver, buffer, 2, MSG_TRUNC, (void *)&seen, &size), send_soon, sender);
+  SHOW(size == sizeof from && seen.sin_port == from.sin_port);
+  SHOW_WHILE(recv(receiver, buffer, room, MSG_WAITALL), send_soon, sender);
+
+  struct iovec part = {buffer, 9};
+  struct mmsghdr list[3] = {0};
+  for (int i = 0; i < 3; i++) list[i].msg_hdr = (struct msghdr){.msg_iov = &part, .msg_iovlen = 1};
+  SHOW_WHILE(recvmmsg(receiver, list, 3, 0, NULL), trickle, sender);
+  SHOW_WHILE(recvmmsg(receiver, list, 3, MSG_WAITFORONE, NULL), send_soon, sender);
+  SHOW_WHILE(recvmmsg(receiver, list, 3, 0, &(struct timespec){0, 1}), send_soon, sender);
+  SHOW(sendmmsg(sender, list, 3, 0) + list[2].msg_len);
+  SHOW_WHILE(recv(sender, buffer, room, 0), shut_soon, sender);
+}
+
+static void take_datagrams(void *fd) {
+  for (int i = 0; i < 2000; i++) MUST(read(AS_INT(fd), buffer, sizeof buffer) == 1);
+}
+
+CASE(a_datagram_waits_for_room_at_its_receiver) {
+  struct sockaddr_storage address = {.ss_family = AF_UNIX};
+  socklen_t size = sizeof address;
+  int receiver = socket(AF_UNIX, SOCK_DGRAM, 0), sender = socket(AF_UNIX, SOCK_DGRAM, 0), sent = 0;
+  MUST(bind(receiver, (void *)&address, 2) == 0 && getsockname(receiver, (void *)&address, &size) == 0);
+  worker reader = start(take_datagrams, AS_ARG(receiver));
+  for (int i = 0; i < 2000; i++) sent += sendto(sender, "x", 1, 0, (void *)&address, size);
+  finish(reader);
+  SHOW(sent);
+}
+
+CASE(a_file_is_sent_and_spliced_whole) {
+  int file = fileno(tmpfile()), tube[2];
+  SHOW(write(file, bulk, BULK));
+  SHOW(lseek(file, 0, SEEK_SET) + read(file, bulk, BULK));
+  unix_pair(ends);
+  MUST(pipe(tube) == 0);
+  SHOW_WHILE(splice(ends[0], NULL, tube[1], NULL, 99, 0), send_soon, ends[1]);
+  worker reader = start(drain, AS_ARG(ends[0]));
+  SHOW(sendfile(ends[1], file, &(off_t){0}, BULK));
+  close(ends[1]);
+  finish(reader);
+}
+
+CASE(bad_calls_fail_as_ever) {
+  struct sockaddr_in address;
+  int listener = bound(SOCK_STREAM, &address);
+  void *volatile nowhere = NULL;
+  volatile int too_many = 2000;
+  static struct iovec parts[2000];
+  MUST(pipe(ends) == 0 && listen(listener, 1) == 0);
+  SHOW(read(listener, buffer, room));
+  SHOW(read(ends[1], buffer, room));
+  SHOW(write(ends[0], buffer, room));
+  SHOW(recv(ends[0], buffer, room, 0));
+  SHOW(read(999, buffer, room));
+  SHOW(read(open("/", O_RDONLY), buffer, room));
+  SHOW(readv(ends[0], parts, too_many));
+  SHOW(read(ends[0], buffer, 0));
+  SHOW(write(ends[1], buffer, 0));
+  unix_pair(ends);
+  SHOW(write(ends[0], nowhere, 5));
+  SHOW(recv(ends[0], buffer, room, MSG_OOB));
+  SHOW(sendmsg(ends[0], nowhere, 0));
+}

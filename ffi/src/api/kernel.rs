@@ -1,0 +1,238 @@
+//! Kernels.
+
+use core::cell::RefCell;
+use core::ffi::{c_char, c_int, c_void};
+use core::fmt::{self, Write};
+use core::time::Duration;
+
+use cokern::{Budget, Cx, Instant, Kernel};
+
+use super::poller::{Callbacks, cokern_poller};
+use crate::context::{self, Task, inside};
+use crate::handle;
+use crate::status::{Errno, Result, code, report, required, status};
+
+enum Driver {
+    Callbacks(Kernel<Callbacks>),
+    #[cfg(target_os = "linux")]
+    Epoll(Kernel<cokern_epoll::Epoll>),
+}
+
+macro_rules! with_kernel {
+    ($driver:expr, |$kernel:ident| $body:expr) => {
+        match $driver {
+            Driver::Callbacks($kernel) => $body,
+            #[cfg(target_os = "linux")]
+            Driver::Epoll($kernel) => $body,
+        }
+    };
+}
+
+/// Runs tasks on the thread that made it.
+pub struct cokern_kernel {
+    cx: Cx,
+    driver: RefCell<Driver>,
+}
+
+impl From<Driver> for cokern_kernel {
+    fn from(driver: Driver) -> Self {
+        Self { cx: with_kernel!(&driver, |kernel| kernel.cx().clone()), driver: driver.into() }
+    }
+}
+
+/// `kernel`, or else the calling task's.
+///
+/// # Safety
+/// As [`handle::open`].
+pub(super) unsafe fn kernel_or_own(kernel: *mut cokern_kernel) -> Result<Cx> {
+    if kernel.is_null() {
+        return Ok(context::task()?.cx.clone());
+    }
+    // SAFETY: as the caller promises.
+    Ok(unsafe { handle::open(kernel) }?.cx.clone())
+}
+
+/// A loop inside a task would hold up all the other tasks of the thread.
+fn check_no_task() -> Result {
+    Task::current().map_or(Ok(()), |_| Err(Errno(code::EBUSY)))
+}
+
+/// # Safety
+/// As [`handle::open`].
+unsafe fn drive<T>(
+    kernel: *mut cokern_kernel,
+    f: impl FnOnce(&mut Driver) -> Result<T>,
+) -> Result<T> {
+    // SAFETY: as the caller promises.
+    let kernel = unsafe { handle::open(kernel) }?;
+    check_no_task().and(kernel.check_alone())?;
+    inside(|| f(&mut kernel.driver.borrow_mut()))
+}
+
+#[cfg(target_os = "linux")]
+fn hosted<P: cokern::Poller + 'static>(poller: P) -> Kernel<P> {
+    crate::io::fork::follow();
+    Kernel::builder(poller).stack_size(super::options::STACK_SIZE).build()
+}
+
+/// Runs a kernel on this thread, with `entry` as its first task, until every task has ended.
+///
+/// `-EDEADLK`: nothing could wake the remaining tasks, so they were cancelled. `-EBUSY`: the caller
+/// is a task.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_run(
+    entry: super::options::cokern_entry,
+    arg: *mut c_void,
+) -> c_int {
+    status(|| {
+        // SAFETY: the header's contract.
+        let body = unsafe { super::options::task_body(entry, arg) }?;
+        check_no_task()?;
+        inside(|| {
+            let mut kernel = hosted(cokern_epoll::Epoll::new()?);
+            kernel.spawn(body)?;
+            Ok(kernel.run()?)
+        })
+    })
+}
+
+/// Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_new(
+    kernel: Option<&mut *mut cokern_kernel>,
+    poller: Option<&cokern_poller>,
+) -> c_int {
+    handle::create(kernel, || match poller {
+        // SAFETY: the header's contract.
+        Some(table) => Ok(Driver::Callbacks(hosted(unsafe { Callbacks::new(table) }?)).into()),
+        None => Ok(Driver::Epoll(hosted(cokern_epoll::Epoll::new()?)).into()),
+    })
+}
+
+/// The descriptor of a kernel over epoll, for another loop to wait on. After a step it is readable
+/// when the next is due. `-EOPNOTSUPP`: the kernel has another poller.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_descriptor(
+    kernel: *mut cokern_kernel,
+    fd: Option<&mut c_int>,
+) -> c_int {
+    let descriptor = |driver: &mut Driver| match driver {
+        Driver::Epoll(kernel) => Ok(std::os::fd::AsRawFd::as_raw_fd(&*kernel.poller())),
+        Driver::Callbacks(_) => Err(Errno(code::EOPNOTSUPP)),
+    };
+    status(|| {
+        let place = required(fd)?;
+        // SAFETY: the header's contract.
+        *place = unsafe { drive(kernel, descriptor) }?;
+        Ok(())
+    })
+}
+
+/// Makes a kernel over `poller` in `size` bytes of `memory`, both of which must outlive it.
+///
+/// `-ENOMEM`: too few bytes. 512 are enough on a 32-bit target.
+#[cfg(not(target_os = "linux"))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_init(
+    kernel: Option<&mut *mut cokern_kernel>,
+    poller: Option<&cokern_poller>,
+    memory: *mut c_void,
+    size: usize,
+) -> c_int {
+    status(|| {
+        let place = required(kernel)?;
+        // SAFETY: the header's contract.
+        let (poller, memory) =
+            unsafe { (Callbacks::new(required(poller)?)?, handle::Memory::new(memory, size)?) };
+        *place = memory.handle(|memory| {
+            let storage = memory.rest.keep(cokern::KernelStorage::new())?;
+            Ok(Driver::Callbacks(Kernel::builder(poller).build_in(storage)?).into())
+        })?;
+        Ok(())
+    })
+}
+
+/// Runs `kernel` until every task has ended.
+///
+/// `-EDEADLK`: nothing can wake the remaining tasks, which stay as they are. `-EBUSY`: the caller
+/// is a task.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_run(kernel: *mut cokern_kernel) -> c_int {
+    // SAFETY: the header's contract.
+    status(|| unsafe { drive(kernel, |driver| Ok(with_kernel!(driver, |kernel| kernel.run())?)) })
+}
+
+/// Polls without waiting, and runs ready tasks: for about `budget` nanoseconds, or for one round if
+/// that is 0. `next` is when to step again at the latest, or `COKERN_NEVER`; `finished` is whether
+/// every task has ended. Either may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_step(
+    kernel: *mut cokern_kernel,
+    budget: u64,
+    next: Option<&mut u64>,
+    finished: Option<&mut bool>,
+) -> c_int {
+    let budget =
+        if budget == 0 { Budget::default() } else { Budget::time(Duration::from_nanos(budget)) };
+    status(|| {
+        // SAFETY: the header's contract.
+        let step = unsafe {
+            drive(kernel, |driver| Ok(with_kernel!(driver, |kernel| kernel.step(budget))?))
+        }?;
+        report(next, step.next_deadline().unwrap_or(Instant::NEVER).as_nanos());
+        report(finished, step.is_finished());
+        Ok(())
+    })
+}
+
+/// Cancels the remaining tasks, runs them to their end, and frees `kernel`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int {
+    status(|| {
+        // SAFETY: the header's contract.
+        unsafe {
+            // The tasks may use the handle until they end. As in a drop, one that cannot is leaked.
+            drive(kernel, |driver| {
+                Ok(with_kernel!(driver, |kernel| kernel.shutdown(Duration::MAX)).ok())
+            })?;
+            inside(|| handle::open(kernel)?.free().map(drop))
+        }
+    })
+}
+
+/// Takes `length` bytes of text, which need not end in a zero.
+pub type cokern_writer =
+    Option<unsafe extern "C" fn(arg: *mut c_void, text: *const c_char, length: usize)>;
+
+/// Writes a line for each task of `kernel`, or of the caller's if that is NULL: its number, name,
+/// what it waits for and its stack use. The text comes in pieces.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_dump(
+    kernel: *mut cokern_kernel,
+    write: cokern_writer,
+    arg: *mut c_void,
+) -> c_int {
+    struct Sink<F>(F);
+
+    impl<F: Fn(&str)> Write for Sink<F> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0(text);
+            Ok(())
+        }
+    }
+
+    status(|| {
+        let write = required(write)?;
+        // SAFETY: the header's contract.
+        let (cx, mut sink) = unsafe {
+            (
+                kernel_or_own(kernel)?,
+                Sink(|text: &str| write(arg, text.as_ptr().cast(), text.len())),
+            )
+        };
+        Ok(inside(|| write!(sink, "{}", cx.dump())).map_err(|_| cokern::Error::Other)?)
+    })
+}

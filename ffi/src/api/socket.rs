@@ -1,0 +1,128 @@
+//! Calls on descriptors that park with no hook.
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+
+use libc::{sockaddr, socklen_t};
+
+use crate::context;
+use crate::io::{self, Call, Direction, Manner};
+use crate::status::{Result, required, status};
+
+fn call<T>(name: &'static str, fd: c_int, f: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
+    Call::run(context::task()?, name, Manner::Api, fd, f)
+}
+
+/// As `read`, on any descriptor. `count` is 0 at the end of the stream.
+///
+/// This and the calls that follow park whatever the descriptor's flags, and ignore signals.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_read(
+    fd: c_int,
+    buffer: *mut c_void,
+    length: usize,
+    count: Option<&mut usize>,
+) -> c_int {
+    status(|| {
+        let (place, buffers) = (required(count)?, io::buffer(buffer, length));
+        // SAFETY: the header's contract.
+        *place = call("read", fd, |call| unsafe { io::stream(call, Direction::In, &buffers, 1) })?;
+        Ok(())
+    })
+}
+
+/// As a blocking `write`, on any descriptor. `count` is less than `length` only if an error cut it
+/// short, which the next call returns. A socket raises no `SIGPIPE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_write(
+    fd: c_int,
+    buffer: *const c_void,
+    length: usize,
+    count: Option<&mut usize>,
+) -> c_int {
+    status(|| {
+        let (place, buffers) = (required(count)?, io::buffer(buffer, length));
+        // SAFETY: the header's contract.
+        *place =
+            call("write", fd, |call| unsafe { io::stream(call, Direction::Out, &buffers, 1) })?;
+        Ok(())
+    })
+}
+
+/// As `recvmsg`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_recvmsg(
+    fd: c_int,
+    message: *mut libc::msghdr,
+    flags: c_int,
+    count: Option<&mut usize>,
+) -> c_int {
+    status(|| {
+        let (place, message) = (required(count)?, required(ptr::NonNull::new(message))?);
+        // SAFETY: the header's contract.
+        *place = call("recvmsg", fd, |call| unsafe { io::receive(call, message.as_ptr(), flags) })?;
+        Ok(())
+    })
+}
+
+/// As `sendmsg`, with `MSG_NOSIGNAL`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_sendmsg(
+    fd: c_int,
+    message: Option<&libc::msghdr>,
+    flags: c_int,
+    count: Option<&mut usize>,
+) -> c_int {
+    status(|| {
+        let (place, message) = (required(count)?, required(message)?);
+        // SAFETY: the header's contract.
+        *place = call("sendmsg", fd, |call| unsafe { io::send(call, message, flags) })?;
+        Ok(())
+    })
+}
+
+/// As `accept4`, with `SOCK_CLOEXEC`. The new descriptor goes to `accepted`. Make a listener
+/// non-blocking if another program accepts on it too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_accept(
+    fd: c_int,
+    address: *mut sockaddr,
+    length: *mut socklen_t,
+    accepted: Option<&mut c_int>,
+) -> c_int {
+    status(|| {
+        let place = required(accepted)?;
+        // SAFETY: the header's contract.
+        let accept =
+            |call: &Call<'_>| unsafe { io::accept(call, address, length, libc::SOCK_CLOEXEC) };
+        *place = call("accept", fd, accept)?;
+        Ok(())
+    })
+}
+
+/// As `connect`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_connect(
+    fd: c_int,
+    address: *const sockaddr,
+    length: socklen_t,
+) -> c_int {
+    status(|| {
+        required((!address.is_null()).then_some(()))?;
+        // SAFETY: the header's contract.
+        call("connect", fd, |call| unsafe { io::connect(call, address, length) })
+    })
+}
+
+/// As `close`. The calls above that are parked on `fd` fail with `-EBADF`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cokern_close(fd: c_int) -> c_int {
+    status(|| {
+        let task = context::task()?;
+        context::inside(|| {
+            io::closing(task, fd..=fd);
+            // SAFETY: the header's contract.
+            io::checked(unsafe { libc::close(fd) }).map(drop)
+        })
+    })
+}

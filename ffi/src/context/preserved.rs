@@ -1,0 +1,124 @@
+//! The thread's state that each task and coroutine has a copy of.
+
+use core::cell::Cell;
+use core::ffi::{c_int, c_uint, c_void};
+use core::ptr;
+
+use super::float::Controls;
+
+/// `__cxa_eh_globals` of the Itanium C++ ABI.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Exceptions {
+    caught: *mut c_void,
+    uncaught: c_uint,
+    #[cfg(target_arch = "arm")]
+    propagating: *mut c_void,
+}
+
+impl Exceptions {
+    // SAFETY: its fields are pointers and numbers.
+    const NONE: Self = unsafe { core::mem::zeroed() };
+}
+
+/// The functions that find that state. Each is null in a program that lacks it.
+#[repr(C)]
+struct Finders {
+    errno: Option<unsafe extern "C" fn() -> *mut c_int>,
+    exceptions: Option<unsafe extern "C" fn() -> *mut Exceptions>,
+}
+
+// Stable Rust has no other way to write a weak reference.
+macro_rules! finders {
+    ($($symbol:literal),*) => {
+        core::arch::global_asm!(
+            ".pushsection .data.rel.ro.cokern_finders, \"aw\"",
+            ".balign 8",
+            ".globl cokern_finders",
+            ".hidden cokern_finders",
+            "cokern_finders:",
+            $(concat!(".weak ", $symbol), concat!(".dc.a ", $symbol),)*
+            ".popsection",
+        );
+    };
+}
+#[cfg(target_os = "linux")]
+finders!("__errno_location", "__cxa_get_globals");
+#[cfg(not(target_os = "linux"))]
+finders!("__errno", "__cxa_get_globals");
+
+unsafe extern "C" {
+    #[link_name = "cokern_finders"]
+    safe static FINDERS: Finders;
+}
+
+/// Where this thread keeps that state.
+pub(super) struct Places {
+    errno: Cell<*mut c_int>,
+    exceptions: Cell<*mut Exceptions>,
+    /// Stand-ins for what the program lacks.
+    spare: (Cell<c_int>, Cell<Exceptions>),
+}
+
+impl Places {
+    pub(super) const fn new() -> Self {
+        let spare = (Cell::new(0), Cell::new(Exceptions::NONE));
+        Self { errno: Cell::new(ptr::null_mut()), exceptions: Cell::new(ptr::null_mut()), spare }
+    }
+
+    #[cold]
+    fn find(&self) {
+        // SAFETY: the two functions take nothing, and only return an address.
+        unsafe {
+            self.exceptions.set(FINDERS.exceptions.map_or(self.spare.1.as_ptr(), |find| find()));
+            self.errno.set(FINDERS.errno.map_or(self.spare.0.as_ptr(), |find| find()));
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self) -> (*mut c_int, *mut Exceptions) {
+        if self.errno.get().is_null() {
+            self.find();
+        }
+        (self.errno.get(), self.exceptions.get())
+    }
+}
+
+/// `errno`, the floating-point controls and the C++ exceptions in flight.
+#[derive(Clone, Copy)]
+pub(crate) struct Preserved {
+    errno: c_int,
+    controls: Controls,
+    exceptions: Exceptions,
+}
+
+impl Preserved {
+    /// What a new task starts with: like a new thread, only its maker's floating-point controls.
+    pub(crate) fn inherited() -> Self {
+        Self { errno: 0, controls: Controls::read(), exceptions: Exceptions::NONE }
+    }
+
+    /// Takes the state, and leaves the defaults that Rust code relies on.
+    #[inline(always)]
+    pub(super) fn take(places: &Places) -> Self {
+        let ((errno, exceptions), controls) = (places.get(), Controls::read());
+        if controls != Controls::DEFAULT {
+            Controls::DEFAULT.write();
+        }
+        // SAFETY: both places are this thread's, for as long as it lives.
+        unsafe {
+            Self { errno: *errno, controls, exceptions: exceptions.replace(Exceptions::NONE) }
+        }
+    }
+
+    /// Puts the state in place of the defaults.
+    #[inline(always)]
+    pub(super) fn restore(&self, places: &Places) {
+        if self.controls != Controls::DEFAULT {
+            self.controls.write();
+        }
+        let (errno, exceptions) = places.get();
+        // SAFETY: as in `take`.
+        unsafe { (*errno, *exceptions) = (self.errno, self.exceptions) };
+    }
+}

@@ -1,0 +1,163 @@
+//! One blocking call, from its first try to its result.
+
+use core::cell::Cell;
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
+
+use cokern::kernel::{Wait, Watcher};
+use cokern::{Cx, Error, Instant};
+
+use super::descriptor::Patience;
+use super::registry::Entry;
+use crate::context::{Task, inside};
+use crate::status::{Errno, Result};
+
+/// A task that has made this many hooked calls without parking starts to give way to the others.
+const GREEDY_STREAK: u8 = 16;
+
+/// Whose rules a call follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// The C API's: it always waits, and signals do not end it.
+    Api,
+    /// Those of the libc call that it stands in for.
+    Hooked,
+}
+
+/// A blocking call of the calling task.
+#[derive(Debug)]
+pub struct Call<'a> {
+    pub(super) task: &'a Task,
+    name: &'static str,
+    pub(super) manner: Manner,
+    pub(super) entry: Entry,
+    pub(super) patience: Patience,
+    /// It is on a file, which never waits, so libraries do not expect to be interleaved there.
+    pub(super) exclusive: Cell<bool>,
+}
+
+impl Call<'_> {
+    /// Runs `f` inside, as the call `name` on `fd`, which is negative for none.
+    pub fn run<T>(
+        task: &Task,
+        name: &'static str,
+        manner: Manner,
+        fd: c_int,
+        f: impl FnOnce(&Call<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let body = || {
+            if manner == Manner::Api {
+                task.cx.checkpoint(name)?;
+            }
+            let entry = Entry::new(&task.cx, task.serial, manner == Manner::Hooked, fd);
+            let call = Call {
+                task,
+                name,
+                manner,
+                entry,
+                patience: Patience::default(),
+                exclusive: Cell::new(false),
+            };
+            let result = task.cx.syscall(name, || f(&call));
+            call.entry.leave();
+            if !call.exclusive.get() {
+                task.habits.streak.update(|count| count.saturating_add(1));
+                if task.habits.streak.get() > GREEDY_STREAK {
+                    // The result stands, so a cancellation is left for the next call that waits.
+                    let _ = task.cx.checkpoint(name);
+                }
+            }
+            result
+        };
+        inside(|| task.bounded(body))
+    }
+
+    /// The task's kernel.
+    pub fn cx(&self) -> &Cx {
+        &self.task.cx
+    }
+
+    /// Its descriptor. A park can change the number, so it is asked for anew each time.
+    pub fn fd(&self) -> c_int {
+        self.entry.fd.get()
+    }
+
+    /// Whether it goes on after a signal handler that has `SA_RESTART`. At first it does not.
+    pub fn set_restarts(&self, restarts: bool) {
+        self.entry.restarts.store(restarts, SeqCst);
+    }
+
+    /// Lets the signals with a bit in `mask` leave it alone.
+    pub fn set_mask(&self, mask: u64) {
+        self.entry.masked.set(mask);
+    }
+
+    /// Parks until one of `watchers` may be ready, and returns true, or until `until`.
+    ///
+    /// # Errors
+    /// `EINTR` after a signal; `ECANCELED`.
+    pub fn park(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
+        if !self.entry.has_entered() {
+            // SAFETY: a call exists only in `run`, which lends it out and then leaves.
+            unsafe { self.entry.enter(self.cx().waker()?) };
+        }
+        let (wait, interrupted) =
+            (Wait::new(self.name).until(until).external(), &self.entry.interrupted);
+        let parked = self.cx().park_on_until(&wait, watchers, || interrupted.load(SeqCst));
+        if parked != Err(Error::Cancelled) {
+            self.task.habits.streak.set(0);
+        }
+        match parked {
+            Ok(()) if watchers.iter().all(|watcher| watcher.ready().is_empty()) => {
+                Err(Errno(libc::EINTR))
+            }
+            Ok(()) => Ok(true),
+            Err(Error::TimedOut) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Runs `f` on a helper thread. Once that has started, the task waits for it whatever happens.
+    ///
+    /// # Errors
+    /// `ECANCELED`, or the reason why no thread could be started.
+    ///
+    /// # Safety
+    /// `f` may run on another thread while the task is parked, and its result may come back.
+    pub unsafe fn offload<T>(&self, f: impl FnOnce() -> T) -> Result<T> {
+        struct Sent<T>(T);
+        // SAFETY: as the caller promises.
+        unsafe impl<T> Send for Sent<T> {}
+
+        let f = Sent(f);
+        Ok(cokern_linux::unblock_scoped(self.cx(), move || Sent({ f }.0()))?.0)
+    }
+}
+
+/// Growing pauses, for what nothing announces.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    pauses: u32,
+    /// Wakes in a row that led nowhere.
+    vain_wakes: u32,
+}
+
+impl Backoff {
+    const SHORTEST: Duration = Duration::from_micros(50);
+    const LONGEST: Duration = Duration::from_millis(20);
+
+    /// When to look again.
+    pub fn next(&mut self, cx: &Cx) -> Instant {
+        let pause = Self::SHORTEST * (1 << self.pauses);
+        self.pauses += u32::from(pause < Self::LONGEST);
+        cx.now() + pause.min(Self::LONGEST)
+    }
+
+    /// Notes a wake that led nowhere, and returns whether it is time to pause. A descriptor can be
+    /// ready for good in a way that is of no use to the call, which would otherwise spin.
+    pub fn is_spinning(&mut self) -> bool {
+        self.vain_wakes = self.vain_wakes.saturating_add(1);
+        self.vain_wakes > 3
+    }
+}

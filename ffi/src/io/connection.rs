@@ -1,0 +1,121 @@
+//! `accept` and `connect`, neither of which has a flag for not blocking.
+
+use core::cell::RefCell;
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use libc::{sockaddr, socklen_t};
+
+use super::{AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, option};
+use crate::status::{Errno, Result};
+
+static LISTENED: AtomicBool = AtomicBool::new(false);
+/// The one thread that has accepted; zero for none, and `SEVERAL` for more.
+static ACCEPTOR: AtomicUsize = AtomicUsize::new(0);
+const SEVERAL: usize = 1;
+
+thread_local! {
+    /// The listeners on which a helper thread is accepting for a task of this thread.
+    static OFFLOADED: RefCell<Vec<c_int>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Hears that this process has made a listener of its own.
+pub fn note_listen() {
+    LISTENED.store(true, Relaxed);
+}
+
+/// Hears that the calling thread accepts connections.
+pub fn note_accept() {
+    // SAFETY: takes nothing.
+    let thread = unsafe { libc::pthread_self() } as usize;
+    if ACCEPTOR.compare_exchange(0, thread, Relaxed, Relaxed).is_err_and(|other| other != thread) {
+        ACCEPTOR.store(SEVERAL, Relaxed);
+    }
+}
+
+/// Whether another thread or process might take a connection between our look and our `accept`.
+fn has_rivals(call: &Call<'_>) -> bool {
+    // Only the hook hears of `listen`.
+    let inherited = call.manner == Manner::Hooked && !LISTENED.load(Relaxed);
+    inherited || fork::has_happened() || ACCEPTOR.load(Relaxed) == SEVERAL
+}
+
+/// A blocking `accept4`.
+///
+/// # Safety
+/// As for `accept4`.
+pub unsafe fn accept(
+    call: &Call<'_>,
+    address: *mut sockaddr,
+    length: *mut socklen_t,
+    options: c_int,
+) -> Result<c_int> {
+    let real = |fd| {
+        // SAFETY: as the caller promises.
+        checked(unsafe { libc::accept4(fd, address, length, options) }).map(|new| new as c_int)
+    };
+    if options & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0
+        || option(call.fd(), libc::SO_ACCEPTCONN) != Ok(1)
+    {
+        return real(call.fd());
+    }
+    note_accept();
+    call.when_ready(Direction::In, |fd| {
+        if !has_rivals(call) || flags(fd)? & libc::O_NONBLOCK != 0 {
+            return real(fd);
+        }
+        // Setting `O_NONBLOCK` would make the rivals' calls fail, so a helper runs the risk.
+        if OFFLOADED.with_borrow(|listeners| listeners.contains(&fd)) {
+            return Err(AGAIN);
+        }
+        OFFLOADED.with_borrow_mut(|listeners| listeners.push(fd));
+        // SAFETY: the call is safe on any thread.
+        let accepted = unsafe { call.offload(|| real(fd)) };
+        OFFLOADED.with_borrow_mut(|listeners| listeners.retain(|&other| other != fd));
+        accepted?
+    })
+}
+
+/// A blocking `connect`.
+///
+/// # Safety
+/// As for `connect`.
+pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen_t) -> Result {
+    // SAFETY: as the caller promises. The flags are put back before any other code runs.
+    let attempt = |fd| unsafe {
+        let flags = flags(fd)?;
+        // Past the hook, which would take it for a lasting change.
+        let set = |flags: c_int| libc::syscall(libc::SYS_fcntl, fd, libc::F_SETFL, flags);
+        set(flags | libc::O_NONBLOCK);
+        let result = checked(libc::connect(fd, address, length)).map(drop);
+        set(flags);
+        result
+    };
+    let is_datagram = option(call.fd(), libc::SO_TYPE) == Ok(libc::SOCK_DGRAM);
+    if is_datagram || (call.manner == Manner::Hooked && !call.blocks()) {
+        // SAFETY: as the caller promises.
+        return checked(unsafe { libc::connect(call.fd(), address, length) }).map(drop);
+    }
+    match attempt(call.fd()) {
+        // Asking again gives the outcome, and leaves the socket as a blocking call does.
+        Err(pending @ Errno(libc::EINPROGRESS | libc::EALREADY)) => call
+            .when_ready(Direction::Out, |fd| match attempt(fd) {
+                Err(Errno(libc::EALREADY)) => Err(AGAIN),
+                Err(Errno(libc::EISCONN)) => Ok(()),
+                result => result,
+            })
+            .map_err(|error| if error == AGAIN { pending } else { error }),
+        // Nothing announces room in the backlog of a Unix socket.
+        Err(AGAIN) if option(call.fd(), libc::SO_DOMAIN) == Ok(libc::AF_UNIX) => {
+            let mut backoff = Backoff::default();
+            loop {
+                call.wait(Direction::Out, Some(backoff.next(call.cx())))?;
+                match attempt(call.fd()) {
+                    Err(AGAIN) => {}
+                    result => return result,
+                }
+            }
+        }
+        result => result,
+    }
+}

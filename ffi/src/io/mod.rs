@@ -1,0 +1,74 @@
+//! Blocking system calls that park instead, for the C API and the hook alike.
+//!
+//! Nothing here remembers a descriptor between calls, other than as a guess that is checked, and
+//! only `connect` ever touches one's flags. All of it runs [inside](crate::context::inside), where
+//! `libc`'s functions are the real ones.
+
+pub mod fork;
+mod habits;
+mod registry;
+
+mod call;
+mod descriptor;
+
+mod connection;
+mod file;
+mod socket;
+
+use core::ffi::{c_int, c_short, c_void};
+
+pub use call::{Backoff, Call, Manner};
+pub use connection::{accept, connect, note_accept, note_listen};
+pub use descriptor::Direction;
+pub use file::stream;
+pub(crate) use habits::Habits;
+pub use habits::{note_change, note_option, some_socket_lingers};
+pub use registry::{can_interrupt, closing, interrupt, undisturbed};
+pub use socket::{message, receive, send, total_length};
+
+use crate::status::{Errno, Result};
+
+/// The failure of a call that would have had to wait.
+pub const AGAIN: Errno = Errno(libc::EAGAIN);
+
+/// The result of a libc call that returns -1 and sets `errno`.
+pub fn checked<T: TryInto<usize>>(result: T) -> Result<usize> {
+    // SAFETY: libc's pointer is valid on this thread.
+    result.try_into().map_err(|_| Errno(unsafe { *libc::__errno_location() }))
+}
+
+/// One buffer, as a list of them.
+pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
+    libc::iovec { iov_base: start.cast_mut(), iov_len: length }
+}
+
+/// A socket-level option of plain data.
+pub fn option<T: Copy>(fd: c_int, name: c_int) -> Result<T> {
+    let (mut value, mut size) =
+        (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes, and any are a value.
+    unsafe {
+        checked(libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            name,
+            value.as_mut_ptr().cast(),
+            &mut size,
+        ))?;
+        Ok(value.assume_init())
+    }
+}
+
+/// Which of `events`, errors and hang-ups `fd` has right now.
+fn readiness(fd: c_int, events: c_short) -> c_short {
+    let mut entry = libc::pollfd { fd, events, revents: 0 };
+    // SAFETY: one valid entry.
+    unsafe { libc::poll(&mut entry, 1, 0) };
+    entry.revents
+}
+
+/// The status flags of `fd`.
+fn flags(fd: c_int) -> Result<c_int> {
+    // SAFETY: takes no pointer.
+    checked(unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as c_int)
+}

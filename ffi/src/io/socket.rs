@@ -1,0 +1,201 @@
+//! Sending and receiving, with `MSG_DONTWAIT`.
+
+use core::ffi::c_int;
+
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, iovec, msghdr};
+
+use super::descriptor::Buffers;
+use super::{AGAIN, Backoff, Call, Direction, Manner, checked, habits, option, readiness};
+use crate::status::{Errno, Result};
+
+/// A message of `count` buffers, with no address and no control data.
+pub fn message(buffers: *const iovec, count: usize) -> msghdr {
+    // SAFETY: its fields are pointers and numbers.
+    msghdr { msg_iov: buffers.cast_mut(), msg_iovlen: count as _, ..unsafe { core::mem::zeroed() } }
+}
+
+/// The bytes in the buffers of `message`.
+///
+/// # Safety
+/// A system call has just accepted it.
+pub unsafe fn total_length(message: &msghdr) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { Buffers::new(message.msg_iov, message.msg_iovlen as _) }.len()
+}
+
+/// A blocking `sendmsg`.
+///
+/// # Safety
+/// As for `sendmsg`.
+pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Result<usize> {
+    let flags = if call.manner == Manner::Api { flags | libc::MSG_NOSIGNAL } else { flags };
+    let attempt = |fd, message: *const msghdr, flags| {
+        // SAFETY: as the caller promises; later messages are parts of the first.
+        checked(unsafe { libc::sendmsg(fd, message, flags | MSG_DONTWAIT) })
+    };
+    if flags & MSG_DONTWAIT != 0 {
+        return attempt(call.fd(), whole, flags);
+    }
+    let sent = call.persist(Direction::Out, |fd| attempt(fd, whole, flags))?;
+    call.task.habits.has_written(call.fd());
+    // SAFETY: the kernel has just read the message.
+    let buffers = unsafe { Buffers::new((*whole).msg_iov, (*whole).msg_iovlen as _) };
+    Ok(call.complete(sent, buffers.len(), |done| {
+        call.persist(Direction::Out, |fd| {
+            // An error belongs to the next call, and so does the signal that goes with it.
+            if readiness(fd, 0) == libc::POLLERR | libc::POLLHUP {
+                return Ok(0);
+            }
+            buffers.after(done, |rest| {
+                attempt(fd, &message(rest.as_ptr(), rest.len()), flags | libc::MSG_NOSIGNAL)
+            })
+        })
+    }))
+}
+
+/// A blocking `recvmsg`.
+///
+/// # Safety
+/// As for `recvmsg`, and `whole` is not null.
+pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Result<usize> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
+            return checked(libc::recvmsg(call.fd(), whole, flags | MSG_DONTWAIT));
+        }
+        if flags & MSG_WAITALL == 0 && !habits::some_socket_has_a_low_water_mark() {
+            return receive_some(call, whole, flags);
+        }
+        let original = *whole;
+        let received = receive_some(call, whole, flags)?;
+        let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
+        if received >= buffers.len() || option(call.fd(), libc::SO_TYPE) != Ok(libc::SOCK_STREAM) {
+            return Ok(received);
+        }
+        let wanted = match flags & MSG_WAITALL {
+            0 => buffers
+                .len()
+                .min(option::<c_int>(call.fd(), libc::SO_RCVLOWAT).unwrap_or(1) as usize),
+            _ => buffers.len(),
+        };
+        Ok(match flags & MSG_PEEK {
+            0 => receive_rest(call, whole, &original, flags, received, wanted),
+            _ => peek_again(call, whole, &original, flags, received, wanted),
+        })
+    }
+}
+
+/// Waits for the first data.
+///
+/// # Safety
+/// As for [`receive`].
+unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> Result<usize> {
+    let (habits, mut attempts) = (&call.task.habits, 0_u32);
+    let skips_first = call.expects_to_wait();
+    let received = call.persist(Direction::In, |fd| {
+        attempts = attempts.saturating_add(1);
+        if attempts == 1 && skips_first {
+            return Err(AGAIN);
+        }
+        // A datagram socket that has been shut down shows its end only to a call that may block.
+        let ended = attempts > 2 && readiness(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0;
+        // SAFETY: as the caller promises.
+        checked(unsafe {
+            libc::recvmsg(fd, message, if ended { flags } else { flags | MSG_DONTWAIT })
+        })
+    });
+    match received {
+        Ok(1..) => habits.has_read(call.fd(), call.has_waited()),
+        Err(Errno(libc::ENOTSOCK)) if !call.has_waited() => {}
+        _ => habits.forget(),
+    }
+    received
+}
+
+/// # Safety
+/// As for [`receive`]. `original` is how `whole` was at first.
+unsafe fn receive_rest(
+    call: &Call<'_>,
+    whole: *mut msghdr,
+    original: &msghdr,
+    flags: c_int,
+    received: usize,
+    wanted: usize,
+) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
+        call.complete(received, wanted, |done| {
+            call.persist(Direction::In, |fd| {
+                if carries_descriptors(&*whole) || has_only_an_error(fd) {
+                    return Ok(0);
+                }
+                buffers.after(done, |rest| {
+                    let mut part = message(rest.as_ptr(), rest.len());
+                    (part.msg_control, part.msg_controllen) =
+                        (original.msg_control, original.msg_controllen);
+                    let more = checked(libc::recvmsg(fd, &mut part, flags | MSG_DONTWAIT))?;
+                    if more > 0 {
+                        ((*whole).msg_controllen, (*whole).msg_flags) =
+                            (part.msg_controllen, part.msg_flags);
+                    }
+                    Ok(more)
+                })
+            })
+        })
+    }
+}
+
+/// The socket stays readable meanwhile, so this has to look now and then.
+///
+/// # Safety
+/// As for [`receive_rest`].
+unsafe fn peek_again(
+    call: &Call<'_>,
+    whole: *mut msghdr,
+    original: &msghdr,
+    flags: c_int,
+    mut seen: usize,
+    wanted: usize,
+) -> usize {
+    // A Unix socket's peek never waits for more.
+    let mut open = option(call.fd(), libc::SO_DOMAIN) != Ok(libc::AF_UNIX);
+    let mut backoff = Backoff::default();
+    call.note_progress();
+    while open
+        && 0 < seen
+        && seen < wanted
+        && call.wait(Direction::In, Some(backoff.next(call.cx()))).is_ok()
+    {
+        open = readiness(call.fd(), libc::POLLRDHUP) == 0;
+        // SAFETY: as the caller promises.
+        unsafe {
+            *whole = *original;
+            seen = checked(libc::recvmsg(call.fd(), whole, flags | MSG_DONTWAIT)).unwrap_or(seen);
+        }
+    }
+    seen
+}
+
+/// Passed descriptors end a receive, even one with `MSG_WAITALL`.
+///
+/// # Safety
+/// The kernel has filled in `message`.
+unsafe fn carries_descriptors(message: &msghdr) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let first = libc::CMSG_FIRSTHDR(message).as_ref();
+        core::iter::successors(first, |&header| libc::CMSG_NXTHDR(message, header).as_ref()).any(
+            |header| (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS),
+        )
+    }
+}
+
+/// Whether a receive would take an error, which belongs to the next call.
+fn has_only_an_error(fd: c_int) -> bool {
+    let mut queued: c_int = 0;
+    readiness(fd, 0) == libc::POLLERR | libc::POLLHUP
+        // SAFETY: the request writes one `int`.
+        && unsafe { libc::ioctl(fd, libc::FIONREAD, &mut queued) } == 0
+        && queued == 0
+}
