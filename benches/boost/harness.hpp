@@ -5,7 +5,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 #include <fstream>
+#include <iostream>
+#include <string>
 
 using u64 = std::uint64_t;
 
@@ -81,3 +84,26 @@ class Laps {
 
   Sample sample() const { return {nanoseconds, fairly_served}; }
 };
+
+struct Entry {
+  std::string implementation, routine;
+  Sample (*run)(Params);
+};
+
+
+template <typename Entries>
+int run_program(const Entries& entries, int argc, char** argv) {
+  if (argc == 2 && argv[1] == std::string{"list"}) {
+    for (auto& entry : entries) std::cout << entry.implementation << ' ' << entry.routine << '\n';
+    return 0;
+  }
+  for (auto& entry : entries) {
+    if (argc != 5 || entry.implementation != argv[1] || entry.routine != argv[2]) continue;
+    Sample sample = entry.run({std::stoull(argv[3]), std::stoull(argv[4])});
+    std::cout << sample.quantity << ' ' << sample.checksum << std::endl;
+    // An ordinary exit would wait for the sleepers.
+    std::_Exit(0);
+  }
+  std::cerr << "expected `list`, or IMPLEMENTATION ROUTINE SIZE OPERATIONS\n";
+  return 2;
+}

@@ -3,10 +3,7 @@
 
 #include <boost/context/fiber.hpp>
 #include <boost/fiber/all.hpp>
-#include <cstdlib>
 #include <functional>
-#include <iostream>
-#include <string>
 #include <vector>
 
 #include "harness.hpp"
@@ -128,11 +125,6 @@ Sample parked(Params params) {
   return {resident_bytes() - before, asleep};
 }
 
-struct Entry {
-  std::string implementation, routine;
-  Sample (*run)(Params);
-};
-
 const Entry entries[] = {
     {"boost-context", "switch", switching<false>},
     {"boost-context", "switch-deep", switching<true>},
@@ -147,18 +139,4 @@ const Entry entries[] = {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  if (argc == 2 && argv[1] == std::string{"list"}) {
-    for (auto& entry : entries) std::cout << entry.implementation << ' ' << entry.routine << '\n';
-    return 0;
-  }
-  for (auto& entry : entries) {
-    if (argc != 5 || entry.implementation != argv[1] || entry.routine != argv[2]) continue;
-    Sample sample = entry.run({std::stoull(argv[3]), std::stoull(argv[4])});
-    std::cout << sample.quantity << ' ' << sample.checksum << std::endl;
-    // An ordinary exit would wait for the sleepers.
-    std::_Exit(0);
-  }
-  std::cerr << "expected `list`, or IMPLEMENTATION ROUTINE SIZE OPERATIONS\n";
-  return 2;
-}
+int main(int argc, char** argv) { return run_program(entries, argc, argv); }
