@@ -12,6 +12,7 @@ macro_rules! pages {
 pages! {
     Readme "README.md"
     Embedding "docs/embedding.md"
+    Linux "docs/linux.md"
     Simulation "docs/simulation.md"
     Tasks "docs/tasks.md"
     Toolkit "docs/toolkit.md"

@@ -1,6 +1,7 @@
 //! cokern, through its public API with the defaults: guards and checks on, epoll attached.
 
 mod coroutines;
+mod http;
 mod tasks;
 
 use harness::Entry;
@@ -15,6 +16,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Channel, tasks::channel),
         Entry::new("cokern", Timeout, tasks::timeout),
         Entry::new("cokern", Lock, tasks::lock),
+        Entry::server("cokern", http::on_epoll),
+        Entry::server("cokern-uring", http::on_uring),
         Entry::new("cokern", Pool, tasks::pool),
         Entry::new("cokern", Parked, tasks::parked),
     ])
