@@ -32,6 +32,43 @@ pub(super) enum Refusal {
 /// The head that `input` starts with, or `None` if it is not all there yet.
 #[inline]
 pub(super) fn parse(input: &[u8]) -> Result<Option<Head>, Refusal> {
+    let Some(length) = plain_get(input) else { return parse_any(input) };
+    Ok(Some(Head {
+        length,
+        body: Body::Length(0),
+        is_head_method: false,
+        is_http_1_0: false,
+        keep_alive: true,
+        expects_continue: false,
+    }))
+}
+
+/// The length of a whole HTTP/1.1 `GET` that has none of the fields that [`parse_any`] looks for.
+/// Most requests are such, and this touches far less memory.
+#[inline]
+fn plain_get(input: &[u8]) -> Option<usize> {
+    fn span(input: &[u8], within: impl Fn(&u8) -> bool) -> Option<(&[u8], &[u8])> {
+        Some(input.split_at(input.iter().position(|byte| !within(byte))?))
+    }
+    let (_target, rest) = span(input.strip_prefix(b"GET /")?, u8::is_ascii_graphic)?;
+    let mut rest = rest.strip_prefix(b" HTTP/1.1\r\n")?;
+    for _ in 0..=MOST_HEADERS {
+        if let Some(after) = rest.strip_prefix(b"\r\n") {
+            return Some(input.len() - after.len());
+        }
+        let (name, value) = span(rest, |&byte| byte.is_ascii_alphanumeric() || byte == b'-')?;
+        if matches!(name.first()?.to_ascii_lowercase(), b'c' | b'e' | b't') {
+            return None;
+        }
+        let (_, end) = span(value.strip_prefix(b":")?, |byte| (b' '..=b'~').contains(byte))?;
+        rest = end.strip_prefix(b"\r\n")?;
+    }
+    None
+}
+
+// Apart, so that the room for headers is not in the frame of a task that waits.
+#[inline(never)]
+fn parse_any(input: &[u8]) -> Result<Option<Head>, Refusal> {
     let mut headers = [const { MaybeUninit::uninit() }; MOST_HEADERS];
     let mut request = Request::new(&mut []);
     let length = match request.parse_with_uninit_headers(input, &mut headers) {

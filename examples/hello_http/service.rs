@@ -14,14 +14,16 @@ const REPLY: [u8; 52] = *b"HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, w
 /// The replies to pipelined requests go out together, in one write from here.
 static REPLIES: [[u8; REPLY.len()]; 128] = [REPLY; _];
 
+/// Small, so that many connections share a page. It doubles when a read fills it.
+const FIRST_BUFFER_BYTES: usize = 256;
 /// The longest head of a request.
-const BUFFER_BYTES: usize = 8 * 1024;
+const MOST_BUFFER_BYTES: usize = 8 * 1024;
 /// How long a client may go on sending after the last reply.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Answers the requests on `stream`, in order, until one side is done.
 pub fn converse(cx: &Cx, stream: &TcpStream) -> Result<()> {
-    let buffer = &mut [0; BUFFER_BYTES];
+    let buffer = vec![0; FIRST_BUFFER_BYTES];
     let mut connection = Connection { stream, buffer, start: 0, end: 0, owed: 0 };
     let status = match connection.answer_all() {
         Ok(()) => None,
@@ -36,7 +38,7 @@ pub fn converse(cx: &Cx, stream: &TcpStream) -> Result<()> {
     // Closing with unread data would reset the connection, and could destroy the last reply.
     stream.shutdown(Shutdown::Write)?;
     cx.timeout(LINGER, || {
-        while stream.read(buffer)? > 0 {}
+        while stream.read(&mut connection.buffer)? > 0 {}
         Ok(())
     })
 }
@@ -54,7 +56,7 @@ impl From<Error> for Stop {
 
 struct Connection<'a> {
     stream: &'a TcpStream,
-    buffer: &'a mut [u8; BUFFER_BYTES],
+    buffer: Vec<u8>,
     /// What is unparsed lies from here to `end`.
     start: usize,
     end: usize,
@@ -96,16 +98,25 @@ impl Connection<'_> {
                 }
                 self.buffer.copy_within(self.start..self.end, 0);
             }
-            (self.start, self.end) = (0, self.end - self.start);
-            if self.end == BUFFER_BYTES {
-                return Err(Stop::Refused(Refusal::TooLarge));
+            if self.end == self.buffer.len() {
+                self.grow()?;
             }
+            (self.start, self.end) = (0, self.end - self.start);
             self.pay()?;
             match self.stream.read(&mut self.buffer[self.end..])? {
                 0 => return Err(Error::UnexpectedEof.into()),
                 count => self.end += count,
             }
         }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<(), Stop> {
+        if self.end - self.start == MOST_BUFFER_BYTES {
+            return Err(Stop::Refused(Refusal::TooLarge));
+        }
+        self.buffer.resize(MOST_BUFFER_BYTES.min(self.buffer.len() * 2), 0);
+        Ok(())
     }
 
     #[inline(always)]

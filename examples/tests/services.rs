@@ -53,8 +53,9 @@ fn assert_answers(cases: Vec<(String, String)>) {
     });
 }
 
-fn post(headers: &str, body: &str) -> String {
-    format!("POST / HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{body}")
+/// A `GET`, since that is what could be mistaken for a request without a body.
+fn request(headers: &str, body: &str) -> String {
+    format!("GET / HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{body}")
 }
 
 #[test]
@@ -64,6 +65,7 @@ fn pipelined_requests_are_answered_in_order() {
         (GET.repeat(5000), OK.repeat(5000)),
         (format!("{GET}{head}\r\n{GET}"), format!("{OK}{KEPT}{OK}")),
         (format!("{GET}GET / HT"), OK.into()),
+        (GET.replace("GET", "DELETE") + GET, OK.repeat(2)),
     ]);
 }
 
@@ -71,7 +73,7 @@ fn pipelined_requests_are_answered_in_order() {
 fn a_connection_lasts_as_long_as_the_client_asks() {
     let old = "GET / HTTP/1.0\r\n";
     assert_answers(vec![
-        (post("connection: TE, Close", &GET.repeat(5000)), LAST.into()),
+        (request("connection: TE, Close", &GET.repeat(5000)), LAST.into()),
         (format!("{old}\r\n{GET}"), LAST.into()),
         (format!("{old}Connection: keep-alive\r\n\r\n{GET}"), format!("{KEPT}Hello, world!{OK}")),
     ]);
@@ -81,10 +83,10 @@ fn a_connection_lasts_as_long_as_the_client_asks() {
 fn a_body_is_never_taken_for_a_request() {
     let (body, size) = (GET.repeat(1000), GET.len() * 1000);
     let chunks = format!("{size:x};a=b\r\n{body}\r\n1\r\nx\r\n0\r\nTrailer: a\r\n\r\n");
-    let expectant = post("Expect: 100-continue\r\nContent-Length: 1", "x");
+    let expectant = request("Expect: 100-continue\r\nContent-Length: 1", "x");
     assert_answers(vec![
-        (post(&format!("Content-Length: {size}"), &body) + GET, OK.repeat(2)),
-        (post("Transfer-Encoding: gzip, chunked", &chunks) + GET, OK.repeat(2)),
+        (request(&format!("Content-Length: {size}"), &body) + GET, OK.repeat(2)),
+        (request("Transfer-Encoding: gzip, chunked", &chunks) + GET, OK.repeat(2)),
         (expectant, format!("HTTP/1.1 100 Continue\r\n\r\n{OK}")),
     ]);
 }
@@ -93,22 +95,25 @@ fn a_body_is_never_taken_for_a_request() {
 fn a_bad_request_is_refused_after_the_earlier_ones_are_answered() {
     let malformed = [
         "\0nonsense\r\n\r\n".into(),
-        post("Content-Length: +1", "x"),
-        post("Content-Length: 99999999999999999999", ""),
-        post("Content-Length: 1\r\nContent-Length: 2", "xx"),
-        post("Content-Length: 5\r\nTransfer-Encoding: chunked", "0\r\n\r\n"),
-        post("Transfer-Encoding: gzip", ""),
-        post("Transfer-Encoding: chunked", "\r\n\r\n"),
-        post("Transfer-Encoding: chunked", "1\r\nxx\r\n0\r\n\r\n"),
+        request("No colon", ""),
+        request("A: \0", ""),
+        request("Content-Length: +1", "x"),
+        request("Content-Length: 99999999999999999999", ""),
+        request("Content-Length: 1\r\nContent-Length: 2", "xx"),
+        request("Content-Length: 5\r\nTransfer-Encoding: chunked", "0\r\n\r\n"),
+        request("Transfer-Encoding: gzip", ""),
+        request("Transfer-Encoding: chunked", "\r\n\r\n"),
+        request("Transfer-Encoding: chunked", "1\r\nxx\r\n0\r\n\r\n"),
     ];
-    let large = [post(&format!("A: {}", "a".repeat(9000)), ""), post(&"A: a\r\n".repeat(200), "")];
+    let large =
+        [request(&format!("A: {}", "a".repeat(9000)), ""), request(&"A: a\r\n".repeat(200), "")];
     let case = |request: String, status: &str| {
         let refusal =
             format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
         (format!("{GET}{request}{GET}"), format!("{OK}{refusal}"))
     };
-    let malformed = malformed.map(|request| case(request, "400 Bad Request"));
-    let large = large.map(|request| case(request, "431 Request Header Fields Too Large"));
+    let malformed = malformed.map(|text| case(text, "400 Bad Request"));
+    let large = large.map(|text| case(text, "431 Request Header Fields Too Large"));
     assert_answers(malformed.into_iter().chain(large).collect());
 }
 

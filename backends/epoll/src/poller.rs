@@ -17,7 +17,7 @@ use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
 use rustix::io::Errno;
 
 use crate::key::Key;
-use crate::registry::{Registry, deliver};
+use crate::registry::{Registry, deliver, prepare_delivery};
 use crate::watches::Watches;
 
 /// Events taken in one call. Any more stay in the kernel, ahead of later ones.
@@ -121,6 +121,11 @@ impl Poller for Epoll {
             Err(Errno::INTR) => return Ok(()),
             outcome => outcome.map_err(os)?.0,
         };
+        for &Event { data, .. } in &*batch {
+            if let Key::Socket(id) = data.into() {
+                let _ = self.descriptors.get(id).map(|slot| prepare_delivery(&slot));
+            }
+        }
         for &mut Event { flags, data, .. } in batch {
             match data.into() {
                 Key::Socket(id) => _ = self.descriptors.get(id).map(|slot| deliver(&slot, flags)),

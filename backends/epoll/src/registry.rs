@@ -7,7 +7,7 @@ use cokern::kernel::Wait;
 use cokern::net::Direction;
 use cokern::poller::Source;
 use cokern::{Cx, Result};
-use cokern_linux::driver::{Engine, Slot};
+use cokern_linux::driver::{Engine, Slot, prefetch, prefetch_callers};
 use rustix::event::epoll::EventFlags;
 
 use crate::key::Key;
@@ -34,6 +34,13 @@ impl Registry {
     }
 }
 
+/// Starts fetching what [`deliver`] will need, so that the cache misses of a batch overlap.
+#[inline]
+pub(crate) fn prepare_delivery(slot: &Slot) {
+    let frame = slot.side(Direction::Read).frame.get();
+    [frame.wrapping_sub(64), frame, frame.wrapping_add(64)].into_iter().for_each(prefetch);
+}
+
 /// Records an edge, and wakes the tasks that it is for.
 #[inline]
 pub(crate) fn deliver(slot: &Slot, events: EventFlags) {
@@ -57,7 +64,10 @@ impl Engine for Registry {
             self.register(slot)?;
         }
         self.parked.update(|count| count + 1);
-        let woken = slot.side(direction).waiter.wait(cx, &wait.external());
+        let (side, wait) = (slot.side(direction), wait.external());
+        side.frame.set(std::ptr::from_ref(&wait).addr());
+        let woken = side.waiter.wait(cx, &wait);
+        prefetch_callers(&wait);
         self.parked.update(|count| count - 1);
         woken
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use cokern::kernel::{Wait, WaitQueue};
 use cokern::{Cx, Error, Result};
+use cokern_linux::driver::prefetch_callers;
 use io_uring::squeue;
 
 use crate::key::Key;
@@ -48,6 +49,7 @@ impl Ring {
         let (wait, mut reason) = (wait.external(), Error::WouldBlock);
         // Pushing may have reaped, but never this.
         let woken = waiter.wait(cx, &wait);
+        prefetch_callers(&wait);
         if landing.result.get().is_none() {
             reason = woken.err().unwrap_or(Error::Closed);
             flight.abandon(cx, waiter, wait);

@@ -6,7 +6,6 @@ use core::num::NonZeroU64;
 use core::time::Duration;
 
 use super::{SocketId, Sockets};
-use crate::base::unwind::Defer;
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Cx, Wait, WaitQueue};
 
@@ -25,6 +24,20 @@ struct Turn {
     taken: Cell<bool>,
     timeout_nanos: Cell<Option<NonZeroU64>>,
     queue: WaitQueue,
+}
+
+/// Passes the turn on when dropped.
+struct Held<'a>(&'a Turn);
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        fn hand_over(turn: &Turn) {
+            turn.queue.notify_one();
+        }
+        if self.0.queue.is_empty() { self.0.taken.set(false) } else { hand_over(self.0) }
+    }
 }
 
 /// A backend's socket of any kind, which is closed when this is dropped.
@@ -85,10 +98,7 @@ impl Socket {
         if turn.taken.replace(true) {
             self.queue_up(turn, &wait)?;
         }
-        let _pass_on = Defer(|| match turn.queue.is_empty() {
-            true => turn.taken.set(false),
-            false => _ = turn.queue.notify_one(),
-        });
+        let _held = Held(turn);
         self.control(|sockets, cx, id| call(sockets, cx, id, &wait))
     }
 

@@ -27,6 +27,8 @@ pub struct Side {
     pub ready: Cell<bool>,
     /// Where the engine parks the task.
     pub waiter: WaitQueue,
+    /// An address in the frame of the task that last parked there, only to prefetch.
+    pub frame: Cell<usize>,
 }
 
 /// A non-blocking descriptor. A call that parks holds its slot, which is not reused meanwhile.
@@ -47,7 +49,8 @@ pub struct Slot {
 
 impl Slot {
     pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
-        let side = || Side { ready: Cell::new(true), waiter: WaitQueue::new() };
+        let side =
+            || Side { ready: Cell::new(true), waiter: WaitQueue::new(), frame: Cell::new(0) };
         let (registered, irregular) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
         Self { fd, origin, id, kind, registered, irregular, sides }
