@@ -143,9 +143,9 @@ impl<T> Receiver<T> {
     }
 }
 
-/// What both ends can do. `$count` counts those of the kind.
+/// What both ends can do. `$count` counts those of the kind, and the last calls `$last`.
 macro_rules! end {
-    ($end:ident, $count:ident) => {
+    ($end:ident, $count:ident, $last:ident) => {
         impl<T> $end<T> {
             /// Closes the channel for everyone. Waiting senders get their values back.
             pub fn close(&self) {
@@ -185,11 +185,7 @@ macro_rules! end {
             fn drop(&mut self) {
                 self.0.$count.update(|count| count - 1);
                 if self.0.$count.get() == 0 {
-                    self.0.close();
-                }
-                // Nobody can receive them now, and they may own what others wait for.
-                if self.0.receivers.get() == 0 {
-                    self.0.buffer.clear();
+                    self.0.$last();
                 }
             }
         }
@@ -204,8 +200,8 @@ macro_rules! end {
     };
 }
 
-end!(Sender, senders);
-end!(Receiver, receivers);
+end!(Sender, senders, close);
+end!(Receiver, receivers, abandon);
 
 /// The sending end of a channel for a single message. Dropping it unused closes the channel.
 pub struct OneshotSender<T>(Sender<T>);

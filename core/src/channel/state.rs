@@ -61,4 +61,10 @@ impl<T> Channel<T> {
             self.receiving.dismiss(alerts);
         });
     }
+
+    /// Closes, and drops the messages: nobody can receive them, and they may own what others wait for.
+    pub(super) fn abandon(&self) {
+        self.close();
+        self.buffer.clear();
+    }
 }

@@ -80,7 +80,8 @@ fn the_last_receiver_drops_messages_that_use_their_own_channel() {
         }
     }
     let ((sender, receiver), alive) = (channel::unbounded(), Rc::new(()));
-    (0..100).for_each(|_| sender.try_send(Message(sender.clone(), alive.clone())).unwrap());
+    // Enough to overflow the stack, if dropping one went on to drop the next.
+    (0..100_000).for_each(|_| sender.try_send(Message(sender.clone(), alive.clone())).unwrap());
     drop(receiver);
     assert_eq!(Rc::strong_count(&alive), 1);
 }
