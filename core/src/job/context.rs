@@ -5,7 +5,7 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use super::sources::Sources;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, unwind};
 use crate::coroutine::Yielder;
 use crate::poller::{Interest, Source};
 
@@ -34,12 +34,17 @@ impl<'a> JobCx<'a> {
     ///
     /// # Errors
     /// [`Error::Cancelled`] once the job is cancelled. It then never pauses again.
+    /// [`Error::Panicking`] in a destructor that runs because of a panic.
     ///
     /// # Panics
     /// If it is not called on the job's own stack.
     #[track_caller]
     pub fn pause(&self) -> Result<()> {
         if !self.cancelled.get() && !self.is_pause_blocked() {
+            // The caller, and every task on its thread, would otherwise count as panicking.
+            if unwind::panicking() {
+                return Err(Error::Panicking);
+            }
             self.cancelled.set(self.yielder.suspend((&self.sources).into()) == Order::Cancel);
             self.sources.settle();
         }

@@ -2,13 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
+use std::thread;
 
 use cokern::Error;
 use cokern::job::{JobCx, JobPool, JobStorage, MAX_SOURCES, Paused, Progress};
 use cokern::poller::{Interest, Source};
 use cokern::stack::Unguarded;
 
-use crate::support::Log;
+use crate::support::{Log, OnDrop};
 
 const READ: Interest = Interest::READABLE;
 
@@ -109,6 +110,18 @@ fn a_panic_continues_in_the_caller_and_frees_the_coroutine() {
     let job = paused(pool.start(|job| job.pause().map(|()| panic!("broken"))).unwrap());
     let panic = catch_unwind(AssertUnwindSafe(|| job.resume())).unwrap_err();
     assert_eq!((panic.downcast_ref(), pool.active(), pool.idle()), (Some(&"broken"), 0, 1));
+}
+
+#[test]
+fn a_job_that_is_unwinding_cannot_pause() {
+    let (pool, log) = (JobPool::new(1), Rc::new(Log::new()));
+    let own = log.clone();
+    let broken = move |job: &JobCx<'_>| {
+        let _clean_up = OnDrop(|| own.push(job.pause()));
+        panic!("broken")
+    };
+    let seen = catch_unwind(AssertUnwindSafe(|| pool.start(broken).map(|_| thread::panicking())));
+    assert_eq!((seen.ok().map(Result::unwrap), log.take()), (None, vec![Err(Error::Panicking)]));
 }
 
 #[test]
