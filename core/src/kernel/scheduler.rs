@@ -411,8 +411,9 @@ impl Alerts {
         self.add(task.scheduler());
     }
 
+    /// Alerts `scheduler`'s host along with the others. Until then, no other call does.
     #[inline(always)]
-    fn add(&mut self, scheduler: &Scheduler) {
+    pub(crate) fn add(&mut self, scheduler: &Scheduler) {
         if usage::STEPS.possible() && scheduler.host_waits.get() {
             self.0 = Some(Self::link(scheduler, self.0.take()));
         }

@@ -128,8 +128,10 @@ impl Pool {
     pub fn reopen(&self) -> Result<()> {
         let preallocated = self.0.settings.preallocated.min(self.capacity());
         self.0.closed.set(false);
-        self.0.watchers.notify_all();
-        State::hire(&self.0, || preallocated)?;
+        Alerts::after(|alerts| {
+            self.0.watchers.grant_all(alerts);
+            State::hire(&self.0, preallocated, alerts)
+        })?;
         self.0.spares.resize(preallocated);
         Ok(())
     }

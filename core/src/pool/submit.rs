@@ -83,13 +83,18 @@ impl JobBuilder<'_> {
         T: 'static,
     {
         let (pool, fits) = (&self.pool.0, Erased::accepts::<F>() && Erased::accepts::<T>());
+        let mut alerts = Alerts::default();
         let record = admitted.and_then(|()| {
-            let record = if fits { State::provide(pool) } else { Err(Error::NoStorage) };
-            record.inspect_err(|_| Alerts::after(|alerts| pool.release(alerts)))
+            let record =
+                if fits { State::provide(pool, &mut alerts) } else { Err(Error::NoStorage) };
+            record.inspect_err(|_| pool.release(&mut alerts))
         });
         let record = match record {
             Ok(record) => record,
-            Err(error) => return Err(Rejected { value: function, error }),
+            Err(error) => {
+                alerts.send();
+                return Err(Rejected { value: function, error });
+            }
         };
         record.fill(function, self.priority);
         pool.queue.of(self.priority).push(record.clone());
@@ -97,6 +102,7 @@ impl JobBuilder<'_> {
         pool.unfinished.update(|count| count + 1);
         let handle = JobHandle::new(record, pool.clone());
         pool.cover_queue();
+        alerts.send();
         Ok(handle)
     }
 }
@@ -104,12 +110,12 @@ impl JobBuilder<'_> {
 impl State {
     /// Finds a worker and a record for one more job.
     #[inline]
-    fn provide(pool: &Counted<Self>) -> Result<Counted<Record>> {
+    fn provide(pool: &Counted<Self>, alerts: &mut Alerts) -> Result<Counted<Record>> {
         if pool.cx.scheduler().is_closing() {
             return Err(Error::Closed);
         }
         if pool.workers.get() <= pool.unfinished.get() {
-            Self::hire(pool, || pool.unfinished.get() + 1)?;
+            Self::hire(pool, pool.unfinished.get() + 1, alerts)?;
         }
         pool.spares.take()
     }

@@ -9,21 +9,19 @@ use crate::base::{Error, Instant, Panic, Result, unwind};
 use crate::kernel::{Alerts, Cx, Priority, Status, TaskPtr, Wait};
 
 impl State {
-    /// Spawns workers until there are `count`.
+    /// Spawns workers until there are `count`. None of them runs before `alerts` are sent.
     #[cold]
-    pub(super) fn hire(pool: &Counted<Self>, count: impl Fn() -> usize) -> Result<()> {
-        while pool.workers.get() < count() {
-            let mut task = pool.cx.task().name(pool.settings.name);
+    pub(super) fn hire(pool: &Counted<Self>, count: usize, alerts: &mut Alerts) -> Result<()> {
+        while pool.workers.get() < count {
+            // A host that a spawn alerted could run the worker, which would find no job and leave.
+            alerts.add(pool.cx.scheduler());
+            let (mut task, own) = (pool.cx.task().name(pool.settings.name), pool.clone());
             if let Some(bytes) = pool.settings.stack_size {
                 task = task.stack_size(bytes);
             }
-            // Counted first: a spawn alerts the host, which may run the worker at once.
-            let (own, counts) = (pool.clone(), [&pool.workers, &pool.looking]);
-            counts.iter().for_each(|count| count.update(|count| count + 1));
-            if let Err(refused) = task.spawn(move |cx| own.work(cx)) {
-                counts.iter().for_each(|count| count.update(|count| count - 1));
-                return Err(refused.error);
-            }
+            task.spawn(move |cx| own.work(cx))?;
+            pool.workers.update(|count| count + 1);
+            pool.looking.update(|count| count + 1);
         }
         Ok(())
     }

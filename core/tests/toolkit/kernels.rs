@@ -9,7 +9,7 @@ use std::time::Duration;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::pool::Pool;
 use cokern::sync::Mutex;
-use cokern::{Budget, Error, Instant, Kernel, Poller, Result, channel, select};
+use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Result, channel, select};
 use cokern_mock::Mock;
 
 use crate::support::{Log, ms, run};
@@ -106,11 +106,25 @@ impl Poller for Eager {
     }
 }
 
-#[test]
-fn a_woken_task_may_run_before_the_call_that_woke_it_returns() {
+fn start_eager() -> Cx {
     let kernel = Kernel::new(Eager);
     let cx = kernel.cx().clone();
     EAGER.set(Some(kernel));
+    cx
+}
+
+#[test]
+fn a_new_worker_cannot_retire_before_it_has_seen_its_job() {
+    let cx = start_eager();
+    let pool = Pool::builder(1).idle_timeout(Duration::ZERO).build(&cx).unwrap();
+    let job = pool.try_submit(|_| 7).unwrap();
+    assert_eq!(job.try_join().unwrap().unwrap(), 7);
+    drop(EAGER.take());
+}
+
+#[test]
+fn a_woken_task_may_run_before_the_call_that_woke_it_returns() {
+    let cx = start_eager();
     let (log, pool) = (Rc::new(Log::new()), Pool::new(&cx, 3).unwrap());
     let (sender, receiver) = channel::bounded(1);
     for first in [0, 2] {
