@@ -1,6 +1,5 @@
 //! Joining and cancelling a job.
 
-use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
 
@@ -65,9 +64,10 @@ impl<T> JobHandle<T> {
             return Ok(());
         }
         begun?;
-        self.record
-            .joiners
-            .wait(cx, &Wait::new("JobHandle::join").for_task(&Cell::new(self.task())))
+        let wait = Wait::new("JobHandle::join");
+        // The task numbers of another kernel would mislead.
+        let wait = if *cx == self.pool.cx { wait.for_task(&self.record.worker) } else { wait };
+        self.record.joiners.wait(cx, &wait)
     }
 
     /// If the job has not started, it is dropped instead. If it has, its blocking calls fail with
@@ -100,7 +100,7 @@ impl<T> Target for JobHandle<T> {
     }
 
     fn task(&self) -> Option<TaskId> {
-        if let Stage::Running(worker) = self.record.stage.get() { Some(worker.id) } else { None }
+        self.record.worker.get()
     }
 }
 

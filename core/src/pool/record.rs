@@ -6,6 +6,7 @@ use core::iter;
 use super::erased::Erased;
 use crate::base::counted::{Counted, Place};
 use crate::base::{Error, Panic, Result};
+use crate::inspect::TaskId;
 use crate::kernel::{Cx, Priority, TaskPtr, WaitQueue};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub(super) enum Stage {
 pub(super) struct Record {
     next: Cell<Option<Counted<Record>>>,
     pub(super) stage: Cell<Stage>,
+    /// Who runs it, for the reports of those who have waited since before it started.
+    pub(super) worker: Cell<Option<TaskId>>,
     pub(super) has_handle: Cell<bool>,
     pub(super) priority: Cell<Priority>,
     /// Calls the function, or with no `Cx` drops it.
@@ -35,6 +38,7 @@ impl Record {
         Self {
             next: Cell::new(None),
             stage: Cell::new(Stage::Finished),
+            worker: Cell::new(None),
             has_handle: Cell::new(false),
             priority: Cell::new(Priority::Normal),
             run: Cell::new(|_, _| ()),

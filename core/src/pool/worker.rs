@@ -76,6 +76,7 @@ impl State {
     #[inline]
     fn run(&self, cx: &Cx, task: TaskPtr, job: &Record, busy: &Cell<bool>) -> Option<Panic> {
         let revoked = job.stage.replace(Stage::Running(task)) == Stage::Revoked;
+        job.worker.set(Some(task.id));
         busy.set(true);
         self.queued.update(|count| count - 1);
         self.looking.update(|count| count - 1);
@@ -112,6 +113,7 @@ impl State {
     fn finish(&self, job: Counted<Record>, worker_stays: bool) {
         Alerts::after(|alerts| {
             job.stage.set(Stage::Finished);
+            job.worker.set(None);
             if job.has_handle.get() {
                 job.joiners.grant_all(alerts);
                 drop(job);

@@ -51,6 +51,19 @@ fn a_report_does_not_mistake_a_holder_of_another_kernel() {
 }
 
 #[test]
+fn a_report_names_the_worker_of_a_job_only_on_its_own_kernel() {
+    let [mut home, mut away] = [(); 2].map(|()| Kernel::new(Mock::new()));
+    let pool = Pool::new(home.cx(), 2).unwrap();
+    let stuck = |cx: &Cx| cx.sleep(Duration::MAX);
+    let started = pool.try_submit(stuck).unwrap();
+    home.spawn(move |cx| pool.submit(cx, stuck).unwrap().wait(cx)).unwrap();
+    away.spawn(move |cx| started.wait(cx)).unwrap();
+    let [home, away] = [&mut home, &mut away].map(|kernel| kernel.run().unwrap_err().to_string());
+    assert!(home.contains("task 2: waits in JobHandle::join for task 3"), "{home}");
+    assert!(away.contains("task 1: waits in JobHandle::join, at"), "{away}");
+}
+
+#[test]
 fn a_task_can_use_the_pool_of_another_kernel() {
     let [mut home, mut away] = [(); 2].map(|()| Kernel::new(Mock::new()));
     let pool = Pool::new(home.cx(), 1).unwrap();
