@@ -151,7 +151,7 @@ fn first_success<T>(
     let mut last = Error::InvalidInput;
     for outcome in addresses.map(attempt) {
         match outcome {
-            Ok(_) | Err(Error::Cancelled) => return outcome,
+            Ok(_) | Err(Error::Cancelled | Error::TimedOut) => return outcome,
             Err(error) => last = error,
         }
     }

@@ -93,7 +93,18 @@ impl Socket {
         call: impl FnOnce(&dyn Sockets, &Cx, SocketId, &Wait<'_>) -> Result<T>,
     ) -> Result<T> {
         self.cx.checkpoint(operation)?;
-        let wait = Wait::new(operation).until(self.deadline(direction));
+        self.in_turn(direction, Wait::new(operation), call)
+    }
+
+    /// [`Socket::transfer`] after its checkpoint.
+    #[inline(always)]
+    pub(super) fn in_turn<T>(
+        &self,
+        direction: Direction,
+        wait: Wait<'_>,
+        call: impl FnOnce(&dyn Sockets, &Cx, SocketId, &Wait<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let wait = wait.until(self.deadline(direction));
         let turn = &self.turns[direction as usize];
         if turn.taken.replace(true) {
             self.queue_up(turn, &wait)?;

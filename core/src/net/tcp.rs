@@ -44,15 +44,23 @@ impl TcpListener {
     /// connection. Nor has one that runs out of descriptors or memory: pause before the next.
     #[track_caller]
     pub fn accept(&self) -> Result<(TcpStream, SocketAddr)> {
-        self.0.transfer(Direction::Read, "TcpListener::accept", |sockets, cx, id, wait| {
+        self.accept_as(Wait::new("TcpListener::accept"))
+    }
+
+    #[track_caller]
+    fn accept_as(&self, wait: Wait<'_>) -> Result<(TcpStream, SocketAddr)> {
+        self.0.cx().checkpoint(wait.operation)?;
+        self.0.in_turn(Direction::Read, wait, |sockets, cx, id, wait| {
             let (id, peer) = sockets.accept(cx, id, wait)?;
             Ok((TcpStream(Socket::new(cx, id)), peer))
         })
     }
 
     /// Calls [`accept`](Self::accept) for ever. Cancellation is sticky, so stop at that error.
+    #[track_caller]
     pub fn incoming(&self) -> impl Iterator<Item = Result<TcpStream>> {
-        iter::repeat_with(|| self.accept().map(|(stream, _)| stream))
+        let wait = Wait::new("TcpListener::accept");
+        iter::repeat_with(move || self.accept_as(wait).map(|(stream, _)| stream))
     }
 }
 
@@ -77,9 +85,13 @@ impl TcpStream {
     /// otherwise as [`lookup_host`](super::lookup_host). Cancellation abandons the attempt.
     #[track_caller]
     pub fn connect(cx: &Cx, address: impl ToSocketAddrs) -> Result<Self> {
-        let wait = Wait::new("TcpStream::connect");
+        Self::connect_as(cx, address, &Wait::new("TcpStream::connect"))
+    }
+
+    #[track_caller]
+    fn connect_as(cx: &Cx, address: impl ToSocketAddrs, wait: &Wait<'_>) -> Result<Self> {
         cx.checkpoint(wait.operation)?;
-        let id = try_each(cx, address, |address| cx.sockets()?.connect(cx, address, &wait))?;
+        let id = try_each(cx, address, |address| cx.sockets()?.connect(cx, address, wait))?;
         Ok(Self(Socket::new(cx, id)))
     }
 
@@ -87,12 +99,14 @@ impl TcpStream {
     ///
     /// # Errors
     /// As those two.
+    #[track_caller]
     pub fn connect_timeout(
         cx: &Cx,
         address: impl ToSocketAddrs,
         timeout: Duration,
     ) -> Result<Self> {
-        cx.timeout(timeout, || Self::connect(cx, address))
+        let wait = Wait::new("TcpStream::connect");
+        cx.timeout(timeout, || Self::connect_as(cx, address, &wait))
     }
 
     /// The address of the other end.

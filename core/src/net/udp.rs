@@ -6,7 +6,7 @@ use super::address::try_each;
 use super::methods::option_methods;
 use super::{BindOptions, Direction, Multicast, Socket, ToSocketAddrs};
 use crate::base::Result;
-use crate::kernel::Cx;
+use crate::kernel::{Cx, Wait};
 use crate::socket_methods;
 
 /// A UDP socket.
@@ -75,10 +75,16 @@ impl UdpSocket {
     }
 
     /// Sends one datagram to the first of the addresses that takes it. Blocks while there is no room.
+    /// The write timeout starts after any lookup of a name.
     #[track_caller]
     pub fn send_to(&self, data: &[u8], target: impl ToSocketAddrs) -> Result<usize> {
-        self.0.transfer(Direction::Write, "UdpSocket::send_to", |sockets, cx, id, wait| {
-            try_each(cx, target, |target| sockets.send_to(cx, id, data, Some(target), wait))
+        let wait = Wait::new("UdpSocket::send_to");
+        self.0.cx().checkpoint(wait.operation)?;
+        // A name is looked up before the turn is taken, so that it holds up no other sender.
+        try_each(self.0.cx(), target, |target| {
+            self.0.in_turn(Direction::Write, wait, |sockets, cx, id, wait| {
+                sockets.send_to(cx, id, data, Some(target), wait)
+            })
         })
     }
 

@@ -1,4 +1,4 @@
-//! Locks, channels, select, the pool and jobs, on the scripted poller.
+//! Locks, channels, select, the pool, jobs and sockets, on the scripted poller.
 
 mod allocation;
 mod channels;
@@ -9,4 +9,5 @@ mod locks;
 mod pool;
 mod properties;
 mod select;
+mod sockets;
 mod support;
