@@ -6,6 +6,7 @@
 mod harness;
 
 // On the simulator too.
+mod endings;
 mod tcp;
 mod udp;
 

@@ -19,7 +19,7 @@ fn dead_address(cx: &Cx) -> (SocketAddr, (TcpStream, TcpStream)) {
 suite! {
     portable both_ip_versions_carry_bytes_and_agree_on_addresses,
     portable connect_reports_a_refusal_and_tries_the_next_address,
-    linux a_host_name_connects,
+    portable a_host_name_connects,
     portable bad_addresses_are_refused,
     portable the_standard_traits_work,
     portable empty_buffers_do_not_wait,
@@ -35,7 +35,7 @@ suite! {
     portable closing_with_unread_data_resets_the_peer,
     portable timeouts_leave_a_socket_usable,
     linux a_busy_task_starves_neither_a_sleeper_nor_a_reader,
-    linux a_dump_names_the_call_and_where_it_was_made,
+    portable a_dump_names_the_call_and_where_it_was_made,
 }
 
 fn both_ip_versions_carry_bytes_and_agree_on_addresses(cx: &Cx) {

@@ -13,8 +13,8 @@ suite! {
     portable datagrams_keep_their_bounds_and_name_their_sender,
     portable queued_datagrams_all_arrive_after_one_wake,
     portable closing_fails_a_waiting_receiver,
-    linux a_refusal_reaches_a_waiting_receiver,
-    linux options_reach_the_socket,
+    portable a_refusal_reaches_a_waiting_receiver,
+    portable options_reach_the_socket,
     linux a_group_on_loopback_can_be_joined_and_left_once,
 }
 

@@ -1,5 +1,5 @@
 //! What only a simulated network can do. Its ordinary outcomes are compared with Linux's in the
-//! workspace's `tests/socket_scripts`.
+//! workspace's `tests/sockets`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -24,6 +24,13 @@ fn choices_shrink_to_the_least_that_fail() {
 }
 
 #[test]
+fn a_long_string_is_kept_out_of_the_report() {
+    let report = fails(Cause::Panic, |sim| assert!((0..300).any(|_| !sim.chance(0.9999))));
+    assert!(report.replay().unwrap().to_string().len() > 1000);
+    assert!(report.to_string().lines().all(|line| line.len() < 200), "{report}");
+}
+
+#[test]
 fn shrinking_does_not_slip_to_another_bug() {
     let report = fails(Cause::Panic, |sim| {
         let number = sim.random(0..1_000_000);

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Mutex;
 
+use cokern::net::TcpStream;
+use cokern::{Cx, Signal, channel, select};
 use cokern_mock::{Cause, Schedule, Sim, Simulation};
 
-use crate::support::{alone, count_twice, race, together};
+use crate::support::{alone, ask, count_twice, echo, race, together};
 
 fn exhaustive(reorderings: u8) -> Simulation {
     Simulation::new().schedule(Schedule::Exhaustive { reorderings })
@@ -107,4 +109,43 @@ fn threads_report_the_lowest_failing_seed() {
         let shared = Simulation::new().run_parallel(threads, rare).unwrap_err();
         assert_eq!((shared.seed(), shared.trace()), (alone.seed(), alone.trace()));
     }
+}
+
+#[test]
+fn channels_selects_and_wakers_are_scheduled_like_everything_else() {
+    let seen = RefCell::new(BTreeSet::new());
+    let summary = exhaustive(2).check(|sim| {
+        let ((sender, numbers), signal) = (channel::rendezvous(), Rc::new(Signal::new()));
+        let raised = Rc::clone(&signal);
+        sim.host("sender", move |cx| sender.send(cx, 1).is_ok());
+        sim.host("raiser", move |cx| cx.checkpoint("think").map(|()| raised.raise()));
+        let winner = alone(sim, move |cx| {
+            select! { cx;
+                number = recv(&numbers) => number.map_or("closed", |_| "number"),
+                () = signal(&signal) => "signal",
+            }
+        });
+        seen.borrow_mut().insert(winner);
+    });
+    assert!(summary.is_complete());
+    assert_eq!(Vec::from_iter(seen.take()), ["number", "signal"]);
+}
+
+#[test]
+fn hundreds_of_hosts_and_thousands_of_tasks_fit_in_a_run() {
+    Simulation::new().runs(4).check(|sim| {
+        sim.host("server", echo);
+        let client = |cx: &Cx| {
+            let answered = Cell::new(0);
+            together(cx, 5, |cx, _| {
+                let reply = ask(&TcpStream::connect(cx, "server:1")?, 1)?;
+                answered.update(|count| count + reply);
+                Ok(())
+            });
+            answered.get()
+        };
+        let clients =
+            Vec::from_iter((0..300).map(|index| sim.host(&format!("client{index}"), client)));
+        assert!(clients.into_iter().all(|client| sim.join(client) == 5));
+    });
 }

@@ -12,7 +12,8 @@ use super::{Cause, World, stuck};
 use crate::simulation::net::{Network, Order};
 use crate::simulation::settings::Settings;
 
-/// After this many steps at one time the clock moves anyway, or a task that polls would wait for ever.
+/// After this many steps at one time, in which every ready task has run and none has come or gone, the
+/// clock moves anyway. Otherwise a task that polls would wait for ever.
 const BUSY_STEPS: u64 = 1_000;
 const BUSY_TIME: Duration = Duration::from_millis(1);
 /// How long tasks get to end once the test has returned: by themselves, and again once cancelled.
@@ -162,7 +163,7 @@ impl Cluster {
                 return Err(self.fail(Cause::StepLimit, &text, &*boots));
             }
             let Some(busy_until) = self.time_that_passes(has_ready, now) else {
-                let next_check = self.busy.get().since_step + BUSY_STEPS;
+                let next_check = self.busy_since() + BUSY_STEPS;
                 self.world.state.borrow_mut().unchecked_until =
                     next_check.min(last_step).min(self.step_limit);
                 self.run_tasks(boots, lone, now);
@@ -213,12 +214,18 @@ impl Cluster {
         }
     }
 
+    fn busy_since(&self) -> u64 {
+        self.busy.get().since_step.max(self.world.state.borrow().turnover)
+    }
+
     /// How far the clock may move now, or `None` if a task should run instead.
     fn time_that_passes(&self, has_ready: bool, now: Instant) -> Option<Instant> {
         let (state, busy) = (self.world.state.borrow(), self.busy.get());
         let (until, cost) = if !has_ready {
             (Instant::NEVER, BUSY_TIME)
-        } else if state.steps - busy.since_step < BUSY_STEPS {
+        } else if state.steps - self.busy_since() < BUSY_STEPS
+            || !state.all_ran_since(self.busy_since())
+        {
             return None;
         } else if state.waits == busy.waits_then {
             // Tasks only spin, perhaps for a timer that is far away.

@@ -185,6 +185,8 @@ impl Listener for Hooks {
             State::Suspended(wait) => world.state.borrow_mut().waits(world.now.get(), wait),
             State::Complete => {
                 self.main_ended.update(|ended| ended || number == 1);
+                let steps = world.state.borrow().steps;
+                world.state.borrow_mut().turnover = steps;
                 world.journal(|journal| _ = journal.add(world.now.get(), Role::Edge, "end", None));
             }
             State::Failed(message) => {

@@ -39,6 +39,8 @@ pub(super) struct State {
     pub(super) unchecked_until: u64,
     /// A task that a call has picked, and that the loop has yet to switch to.
     pub(super) decided: Option<Actor>,
+    /// The last step at which a task was spawned or ended.
+    pub(super) turnover: u64,
     /// How many times a task has had to wait.
     pub(super) waits: u64,
     tasks: Vec<Task>,
@@ -72,6 +74,7 @@ impl World {
             steps: 0,
             unchecked_until: 0,
             decided: None,
+            turnover: 0,
             waits: 0,
             tasks: Vec::with_capacity(16),
             ranks: Vec::with_capacity(16),
@@ -189,6 +192,7 @@ impl State {
             may_resolve: false,
         });
         self.ranks.push(0);
+        self.turnover = self.steps;
         self.tasks.len() - 1
     }
 
@@ -198,6 +202,11 @@ impl State {
 
     pub(super) fn has_ready(&self) -> bool {
         !self.ready.is_empty()
+    }
+
+    /// Whether every task that was ready at `step` has run since.
+    pub(super) fn all_ran_since(&self, step: u64) -> bool {
+        self.ready.front().is_none_or(|(_, since)| *since > step)
     }
 
     /// Forgets the ready tasks of a host that has crashed.

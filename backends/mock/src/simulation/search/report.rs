@@ -8,6 +8,8 @@ use crate::simulation::run::Cause;
 use crate::simulation::trace::{Table, Trace};
 
 const MOST_LINES: usize = 25;
+/// A longer replay string would bury the report.
+const LONGEST_SHOWN: usize = 1_000;
 
 /// A search that found nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,10 +142,13 @@ impl fmt::Display for Report {
             let twice = if *cause == Cause::Nondeterminism { " COKERN_TWICE=1" } else { "" };
             write!(f, "\nRun it again as found:\n  COKERN_SEED={seed}{twice} {command}")?;
         }
-        if let Some(replay) = replay {
-            write!(f, "\nReplay the shrunk run:\n  COKERN_REPLAY={replay} {command}")?;
+        match replay.as_ref().map(Replay::to_string) {
+            Some(text) if text.len() > LONGEST_SHOWN => {
+                write!(f, "\nThe replay string is too long to show; `Report::replay` has it.")
+            }
+            Some(text) => write!(f, "\nReplay the shrunk run:\n  COKERN_REPLAY={text} {command}"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use crate::simulation::run::{Keep, Verdict};
 
 /// The effort is bounded in runs and steps, not in time, so that a report is the same everywhere.
 const MOST_RUNS: u64 = 3_000;
-const MOST_STEPS: u64 = 2_000_000;
+const MOST_STEPS: u64 = 1_000_000;
 /// Up to this many choices, every pair is tried too: a switch away and the switch back go together.
 const FEW: usize = 12;
 
@@ -23,8 +23,8 @@ pub(super) fn shrink(subject: &Subject<'_>, script: Script, goal: &Verdict) -> S
     let mut shrinker = Shrinker { subject, goal, best: script, runs: 0, steps: 0 };
     loop {
         let before = size(&shrinker.best);
-        shrinker.remove_stretches();
         shrinker.remove_kinds();
+        shrinker.remove_stretches();
         shrinker.remove_pairs();
         shrinker.lower_values();
         shrinker.merge_switches();
@@ -71,7 +71,7 @@ impl Shrinker<'_> {
     }
 
     fn remove_stretches(&mut self) {
-        let mut length = self.best.len();
+        let mut length = self.best.len().div_ceil(2);
         while length > 0 {
             let mut start = 0;
             while start < self.best.len() {
@@ -84,6 +84,7 @@ impl Shrinker<'_> {
     }
 
     fn remove_kinds(&mut self) {
+        self.attempt(Script::clear);
         self.attempt(|script| script.retain(|key, _| !key.kind.is_fault()));
         for kind in Kind::ALL {
             self.attempt(|script| script.retain(|key, _| key.kind != kind));
