@@ -6,7 +6,6 @@
 #[doc(hidden)]
 pub mod driver;
 
-mod affinity;
 pub mod blocking;
 mod fd;
 pub mod fs;
@@ -14,6 +13,7 @@ mod pipe;
 pub mod runtime;
 mod signal;
 pub mod sync;
+mod threads;
 pub mod unix;
 
 pub use blocking::{unblock, unblock_scoped};

@@ -10,7 +10,7 @@ use std::ffi::c_int;
 use std::mem::{self, MaybeUninit};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::{fmt, process, ptr, thread};
+use std::{fmt, process, ptr};
 
 use cokern::Result;
 
@@ -73,13 +73,13 @@ impl StopSignals {
     /// Starts catching. A signal from now on is kept until it is waited for.
     ///
     /// # Errors
-    /// The system's, if a thread cannot be started.
+    /// [`Error::TooManyThreads`](cokern::Error::TooManyThreads).
     pub fn new() -> Result<Self> {
         let mut listeners = lock(&LISTENERS);
         if RELAYED.load(Ordering::Acquire) != process::id() {
             // SAFETY: nothing in this process uses the semaphore until `RELAYED` says so.
             unsafe { libc::sem_init(DOORBELL.0.get().cast(), 0, 0) };
-            thread::Builder::new().name("cokern-signals".into()).spawn(relay)?;
+            crate::threads::spawn("signals", relay)?;
             RELAYED.store(process::id(), Ordering::Release);
         }
         if listeners.senders.is_empty() {

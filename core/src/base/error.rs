@@ -129,6 +129,8 @@ errors! {
         Forked, Other, EOWNERDEAD, "this kernel belongs to the parent process: make a new one after `fork`";
         /// The system has no io_uring, one that is too old, or forbids it.
         NoIoUring, Unsupported, ENOSYS, "io_uring is missing or forbidden (it needs Linux 6.1, and neither seccomp nor kernel.io_uring_disabled may deny it): use the epoll backend";
+        /// The system refused to start another thread.
+        TooManyThreads, OutOfMemory, EAGAIN, "cannot start another thread: the limit on threads or on memory is reached";
         /// A host name has no address.
         HostNotFound, NotFound, ENXIO, "the host name has no address";
         /// A stream ended in the middle of something.

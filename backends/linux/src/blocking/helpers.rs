@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering}
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{mem, process};
 
 use cokern::Result;
 
-use crate::affinity;
 use crate::sync::lock;
+use crate::threads;
 
 static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(256);
 static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
@@ -128,8 +128,7 @@ impl Pool {
     fn staff(&'static self, state: &mut State) -> Result<()> {
         let wanted = (state.busy + state.queue.len()).min(THREAD_LIMIT.load(Ordering::Relaxed));
         while state.threads < wanted {
-            let builder = thread::Builder::new().name("cokern-helper".into());
-            with_signals_blocked(|| builder.spawn(|| self.help()))?;
+            with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
             state.threads += 1;
         }
         Ok(())
@@ -137,7 +136,7 @@ impl Pool {
 
     fn help(&self) {
         // The thread that started this one may be pinned.
-        let _ = affinity::allowed().and_then(|processors| affinity::confine(&processors));
+        let _ = threads::allowed_processors().and_then(|processors| threads::confine(&processors));
         let (mut state, mut idled) = (lock(&self.state), false);
         while state.threads <= THREAD_LIMIT.load(Ordering::Relaxed) {
             if let Some((_, Job { work, done, waker })) = state.queue.pop_first() {

@@ -24,7 +24,7 @@ use crate::sync::lock;
 /// ```
 ///
 /// # Errors
-/// The system's, if there is no helper and none can be started. Otherwise as
+/// [`Error::TooManyThreads`] if there is no helper and none can be started. Otherwise as
 /// [any blocking call](Cx#errors-of-blocking-calls), which it returns at once. `f` is then dropped
 /// if it has not started. If it has, it runs on, and its result is dropped; see
 /// [`unblock_scoped`] to wait for it instead.

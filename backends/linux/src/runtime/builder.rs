@@ -9,7 +9,7 @@ use cokern::{Error, Kernel, Poller};
 
 use super::worker::Worker;
 use super::{Handle, Runtime, Stall, watchdog};
-use crate::affinity;
+use crate::threads;
 
 const MOST_CORES: usize = 8192;
 
@@ -52,8 +52,8 @@ impl RuntimeBuilder {
     /// Starts the cores. Each calls `poller` on its own thread.
     ///
     /// # Errors
-    /// [`Error::InvalidInput`] for an impossible number of cores, the system's if a thread cannot
-    /// be started or pinned, or that of `poller`. No core is then left running.
+    /// [`Error::InvalidInput`] for an impossible number of cores, [`Error::TooManyThreads`], the
+    /// system's if a thread cannot be pinned, or that of `poller`. No core is then left running.
     pub fn start<P, E>(
         self,
         poller: impl Fn() -> Result<P, E> + Send + Sync + 'static,
@@ -82,7 +82,7 @@ impl RuntimeBuilder {
             return Err(Error::InvalidInput.into());
         }
         let mut processors =
-            if self.pin { affinity::allowed()? } else { Vec::new() }.into_iter().cycle();
+            if self.pin { threads::allowed_processors()? } else { Vec::new() }.into_iter().cycle();
         let (reporter, reports) = mpsc::channel();
         // If this function fails, dropping the runtime stops the cores that have started.
         let mut runtime = Runtime::new(Handle::new(cores), reports);
@@ -91,8 +91,8 @@ impl RuntimeBuilder {
             let (handle, kernel, reporter) =
                 (runtime.handle().clone(), kernel.clone(), reporter.clone());
             let (processor, (answer, started)) = (processors.next(), mpsc::channel());
-            let thread = spawn(format!("cokern-core-{core}"), move || {
-                let pinned = processor.map_or(Ok(()), |processor| affinity::confine(&[processor]));
+            let thread = threads::spawn(&format!("core-{core}"), move || {
+                let pinned = processor.map_or(Ok(()), |processor| threads::confine(&[processor]));
                 match pinned.map_err(E::from).and_then(|()| kernel(core)) {
                     Ok(kernel) => {
                         let _ = answer.send(Ok(()));
@@ -111,17 +111,11 @@ impl RuntimeBuilder {
         }
         if let Some((limit, report)) = self.watchdog {
             let (handle, (running, ended)) = (runtime.handle().clone(), mpsc::channel());
-            spawn("cokern-watchdog".into(), move || {
-                watchdog::patrol(&handle, limit, report, &ended)
-            })?;
+            threads::spawn("watchdog", move || watchdog::patrol(&handle, limit, report, &ended))?;
             runtime.watchdog = Some(running);
         }
         Ok(runtime)
     }
-}
-
-fn spawn(name: String, f: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>, Error> {
-    Ok(thread::Builder::new().name(name).spawn(f)?)
 }
 
 impl fmt::Debug for RuntimeBuilder {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::Caller;
-use crate::affinity;
+use crate::threads;
 
 /// Longer than it takes to wake a thread. Otherwise two callers that answer each other would, after
 /// one had slept, both sleep every time.
@@ -24,8 +24,9 @@ thread_local! {
 /// A task spins only while its kernel has nothing else to run, and yields meanwhile, so that
 /// timers and sockets are not kept waiting.
 pub(super) fn spin_until(caller: Caller<'_>, hint: impl Fn() -> bool) {
-    static PARALLEL: LazyLock<bool> =
-        LazyLock::new(|| affinity::allowed().is_ok_and(|processors| processors.len() > 1));
+    static PARALLEL: LazyLock<bool> = LazyLock::new(|| {
+        threads::allowed_processors().is_ok_and(|processors| processors.len() > 1)
+    });
     let is_wanted = || caller.cx().is_some_and(|cx| cx.has_ready() || cx.yield_now().is_err());
     let (penalty, skipped) = BACKOFF.get();
     if skipped > 0 || !*PARALLEL {

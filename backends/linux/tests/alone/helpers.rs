@@ -45,7 +45,9 @@ fn work_that_is_given_up_before_its_start_never_runs() {
             blocking::set_thread_limit(NonZeroUsize::MIN);
             let (release, released) = mpsc::channel();
             cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap();
-            cx.sleep(MOMENT).unwrap();
+            while blocking::threads() == 0 {
+                cx.sleep(MOMENT).unwrap();
+            }
             let (witness, mut ran) = (Arc::new(()), false);
             let held = Arc::clone(&witness);
             assert_eq!(cx.timeout(MOMENT, || unblock(cx, || held)), Err(Error::TimedOut));
@@ -65,9 +67,7 @@ fn with_no_thread_to_be_had_the_call_fails() {
         for call in [libc::SYS_clone, libc::SYS_clone3] {
             filter_syscall(call, None, libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
         }
-        on_epoll(|cx| {
-            assert!(unblock(cx, || unreachable!()).is_err_and(|e| e != Error::Cancelled))
-        });
+        on_epoll(|cx| assert_eq!(unblock(cx, || ()), Err(Error::TooManyThreads)));
         assert_eq!(blocking::threads(), 0);
     });
 }

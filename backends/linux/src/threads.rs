@@ -1,18 +1,24 @@
-//! Which processors a thread runs on.
+//! Starting threads, and choosing their processors.
 
 use std::io;
+use std::thread::{Builder, JoinHandle};
 
-use cokern::Result;
+use cokern::{Error, Result};
 use rustix::process::getpid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+pub(crate) fn spawn(name: &str, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    // The system's own `EAGAIN` would read as "the call would have to wait".
+    Builder::new().name(format!("cokern-{name}")).spawn(f).map_err(|_| Error::TooManyThreads)
+}
+
 /// The processors that the process may use. They are its first thread's, since others may be pinned.
-pub(crate) fn allowed() -> Result<Vec<usize>> {
+pub(crate) fn allowed_processors() -> Result<Vec<usize>> {
     let set = sched_getaffinity(Some(getpid())).map_err(io::Error::from)?;
     Ok((0..CpuSet::MAX_CPU).filter(|&processor| set.is_set(processor)).collect())
 }
 
-/// Keeps the calling thread on `processors`, which came from [`allowed`].
+/// Keeps the calling thread on `processors`, which came from [`allowed_processors`].
 pub(crate) fn confine(processors: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     processors.iter().for_each(|&processor| set.set(processor));
