@@ -51,6 +51,8 @@ pub use step::{Budget, Step};
 pub use wait::Wait;
 pub use wait_queue::WaitQueue;
 pub(crate) use wait_queue::{Race, Slot, SlotQueue, Waiter};
+#[cfg(fuzzing)]
+pub use {sleep_set::model::check_sleep_set, wait_set::model::check_wait_set};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -123,5 +123,6 @@ impl<T, A: Sleepers<T>> SleepSet<T, A> {
     }
 }
 
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(fuzzing), allow(unreachable_pub))]
+pub(super) mod model;

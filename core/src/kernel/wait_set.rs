@@ -146,5 +146,6 @@ impl<O: Copy> WaitSet<O> {
     }
 }
 
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(fuzzing), allow(unreachable_pub))]
+pub(super) mod model;

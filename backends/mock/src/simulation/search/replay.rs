@@ -87,8 +87,9 @@ impl Replay {
     fn decode(text: &str) -> Option<Self> {
         let bytes = BASE64.decode(text).ok()?;
         let (body, sum) = bytes.split_last_chunk()?;
-        let (owner, mut rest) =
-            body.split_first_chunk().filter(|_| hash(body).to_le_bytes() == *sum)?;
+        // A fuzzer would never get past the checksum.
+        let intact = cfg!(fuzzing) || hash(body).to_le_bytes() == *sum;
+        let (owner, mut rest) = body.split_first_chunk().filter(|_| intact)?;
         let mut number = || leb128::read::unsigned(&mut rest).ok();
         let small = |number: Option<u64>| u32::try_from(number?).ok();
         let (steps, mut script) = (small(number())?, Script::new());
