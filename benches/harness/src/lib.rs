@@ -8,6 +8,6 @@ mod program;
 pub mod workload;
 
 pub use laps::{Laps, Runner};
-pub use measure::{Counter, Resident, Sample, Stopwatch, Timeouts, three_frames_down};
+pub use measure::{Counter, Resident, Sample, Stopwatch, Timeouts, crunch, three_frames_down};
 pub use program::{Entry, main};
 pub use workload::{Params, Routine};

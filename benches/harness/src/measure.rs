@@ -90,6 +90,15 @@ impl Timeouts {
     }
 }
 
+/// Computes for about a tenth of a millisecond, and returns `index`.
+#[inline(never)]
+pub fn crunch(index: u64) -> u64 {
+    black_box(
+        (0..100_000).fold(black_box(index), |state, _| (state ^ state >> 29).wrapping_mul(3)),
+    );
+    index
+}
+
 /// Calls `suspend` from the innermost of three real frames.
 #[inline(always)]
 pub fn three_frames_down(suspend: impl FnOnce()) {

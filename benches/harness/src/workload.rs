@@ -41,6 +41,10 @@ pub enum Routine {
     Timeout,
     /// As `Channel`, on a runtime with two threads and two processors.
     CrossChannel,
+    /// On a runtime with `size` threads and two processors, one task spawns every job and then joins
+    /// them. An operation is a job that returns [`crate::crunch`] of its index. The checksum is the
+    /// sum of the results.
+    Jobs,
     /// As `Yield`, but each task holds one fair mutex across its yield, so all the others wait for
     /// that. An operation is a lock, a yield and an unlock.
     Lock,
@@ -72,6 +76,7 @@ impl Routine {
             Self::Channel => "channel",
             Self::Timeout => "timeout",
             Self::CrossChannel => "cross-channel",
+            Self::Jobs => "jobs",
             Self::Lock => "lock",
             Self::Pool => "pool",
             Self::Parked => "parked",
@@ -95,7 +100,7 @@ impl Routine {
 
     /// The number of processors to which a run is pinned.
     pub fn processors(self) -> usize {
-        if self == Self::CrossChannel { 2 } else { 1 }
+        if matches!(self, Self::CrossChannel | Self::Jobs) { 2 } else { 1 }
     }
 }
 
@@ -120,6 +125,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("channel", Routine::Channel, 0, 1_000_000),
     Workload::new("timeout", Routine::Timeout, 100_000, 500_000),
     Workload::new("cross-channel", Routine::CrossChannel, 0, 500_000),
+    Workload::new("jobs-1-core", Routine::Jobs, 1, 4_000),
+    Workload::new("jobs-2-cores", Routine::Jobs, 2, 4_000),
     Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
     Workload::new("pool", Routine::Pool, 1_000, 1_000_000),
     Workload::new("task-memory", Routine::Parked, 20_000, 0),
@@ -134,6 +141,9 @@ impl Workload {
 
     /// The parameters at `scale` times the usual size.
     pub fn params(&self, scale: u16) -> Params {
+        if self.routine == Routine::Jobs {
+            return Params { operations: self.usual.operations * u64::from(scale), ..self.usual };
+        }
         let size = self.usual.size * u64::from(scale);
         let operations = match self.routine {
             // With fewer turns each, the check on fair shares would mean little.

@@ -1,5 +1,6 @@
 //! cokern, through its public API with the defaults: guards and checks on, epoll attached.
 
+mod cores;
 mod coroutines;
 mod http;
 mod tasks;
@@ -15,6 +16,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Spawn, tasks::spawn),
         Entry::new("cokern", Channel, tasks::channel),
         Entry::new("cokern", Timeout, tasks::timeout),
+        Entry::new("cokern", CrossChannel, cores::channel),
+        Entry::new("cokern", Jobs, cores::jobs),
         Entry::new("cokern", Lock, tasks::lock),
         Entry::server("cokern", http::on_epoll),
         Entry::server("cokern-uring", http::on_uring),

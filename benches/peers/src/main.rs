@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("tokio", Timeout, tokio::timeout),
         Entry::new("tokio", CrossChannel, tokio::cross_channel),
         Entry::new("tokio", Lock, tokio::lock),
+        Entry::new("tokio", Jobs, tokio::jobs),
         Entry::new("tokio", Pool, tokio::pool),
         Entry::new("tokio", Parked, tokio::parked),
         Entry::server("tokio", tokio::serve),

@@ -70,6 +70,18 @@ pub fn cross_channel(params: Params) -> Sample {
     run(Builder::new_multi_thread().worker_threads(2), round_trips::<false>(params))
 }
 
+pub fn jobs(params: Params) -> Sample {
+    run(Builder::new_multi_thread().worker_threads(params.size as usize), async move {
+        let stopwatch = Stopwatch::start();
+        let spawn = |index| task::spawn(async move { harness::crunch(index) });
+        let mut sum = 0;
+        for job in Vec::from_iter((0..params.operations).map(spawn)) {
+            sum += job.await.unwrap();
+        }
+        stopwatch.stop(sum)
+    })
+}
+
 pub fn timeout(params: Params) -> Sample {
     run(Builder::new_current_thread().enable_time(), async move {
         let mut timeouts = Timeouts::default();
