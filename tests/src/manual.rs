@@ -11,6 +11,7 @@ macro_rules! pages {
 
 pages! {
     Readme "README.md"
+    Cores "docs/cores.md"
     Embedding "docs/embedding.md"
     Linux "docs/linux.md"
     Simulation "docs/simulation.md"

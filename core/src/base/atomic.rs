@@ -1,11 +1,38 @@
 //! The atomics behind every wake from another thread or an interrupt.
+//!
+//! With `--cfg loom` they are loom's, so that `tests/loom` explores the real code.
 
-pub(crate) use portable_atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering, fence};
+#![allow(unsafe_code)]
+
+#[cfg(loom)]
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+#[cfg(not(loom))]
+pub(crate) use portable_atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+
+/// Gives up `amount` of a count of references, and returns whether that was all of it. The caller
+/// then sees everything that the other holders did.
+///
+/// # Safety
+/// `count` is valid until the subtraction, and afterwards too if it was the last.
+#[inline]
+pub(crate) unsafe fn release(count: *const AtomicUsize, amount: usize) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let last = (*count).fetch_sub(amount, Ordering::Release) == amount;
+        if last {
+            // A load, since ThreadSanitizer does not understand a fence.
+            (*count).load(Ordering::Acquire);
+        }
+        last
+    }
+}
 
 /// Lets the holder of a briefly held lock get on.
 #[inline]
 pub(crate) fn relax() {
-    #[cfg(feature = "std")]
+    #[cfg(loom)]
+    loom::thread::yield_now();
+    #[cfg(all(feature = "std", not(loom)))]
     std::thread::yield_now();
     #[cfg(not(feature = "std"))]
     core::hint::spin_loop();

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::inbox::Inbox;
 use super::scheduler::Scheduler;
-use crate::base::atomic::{AtomicUsize, Ordering, fence};
+use crate::base::atomic::{self, AtomicUsize, Ordering};
 use crate::base::usage;
 
 /// Only ever used through raw pointers, since other threads reach it while the scheduler changes.
@@ -58,8 +58,7 @@ impl Home {
     pub(super) unsafe fn release(home: NonNull<Self>) {
         // SAFETY: as the caller promises; the last holder is alone.
         unsafe {
-            if (*home.as_ptr()).holders.fetch_sub(1, Ordering::Release) == 1 {
-                fence(Ordering::Acquire);
+            if atomic::release(&raw const (*home.as_ptr()).holders, 1) {
                 if !usage::TEAR_DOWN.possible() {
                     return;
                 }

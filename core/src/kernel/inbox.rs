@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use core::task::Waker;
 
 use super::control_block::Task;
-use crate::base::atomic::{AtomicPtr, AtomicUsize, Ordering, fence};
+use crate::base::atomic::{self, AtomicPtr, AtomicUsize, Ordering};
 use crate::base::unwind;
 use crate::base::usage;
 
@@ -50,12 +50,7 @@ impl Remote {
     /// The caller has a reference, and gives it up.
     pub(super) unsafe fn drop_reference(task: NonNull<Task>) -> bool {
         // SAFETY: as the caller promises. Only the atomic is borrowed, since the rest may be freed.
-        let last = unsafe { (*task.as_ptr()).remote.state.fetch_sub(REFERENCE, Ordering::Release) }
-            == REFERENCE;
-        if last {
-            fence(Ordering::Acquire);
-        }
-        last
+        unsafe { atomic::release(&raw const (*task.as_ptr()).remote.state, REFERENCE) }
     }
 }
 

@@ -27,6 +27,9 @@ const RAISE: usize = 2;
 pub struct Signal {
     state: AtomicUsize,
     waiters: UnsafeCell<LinkedList<Waiters>>,
+    /// Written with each use of the list, for loom to check that the lock orders them.
+    #[cfg(loom)]
+    witness: loom::cell::UnsafeCell<()>,
 }
 
 // SAFETY: the list and its waiters are used only under `LOCKED`, and hold nothing but wakers.
@@ -59,8 +62,19 @@ intrusive_adapter!(Waiters = UnsafeRef<Waiter>: Waiter { link => LinkedListLink 
 
 impl Signal {
     /// A signal that is not raised.
+    #[cfg(not(loom))]
     pub const fn new() -> Self {
         Self { state: AtomicUsize::new(0), waiters: UnsafeCell::new(LinkedList::new(Waiters::NEW)) }
+    }
+
+    /// The same, but loom's types cannot be made in a constant.
+    #[cfg(loom)]
+    pub fn new() -> Self {
+        Self {
+            state: AtomicUsize::new(0),
+            waiters: UnsafeCell::default(),
+            witness: Default::default(),
+        }
     }
 
     /// Raises the signal. It never waits for anything.
@@ -151,7 +165,10 @@ impl Signal {
 
     fn lock(&self) {
         while !self.try_lock() {
-            atomic::relax();
+            // Only reads, which do not get in the holder's way.
+            while self.state.load(Ordering::Relaxed) & LOCKED != 0 {
+                atomic::relax();
+            }
         }
     }
 
@@ -162,6 +179,8 @@ impl Signal {
     /// The caller holds the lock.
     unsafe extern "C" fn unlock(&self) {
         loop {
+            #[cfg(loom)]
+            self.witness.with_mut(|_| {});
             // SAFETY: we hold the lock until the `update` below.
             let waiters = unsafe { &mut *self.waiters.get() };
             let first = if !waiters.is_empty() && self.take() { waiters.pop_front() } else { None };

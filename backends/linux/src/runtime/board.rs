@@ -3,6 +3,9 @@
 //! No item may wait while a core that could take it sleeps. So a poster queues and then looks for
 //! sleepers, a core announces its sleep and then looks for items, and each has a fence in between.
 
+#[cfg(all(test, loom))]
+mod models;
+
 use std::collections::VecDeque;
 #[cfg(not(all(test, loom)))]
 use std::sync::{Mutex, MutexGuard, atomic};
