@@ -77,7 +77,10 @@ impl Signal {
         }
     }
 
-    /// Raises the signal. It never waits for anything.
+    /// Raises the signal. It never waits for a task or for another raiser.
+    ///
+    /// Have a Unix signal handler that calls it run on the thread of the waiting task. On any other,
+    /// the task can end first, and this call then frees its stack, which is not safe in a handler.
     pub fn raise(&self) {
         if self.update(|state| state.saturating_add(RAISE) | LOCKED) & LOCKED == 0 {
             // SAFETY: we have just taken the lock.
