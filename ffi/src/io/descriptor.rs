@@ -36,6 +36,8 @@ struct Limit {
 pub(super) struct Patience {
     blocks: Cell<Option<bool>>,
     limit: Cell<Option<Limit>>,
+    /// The device and inode that it waits on, once it has asked the kernel.
+    file: Cell<Option<(libc::dev_t, libc::ino64_t)>>,
     /// It has moved some data, which it returns after any signal.
     progressed: Cell<bool>,
 }
@@ -132,7 +134,12 @@ impl Call<'_> {
         let watchers =
             &mut [Watcher::new(Source(self.fd() as u64), interest)][..usize::from(pause.is_none())];
         let until = pause.map_or(end, |pause| pause.min(end));
-        if self.park(watchers, until)? || until < end {
+        let woken = if limit.guessed {
+            self.park(watchers, until)
+        } else {
+            self.park_for_file(watchers, until)
+        };
+        if woken? || until < end {
             return Ok(());
         }
         if !limit.guessed {
@@ -142,6 +149,16 @@ impl Call<'_> {
         self.patience.limit.set(Some(limit));
         self.patience.blocks.take();
         Ok(())
+    }
+
+    /// Parks, and fails if the descriptor has meanwhile been closed unseen, so that the call cannot
+    /// go on with another's file.
+    fn park_for_file(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
+        let identify = || super::describe(self.fd()).map(|file| (file.st_dev, file.st_ino));
+        let file = self.patience.file.get().map_or_else(identify, Ok)?;
+        self.patience.file.set(Some(file));
+        let woken = self.park(watchers, until)?;
+        if identify()? == file { Ok(woken) } else { Err(Errno(libc::EBADF)) }
     }
 
     /// Repeats `attempt`, which does not block, until it gives anything but `EAGAIN`.

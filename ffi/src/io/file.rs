@@ -48,7 +48,7 @@ pub unsafe fn stream(
         return on_socket;
     }
 
-    let kind = kind(call.fd())?;
+    let kind = super::describe(call.fd())?.st_mode & libc::S_IFMT;
     if matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) || buffers.len() == 0 {
         call.exclusive.set(true);
         return plain(call.fd(), list, count, 0);
@@ -99,16 +99,6 @@ pub unsafe fn stream(
     };
     call.exclusive.set(kind == libc::S_IFCHR && terminal.is_none() && result.is_ok());
     result
-}
-
-/// The `S_IFMT` bits of `fd`.
-fn kind(fd: c_int) -> Result<libc::mode_t> {
-    let mut status = MaybeUninit::<libc::stat64>::uninit();
-    // SAFETY: a call that succeeds fills it.
-    unsafe {
-        checked(libc::fstat64(fd, status.as_mut_ptr()))?;
-        Ok(status.assume_init().st_mode & libc::S_IFMT)
-    }
 }
 
 /// The mode of `fd`, if it is a terminal.

@@ -72,3 +72,12 @@ fn flags(fd: c_int) -> Result<c_int> {
     // SAFETY: takes no pointer.
     checked(unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as c_int)
 }
+
+/// What `fstat` says of `fd`.
+fn describe(fd: c_int) -> Result<libc::stat64> {
+    let mut description = core::mem::MaybeUninit::uninit();
+    // SAFETY: a call that succeeds fills it.
+    unsafe {
+        checked(libc::fstat64(fd, description.as_mut_ptr())).map(|_| description.assume_init())
+    }
+}

@@ -1,4 +1,4 @@
-//! Read-write locks, semaphores, `pthread_once` and `pthread_join`.
+//! Read-write locks, semaphores, `pthread_once`, spin locks, barriers and `pthread_join`.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
@@ -7,7 +7,7 @@ use cokern_ffi::context::{Task, inside};
 use libc::{CLOCK_REALTIME, EBUSY, clockid_t, sem_t};
 
 use super::{FOREVER, deadline, owners, table};
-use crate::interpose::{errno, hooked_task, interpose, own_task, real, set_errno};
+use crate::interpose::{errno, hooked, hooked_task, interpose, own_task, real, set_errno};
 use crate::time::{Deadline, Timespec};
 
 type Lock = *mut libc::pthread_rwlock_t;
@@ -45,6 +45,12 @@ interpose! {
 
     fn pthread_once, __pthread_once(once: *mut c_int, routine: *const c_void) -> c_int = |_| await_once(once);
     fn call_once(once: *mut c_int, routine: *const c_void) -> () = |_| await_once(once);
+
+    fn pthread_spin_lock(lock: *mut libc::pthread_spinlock_t) -> c_int =
+        |_| Some(table::acquire(hooked_task()?, "pthread_spin_lock", lock.addr(), FOREVER, || libc::pthread_spin_trylock(lock)));
+    // A barrier cannot be tried, so a helper thread waits in it.
+    fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int =
+        |real| hooked("pthread_barrier_wait", |call| call.cx().shield(|| call.offload(real)))?.ok();
 
     fn pthread_join(thread: libc::pthread_t, value: *mut *mut c_void) -> c_int = |_| {
         let task = hooked_task().filter(|_| thread != libc::pthread_self())?;

@@ -1,6 +1,7 @@
 #include "../harness.h"
 
 #include <fenv.h>
+#include <sys/syscall.h>
 
 static char trace[64];
 static int ends[2];
@@ -151,6 +152,19 @@ CASE(socket_calls_park_whatever_the_flags) {
   finish(reader);
   // No SIGPIPE.
   while (cokern_write(ends[1], "x", 1, &count) != -EPIPE) continue;
+}
+
+static void lose_descriptor(void *unused) { MUST(read(ends[0], trace, 9) == -1 && errno == EBADF); }
+
+CASE(a_call_whose_descriptor_is_closed_unseen_leaves_the_next_alone) {
+  int newer[2];
+  unix_pair(ends);
+  worker reader = start(lose_descriptor, NULL);
+  MUST(cokern_yield() == 0 && syscall(SYS_close, ends[0]) == 0);
+  unix_pair(newer);
+  worker writer = start(send_soon, AS_ARG(newer[1]));
+  MUST(newer[0] == ends[0] && read(newer[0], trace, 9) == 5);
+  finish(reader), finish(writer);
 }
 
 struct world {

@@ -222,6 +222,24 @@ static void need_initialised(void *unused) {
 
 CASE(a_once_routine_may_block) { SHOW_WHILE((need_initialised(NULL), turn), need_initialised, 0); }
 
+static pthread_barrier_t barrier;
+static pthread_spinlock_t spin;
+
+static void meet(void *unused) {
+  pthread_spin_lock(&spin);
+  int seen = turn;
+  nap(5);
+  turn = seen + 1;
+  pthread_spin_unlock(&spin);
+  stage += pthread_barrier_wait(&barrier) == PTHREAD_BARRIER_SERIAL_THREAD;
+}
+
+CASE(a_spin_lock_and_a_barrier_let_the_others_run) {
+  pthread_spin_init(&spin, 0), pthread_barrier_init(&barrier, NULL, 2);
+  SHOW_WHILE((meet(NULL), turn), meet, 0);
+  SHOW(stage);
+}
+
 static mtx_t c11_mutex;
 static cnd_t c11_condition;
 
