@@ -1,17 +1,17 @@
 //! Channels with any number of senders and receivers, anywhere in the process.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, MutexGuard};
 use std::{fmt, iter, mem};
 
 use cokern::{Error, Rejected, Result};
 
+use super::queue::Queue;
 use super::{Caller, Line, Monitor};
 
 /// A channel that holds up to `capacity` messages. Zero makes a [`rendezvous`].
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     let channel = Arc::new(Monitor::new(State {
-        queue: VecDeque::new(),
+        queue: Queue::default(),
         capacity,
         closed: false,
         sending: Line::new(),
@@ -44,7 +44,7 @@ type Channel<T> = Monitor<State<T>>;
 // What every call writes comes first, next to the lock.
 #[repr(C)]
 struct State<T> {
-    queue: VecDeque<T>,
+    queue: Queue<T>,
     capacity: usize,
     closed: bool,
     /// A parcel that is still full when it is served means that the channel has closed.
@@ -61,7 +61,7 @@ impl<T> State<T> {
     }
 
     fn receive_must_wait(&self) -> bool {
-        !self.closed && self.queue.is_empty() && self.sending.len() == 0
+        !self.closed && self.queue.len() == 0 && self.sending.len() == 0
     }
 }
 
@@ -73,16 +73,16 @@ impl<T> Channel<T> {
         }
         let mut value = Some(value);
         let receiver = state.receiving.serve(|parcel| *parcel = value.take());
-        state.queue.extend(value);
+        value.into_iter().for_each(|value| state.queue.push(value));
         self.publish(state, receiver);
         Ok(())
     }
 
     fn take(&self, mut state: MutexGuard<'_, State<T>>) -> Result<T> {
         let State { queue, sending, closed, .. } = &mut *state;
-        let sender = sending.serve(|parcel| queue.extend(parcel.take()));
-        let value =
-            queue.pop_front().ok_or(if *closed { Error::Closed } else { Error::WouldBlock })?;
+        let sender =
+            sending.serve(|parcel| parcel.take().into_iter().for_each(|value| queue.push(value)));
+        let value = queue.pop().ok_or(if *closed { Error::Closed } else { Error::WouldBlock })?;
         self.publish(state, sender);
         Ok(value)
     }

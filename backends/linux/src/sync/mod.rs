@@ -20,6 +20,7 @@ mod caller;
 mod channel;
 mod monitor;
 mod mutex;
+mod queue;
 mod semaphore;
 mod spin;
 

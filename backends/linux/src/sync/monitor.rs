@@ -69,9 +69,8 @@ impl<S> Monitor<S> {
         state: MutexGuard<'_, S>,
         served: impl IntoIterator<Item = Waker>,
     ) {
-        drop(state);
-        // After the unlock, or a spinning caller would run into the lock.
         self.changes.store(self.changes.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+        drop(state);
         served.into_iter().for_each(Waker::wake);
     }
 
