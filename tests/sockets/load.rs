@@ -127,9 +127,32 @@ fn resident_bytes() -> usize {
 }
 
 suite! {
+    linux a_call_that_is_cancelled_as_it_completes_keeps_its_result,
     linux calls_that_are_cut_short_lose_no_byte,
     linux accepts_that_are_cut_short_lose_no_connection,
     alone a_soak_checks_every_byte_and_ends_level,
+}
+
+/// Cancels `call` straight after it has begun, when what it asks for is already there.
+fn cancel_at_once<T>(cx: &Cx, call: impl Fn() -> Result<T>) -> T {
+    let first = cx.scope(|scope| {
+        let task = scope.spawn(|_| call()).unwrap();
+        cx.yield_now().unwrap();
+        task.cancel();
+        task.join(cx).unwrap()
+    });
+    first.or_else(|_| call()).unwrap()
+}
+
+fn a_call_that_is_cancelled_as_it_completes_keeps_its_result(cx: &Cx) {
+    let listener = listen(cx);
+    for _ in 0..20 {
+        let client = connect(cx, &listener);
+        client.write_all(b"x").unwrap();
+        let (server, peer) = cancel_at_once(cx, || listener.accept());
+        assert_eq!(client.local_addr(), Ok(peer));
+        assert_eq!(cancel_at_once(cx, || server.read(&mut [0])), 1);
+    }
 }
 
 fn calls_that_are_cut_short_lose_no_byte(cx: &Cx) {
