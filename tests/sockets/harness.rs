@@ -73,7 +73,8 @@ pub(crate) fn alone(path: &str, test: impl FnOnce()) {
     if env::var_os(MARK).is_some() {
         return test();
     }
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = Command::new("env");
+    command.args(env::var_os("COKERN_EMULATOR")).arg(env::current_exe().unwrap());
     command.args(["--exact", path.split_once("::").unwrap().1, "--test-threads=1"]).env(MARK, "");
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
