@@ -70,7 +70,7 @@ fn a_large_stack_can_be_used_in_full() {
 
 #[test]
 fn a_refused_spawn_hands_the_closure_back() {
-    run(|cx| {
+    let refusals = |cx: &cokern::Cx| {
         let large = [7u8; 20_000];
         let refused = cx.task().stack_size(4096).spawn(move |_| large[9]).unwrap_err();
         assert_eq!((refused.error, (refused.value)(cx)), (Error::StackTooSmall, 7));
@@ -83,7 +83,9 @@ fn a_refused_spawn_hands_the_closure_back() {
             cx.task().name(&(name + "x")).spawn(|_| ()).unwrap_err().error,
             Error::NameTooLong
         );
-    });
+    };
+    // Unoptimised code makes more copies of the closure than a 32-bit target's default stack holds.
+    run(move |cx| cx.maybe_grow(usize::MAX, 1 << 20, || refusals(cx)).unwrap());
 }
 
 #[test]

@@ -40,7 +40,9 @@ fn endless_recursion_names_the_task_and_its_stack_size() {
 
 #[test]
 fn one_frame_of_many_pages_is_caught() {
-    let huge_frame = |_: &Cx| black_box(&mut [0u64; 1 << 17])[0];
+    // Without stack probes, only a frame that ends inside the guard is caught.
+    const PROBED: bool = !cfg!(any(target_arch = "arm", target_arch = "riscv64"));
+    let huge_frame = |_: &Cx| black_box(&mut [0u64; if PROBED { 1 << 17 } else { 12 << 10 }])[0];
     assert_aborts_with(in_child(|| run_among_others(huge_frame)), RUNAWAY);
 }
 
