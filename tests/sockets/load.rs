@@ -128,6 +128,7 @@ fn resident_bytes() -> usize {
 
 suite! {
     linux a_call_that_is_cancelled_as_it_completes_keeps_its_result,
+    linux a_reset_that_meets_a_timeout_is_not_lost,
     linux calls_that_are_cut_short_lose_no_byte,
     linux accepts_that_are_cut_short_lose_no_connection,
     alone a_soak_checks_every_byte_and_ends_level,
@@ -142,6 +143,26 @@ fn cancel_at_once<T>(cx: &Cx, call: impl Fn() -> Result<T>) -> T {
         task.join(cx).unwrap()
     });
     first.or_else(|_| call()).unwrap()
+}
+
+/// The system reports a reset only once, and after it an ordinary end of the stream.
+fn a_reset_that_meets_a_timeout_is_not_lost(cx: &Cx) {
+    for _ in 0..10 {
+        let (client, server) = pair(cx);
+        client.set_reset_on_close(true).unwrap();
+        drop(client);
+        // This makes the read look at the clock after it has begun, and only then find itself late.
+        server.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let late = || {
+            std::thread::sleep(MOMENT / 5);
+            server.read(&mut [0])
+        };
+        let outcome = match cx.timeout(MOMENT / 10, late) {
+            Err(Error::TimedOut) => server.read(&mut [0]),
+            outcome => outcome,
+        };
+        assert_eq!(outcome, Err(Error::ConnectionReset));
+    }
 }
 
 fn a_call_that_is_cancelled_as_it_completes_keeps_its_result(cx: &Cx) {

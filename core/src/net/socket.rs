@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use super::{SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
-use crate::kernel::{Cx, Wait, WaitQueue};
+use crate::kernel::{Cx, Status, Wait, WaitQueue};
 
 /// One of the two ways in which a socket is used at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +110,13 @@ impl Socket {
             self.queue_up(turn, &wait)?;
         }
         let _held = Held(turn);
-        self.control(|sockets, cx, id| call(sockets, cx, id, &wait))
+        self.control(|sockets, cx, id| call(sockets, cx, id, &wait)).inspect_err(|&error| {
+            // A completion backend may get a result after its wait was cut short. The system says a
+            // reset only once, so a timeout must not take that error for its own doing.
+            if error != Error::Cancelled {
+                self.cx.task_here().inspect(|task| task.set(Status::INTERRUPTED, false));
+            }
+        })
     }
 
     #[cold]
