@@ -9,7 +9,7 @@ use core::{mem, ptr};
 use super::pace::Pace;
 use super::scheduler::Scheduler;
 use super::step::Allowance;
-use super::{Budget, Priority, Status, Step, TaskPtr, WaitQueue};
+use super::{Budget, Priority, Status, Step, TaskPtr};
 use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::State;
 use crate::poller::{Events, Timeout};
@@ -263,29 +263,6 @@ impl Scheduler {
             self.retire(task);
         } else if task.is(Status::PARKED) {
             self.announce(task, || task.state());
-        }
-    }
-
-    fn retire(&self, task: TaskPtr) {
-        self.tasks(|tasks| {
-            // SAFETY: every live task is in the list.
-            let mut place = unsafe { tasks.cursor_mut_from_ptr(task.0.as_ptr()) };
-            place.remove();
-            if usage::LISTINGS.possible() && self.bookmark.get() == Some(task) {
-                self.bookmark.set(place.get().map(TaskPtr::from));
-            }
-        });
-        self.live.update(|count| count - 1);
-        self.special.update(|count| count - usize::from(task.is(Status::SPECIAL)));
-        if task.is(Status::DETACHED) {
-            // SAFETY: it has left its stack, and a detached task drops its own outcome.
-            return unsafe { self.release(task) };
-        }
-        if usage::JOINS.possible()
-            && let Some(joiners) = task.joiners.take()
-        {
-            // SAFETY: the pointer is set only while a waiter borrows the handle.
-            unsafe { WaitQueue::notify_all_at(joiners) };
         }
     }
 }

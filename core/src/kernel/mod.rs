@@ -15,9 +15,13 @@ mod stacks;
 mod wait_set;
 
 // State, and the ways into it.
+mod alerts;
 mod cancel;
 mod home;
+mod hook;
 mod inbox;
+mod lifecycle;
+mod parking;
 mod policy;
 mod scheduler;
 mod waker;
@@ -37,6 +41,7 @@ mod driver;
 mod handle;
 mod step;
 
+pub(crate) use alerts::Alerts;
 pub use builder::{KernelBuilder, KernelStorage};
 pub(crate) use cancel::{Group, Member};
 pub(crate) use control_block::{Status, TaskPtr};
@@ -45,7 +50,6 @@ pub use dump::{Counters, Dump, TaskReport, Tasks};
 pub use handle::Kernel;
 pub use policy::{Call, Policy, Priority};
 pub(crate) use ranked::Ranked;
-pub(crate) use scheduler::Alerts;
 pub use sources::Watcher;
 pub use step::{Budget, Step};
 pub use wait::Wait;
