@@ -73,7 +73,7 @@ pub mod select;
 
 pub mod pool;
 
-pub mod job;
+pub mod pausable;
 
 pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::thread;
 
 use cokern::Error;
-use cokern::job::{JobCx, JobPool, JobStorage, MAX_SOURCES, Paused, Progress};
+use cokern::pausable::{JobCx, JobPool, JobStorage, MAX_SOURCES, Paused, Progress};
 use cokern::poller::{Interest, Source};
 use cokern::stack::Unguarded;
 
@@ -32,13 +32,13 @@ fn an_exhausted_pool_says_so_until_a_job_finishes() {
     for pool in [JobPool::new(2), JobPool::new_in(&STORAGE, guard).unwrap()] {
         assert_eq!(JobPool::new_in(&STORAGE, guard).unwrap_err(), Error::NoStorage);
         assert_eq!([pool.prefill(3), pool.prefill(2)], [Err(Error::InvalidInput), Ok(())]);
-        assert_eq!((pool.active(), pool.idle()), (0, 2));
+        assert_eq!((pool.running(), pool.idle()), (0, 2));
         let [first, _second] = [(); 2].map(|()| paused(pool.start(|job| job.pause()).unwrap()));
         let refused = pool.start(|_| 7).unwrap_err();
-        assert_eq!((refused.error, pool.active(), pool.idle()), (Error::Full, 2, 0));
+        assert_eq!((refused.error, pool.running(), pool.idle()), (Error::Full, 2, 0));
         assert_eq!(finished(first.resume()), Ok(()));
         assert_eq!(finished(pool.start(refused.value).unwrap()), 7);
-        assert_eq!((pool.active(), pool.idle()), (1, 1));
+        assert_eq!((pool.running(), pool.idle()), (1, 1));
     }
 }
 
@@ -101,7 +101,7 @@ fn a_cancelled_or_dropped_job_runs_to_its_end() {
     };
     start().cancel();
     drop(start());
-    assert_eq!((log.take(), pool.active()), (vec![[Err(Error::Cancelled); 2]; 2], 0));
+    assert_eq!((log.take(), pool.running()), (vec![[Err(Error::Cancelled); 2]; 2], 0));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_panic_continues_in_the_caller_and_frees_the_coroutine() {
     let pool = JobPool::new(1);
     let job = paused(pool.start(|job| job.pause().map(|()| panic!("broken"))).unwrap());
     let panic = catch_unwind(AssertUnwindSafe(|| job.resume())).unwrap_err();
-    assert_eq!((panic.downcast_ref(), pool.active(), pool.idle()), (Some(&"broken"), 0, 1));
+    assert_eq!((panic.downcast_ref(), pool.running(), pool.idle()), (Some(&"broken"), 0, 1));
 }
 
 #[test]
@@ -139,5 +139,5 @@ fn a_job_can_start_another() {
 fn a_function_that_does_not_fit_is_handed_back() {
     let (pool, large) = (JobPool::with_stack_size(1, 16 << 10), [1u8; 64 << 10]);
     assert_eq!(pool.start(move |_| large[9]).unwrap_err().error, Error::StackTooSmall);
-    assert_eq!(pool.active(), 0);
+    assert_eq!(pool.running(), 0);
 }

@@ -4,7 +4,7 @@ use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 
-use cokern::job::{JobCx, JobPool, Paused, Progress};
+use cokern::pausable::{JobCx, JobPool, Paused, Progress};
 use cokern::poller::{Interest, Source};
 
 use super::options::{cokern_entry, stack_size_or_default};
@@ -30,7 +30,7 @@ pub struct cokern_source {
 
 /// The most sources that a job can have.
 pub const COKERN_MAX_SOURCES: usize = 16;
-const _: () = assert!(COKERN_MAX_SOURCES <= cokern::job::MAX_SOURCES);
+const _: () = assert!(COKERN_MAX_SOURCES <= cokern::pausable::MAX_SOURCES);
 
 /// Makes a pool of up to `capacity` coroutines, `prefill` of them now. `stack_size` may be 0.
 #[unsafe(no_mangle)]

@@ -173,7 +173,7 @@ pub(crate) enum Role {
 /// A job that runs C code.
 #[cfg(target_os = "linux")]
 pub(crate) struct Job<'a> {
-    pub(crate) cx: &'a cokern::job::JobCx<'a>,
+    pub(crate) cx: &'a cokern::pausable::JobCx<'a>,
     /// The depth of the sections that block its pauses.
     pub(crate) blocks: Cell<usize>,
 }

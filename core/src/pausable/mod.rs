@@ -1,8 +1,8 @@
-//! Functions that can pause, for libraries that have no kernel. The model is that of OpenSSL's
-//! `ASYNC_start_job`.
+//! Jobs that can pause, for libraries that have no kernel. The model is that of OpenSSL's
+//! `ASYNC_start_job`. For jobs that run as a kernel's tasks, see [`pool`](crate::pool).
 //!
 //! ```
-//! use cokern::job::{JobPool, Progress};
+//! use cokern::pausable::{JobPool, Progress};
 //! use cokern::poller::{Interest, Source};
 //!
 //! let pool = JobPool::new(8);
@@ -43,7 +43,7 @@ pub struct JobPool(Counted<State>);
 
 struct State {
     capacity: usize,
-    active: Cell<usize>,
+    running: Cell<usize>,
     stacks: Stacks,
 }
 
@@ -94,7 +94,7 @@ impl JobPool {
     #[cfg(feature = "libc")]
     pub fn with_stack_size(capacity: usize, size: usize) -> Self {
         let stacks = Stacks::Mapped { size, idle: RefCell::default() };
-        Self(Counted::new(State { capacity, active: Cell::new(0), stacks }))
+        Self(Counted::new(State { capacity, running: Cell::new(0), stacks }))
     }
 
     /// A pool in `storage`, whose stacks `guard` protects.
@@ -106,7 +106,7 @@ impl JobPool {
         guard: &'static dyn Guard,
     ) -> Result<Self> {
         let stacks = Stacks::Lent(&storage.stacks, guard);
-        storage.state.claim(|| State { capacity: COUNT, active: Cell::new(0), stacks }).map(Self)
+        storage.state.claim(|| State { capacity: COUNT, running: Cell::new(0), stacks }).map(Self)
     }
 
     /// Makes coroutines now, until the pool has `count`.
@@ -120,7 +120,7 @@ impl JobPool {
         }
         #[cfg(feature = "libc")]
         if let Stacks::Mapped { size, idle } = &self.0.stacks {
-            for _ in self.active() + self.idle()..count {
+            for _ in self.running() + self.idle()..count {
                 idle.borrow_mut().push(Stack::new(*size)?);
             }
         }
@@ -162,22 +162,22 @@ impl JobPool {
         self.0.capacity
     }
 
-    /// The number of jobs that are running or paused.
-    pub fn active(&self) -> usize {
-        self.0.active.get()
+    /// The number of jobs that have started and not finished, paused ones included.
+    pub fn running(&self) -> usize {
+        self.0.running.get()
     }
 
     /// The number of coroutines that have been made and have no job.
     pub fn idle(&self) -> usize {
         match &self.0.stacks {
-            Stacks::Lent(..) => self.capacity() - self.active(),
+            Stacks::Lent(..) => self.capacity() - self.running(),
             #[cfg(feature = "libc")]
             Stacks::Mapped { idle, .. } => idle.borrow().len(),
         }
     }
 
     fn lend(&self) -> Result<Stack> {
-        if self.active() == self.capacity() {
+        if self.running() == self.capacity() {
             return Err(Error::Full);
         }
         let stack = match &self.0.stacks {
@@ -187,12 +187,12 @@ impl JobPool {
                 idle.borrow_mut().pop().map_or_else(|| Stack::new(*size), Ok)
             }
         }?;
-        self.0.active.update(|count| count + 1);
+        self.0.running.update(|count| count + 1);
         Ok(stack)
     }
 
     fn take_back(&self, _stack: Option<Stack>) {
-        self.0.active.update(|count| count - 1);
+        self.0.running.update(|count| count - 1);
         #[cfg(feature = "libc")]
         if let Stacks::Mapped { idle, .. } = &self.0.stacks {
             idle.borrow_mut().extend(_stack);
@@ -203,7 +203,7 @@ impl JobPool {
 impl fmt::Debug for JobPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("JobPool").field("capacity", &self.capacity()))
-            .field("active", &self.active())
+            .field("running", &self.running())
             .finish_non_exhaustive()
     }
 }
