@@ -29,16 +29,11 @@ use crate::base::{Error, Rejected, Result};
 use crate::kernel::{Cx, Wait};
 
 /// A channel that holds up to `capacity` messages, and takes memory for them as needed. With zero,
-/// it is a [`rendezvous`].
+/// it is a rendezvous: a send lasts until a receiver has taken the message.
+#[doc(alias = "rendezvous")]
 #[cfg(feature = "alloc")]
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     ends(Counted::new(Channel::new(ring::Ring::new(capacity))))
-}
-
-/// A channel that holds nothing: a send lasts until a receiver has taken the message.
-#[cfg(feature = "alloc")]
-pub fn rendezvous<T>() -> (Sender<T>, Receiver<T>) {
-    bounded(0)
 }
 
 /// A channel whose senders never wait.

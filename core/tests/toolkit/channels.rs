@@ -11,7 +11,7 @@ use crate::support::{Log, OnDrop, at, ms, run, settle};
 #[test]
 fn a_rendezvous_send_lasts_until_the_receive() {
     run(|cx| {
-        let (sender, receiver) = channel::rendezvous();
+        let (sender, receiver) = channel::bounded(0);
         assert_eq!(sender.try_send(0), Err(Rejected { value: 0, error: Error::WouldBlock }));
         let task = cx.spawn(move |cx| sender.send(cx, 1).map(|()| cx.now())).unwrap();
         cx.sleep(ms(5)).unwrap();

@@ -190,7 +190,7 @@ fn send() {
 #[test]
 fn recv() {
     check(|_, trial| {
-        let (sender, receiver) = channel::rendezvous();
+        let (sender, receiver) = channel::bounded(0);
         let call = &|cx: &Cx| receiver.recv(cx).map(|message| assert_eq!(message, 1));
         trial(Subject { call, release: &|| sender.try_send(1).unwrap() });
     });
@@ -199,7 +199,7 @@ fn recv() {
 #[test]
 fn select_send() {
     check(|_, trial| {
-        let (sender, receiver) = channel::rendezvous();
+        let (sender, receiver) = channel::bounded(0);
         let call = &|cx: &Cx| {
             let mut offer = Some(1);
             let sent = select!(cx; sent = send(&sender, &mut offer) => sent, () = deadline(at(99)) => panic!());
@@ -213,7 +213,7 @@ fn select_send() {
 #[test]
 fn select_recv() {
     check(|_, trial| {
-        let ((sender, receiver), quiet) = (channel::rendezvous(), Signal::new());
+        let ((sender, receiver), quiet) = (channel::bounded(0), Signal::new());
         let call =
             &|cx: &Cx| select!(cx; it = recv(&receiver) => it, () = signal(&quiet) => panic!())?;
         trial(Subject { call, release: &|| sender.try_send(()).unwrap() });

@@ -21,7 +21,7 @@ fn step<P>(kernel: &mut Kernel<P>) -> bool {
 #[test]
 fn two_kernels_take_turns_at_a_mutex_and_a_channel() {
     let mut kernels = [(); 2].map(|()| Kernel::new(Mock::new()));
-    let (mutex, (sender, receiver)) = (Rc::new(Mutex::new(Vec::new())), channel::rendezvous());
+    let (mutex, (sender, receiver)) = (Rc::new(Mutex::new(Vec::new())), channel::bounded(0));
     let other = mutex.clone();
     kernels[0]
         .spawn(move |cx| (0..5).try_for_each(|n| other.lock(cx).map(|mut it| it.push(n))))

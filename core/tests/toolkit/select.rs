@@ -13,7 +13,7 @@ use crate::support::{at, ms, run, settle};
 fn only_the_first_case_takes_effect() {
     run(|cx| {
         let [(first, from_first), (second, from_second)] = [(); 2].map(|()| channel::bounded(1));
-        let (out, from_out) = channel::rendezvous();
+        let (out, from_out) = channel::bounded(0);
         let task = cx.spawn(move |cx| {
             let mut outgoing = Some(9);
             let got = select! { cx;
@@ -34,7 +34,7 @@ fn only_the_first_case_takes_effect() {
 #[test]
 fn a_waiter_behind_a_lost_case_gets_the_message() {
     run(|cx| {
-        let [(first, from_first), (second, from_second)] = [(); 2].map(|()| channel::rendezvous());
+        let [(first, from_first), (second, from_second)] = [(); 2].map(|()| channel::bounded(0));
         cx.scope(|scope| {
             let either =
                 |cx: &Cx| select!(cx; a = recv(&from_first) => a, b = recv(&from_second) => b);
@@ -51,7 +51,7 @@ fn a_waiter_behind_a_lost_case_gets_the_message() {
 #[test]
 fn a_select_meets_another_but_never_itself() {
     run(|cx| {
-        let (sender, receiver) = channel::rendezvous();
+        let (sender, receiver) = channel::bounded(0);
         let trade = |cx: &Cx, own: u8| {
             let (mut offer, end) = (Some(own), cx.now() + ms(1));
             select! { cx;
@@ -93,7 +93,7 @@ fn ready_cases_are_chosen_evenly() {
 #[test]
 fn a_closed_channel_is_ready_and_a_disabled_case_is_not() {
     run(|cx| {
-        let (sender, receiver) = channel::rendezvous();
+        let (sender, receiver) = channel::bounded(0);
         let (closer, mut unsent) = (sender.clone(), Some(1));
         cx.spawn(move |_| closer.close()).unwrap();
         assert_eq!(select!(cx; sent = send(&sender, &mut unsent) => sent), Ok(Err(Error::Closed)));
@@ -114,7 +114,7 @@ fn a_closed_channel_is_ready_and_a_disabled_case_is_not() {
 #[test]
 fn raises_that_come_second_are_kept() {
     run(|cx| {
-        let ((sender, receiver), signals) = (channel::rendezvous(), [Signal::new(), Signal::new()]);
+        let ((sender, receiver), signals) = (channel::bounded(0), [Signal::new(), Signal::new()]);
         let any = |cx: &Cx| {
             select! { cx;
                 () = signal(&signals[0]) => 0,

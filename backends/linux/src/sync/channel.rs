@@ -8,7 +8,8 @@ use cokern::{Error, Rejected, Result};
 use super::queue::Queue;
 use super::{Caller, Line, Monitor};
 
-/// A channel that holds up to `capacity` messages. Zero makes a [`rendezvous`].
+/// A channel that holds up to `capacity` messages. With zero, a send waits for a receive.
+#[doc(alias = "rendezvous")]
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     let channel = Arc::new(Monitor::new(State {
         queue: Queue::default(),
@@ -20,11 +21,6 @@ pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
         receivers: 1,
     }));
     (Sender(Arc::clone(&channel)), Receiver(channel))
-}
-
-/// A channel that holds nothing: a send waits for a receive.
-pub fn rendezvous<T>() -> (Sender<T>, Receiver<T>) {
-    bounded(0)
 }
 
 /// A channel on which a send never waits.

@@ -27,7 +27,7 @@ mod spin;
 use std::sync::{self, PoisonError};
 
 pub use caller::Caller;
-pub use channel::{Receiver, Sender, bounded, rendezvous, unbounded};
+pub use channel::{Receiver, Sender, bounded, unbounded};
 pub(crate) use monitor::{Line, Monitor};
 pub use mutex::{Mutex, MutexGuard};
 pub(crate) use semaphore::Semaphore;

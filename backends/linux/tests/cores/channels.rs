@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::thread;
 
 use cokern::{Error, Rejected};
-use cokern_linux::sync::{Caller, bounded, rendezvous, unbounded};
+use cokern_linux::sync::{Caller, bounded, unbounded};
 
 use crate::support::{SHORT, join, run, runtime, settle, this_thread};
 
@@ -38,7 +38,7 @@ fn calls_that_do_not_wait_say_why_they_fail() {
 #[test]
 fn a_timeout_hands_the_message_back_and_leaves_no_trace() {
     run(|cx| {
-        let (sender, receiver) = rendezvous();
+        let (sender, receiver) = bounded(0);
         let timed_out = Err(Rejected { value: 1, error: Error::TimedOut });
         assert_eq!(cx.timeout(SHORT, || sender.send(cx, 1)), timed_out);
         assert_eq!(sender.send(Caller::thread_for(SHORT), 1), timed_out);

@@ -10,7 +10,7 @@ use cokern::net::{BindOptions, TcpListener, TcpStream};
 use cokern::{Cx, Error, Failure, Kernel};
 use cokern_epoll::Epoll;
 use cokern_linux::runtime::Runtime;
-use cokern_linux::sync::{Caller, rendezvous};
+use cokern_linux::sync::{Caller, bounded};
 use cokern_linux::{FdExt, unblock};
 use cokern_mock::Mock;
 use rustix::thread::sched_getaffinity;
@@ -79,7 +79,7 @@ fn a_task_joins_and_cancels_a_job_on_another_core() {
 #[test]
 fn a_job_cancelled_before_its_start_runs_cancelled() {
     let (runtime, go) = (runtime(1), Arc::new(AtomicBool::new(false)));
-    let (released, (started, has_started)) = (Arc::clone(&go), rendezvous());
+    let (released, (started, has_started)) = (Arc::clone(&go), bounded(0));
     let hog = move |cx: &Cx| started.send(cx, ()).map(|()| hold_until(|| released.load(SeqCst)));
     runtime.spawn(hog).unwrap();
     has_started.recv(this_thread()).unwrap();
@@ -148,7 +148,7 @@ fn each_core_listens_on_one_port_and_hands_connections_to_the_other() {
     options.reuse_port = true;
     let mut address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     for core in 0..2 {
-        let (handle, (bound, is_bound)) = (runtime.clone(), rendezvous());
+        let (handle, (bound, is_bound)) = (runtime.clone(), bounded(0));
         let serve = move |cx: &Cx| -> cokern::Result<()> {
             let listener = TcpListener::bind_with(cx, address, &options)?;
             bound.send(cx, listener.local_addr()?)?;

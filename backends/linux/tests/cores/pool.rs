@@ -4,7 +4,7 @@ use std::thread;
 
 use cokern::{Cx, Error};
 use cokern_linux::runtime::Pool;
-use cokern_linux::sync::{Caller, rendezvous};
+use cokern_linux::sync::{Caller, bounded};
 
 use crate::support::{LONG, SHORT, hold_until, join, runtime, this_thread};
 
@@ -29,7 +29,7 @@ fn no_more_jobs_run_than_the_capacity() {
 #[test]
 fn a_panic_admits_the_next_submit_and_closing_refuses_the_rest() {
     let runtime = runtime(2);
-    let (pool, (go, gate)) = (Pool::new(&runtime, 1), rendezvous::<()>());
+    let (pool, (go, gate)) = (Pool::new(&runtime, 1), bounded::<()>(0));
     let first = gate.clone();
     pool.try_submit(move |cx| first.recv(cx).map(|()| panic!("in a pool"))).unwrap();
     let submitters = [1, 2, 3].map(|waiting| {

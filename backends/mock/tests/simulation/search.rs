@@ -115,7 +115,7 @@ fn threads_report_the_lowest_failing_seed() {
 fn channels_selects_and_wakers_are_scheduled_like_everything_else() {
     let seen = RefCell::new(BTreeSet::new());
     let summary = exhaustive(2).check(|sim| {
-        let ((sender, numbers), signal) = (channel::rendezvous(), Rc::new(Signal::new()));
+        let ((sender, numbers), signal) = (channel::bounded(0), Rc::new(Signal::new()));
         let raised = Rc::clone(&signal);
         sim.host("sender", move |cx| sender.send(cx, 1).is_ok());
         sim.host("raiser", move |cx| cx.checkpoint("think").map(|()| raised.raise()));
