@@ -39,7 +39,7 @@ impl<T, const N: usize> Queue<T, N> {
     /// Hands it back with [`Error::Full`].
     pub fn try_push(&self, value: T) -> Result<(), Rejected<T>> {
         let pushed = self.change(|values| values.push_back(value));
-        pushed.map_err(|value| Rejected { value, error: Error::Full })
+        pushed.map_err(|value| Rejected::new(value, Error::Full))
     }
 
     /// Takes the oldest value, if there is one.
@@ -56,7 +56,7 @@ impl<T, const N: usize> Queue<T, N> {
         let mut waited = cx.checkpoint("Queue::push");
         loop {
             if let Err(error) = waited {
-                return Err(Rejected { value, error });
+                return Err(Rejected::new(value, error));
             }
             match self.try_push(value) {
                 Ok(()) => return Ok(()),

@@ -160,12 +160,25 @@ errors! {
 impl core::error::Error for Error {}
 
 /// A failed call that hands its argument back, so that nothing is lost.
+///
+/// `?` turns it into an [`Error`], a [`Failure`](crate::Failure) or an `io::Error`, and drops the
+/// value. A boxed error would keep the value, which may not be `Send` or `'static`: for that, write
+/// `.map_err(Error::from)?`.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rejected<T> {
     /// What the call was given.
     pub value: T,
     /// Why it failed.
     pub error: Error,
+}
+
+impl<T> Rejected<T> {
+    /// Hands `value` back because of `error`.
+    #[inline]
+    pub const fn new(value: T, error: Error) -> Self {
+        Self { value, error }
+    }
 }
 
 impl<T> fmt::Debug for Rejected<T> {

@@ -79,11 +79,8 @@ fn a_timeout_keeps_values_and_unrelated_errors() {
         });
         assert_eq!(unrelated, Err(Error::ConnectionReset));
 
-        let send = || cx.sleep(ms(5)).map_err(|error| Rejected { value: "letter", error });
-        assert_eq!(
-            cx.timeout(ms(1), send),
-            Err(Rejected { value: "letter", error: Error::TimedOut })
-        );
+        let send = || cx.sleep(ms(5)).map_err(|error| Rejected::new("letter", error));
+        assert_eq!(cx.timeout(ms(1), send), Err(Rejected::new("letter", Error::TimedOut)));
         let io = cx.timeout(ms(1), || std::io::Result::Ok(cx.sleep(ms(5))?));
         assert_eq!(io.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
     });

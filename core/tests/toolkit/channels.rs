@@ -12,7 +12,7 @@ use crate::support::{Log, OnDrop, at, ms, run, settle};
 fn a_rendezvous_send_lasts_until_the_receive() {
     run(|cx| {
         let (sender, receiver) = channel::bounded(0);
-        assert_eq!(sender.try_send(0), Err(Rejected { value: 0, error: Error::WouldBlock }));
+        assert_eq!(sender.try_send(0), Err(Rejected::new(0, Error::WouldBlock)));
         let task = cx.spawn(move |cx| sender.send(cx, 1).map(|()| cx.now())).unwrap();
         cx.sleep(ms(5)).unwrap();
         assert_eq!((receiver.len(), receiver.try_recv()), (0, Ok(1)));
@@ -52,9 +52,9 @@ fn closing_hands_waiting_values_back_and_keeps_the_buffer() {
         let waiting = cx.spawn(move |cx| other.send(cx, 2)).unwrap();
         settle(cx);
         receiver.close();
-        assert_eq!(sender.send(cx, 3), Err(Rejected { value: 3, error: Error::Closed }));
+        assert_eq!(sender.send(cx, 3), Err(Rejected::new(3, Error::Closed)));
         assert_eq!([receiver.recv(cx), receiver.recv(cx)], [Ok(1), Err(Error::Closed)]);
-        assert_eq!(waiting.join(cx).unwrap(), Err(Rejected { value: 2, error: Error::Closed }));
+        assert_eq!(waiting.join(cx).unwrap(), Err(Rejected::new(2, Error::Closed)));
     });
 }
 
@@ -139,6 +139,6 @@ fn a_oneshot_delivers_once_or_closes() {
         assert_eq!(unanswered.recv(cx), Err(Error::Closed));
         let (sender, _) = channel::oneshot();
         assert!(sender.is_closed());
-        assert_eq!(sender.send(2), Err(Rejected { value: 2, error: Error::Closed }));
+        assert_eq!(sender.send(2), Err(Rejected::new(2, Error::Closed)));
     });
 }

@@ -108,7 +108,7 @@ pub unsafe extern "C" fn cokern_cond_wait(
         blocking(|cx| {
             let (guard, result) = match cond.0.wait(cx, guard) {
                 Ok(guard) => (guard, Ok(())),
-                Err(Rejected { value, error }) => (value, Err(error)),
+                Err(Rejected { value, error, .. }) => (value, Err(error)),
             };
             mutex.hold(guard, serial);
             result

@@ -173,14 +173,14 @@ impl JobBuilder<'_> {
             None => (handle.current_core().unwrap_or_else(next), Kind::Loose),
         };
         if core >= handle.cores() {
-            return Err(Rejected { value: function, error: Error::InvalidInput });
+            return Err(Rejected::new(function, Error::InvalidInput));
         }
         if settings.name.len() > MAX_NAME {
-            return Err(Rejected { value: function, error: Error::NameTooLong });
+            return Err(Rejected::new(function, Error::NameTooLong));
         }
         let job = JobHandle::new(handle.clone(), settings, place);
         (handle.0.board.post(core, kind, function, |function| Mail::Start(job.pack(function))))
-            .map_err(|value| Rejected { value, error: Error::Closed })?;
+            .map_err(|value| Rejected::new(value, Error::Closed))?;
         Ok(job)
     }
 }

@@ -119,7 +119,7 @@ impl Pool {
         T: Send + 'static,
     {
         if let Err(error) = admitted {
-            return Err(Rejected { value: function, error });
+            return Err(Rejected::new(function, error));
         }
         let mut job = self.runtime.job();
         job.place = Some(Place(Arc::clone(&self.places)));

@@ -65,7 +65,7 @@ impl<T> Channel<T> {
     fn put(&self, mut state: MutexGuard<'_, State<T>>, value: T) -> Result<(), Rejected<T>> {
         if state.closed || state.send_must_wait() {
             let error = if state.closed { Error::Closed } else { Error::WouldBlock };
-            return Err(Rejected { value, error });
+            return Err(Rejected::new(value, error));
         }
         let mut value = Some(value);
         let receiver = state.receiving.serve(|parcel| *parcel = value.take());
@@ -100,7 +100,7 @@ impl<T> Sender<T> {
     pub fn send<'c>(&self, caller: impl Into<Caller<'c>>, value: T) -> Result<(), Rejected<T>> {
         let caller = caller.into();
         if let Err(error) = caller.checkpoint("Sender::send") {
-            return Err(Rejected { value, error });
+            return Err(Rejected::new(value, error));
         }
         // In a rendezvous the receiver spins, and one of the two has to be seen waiting.
         let state =
@@ -110,9 +110,9 @@ impl<T> Sender<T> {
         }
         let waited =
             self.0.wait(state, caller, "Sender::send", |state| &mut state.sending, Some(value));
-        let Rejected { value, error } =
-            waited.map_or_else(|unsent| unsent, |value| Rejected { value, error: Error::Closed });
-        value.map_or(Ok(()), |value| Err(Rejected { value, error }))
+        let Rejected { value, error, .. } =
+            waited.map_or_else(|unsent| unsent, |value| Rejected::new(value, Error::Closed));
+        value.map_or(Ok(()), |value| Err(Rejected::new(value, error)))
     }
 
     /// Sends `value` if that needs no wait.

@@ -102,7 +102,7 @@ impl<S> Monitor<S> {
     ) -> Result<P, Rejected<P>> {
         let waker = match caller.waker() {
             Ok(waker) => waker,
-            Err(error) => return Err(Rejected { value: parcel, error }),
+            Err(error) => return Err(Rejected::new(parcel, error)),
         };
         let joined = line(&mut state);
         joined.tickets += 1;
@@ -114,7 +114,7 @@ impl<S> Monitor<S> {
         caller.park_until(Wait::new(operation), collect).or_else(|error| {
             let withdrawn = line(&mut self.lock()).waiting.remove(&ticket);
             match withdrawn {
-                Some((_, value)) => Err(Rejected { value, error }),
+                Some((_, value)) => Err(Rejected::new(value, error)),
                 None => Ok(collect().expect("a caller that no longer waits has been served")),
             }
         })

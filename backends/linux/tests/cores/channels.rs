@@ -27,11 +27,11 @@ fn calls_that_do_not_wait_say_why_they_fail() {
     let (sender, receiver) = bounded(1);
     assert_eq!(receiver.try_recv(), Err(Error::WouldBlock));
     sender.try_send(1).unwrap();
-    assert_eq!(sender.try_send(2), Err(Rejected { value: 2, error: Error::WouldBlock }));
+    assert_eq!(sender.try_send(2), Err(Rejected::new(2, Error::WouldBlock)));
     assert_eq!((sender.len(), sender.capacity()), (1, Some(1)));
     assert_eq!(unbounded::<()>().0.capacity(), None);
     receiver.close();
-    assert_eq!(sender.try_send(3), Err(Rejected { value: 3, error: Error::Closed }));
+    assert_eq!(sender.try_send(3), Err(Rejected::new(3, Error::Closed)));
     assert_eq!((receiver.try_recv(), receiver.try_recv()), (Ok(1), Err(Error::Closed)));
 }
 
@@ -39,7 +39,7 @@ fn calls_that_do_not_wait_say_why_they_fail() {
 fn a_timeout_hands_the_message_back_and_leaves_no_trace() {
     run(|cx| {
         let (sender, receiver) = bounded(0);
-        let timed_out = Err(Rejected { value: 1, error: Error::TimedOut });
+        let timed_out = Err(Rejected::new(1, Error::TimedOut));
         assert_eq!(cx.timeout(SHORT, || sender.send(cx, 1)), timed_out);
         assert_eq!(sender.send(Caller::thread_for(SHORT), 1), timed_out);
         assert_eq!(cx.timeout(SHORT, || receiver.recv(cx)), Err(Error::TimedOut));
