@@ -117,6 +117,7 @@ impl Cx {
     }
 
     /// Whether a task is waiting for its turn. Timers and sources count from the next poll on.
+    #[doc(hidden)]
     #[inline]
     pub fn has_ready(&self) -> bool {
         self.scheduler().has_ready() || self.scheduler().inbox().has_posts()

@@ -70,17 +70,20 @@ impl<P> Kernel<P> {
     ///
     /// # Errors
     /// As [`step`](Kernel::step).
+    #[doc(hidden)]
     pub fn turn(&mut self, awake: impl FnOnce()) -> Result<()> {
         // SAFETY: as in `step`.
         unsafe { self.cx.scheduler().turn(awake) }
     }
 
     /// The poller's [`waker`](crate::Poller::waker).
+    #[doc(hidden)]
     pub fn waker(&self) -> Waker {
         self.cx.scheduler().inbox().notifier.clone()
     }
 
     /// Changes the [`listener`](super::KernelBuilder::listener), and returns the earlier one.
+    #[doc(hidden)]
     pub fn replace_listener(
         &mut self,
         listener: Option<Shared<dyn Listener>>,

@@ -53,5 +53,6 @@ pub struct Call {
     /// Where it is.
     pub location: &'static Location<'static>,
     /// Whether other tasks of this kernel have become ready since this one was switched to.
+    #[doc(hidden)]
     pub woke_others: bool,
 }

@@ -64,6 +64,7 @@ impl Cx {
     ///
     /// # Errors
     /// As [`Cx::park_on`].
+    #[doc(hidden)]
     #[inline]
     pub fn park_on_until(
         &self,
