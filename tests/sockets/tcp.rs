@@ -67,7 +67,7 @@ fn a_host_name_connects(cx: &Cx) {
 
 fn bad_addresses_are_refused(cx: &Cx) {
     for text in ["", "127.0.0.1", "127.0.0.1:65536", ":80", "host:port", "a\0b:80"] {
-        assert_eq!(lookup_host(cx, text).unwrap_err(), Error::InvalidInput, "{text:?}");
+        assert_eq!(lookup_host(cx, text).unwrap_err(), Error::InvalidAddress, "{text:?}");
     }
     assert_eq!(TcpStream::connect(cx, &[][..]).unwrap_err(), Error::InvalidInput);
     let listener = listen(cx);

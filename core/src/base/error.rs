@@ -17,13 +17,15 @@ macro_rules! errors {
         /// Why a call failed.
         ///
         /// Converts to and from `std::io::Error`, so `?` works in both directions. An `io::Error`
-        /// that carries a message of its own keeps only its kind.
+        /// that carries a message of its own keeps only its kind. To see whether one stands for a
+        /// cancellation, compare `Error::from(&error)`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Error {
             $($(#[$own_doc])* $own,)*
             $(#[doc = concat!("As `", stringify!($code), "`: ", $text, ".")] $name,)*
-            /// Any other error of the operating system, by its `errno`.
+            /// Any other error of the operating system, by its `errno`. A later release may give
+            /// some of these a variant of their own.
             Os(i32),
         }
 
@@ -79,6 +81,13 @@ macro_rules! errors {
         #[cfg(feature = "std")]
         impl From<io::Error> for Error {
             fn from(error: io::Error) -> Self {
+                Self::from(&error)
+            }
+        }
+
+        #[cfg(feature = "std")]
+        impl From<&io::Error> for Error {
+            fn from(error: &io::Error) -> Self {
                 if let Some(own) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
                     return *own;
                 }
@@ -113,6 +122,8 @@ errors! {
         Panicking, Other, ENOTRECOVERABLE, "cannot block while the thread is unwinding a panic";
         /// The coroutine has already ended.
         Finished, Other, ESRCH, "the coroutine has already ended";
+        /// A pool's job was cancelled before it started. The caller itself is not cancelled.
+        NeverStarted, Other, ECANCELED, "the job was cancelled before it started";
         /// A buffer or table of fixed size has no room.
         Full, Other, ENOBUFS, "no room is left";
         /// A name is longer than [`MAX_NAME`](crate::stack::MAX_NAME) bytes.
@@ -120,7 +131,7 @@ errors! {
         /// The stack cannot hold the closure, its result and a first frame.
         StackTooSmall, InvalidInput, EINVAL, "the stack is too small for its closure, its result and a first frame";
         /// No static storage is free, or none was supplied.
-        NoStorage, OutOfMemory, EAGAIN, "no storage is free: it is all in use, too small, or none was supplied";
+        NoStorage, OutOfMemory, EAGAIN, "no storage is free: it is all in use, too small, or none was supplied (for stacks on Linux, turn on cokern's `libc` feature)";
         /// Static storage needs a [`Guard`](crate::stack::Guard), the same for stacks that nest.
         Unguarded, InvalidInput, EINVAL, "static stacks need a guard (see `KernelBuilder::guard`), and nested stacks the same one";
         /// The process may not have another memory mapping, which a stack or its guard needs.
@@ -131,6 +142,8 @@ errors! {
         NoIoUring, Unsupported, ENOSYS, "io_uring is missing or forbidden (it needs Linux 6.1, and neither seccomp nor kernel.io_uring_disabled may deny it): use the epoll backend";
         /// The system refused to start another thread.
         TooManyThreads, OutOfMemory, EAGAIN, "cannot start another thread: the limit on threads or on memory is reached";
+        /// An address lacks its host or its port, or one of them is malformed.
+        InvalidAddress, InvalidInput, EINVAL, "the address needs a host and a port, as in `example.com:80` or `[::1]:80`";
         /// A host name has no address.
         HostNotFound, NotFound, ENXIO, "the host name has no address";
         /// A stream ended in the middle of something.

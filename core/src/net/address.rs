@@ -66,14 +66,14 @@ fn parse(text: &str) -> Result<Target<'_>> {
     if let Ok(address) = text.parse() {
         return Ok(Target::One(address));
     }
-    let (host, port) = text.rsplit_once(':').ok_or(Error::InvalidInput)?;
-    host_and_port(host, port.parse().map_err(|_| Error::InvalidInput)?)
+    let (host, port) = text.rsplit_once(':').ok_or(Error::InvalidAddress)?;
+    host_and_port(host, port.parse().map_err(|_| Error::InvalidAddress)?)
 }
 
 fn host_and_port(host: &str, port: u16) -> Result<Target<'_>> {
     match host.parse() {
         Ok(ip) => Ok(Target::One(SocketAddr::new(ip, port))),
-        Err(_) if host.is_empty() || host.contains('\0') => Err(Error::InvalidInput),
+        Err(_) if host.is_empty() || host.contains('\0') => Err(Error::InvalidAddress),
         Err(_) => Ok(Target::Name(host, port)),
     }
 }
@@ -95,7 +95,7 @@ impl Iterator for Addresses {
 /// The first 16 addresses of `host`, such as `"example.com:80"`. Only a name makes it block.
 ///
 /// # Errors
-/// [`Error::InvalidInput`] if the host or port is missing or malformed; [`Error::HostNotFound`];
+/// [`Error::InvalidAddress`] if the host or port is missing or malformed; [`Error::HostNotFound`];
 /// otherwise as [any socket call](super#errors). A cancelled lookup has no effect.
 #[track_caller]
 pub fn lookup_host(cx: &Cx, host: impl ToSocketAddrs) -> Result<Addresses> {

@@ -30,7 +30,7 @@ impl<T: 'static> JobHandle<T> {
     /// Blocks until the job has finished, and returns its result.
     ///
     /// # Errors
-    /// [`Failure::Panicked`] if it panicked; [`Error::Cancelled`] if it was cancelled before it
+    /// [`Failure::Panicked`] if it panicked; [`Error::NeverStarted`] if it was cancelled before it
     /// started. If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls), and it is
     /// then detached; call [`wait`](Self::wait) first to keep the handle.
     #[track_caller]
@@ -47,7 +47,7 @@ impl<T: 'static> JobHandle<T> {
     fn take_result(&self) -> Result<T, Failure> {
         let value = self.record.payload.borrow_mut().take();
         value.ok_or_else(|| {
-            self.record.panic.take().map_or(Error::Cancelled.into(), Failure::Panicked)
+            self.record.panic.take().map_or(Error::NeverStarted.into(), Failure::Panicked)
         })
     }
 }

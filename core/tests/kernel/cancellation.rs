@@ -92,7 +92,7 @@ fn errors_survive_the_trip_through_io_and_none_asks_for_a_retry() {
     ] {
         let converted = io::Error::from(error);
         assert_ne!(converted.kind(), io::ErrorKind::Interrupted);
-        assert_eq!(Error::from(converted), error);
+        assert_eq!((Error::from(&converted), Error::from(converted)), (error, error));
     }
     assert_eq!(Error::from(io::Error::from(io::ErrorKind::UnexpectedEof)), Error::UnexpectedEof);
 }

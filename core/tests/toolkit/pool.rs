@@ -192,7 +192,7 @@ fn cancelling_a_job_touches_no_other() {
         let pool = Pool::new(cx, 2).unwrap();
         let [running, unstarted] = [(); 2].map(|()| pool.submit(cx, nap(5)).unwrap());
         unstarted.cancel();
-        assert!(matches!(unstarted.join(cx), Err(Failure::Error(Error::Cancelled))));
+        assert!(matches!(unstarted.join(cx), Err(Failure::Error(Error::NeverStarted))));
         running.cancel();
         let later = [(); 2].map(|()| pool.submit(cx, nap(1)).unwrap());
         settle(cx);
@@ -202,7 +202,7 @@ fn cancelling_a_job_touches_no_other() {
 
         let queued = pool.try_submit(|_| unreachable!()).unwrap();
         pool.cancel_all();
-        assert!(matches!(queued.join(cx), Err(Failure::Error(Error::Cancelled))));
+        assert!(matches!(queued.join(cx), Err(Failure::Error(Error::NeverStarted))));
     });
 }
 

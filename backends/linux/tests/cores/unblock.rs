@@ -86,7 +86,7 @@ fn a_name_that_cannot_exist_is_not_found() {
         // A label this long fits no query, so no name server is asked.
         let name = "x".repeat(100);
         assert_eq!(lookup_host(cx, (name.as_str(), 1)).err(), Some(Error::HostNotFound));
-        assert_eq!(lookup_host(cx, ("local\0host", 1)).err(), Some(Error::InvalidInput));
+        assert_eq!(lookup_host(cx, ("local\0host", 1)).err(), Some(Error::InvalidAddress));
     });
 }
 
