@@ -75,7 +75,7 @@ fn round_trips<const TIMED: bool>(cx: &Cx, params: Params) -> Sample {
     stopwatch.stop(sum)
 }
 
-#[inline]
+#[inline(always)]
 fn receive<const TIMED: bool>(
     cx: &Cx,
     receiver: &Receiver<u64>,

@@ -17,7 +17,6 @@ mod ring;
 mod state;
 mod storage;
 
-use core::cell::Cell;
 use core::panic::Location;
 use core::{fmt, iter};
 
@@ -26,7 +25,7 @@ pub use storage::ChannelStorage;
 
 use crate::base::counted::Counted;
 use crate::base::{Error, Rejected, Result};
-use crate::kernel::{Cx, Wait};
+use crate::kernel::Cx;
 
 /// A channel that holds up to `capacity` messages, and takes memory for them as needed. With zero,
 /// it is a rendezvous: a send lasts until a receiver has taken the message.
@@ -68,16 +67,7 @@ impl<T> Sender<T> {
     #[inline(always)]
     #[track_caller]
     pub fn send(&self, cx: &Cx, value: T) -> Result<(), Rejected<T>> {
-        if let Err(error) = cx.begin("Sender::send") {
-            return Err(Rejected { value, error });
-        }
-        let slot = match self.0.try_send(value) {
-            Err(Rejected { value, error: Error::WouldBlock }) => Cell::new(Some(value)),
-            done => return done,
-        };
-        let waited = self.0.sending.wait(cx, &Wait::new("Sender::send"), &slot);
-        let Some(value) = slot.into_inner() else { return Ok(()) };
-        Err(Rejected { value, error: waited.err().unwrap_or(Error::Closed) })
+        self.0.send(cx, value)
     }
 
     /// Sends `value` if that takes no wait. It works outside tasks too.
@@ -99,20 +89,7 @@ impl<T> Receiver<T> {
     #[inline(always)]
     #[track_caller]
     pub fn recv(&self, cx: &Cx) -> Result<T> {
-        self.recv_at(cx, Location::caller())
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn recv_at(&self, cx: &Cx, location: &'static Location<'static>) -> Result<T> {
-        cx.begin("Receiver::recv")?;
-        match self.0.try_recv() {
-            Err(Error::WouldBlock) => {}
-            done => return done,
-        }
-        let slot = Cell::new(None);
-        self.0.receiving.wait(cx, &Wait::new("Receiver::recv").at(location), &slot)?;
-        slot.into_inner().ok_or(Error::Closed)
+        self.0.recv(cx, Location::caller())
     }
 
     /// Takes a message if that takes no wait. It works outside tasks too.
@@ -130,7 +107,7 @@ impl<T> Receiver<T> {
     pub fn iter(&self, cx: &Cx) -> impl Iterator<Item = Result<T>> {
         let (location, mut failed) = (Location::caller(), false);
         iter::from_fn(move || {
-            let item = (!failed).then(|| self.recv_at(cx, location))?;
+            let item = (!failed).then(|| self.0.recv(cx, location))?;
             failed = item.is_err();
             let ended = matches!(item, Err(Error::Closed)) && self.is_closed() && self.is_empty();
             (!ended).then_some(item)

@@ -1,10 +1,13 @@
 //! What the ends of a channel share.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
+use core::panic::Location;
 
 use super::ring::Ring;
 use crate::base::{Error, Rejected, Result};
-use crate::kernel::{Alerts, SlotQueue};
+use crate::kernel::{Alerts, Cx, SlotQueue, Wait};
 
 /// Senders wait only while the buffer is full, and receivers only while it is empty. A waiter that
 /// is notified with its slot unchanged has been dismissed by a close.
@@ -30,6 +33,36 @@ impl<T> Channel<T> {
         }
     }
 
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn send(&self, cx: &Cx, value: T) -> Result<(), Rejected<T>> {
+        let task = match cx.begin("Sender::send") {
+            Ok(task) => task,
+            Err(error) => return Err(Rejected { value, error }),
+        };
+        let slot = match self.try_send(value) {
+            Err(Rejected { value, error: Error::WouldBlock }) => Cell::new(Some(value)),
+            done => return done,
+        };
+        // SAFETY: `try_send` has failed, so it ran no user code.
+        let waited = unsafe { self.sending.wait_begun(cx, task, Wait::new("Sender::send"), &slot) };
+        let Some(value) = slot.into_inner() else { return Ok(()) };
+        Err(Rejected { value, error: waited.err().unwrap_or(Error::Closed) })
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn recv(&self, cx: &Cx, location: &'static Location<'static>) -> Result<T> {
+        let task = cx.begin("Receiver::recv")?;
+        if self.buffer.len() > 0 || !self.sending.is_empty() || self.closed.get() {
+            return self.try_recv();
+        }
+        let (wait, slot) = (Wait::new("Receiver::recv").at(location), Cell::new(None));
+        // SAFETY: no user code has run since `begin`.
+        unsafe { self.receiving.wait_begun(cx, task, wait, &slot) }?;
+        slot.into_inner().ok_or(Error::Closed)
+    }
+
     /// Runs no user code if it fails.
     #[inline(always)]
     pub(crate) fn try_send(&self, value: T) -> Result<(), Rejected<T>> {
@@ -37,8 +70,14 @@ impl<T> Channel<T> {
             core::hint::cold_path();
             return Err(Rejected { value, error: Error::Closed });
         }
-        Alerts::after(|alerts| self.receiving.give(value, alerts))
-            .or_else(|value| self.buffer.push(value))
+        let mut alerts = Alerts::default();
+        let given = self.receiving.give(value, &mut alerts);
+        alerts.send();
+        // Not `or_else`, whose closure is not always inlined.
+        match given {
+            Ok(()) => Ok(()),
+            Err(value) => self.buffer.push(value),
+        }
     }
 
     /// Runs no user code if it fails.

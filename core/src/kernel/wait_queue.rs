@@ -39,6 +39,41 @@ impl Waiter {
         // SAFETY: only queues call this, and a race outlasts its waiters' time in them.
         self.race.map(|race| unsafe { race.as_ref() })
     }
+
+    /// Parks until it is notified or the wait is over. The first park is inline and outside the loop,
+    /// so that the compiler folds what it knows of `wait` into it.
+    ///
+    /// # Safety
+    /// The caller runs on the waiter's task, which is `cx`'s current one.
+    #[inline(always)]
+    unsafe fn wait(&self, cx: &Cx, wait: &Wait<'_>) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if self.link.is_linked() {
+                cx.park_once(self.task, wait)?;
+            }
+            self.wait_on(cx, wait)
+        }
+    }
+
+    /// Goes on waiting, if what woke the task was no notification.
+    ///
+    /// # Safety
+    /// As [`Waiter::wait`].
+    #[inline(always)]
+    unsafe fn wait_on(&self, cx: &Cx, wait: &Wait<'_>) -> Result<()> {
+        #[cold]
+        #[inline(never)]
+        unsafe fn linger(waiter: &Waiter, cx: &Cx, wait: &Wait<'_>) -> Result<()> {
+            while waiter.link.is_linked() {
+                // SAFETY: as `wait_on`'s caller promises.
+                unsafe { cx.park_once(waiter.task, wait) }?;
+            }
+            Ok(())
+        }
+        // SAFETY: as the caller promises.
+        if self.link.is_linked() { unsafe { linger(self, cx, wait) } } else { Ok(()) }
+    }
 }
 
 /// Tasks that wait for other code on their thread, in order of arrival. They may belong to
@@ -75,41 +110,39 @@ impl WaitQueue {
     /// tasks, but must not suspend.
     #[inline(always)]
     pub(crate) fn wait_after(&self, cx: &Cx, wait: &Wait<'_>, queued: impl FnOnce()) -> Result<()> {
+        let waiter = Waiter::new(cx.blockable()?, NonNull::dangling(), None);
         // SAFETY: `blockable` has shown that we run on the task.
-        unsafe { self.stay(cx, cx.blockable()?, wait, NonNull::dangling(), queued) }
+        unsafe {
+            let _leave = self.admit(&waiter);
+            queued();
+            waiter.wait(cx, wait)
+        }
     }
 
     /// # Safety
     /// The caller runs on `task`, which is `cx`'s current one.
     #[inline(always)]
     pub(crate) unsafe fn wait_as(&self, cx: &Cx, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
+        let waiter = Waiter::new(task, NonNull::dangling(), None);
         // SAFETY: as the caller promises.
-        unsafe { self.stay(cx, task, wait, NonNull::dangling(), || ()) }
+        unsafe {
+            let _leave = self.admit(&waiter);
+            waiter.wait(cx, wait)
+        }
     }
 
+    /// Keeps `waiter` in the queue until it is notified or the result is dropped.
+    ///
     /// # Safety
-    /// As [`WaitQueue::wait_as`], and `slot` suits the queue.
+    /// `waiter` is new and suits the queue. It and the result live in a frame of its task, and a frame
+    /// that never ends is never freed.
     #[inline(always)]
-    unsafe fn stay(
-        &self,
-        cx: &Cx,
-        task: TaskPtr,
-        wait: &Wait<'_>,
-        slot: NonNull<()>,
-        queued: impl FnOnce(),
-    ) -> Result<()> {
-        let waiter = Waiter::new(task, slot, None);
-        // SAFETY: the waiter leaves the queue before its frame ends; a frame that never ends is
-        // never freed.
+    unsafe fn admit(&self, waiter: &Waiter) -> impl Drop {
+        // SAFETY: as the caller promises.
         unsafe {
-            self.enlist(&waiter);
-            let _leave = Defer(|| self.withdraw(&waiter));
-            queued();
-            while waiter.link.is_linked() {
-                cx.park_once(task, wait)?;
-            }
+            self.enlist(waiter);
+            Defer(move || self.withdraw(waiter))
         }
-        Ok(())
     }
 
     /// # Safety
@@ -147,17 +180,23 @@ impl WaitQueue {
         }
     }
 
-    /// Notifies the first waiter, and returns its slot, which is valid until user code runs.
+    /// Notifies the first waiter that has not lost a race, and returns its slot, which is valid until
+    /// user code runs.
     #[inline(always)]
     fn grant(&self, alerts: &mut Alerts) -> Option<NonNull<()>> {
-        self.front()?;
-        // SAFETY: see the field.
-        let waiter = unsafe { &mut *self.waiters.get() }.pop_front()?;
-        if let Some(race) = waiter.race() {
-            race.set(Some(NonNull::from(&*waiter)));
+        loop {
+            // SAFETY: see the field.
+            let waiter = unsafe { &mut *self.waiters.get() }.pop_front()?;
+            if let Some(race) = waiter.race() {
+                core::hint::cold_path();
+                if race.get().is_some() {
+                    continue;
+                }
+                race.set(Some(NonNull::from(&*waiter)));
+            }
+            alerts.wake(waiter.task);
+            return Some(waiter.slot);
         }
-        alerts.wake(waiter.task);
-        Some(waiter.slot)
     }
 
     /// Notifies the task that came last, and returns whether there was one. Not for a queue that
@@ -235,8 +274,36 @@ impl<T> SlotQueue<T> {
     /// As [`WaitQueue::wait`].
     #[inline(always)]
     pub(crate) fn wait(&self, cx: &Cx, wait: &Wait<'_>, slot: &Slot<T>) -> Result<()> {
+        let waiter = Waiter::new(cx.blockable()?, NonNull::from(slot).cast(), None);
         // SAFETY: `blockable` has shown that we run on the task, and the slot has the right type.
-        unsafe { self.queue.stay(cx, cx.blockable()?, wait, NonNull::from(slot).cast(), || ()) }
+        unsafe {
+            let _leave = self.queue.admit(&waiter);
+            waiter.wait(cx, wait)
+        }
+    }
+
+    /// [`SlotQueue::wait`], without the checks that [`Cx::begin`] has just made.
+    ///
+    /// # Safety
+    /// `cx.begin` has returned `task` to the caller, and no user code has run since.
+    #[inline(always)]
+    pub(crate) unsafe fn wait_begun(
+        &self,
+        cx: &Cx,
+        task: TaskPtr,
+        wait: Wait<'_>,
+        slot: &Slot<T>,
+    ) -> Result<()> {
+        let waiter = Waiter::new(task, NonNull::from(slot).cast(), None);
+        // SAFETY: only user code could have moved the caller to another task. The slot has the right
+        // type.
+        unsafe {
+            let _leave = self.queue.admit(&waiter);
+            // Copied after the queue's stores, which the compiler must assume to change anything.
+            let wait = &{ wait };
+            cx.scheduler().park(task, wait);
+            waiter.wait_on(cx, wait)
+        }
     }
 
     /// A copy of what the first task offers.
