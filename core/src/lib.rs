@@ -24,7 +24,8 @@
 //!
 //! # Features
 //!
-//! All are off by default; backends turn on what they need.
+//! All are off by default; backends turn on what they need. With a poller of your own on Linux, turn
+//! on `std` and `libc`.
 //!
 //! | feature | adds |
 //! |---|---|
@@ -40,6 +41,7 @@
 //! released in reverse order, such as `scoped-tls`. Such code assumes that a thread has one stack.
 
 #![no_std]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;

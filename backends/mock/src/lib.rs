@@ -2,6 +2,7 @@
 //! with the default feature `std`, a deterministic `Simulation` of hosts and their network.
 
 #![cfg_attr(not(feature = "std"), no_std)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 extern crate alloc;
 
