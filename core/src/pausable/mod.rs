@@ -114,7 +114,7 @@ impl JobPool {
     /// # Errors
     /// [`Error::InvalidInput`] if that is over the capacity, or the reason why a stack could not be
     /// mapped. Those made before it stay.
-    pub fn prefill(&self, count: usize) -> Result<()> {
+    pub fn preallocate(&self, count: usize) -> Result<()> {
         if count > self.capacity() {
             return Err(Error::InvalidInput);
         }

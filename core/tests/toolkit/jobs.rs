@@ -31,7 +31,7 @@ fn an_exhausted_pool_says_so_until_a_job_finishes() {
     let guard = unsafe { Unguarded::promise() };
     for pool in [JobPool::new(2), JobPool::new_in(&STORAGE, guard).unwrap()] {
         assert_eq!(JobPool::new_in(&STORAGE, guard).unwrap_err(), Error::NoStorage);
-        assert_eq!([pool.prefill(3), pool.prefill(2)], [Err(Error::InvalidInput), Ok(())]);
+        assert_eq!([pool.preallocate(3), pool.preallocate(2)], [Err(Error::InvalidInput), Ok(())]);
         assert_eq!((pool.running(), pool.idle()), (0, 2));
         let [first, _second] = [(); 2].map(|()| paused(pool.start(|job| job.pause()).unwrap()));
         let refused = pool.start(|_| 7).unwrap_err();

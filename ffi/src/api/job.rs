@@ -42,7 +42,7 @@ pub extern "C" fn cokern_job_pool_new(
 ) -> c_int {
     handle::create(pool, || {
         let pool = JobPool::with_stack_size(capacity, stack_size_or_default(stack_size));
-        pool.prefill(prefill)?;
+        pool.preallocate(prefill)?;
         Ok(cokern_job_pool(pool))
     })
 }
