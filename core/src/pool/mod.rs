@@ -80,14 +80,16 @@ impl Pool {
         self.0.waiting.get()
     }
 
-    /// Blocks until no job is unfinished.
+    /// Blocks until a moment at which no job is unfinished. Others may have submitted more since.
     ///
     /// # Errors
     /// [`Error::WouldBlock`] in one of the pool's own jobs; otherwise as
     /// [any blocking call](Cx#errors-of-blocking-calls). The jobs go on.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        self.watch(cx, "Pool::wait", Instant::NEVER, || self.running() == 0)
+        let drains = self.0.drains.get();
+        let done = || self.running() == 0 || self.0.drains.get() != drains;
+        self.watch(cx, "Pool::wait", Instant::NEVER, done)
     }
 
     /// [Cancels](JobHandle::cancel) every job that has been submitted. The pool stays open.

@@ -36,6 +36,8 @@ pub(super) struct State {
     pub(super) roster: Roster,
     /// Notified when the last job has finished, and when the last worker has left.
     pub(super) watchers: WaitQueue,
+    /// Tells a watcher that the last job finished, though more may have come before it runs.
+    pub(super) drains: Cell<usize>,
 }
 
 impl State {
@@ -58,6 +60,7 @@ impl State {
             resting: WaitQueue::new(),
             roster: Roster::default(),
             watchers: WaitQueue::new(),
+            drains: Cell::new(0),
         }
     }
 
@@ -99,7 +102,8 @@ impl State {
         if self.waiting.get() > 0 {
             self.admit_waiting(alerts);
         }
-        if self.admitted.get() == 0 {
+        if self.admitted.get() == 0 && !self.watchers.is_empty() {
+            self.drains.update(|count| count.wrapping_add(1));
             self.watchers.grant_all(alerts);
         }
     }

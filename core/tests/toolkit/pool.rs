@@ -266,3 +266,17 @@ fn a_static_pool_reports_what_runs_out() {
         assert_eq!(pool.running(), 2);
     }
 }
+
+#[test]
+fn a_wait_ends_when_the_pool_drains_even_if_it_fills_again() {
+    run(|cx| {
+        let pool = Pool::new(cx, 1).unwrap();
+        cx.scope(|scope| {
+            // A job's joiner runs first, and so has submitted the next before the waiter looks.
+            let busy = |cx: &Cx| (0..5).for_each(|_| _ = pool.submit(cx, nap(1)).unwrap().join(cx));
+            scope.spawn(busy).unwrap();
+            settle(cx);
+            assert_eq!((pool.wait(cx), cx.now(), pool.running()), (Ok(()), at(1), 1));
+        });
+    });
+}
