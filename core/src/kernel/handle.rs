@@ -32,10 +32,11 @@ impl<P> Kernel<P> {
         &self.cx
     }
 
-    /// The poller.
+    /// The poller, to read or to change between steps.
     ///
     /// # Panics
     /// If the poller is in the middle of a call, which takes a poller that blocks.
+    #[doc(alias = "poller_mut")]
     pub fn poller(&mut self) -> impl DerefMut<Target = P> {
         // SAFETY: the poller lives until the kernel is dropped.
         unsafe { self.poller.as_ref() }.borrow_mut()

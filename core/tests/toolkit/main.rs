@@ -8,6 +8,7 @@ mod kernels;
 mod locks;
 mod pool;
 mod properties;
+mod reentry;
 mod select;
 mod sockets;
 mod support;
