@@ -1,11 +1,13 @@
-//! Cortex-M, in instructions that v6-M has. The switch frame is `[r7, resume address, r6]`.
+//! Cortex-M, in instructions that v6-M has. The switch frame is `[r7, resume address, r6, limit]`.
 //!
 //! Prepared stacks run on the process stack pointer. The main stack pointer rests at the switch
 //! frame of whoever left the main stack, so interrupts run below that, and cost a prepared stack
-//! just one exception frame.
+//! just one exception frame. The processor does not align the main stack for them, so the switch
+//! frame has four words even where the last is not used.
 //!
-//! On v8-M a fourth word holds `PSPLIM`, the limit of the process stack, which has to move together
-//! with the stack pointer. It is zero in between, so that an interrupt can arrive at any point.
+//! On v8-M that word holds `PSPLIM`, the limit of the process stack. No instruction moves it together
+//! with the stack pointer, and an exception frame must never be pushed without it. So both are moved
+//! from the main stack.
 //!
 //! The switch is a call, to save flash. Where there is a floating-point unit, the compiler saves
 //! `d8` to `d15` because they are declared clobbered.
@@ -20,8 +22,6 @@ pub const STACK_ALIGN: usize = 8;
 
 pub(crate) const FRAME_BIAS: usize = 0;
 
-const LIMIT_SIZE: usize = if cfg!(stack_limit) { 4 } else { 0 };
-
 #[inline]
 pub(crate) unsafe fn first_frame(
     stack: Range<*mut u8>,
@@ -29,15 +29,10 @@ pub(crate) unsafe fn first_frame(
     entry: Entry,
     data: *mut (),
 ) -> *mut u8 {
+    // The register ignores its three lowest bits.
+    let limit = stack.start.wrapping_add(7).cast();
     // SAFETY: the caller vouches for the memory.
-    unsafe {
-        let mut top = super::push(stack.end, entry);
-        if cfg!(stack_limit) {
-            // The register ignores its three lowest bits.
-            top = super::push(top, stack.start.addr() + 7);
-        }
-        super::push(top, [link.cast(), root as *mut (), data])
-    }
+    unsafe { super::push(stack.end, [link.cast(), root as *mut (), data, limit, entry as *mut ()]) }
 }
 
 #[unsafe(naked)]
@@ -46,11 +41,11 @@ pub(super) unsafe extern "C" fn root() {
         ".cfi_sections .debug_frame",
         ".cfi_startproc",
         ".cfi_signal_frame",
-        // DW_CFA_def_cfa_expression: the caller's stack pointer is [r7] + the frame's size.
-        ".cfi_escape 0x0f, 5, 0x77, 0, 0x06, 0x23, {size}",
-        ".cfi_offset r6, 8 - {size}",
-        ".cfi_offset lr, 4 - {size}",
-        ".cfi_offset r7, -{size}",
+        // DW_CFA_def_cfa_expression: the caller's stack pointer is [r7] + 16.
+        ".cfi_escape 0x0f, 5, 0x77, 0, 0x06, 0x23, 16",
+        ".cfi_offset r6, -8",
+        ".cfi_offset lr, -12",
+        ".cfi_offset r7, -16",
         "pop {{r2}}",
         "mov r1, r6",
         "blx r2",
@@ -61,27 +56,19 @@ pub(super) unsafe extern "C" fn root() {
         "mov r1, sp",
         "bl {swap}",
         ".cfi_endproc",
-        size = const 12 + LIMIT_SIZE,
         swap = sym swap,
     )
 }
 
 /// Stores the running context at `r1`, and continues at the switch frame `r2`.
+#[cfg(not(stack_limit))]
 #[unsafe(naked)]
 unsafe extern "C" fn swap() {
     naked_asm!(
-        ".if {limit}",
-        "mrs r3, psplim",
-        "push {{r3}}",
-        ".endif",
-        "push {{r6}}",
+        "push {{r6, r7}}",
         "push {{r7, lr}}",
         "mov r6, sp",
         "str r6, [r1]",
-        ".if {limit}",
-        "movs r3, #0",
-        "msr psplim, r3",
-        ".endif",
         "mrs r3, msp",
         "cmp r3, r2",
         "beq 2f",
@@ -95,14 +82,41 @@ unsafe extern "C" fn swap() {
         "msr control, r3",
         "isb",
         "3: mov sp, r2",
-        "pop {{r2, r3, r6}}",
+        "pop {{r2, r3, r6, r7}}",
         "mov r7, r2",
-        ".if {limit}",
-        "pop {{r2}}",
-        "msr psplim, r2",
-        ".endif",
         "bx r3",
-        limit = const LIMIT_SIZE,
+    )
+}
+
+/// The same, for v8-M.
+#[cfg(stack_limit)]
+#[unsafe(naked)]
+unsafe extern "C" fn swap() {
+    naked_asm!(
+        "mrs r3, psplim",
+        "push {{r3}}",
+        "push {{r6}}",
+        "push {{r7, lr}}",
+        "mov r6, sp",
+        "str r6, [r1]",
+        // Onto the main stack: clear CONTROL.SPSEL.
+        "mrs r1, control",
+        "movs r6, #2",
+        "bics r1, r6",
+        "msr control, r1",
+        "isb",
+        "ldr r3, [r2, #12]",
+        "msr psplim, r3",
+        "mov r3, sp",
+        "cmp r3, r2",
+        "beq 2f",
+        "msr psp, r2",
+        "orrs r1, r6",
+        "msr control, r1",
+        "isb",
+        "2: pop {{r2, r3, r6, r7}}",
+        "mov r7, r2",
+        "bx r3",
     )
 }
 

@@ -16,7 +16,7 @@ use cokern_bare::timer::SysTick;
 use cortex_m_rt::{ExceptionFrame, entry, exception};
 
 static KERNEL: KernelStorage<Tickless<SysTick>> = KernelStorage::new();
-static BLINK_STACK: TaskStorage<1024> = TaskStorage::new();
+static BLINK_STACK: TaskStorage<1536> = TaskStorage::new();
 static SHELL_STACK: TaskStorage<4096> = TaskStorage::new();
 
 // SAFETY: the stacks are ample (the shell's `tasks` shows their use), and the MPU is otherwise free.

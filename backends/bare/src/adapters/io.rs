@@ -16,7 +16,6 @@ use crate::Queue;
 ///
 /// A call that is cancelled or times out has moved no data. `flush` parks until the device can take
 /// a byte, and then flushes it, which may spin for as long as the device's own buffer takes.
-#[derive(Debug)]
 pub struct Parking<D, F> {
     cx: Cx,
     device: D,
@@ -45,6 +44,12 @@ impl<D: ErrorType, F: FnMut(&Cx, &mut D, Interest) -> cokern::Result<()>> Parkin
             (self.park)(&self.cx, &mut self.device, interest).map_err(ParkingError::Wait)?;
         }
         transfer(&mut self.device).map_err(ParkingError::Device)
+    }
+}
+
+impl<D: fmt::Debug, F> fmt::Debug for Parking<D, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parking").field("device", &self.device).finish_non_exhaustive()
     }
 }
 

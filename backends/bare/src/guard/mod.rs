@@ -3,7 +3,7 @@
 //! | guard | processors | notices | takes from each stack |
 //! |---|---|---|---|
 //! | `StackLimit` | v8-M mainline | any overflow, before it writes | 8 bytes |
-//! | `Mpu` | v7-M | an access to the 128 bytes below the stack | 128 to 240 bytes |
+//! | `Mpu` | v7-M | an access to the 256 bytes below the stack | 256 to 496 bytes |
 //! | `Pmp` | RISC-V with user mode | an access to the 256 bytes below the stack | 256 to 496 bytes |
 //! | [`Canary`] | all | a write to the 32 bytes below the stack, at the next switch | 32 bytes |
 //!

@@ -8,8 +8,9 @@ use cortex_m::peripheral::{MPU, SCB};
 
 use super::{Current, Handler, report, through_aligned_region};
 
-/// Larger than an exception frame with floating-point state, so that one cannot jump it.
-const REGION: usize = 128;
+/// Holds the frame that overflowed, and an exception frame below that. The processor may write only
+/// the lowest 32 of the latter's 108 bytes.
+const REGION: usize = 256;
 
 /// `MPU_CTRL`: on, with the default map behind the regions.
 const ENABLED: u32 = 0b101;
@@ -24,7 +25,7 @@ const ADDRESS_KNOWN: u32 = 1 << 7;
 
 static CURRENT: Current = Current::none();
 
-/// Forbids access to 128 bytes below the running stack, with the MPU's last region.
+/// Forbids access to 256 bytes below the running stack, with the MPU's last region.
 ///
 /// The `HardFault` handler must call [`Mpu::on_fault`]; so must `MemoryManagement`, if enabled.
 #[derive(Debug)]

@@ -31,6 +31,8 @@ static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 ///
 /// The exception handler must call [`Pmp::on_fault`] first. Interrupt handlers run unchecked on
 /// the stack that they interrupt, so the region also holds a [`Canary`](super::Canary)'s pattern.
+///
+/// Entry 1 allows every other access, for good, and so overrides all later entries, even locked ones.
 #[derive(Debug)]
 pub struct Pmp {
     handler: Handler,
@@ -42,7 +44,8 @@ impl Pmp {
     /// # Safety
     /// No function that could overflow has a frame of over 128 bytes, and every stack has room for
     /// the interrupt handlers. The chip has user mode, and PMP entries 0 and 1 are free, with a
-    /// granule of at most 256 bytes. Only one hart uses this type.
+    /// granule of at most 256 bytes. It has no virtual memory, whose caches may keep an old entry.
+    /// Only one hart uses this type.
     pub const unsafe fn new(handler: Handler) -> Self {
         Self { handler }
     }

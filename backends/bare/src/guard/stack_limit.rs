@@ -23,7 +23,7 @@ struct Label {
 /// Has the processor check the stack pointer against `PSPLIM`, which moves with every switch.
 ///
 /// The `HardFault` handler must call [`StackLimit::on_fault`]; so must `UsageFault`, if enabled.
-/// If it does not, an overflow still faults.
+/// If it does not, an overflow still faults, and the fault's handler must not return.
 #[derive(Debug)]
 pub struct StackLimit {
     handler: Handler,
@@ -71,6 +71,7 @@ unsafe impl Guard for StackLimit {
         None
     }
 
+    #[inline]
     fn follows_switches(&self) -> bool {
         false
     }

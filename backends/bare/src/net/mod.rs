@@ -68,8 +68,11 @@ impl<const N: usize> Network<N> {
         }
     }
 
-    /// Lends out the interface and the sockets, say to change an address. `f` must not block, use
-    /// `cokern::net`, or touch the sockets that the network has taken.
+    /// Lends out the interface and the sockets, say to change an address.
+    ///
+    /// # Panics
+    /// This or a later call may panic if `f` blocks, uses `cokern::net`, or touches the sockets that
+    /// the network has taken.
     pub fn with<T>(&self, f: impl FnOnce(&mut Interface, &mut SocketSet<'static>) -> T) -> T {
         self.activity.raise();
         let table = &mut *self.table.borrow_mut();

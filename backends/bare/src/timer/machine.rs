@@ -20,7 +20,8 @@ impl MachineTimer {
     /// The timer with these registers, which counts `frequency` ticks a second.
     ///
     /// # Safety
-    /// They are the addresses of `mtime` and this hart's `mtimecmp`, which nothing else uses.
+    /// They are the addresses of `mtime` and this hart's `mtimecmp`. Nothing else writes them, uses
+    /// the machine timer's interrupt, or relies on its being disabled.
     #[inline]
     pub const unsafe fn new(mtime: *mut u64, mtimecmp: *mut u64, frequency: u32) -> Self {
         Self { time: mtime.cast(), compare: mtimecmp.cast(), frequency }
@@ -45,8 +46,8 @@ impl Timer for MachineTimer {
     }
 
     fn set_alarm(&mut self, ticks: u64) {
-        // SAFETY: this is `mtimecmp`. Interrupts are masked until `clear_alarm`, and the pending bit
-        // follows the comparison, so the value between the two writes does no harm.
+        // SAFETY: `new` took `mtimecmp` and the interrupt. The pending bit follows the comparison, so
+        // the value between the two writes leaves no trace.
         unsafe {
             self.compare.write_volatile(ticks as u32);
             self.compare.add(1).write_volatile((ticks >> 32) as u32);

@@ -10,7 +10,7 @@ use cokern_bare::timer::SysTick;
 use cokern_firmware_figures::{GUARD, KERNEL, fail, poller, show};
 use cortex_m_rt::{entry, exception};
 
-const STACK: usize = if cfg!(feature = "mpu") { 768 } else { 512 };
+const STACK: usize = if cfg!(feature = "mpu") { 1024 } else { 512 };
 
 static STACKS: [TaskStorage<STACK>; 2] = [const { TaskStorage::new() }; 2];
 static TICK: Signal = Signal::new();

@@ -45,6 +45,14 @@ tests!(
         });
     }
 
+    fn a_coroutine_is_guarded_without_a_kernel() {
+        let stack = SPARE.1.claim(&board::GUARD).unwrap();
+        let builder = CoroutineBuilder::new().name("alone").stack(stack);
+        let mut coroutine = builder.build(|_: &Yielder<(), ()>, ()| runaway()).unwrap();
+        expect(Ending::Overflow("alone"));
+        coroutine.resume(()).unwrap();
+    }
+
     fn a_task_is_guarded_again_after_it_has_resumed_a_coroutine() {
         run(|cx| {
             let storage = TaskStorage::<{ STACK / 2 }>::new();
@@ -67,6 +75,27 @@ tests!(
             expect(Ending::Overflow("jumper"));
             let jump = |_: &Cx| _ = black_box(&core::mem::MaybeUninit::<[u8; 64 * 1024]>::uninit());
             cx.task().name("jumper").storage(&SPARE.1).spawn(jump).unwrap();
+        });
+    }
+
+    #[cfg(board = "mps2-an386")]
+    fn an_exception_frame_below_the_largest_allowed_frame_cannot_jump_the_region() {
+        run(|cx| {
+            let task = cx.task().name("deep").storage(&SPARE.1).spawn(|cx| {
+                let limit = cokern_asm::stack_pointer() - cx.remaining_stack().unwrap();
+                expect(Ending::Overflow("deep"));
+                board::interrupt_after(100_000, || panic!("the frame was stacked"));
+                // SAFETY: it never returns. A floating-point instruction makes the exception frame
+                // large, and the processor writes only the lowest words of that.
+                unsafe {
+                    core::arch::asm!(
+                        "vmov s0, {0}; mov sp, {0}; 2: b 2b",
+                        in(reg) (limit & !255) - 120,
+                        options(noreturn),
+                    )
+                }
+            });
+            task.unwrap();
         });
     }
 

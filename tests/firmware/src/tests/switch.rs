@@ -66,6 +66,43 @@ tests!(
         }
     }
 
+    #[cfg(board = "mps2-an505")]
+    fn no_interrupt_finds_a_switch_without_its_stack_limit() {
+        const ENOUGH: u32 = 2_000;
+        fn inspect() {
+            let count = STRIKES.fetch_add(1, Relaxed);
+            if count < ENOUGH {
+                let limit: u32;
+                // SAFETY: it only reads a register.
+                unsafe { core::arch::asm!("mrs {}, psplim", out(reg) limit) };
+                assert_ne!(limit, 0, "an exception frame could have overflowed unnoticed");
+                board::interrupt_after(20_000 + (count.wrapping_mul(0x9e37_79b9) >> 18), inspect);
+            }
+        }
+        run(|cx| {
+            let body = |yielder: &Yielder<(), ()>, ()| {
+                while STRIKES.load(Relaxed) < ENOUGH {
+                    yielder.suspend(());
+                }
+            };
+            let stack = crate::harness::SPARE.1.claim(&board::GUARD).unwrap();
+            let mut coroutine = CoroutineBuilder::new().stack(stack).build(body).unwrap();
+            inspect();
+            while matches!(cx.resume(&mut coroutine, ()).unwrap(), Resumed::Yielded(())) {}
+        });
+    }
+
+    fn the_handler_that_interrupts_a_task_has_an_aligned_stack() {
+        run(|_| {
+            board::interrupt_after(5_000_000, || {
+                let local = 0_u64;
+                assert!(black_box(&raw const local).is_aligned());
+                STRIKES.store(1, Relaxed);
+            });
+            while STRIKES.load(Relaxed) == 0 {}
+        });
+    }
+
     #[cfg(target_arch = "arm")]
     fn an_interrupt_costs_a_task_only_one_exception_frame() {
         crate::harness::run_on::<STACK, 2>(crate::harness::Poller::new(board::timer()), |cx| {
