@@ -1,4 +1,4 @@
-# The emulated boards. Sourced by `run` and `figures`.
+# The emulated boards. Sourced by `run`, and by the scripts that check and measure firmware.
 
 # Sets `target` and `qemu` for a board.
 select_board() {

@@ -22,4 +22,19 @@ fn main() {
         println!("cargo::rustc-cfg=optimised");
     }
     println!("cargo::rustc-cfg=board=\"{board}\"");
+    extract_manual(&directory);
+}
+
+/// Writes each Rust block of the manual to a file: the first as items, the others as statements.
+fn extract_manual(directory: &str) {
+    const PAGE: &str = "../../docs/firmware.md";
+    println!("cargo::rerun-if-changed={PAGE}");
+    let page = std::fs::read_to_string(PAGE).expect("the manual exists");
+    let blocks: Vec<_> = page.split("```rust,ignore\n").skip(1).collect();
+    assert_eq!(blocks.len(), 3, "src/manual.rs must include each block of {PAGE}");
+    for (index, rest) in blocks.into_iter().enumerate() {
+        let (code, _) = rest.split_once("```").expect("a block ends");
+        let code = if index == 0 { code.to_owned() } else { format!("{{ {code} }}") };
+        std::fs::write(format!("{directory}/block_{index}.rs"), code).expect("OUT_DIR is writable");
+    }
 }

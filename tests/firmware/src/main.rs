@@ -7,6 +7,8 @@
 
 mod board;
 mod harness;
+#[cfg(all(clippy, board = "mps2-an505"))]
+mod manual;
 mod tests;
 
 #[cfg(target_arch = "arm")]

@@ -5,6 +5,8 @@ mod critical;
 mod interrupts;
 mod net;
 mod overflow;
+#[cfg(not(board = "microbit"))]
+mod poller;
 mod switch;
 mod tasks;
 mod time;
@@ -17,6 +19,8 @@ pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
         switch::TESTS,
         time::TESTS,
         interrupts::TESTS,
+        #[cfg(not(board = "microbit"))]
+        poller::TESTS,
         critical::TESTS,
         overflow::TESTS,
         tasks::TESTS,

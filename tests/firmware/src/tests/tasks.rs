@@ -62,6 +62,27 @@ tests!(
         });
     }
 
+    fn a_local_is_dropped_when_its_task_ends() {
+        static DROPS: AtomicU32 = AtomicU32::new(0);
+        struct Counted;
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                DROPS.fetch_add(1, Relaxed);
+            }
+        }
+        cokern::coroutine_local!(static LOCAL: Counted = Counted);
+        run(|cx| drop(cx.task().locals(32).spawn(|cx| LOCAL.with(cx, |_| ()).unwrap()).unwrap()));
+        assert_eq!(DROPS.load(Relaxed), 1);
+    }
+
+    fn a_closed_kernel_refuses_tasks_and_blocking_calls() {
+        let mut kernel = builder(Poller::new(board::timer())).build_in(&KERNEL).unwrap();
+        assert_eq!(kernel.cx().yield_now(), Err(Error::WrongContext));
+        kernel.close();
+        assert_eq!(kernel.cx().yield_now(), Err(Error::Closed));
+        assert_eq!(kernel.spawn(|_| ()).unwrap_err().error, Error::Closed);
+    }
+
     fn a_task_parks_on_a_grown_segment() {
         run(|cx| {
             let home = cokern_asm::stack_pointer();
