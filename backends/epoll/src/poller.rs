@@ -17,7 +17,7 @@ use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
 use rustix::io::Errno;
 
 use crate::key::Key;
-use crate::registry::{Registry, deliver, prepare_delivery};
+use crate::registry::{Registry, deliver};
 use crate::watches::Watches;
 
 /// Events taken in one call. Any more stay in the kernel, ahead of later ones.
@@ -56,10 +56,10 @@ impl Epoll {
         let mut watches = Watches::new(Rc::clone(&epoll));
         watches.claim(timer.as_fd(), Key::Timer, EventFlags::IN)?;
         watches.claim(notifier.as_fd(), Key::Notifier, EventFlags::IN)?;
-        let registry = Rc::new(Registry { watches: RefCell::new(watches), parked: Cell::new(0) });
+        let registry = Rc::new(Registry { watches: RefCell::new(watches) });
         Ok(Self {
             epoll,
-            descriptors: Descriptors::new(registry.clone(), origin),
+            descriptors: Descriptors::for_readiness(registry.clone(), origin),
             registry,
             timer,
             notifier,
@@ -112,7 +112,7 @@ impl Poller for Epoll {
         let mut watches = self.registry.watches.borrow_mut();
         let waits = !watches.has_due() && self.prepare(timeout)?;
         watches.report_due(events);
-        if !waits && watches.is_empty() && self.registry.parked.get() == 0 && !self.exposed.get() {
+        if !waits && watches.is_empty() && !self.descriptors.awaits_edges() && !self.exposed.get() {
             // Edges keep, and nobody needs one now.
             return Ok(());
         }
@@ -121,11 +121,6 @@ impl Poller for Epoll {
             Err(Errno::INTR) => return Ok(()),
             outcome => outcome.map_err(os)?.0,
         };
-        for &Event { data, .. } in &*batch {
-            if let Key::Socket(id) = data.into() {
-                let _ = self.descriptors.get(id).map(|slot| prepare_delivery(&slot));
-            }
-        }
         for &mut Event { flags, data, .. } in batch {
             match data.into() {
                 Key::Socket(id) => _ = self.descriptors.get(id).map(|slot| deliver(&slot, flags)),

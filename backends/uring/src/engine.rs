@@ -5,11 +5,11 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{ptr, slice};
 
-use cokern::kernel::{Wait, WaitQueue, Watcher};
+use cokern::kernel::{Seat, Wait, Watcher};
 use cokern::net::Direction::{self, Read, Write};
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Result};
-use cokern_linux::driver::{Engine, FileOperation, SOCKET_FLAGS, Slot};
+use cokern_linux::driver::{Accepted, Completion, FileOperation, SOCKET_FLAGS, Slot};
 use io_uring::types::{CancelBuilder, Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 use rustix::net::SocketAddrAny;
@@ -49,7 +49,7 @@ impl Ring {
     }
 }
 
-impl Engine for Ring {
+impl Completion for Ring {
     #[inline(never)]
     fn wait(&self, cx: &Cx, slot: &Slot, direction: Direction, wait: &Wait<'_>) -> Result<()> {
         let interest = if direction == Read { Interest::READABLE } else { Interest::WRITABLE };
@@ -60,10 +60,8 @@ impl Engine for Ring {
         Ok(())
     }
 
-    fn release(&self, cx: &Cx, slot: &Slot, fd: BorrowedFd<'_>) {
-        cx.wake_source(Source(fd.as_raw_fd() as u64));
-        let waiters = [Read, Write].map(|direction| &slot.side(direction).waiter);
-        let busy = waiters.iter().any(|waiter| !waiter.is_empty());
+    fn release(&self, slot: &Slot, fd: BorrowedFd<'_>) {
+        let busy = [Read, Write].iter().any(|&direction| !slot.side(direction).waiter.is_empty());
         if busy {
             let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(fd.as_raw_fd())).all());
             // SAFETY: it points to nothing. If it fails, the tasks cancel for themselves.
@@ -74,7 +72,6 @@ impl Engine for Ring {
         if (busy || slot.registered.get()) && self.has_work() {
             let _ = self.enter(Patience::None);
         }
-        waiters.iter().for_each(|waiter| waiter.notify_all());
     }
 
     fn recv(&self, cx: &Cx, slot: &Slot, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
@@ -101,7 +98,7 @@ impl Engine for Ring {
         cx: &Cx,
         slot: &Slot,
         wait: &Wait<'_>,
-    ) -> Result<(OwnedFd, Option<SocketAddrAny>)> {
+    ) -> Result<Accepted> {
         let (mut peer, mut size) =
             (SocketAddrStorage::zeroed(), size_of::<SocketAddrStorage>() as SocketAddrLen);
         let (peer_at, size_at) = (ptr::from_mut(&mut peer).cast(), ptr::from_mut(&mut size).cast());
@@ -120,14 +117,10 @@ impl Engine for Ring {
         fd: BorrowedFd<'_>,
         operation: &mut FileOperation<'_>,
         wait: &Wait<'_>,
-    ) -> Option<Result<usize>> {
-        let mut perform = || {
-            cx.checkpoint(operation.name())?;
-            let entry = file_entry(Fd(fd.as_raw_fd()), operation)?;
-            // SAFETY: the operation, and so its buffer, is borrowed mutably.
-            Ok(unsafe { self.perform(cx, entry, &WaitQueue::new(), wait) }? as usize)
-        };
-        Some(perform())
+    ) -> Result<usize> {
+        let entry = file_entry(Fd(fd.as_raw_fd()), operation)?;
+        // SAFETY: the operation, and so its buffer, is borrowed mutably.
+        Ok(unsafe { self.perform(cx, entry, &Seat::default(), wait) }? as usize)
     }
 }
 

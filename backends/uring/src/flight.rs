@@ -8,9 +8,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use cokern::kernel::{Wait, WaitQueue};
+use cokern::kernel::{Seat, Wait};
 use cokern::{Cx, Error, Result};
-use cokern_linux::driver::prefetch_callers;
 use io_uring::squeue;
 
 use crate::key::Key;
@@ -38,7 +37,7 @@ impl Ring {
         &self,
         cx: &Cx,
         entry: squeue::Entry,
-        waiter: &WaitQueue,
+        waiter: &Seat,
         wait: &Wait<'_>,
     ) -> Result<u32> {
         let landing = Landing { result: Cell::new(None), waiter };
@@ -46,10 +45,9 @@ impl Ring {
         // freed, and nor is what it borrows.
         unsafe { self.push(entry, Key::Task(&landing)) }?;
         let flight = Flight { ring: self, landing: &landing };
-        let (wait, mut reason) = (wait.external(), Error::WouldBlock);
+        let mut reason = Error::WouldBlock;
         // Pushing may have reaped, but never this.
-        let woken = waiter.wait(cx, &wait);
-        prefetch_callers(&wait);
+        let woken = waiter.wait(cx, wait);
         if landing.result.get().is_none() {
             reason = woken.err().unwrap_or(Error::Closed);
             flight.abandon(cx, waiter, wait);
@@ -66,7 +64,7 @@ impl Ring {
 impl Flight<'_> {
     /// Cancels the operation, and parks until it has ended, if the task can park.
     #[cold]
-    fn abandon(&self, cx: &Cx, waiter: &WaitQueue, wait: Wait<'_>) {
+    fn abandon(&self, cx: &Cx, waiter: &Seat, wait: &Wait<'_>) {
         while self.landing.result.get().is_none()
             && self.ring.cancel(Key::Task(self.landing)).is_ok()
         {

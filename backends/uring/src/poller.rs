@@ -52,7 +52,7 @@ impl Uring {
             return Err(Error::InvalidInput);
         }
         let ring = Rc::new(Ring::new(entries)?);
-        let descriptors = Descriptors::new(ring.clone(), ring.origin);
+        let descriptors = Descriptors::for_completion(ring.clone(), ring.origin);
         Ok(Self { ring, descriptors, doorbell: Doorbell::new()?, next_step: Timeout::Never })
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cokern::kernel::WaitQueue;
+use cokern::kernel::Seat;
 use cokern::{Error, Result};
 use cokern_linux::driver::{Notifier, Origin, Timer};
 use io_uring::types::{Fd, SubmitArgs, Timespec};
@@ -19,7 +19,7 @@ use crate::watches::Watches;
 /// Where the result of a task's operation goes.
 pub(crate) struct Landing {
     pub(crate) result: Cell<Option<i32>>,
-    pub(crate) waiter: *const WaitQueue,
+    pub(crate) waiter: *const Seat,
 }
 
 /// How long [`Ring::enter`] waits for a completion.
@@ -162,7 +162,7 @@ impl Ring {
                 // SAFETY: `push` was promised so, and each task's operation completes once.
                 Key::Task(landing) => unsafe {
                     (*landing).result.set(Some(result));
-                    (*(*landing).waiter).notify_all();
+                    (*(*landing).waiter).notify();
                 },
                 Key::Watch(fd, serial) => self.watch_completed(fd, serial, result, lasts)?,
                 Key::Timer => {

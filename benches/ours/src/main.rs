@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Lock, tasks::lock),
         Entry::server("cokern", http::on_epoll),
         Entry::server("cokern-uring", http::on_uring),
+        Entry::server("cokern-hello-http", http::example_on_epoll),
         Entry::new("cokern", Pool, tasks::pool),
         Entry::new("cokern", Parked, tasks::parked),
     ])

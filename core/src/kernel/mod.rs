@@ -31,6 +31,8 @@ mod waker;
 mod backtrace;
 mod cx;
 mod dump;
+#[cfg(feature = "std")]
+mod seat;
 mod sources;
 mod wait;
 mod wait_queue;
@@ -50,6 +52,9 @@ pub use dump::{Counters, Dump, TaskReport, Tasks};
 pub use handle::Kernel;
 pub use policy::{Call, Policy, Priority};
 pub(crate) use ranked::Ranked;
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use seat::Seat;
 pub use sources::Watcher;
 pub use step::{Budget, Step};
 pub use wait::Wait;

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::fmt;
+use core::hint::cold_path;
 use core::num::NonZeroU64;
 use core::time::Duration;
 
@@ -74,6 +75,7 @@ impl Socket {
         call: impl FnOnce(&dyn Sockets, &Cx, SocketId) -> Result<T>,
     ) -> Result<T> {
         if !self.open.get() {
+            cold_path();
             return Err(Error::Closed);
         }
         call(self.cx.sockets()?, &self.cx, self.id)
@@ -111,6 +113,7 @@ impl Socket {
         }
         let _held = Held(turn);
         self.control(|sockets, cx, id| call(sockets, cx, id, &wait)).inspect_err(|&error| {
+            cold_path();
             // A completion backend may get a result after its wait was cut short. The system says a
             // reset only once, so a timeout must not take that error for its own doing.
             if error != Error::Cancelled {
@@ -126,7 +129,15 @@ impl Socket {
 
     #[inline(always)]
     fn deadline(&self, direction: Direction) -> Instant {
-        self.timeout(direction).map_or(Instant::NEVER, |timeout| self.cx.now() + timeout)
+        #[inline(never)]
+        fn after(cx: &Cx, nanos: NonZeroU64) -> Instant {
+            cx.now() + Duration::from_nanos(nanos.get())
+        }
+        let Some(nanos) = self.turns[direction as usize].timeout_nanos.get() else {
+            return Instant::NEVER;
+        };
+        cold_path();
+        after(&self.cx, nanos)
     }
 
     /// How long one call in `direction` may wait.

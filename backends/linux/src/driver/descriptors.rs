@@ -1,7 +1,7 @@
 //! The table of a kernel's descriptors.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use cokern::net::{Socket, SocketId};
 use cokern::{Cx, Error, Result};
 
-use super::{Engine, Kind, Origin, Slot};
+use super::{Completion, Engine, Kind, Origin, Readiness, Slot};
 
 struct Place {
     /// Of the slot while it is open, and otherwise of the next.
@@ -22,14 +22,29 @@ struct Place {
 pub struct Descriptors {
     places: RefCell<Vec<Place>>,
     free: RefCell<Vec<u32>>,
-    pub(crate) engine: Rc<dyn Engine>,
+    pub(crate) engine: Engine,
     origin: Origin,
 }
 
 impl Descriptors {
-    /// An empty table.
-    pub fn new(engine: Rc<dyn Engine>, origin: Origin) -> Rc<Self> {
+    /// An empty table for a poller that reports readiness.
+    pub fn for_readiness(poller: Rc<dyn Readiness>, origin: Origin) -> Rc<Self> {
+        Self::new(Engine::Readiness { poller, parked: Cell::new(0) }, origin)
+    }
+
+    /// An empty table for a poller that completes calls.
+    pub fn for_completion(poller: Rc<dyn Completion>, origin: Origin) -> Rc<Self> {
+        Self::new(Engine::Completion(poller), origin)
+    }
+
+    fn new(engine: Engine, origin: Origin) -> Rc<Self> {
         Rc::new(Self { places: RefCell::default(), free: RefCell::default(), engine, origin })
+    }
+
+    /// Whether a task waits for an edge.
+    #[inline]
+    pub fn awaits_edges(&self) -> bool {
+        matches!(&self.engine, Engine::Readiness { parked, .. } if parked.get() > 0)
     }
 
     /// The table of `cx`'s kernel, if it has a Linux poller.

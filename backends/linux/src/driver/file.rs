@@ -11,7 +11,7 @@ pub enum FileOperation<'a> {
 
 impl FileOperation<'_> {
     /// What dumps call it.
-    pub fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Read { .. } => "File::read",
             Self::Write { .. } => "File::write",

@@ -7,7 +7,6 @@ mod file;
 mod fork;
 mod notifier;
 mod options;
-mod prefetch;
 mod slot;
 mod sockets;
 mod sys;
@@ -18,14 +17,13 @@ pub use clock::{Timer, now};
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Failure, Kernel, Poller, Result};
 pub use descriptors::Descriptors;
-pub use engine::Engine;
-pub(crate) use engine::when_ready;
+pub(crate) use engine::Engine;
+pub use engine::{Accepted, Completion, Readiness};
 pub use file::FileOperation;
 pub use fork::Origin;
 pub use notifier::Notifier;
-pub use prefetch::{prefetch, prefetch_callers};
 use rustix::event::PollFlags;
-pub use slot::{Kind, Slot};
+pub use slot::{Kind, Side, Slot};
 pub use sys::{SOCKET_FLAGS, check_open, os};
 
 /// As much as a process's main thread usually has. Only what is used is committed.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use cokern::kernel::WaitQueue;
+use cokern::kernel::Seat;
 use cokern::net::{Direction, SocketId};
 use cokern::{Error, Result};
 
@@ -26,9 +26,16 @@ pub struct Side {
     /// A call is worth trying. It is cleared when one would block.
     pub ready: Cell<bool>,
     /// Where the engine parks the task.
-    pub waiter: WaitQueue,
-    /// An address in the frame of the task that last parked there, only to prefetch.
-    pub frame: Cell<usize>,
+    pub waiter: Seat,
+}
+
+impl Side {
+    /// Notes that a call is worth trying, and wakes the task that waits.
+    #[inline(always)]
+    pub fn set_ready(&self) {
+        self.ready.set(true);
+        self.waiter.notify();
+    }
 }
 
 /// A non-blocking descriptor. A call that parks holds its slot, which is not reused meanwhile.
@@ -49,8 +56,7 @@ pub struct Slot {
 
 impl Slot {
     pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
-        let side =
-            || Side { ready: Cell::new(true), waiter: WaitQueue::new(), frame: Cell::new(0) };
+        let side = || Side { ready: Cell::new(true), waiter: Seat::default() };
         let (registered, irregular) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
         Self { fd, origin, id, kind, registered, irregular, sides }

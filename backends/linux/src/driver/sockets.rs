@@ -11,7 +11,7 @@ use cokern::{Cx, Error, Result};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, SocketType};
 
-use super::{Descriptors, Kind, options, os, sys, when_ready};
+use super::{Descriptors, Kind, options, os, sys};
 
 impl Descriptors {
     fn at_once<T>(
@@ -30,7 +30,14 @@ impl Descriptors {
         wait: &Wait<'_>,
         call: impl FnMut(BorrowedFd<'_>) -> Result<T>,
     ) -> Result<T> {
-        when_ready(&*self.engine, cx, &*self.get(id)?, direction, wait, call)
+        self.engine.when_ready(cx, &*self.get(id)?, direction, wait, call)
+    }
+
+    // Apart, to keep the code and the frame of a socket's read small.
+    #[cold]
+    #[inline(never)]
+    fn read_pipe(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
+        self.when_ready(cx, id, Read, wait, |fd| rustix::io::read(fd, &mut *buffer).map_err(os))
     }
 }
 
@@ -75,7 +82,7 @@ impl Sockets for Descriptors {
         if slot.kind != Kind::Pipe {
             return self.engine.recv(cx, &slot, buffer, wait);
         }
-        self.when_ready(cx, id, Read, wait, |fd| rustix::io::read(fd, &mut *buffer).map_err(os))
+        self.read_pipe(cx, id, buffer, wait)
     }
 
     fn send(&self, cx: &Cx, id: SocketId, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
@@ -83,6 +90,7 @@ impl Sockets for Descriptors {
         if slot.kind != Kind::Pipe {
             return self.engine.send(cx, &slot, data, wait);
         }
+        std::hint::cold_path();
         self.send_vectored(cx, id, &[IoSlice::new(data)], wait)
     }
 

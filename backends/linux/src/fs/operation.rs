@@ -9,17 +9,16 @@ use cokern::kernel::Wait;
 use cokern::{Cx, Result};
 
 use crate::blocking::unblock_scoped_as;
-use crate::driver::{Descriptors, FileOperation};
+use crate::driver::{Descriptors, Engine, FileOperation};
 
 impl FileOperation<'_> {
     /// Every read, write and sync of a file goes through here. Returns the bytes moved.
     #[track_caller]
     pub(crate) fn perform(mut self, cx: &Cx, mut file: &File) -> Result<usize> {
-        let wait = Wait::new(self.name());
-        if let Ok(descriptors) = Descriptors::of(cx)
-            && let Some(outcome) = descriptors.engine.on_file(cx, file.as_fd(), &mut self, &wait)
-        {
-            return outcome;
+        if let Ok(Descriptors { engine: Engine::Completion(poller), .. }) = Descriptors::of(cx) {
+            cx.checkpoint(self.name())?;
+            let wait = Wait::new(self.name());
+            return poller.on_file(cx, file.as_fd(), &mut self, &wait);
         }
         Ok(unblock_scoped_as(cx, self.name(), move || match self {
             Self::Read { buffer, offset: None } => file.read(buffer),
