@@ -74,11 +74,16 @@ pub struct Parent {
 }
 
 impl Parent {
-    /// A parent that holds nothing yet.
+    /// A placeholder, which must be replaced before a stack is prepared with it.
+    #[inline]
+    pub const fn empty() -> Self {
+        Self { context: Context::empty(), return_address: 0 }
+    }
+
+    /// A parent that holds nothing yet, and ends backtraces.
     #[inline]
     pub fn detached() -> Self {
-        let parent =
-            Self { context: Context::empty(), return_address: arch::root_return_address() };
+        let parent = Self { return_address: arch::root_return_address(), ..Self::empty() };
         parent.detach();
         parent
     }

@@ -13,6 +13,8 @@ use crate::interrupt::{self, WOKEN};
 use crate::timer::{Ratio, Timer};
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
+/// 36 years, whose ticks fit 64 bits at any frequency. An alarm for later comes early.
+const LONGEST_ALARM_NANOS: u64 = 1 << 60;
 
 /// A poller that sleeps until the next deadline or interrupt, with no periodic tick.
 ///
@@ -74,8 +76,8 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
             if WOKEN.load(Ordering::Relaxed) || deadline.as_nanos() <= now {
                 return;
             }
-            let wait = self.ticks_per_nano.of(deadline.as_nanos() - now);
-            self.timer.set_alarm(ticks.saturating_add(wait.max(1)));
+            let nanos = (deadline.as_nanos() - now - 1) % LONGEST_ALARM_NANOS;
+            self.timer.set_alarm(ticks + self.ticks_per_nano.of(nanos) + 1);
             (self.idle)(Instant::from_nanos(now), deadline);
             self.timer.clear_alarm();
         });
@@ -84,7 +86,7 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
 
 impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
     fn now(&self) -> Instant {
-        Instant::from_nanos(self.nanos_per_tick.of(cpu::masked(|| self.timer.ticks())))
+        Instant::from_nanos(self.nanos_per_tick.of(self.timer.ticks()))
     }
 
     fn watch(&mut self, watch: Watch) -> Result<()> {

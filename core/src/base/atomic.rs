@@ -9,6 +9,23 @@ pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering
 #[cfg(not(loom))]
 pub(crate) use portable_atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
+/// Changes `word`, acquiring and releasing, and returns what it was.
+#[inline]
+pub(crate) fn update(word: &AtomicUsize, change: impl Fn(usize) -> usize) -> usize {
+    // On a microcontroller this is a dozen instructions, which all callers share.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    fn replace(word: &AtomicUsize, old: usize, new: usize) -> bool {
+        word.compare_exchange_weak(old, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+    loop {
+        let before = word.load(Ordering::Relaxed);
+        if replace(word, before, change(before)) {
+            return before;
+        }
+    }
+}
+
 /// Gives up `amount` of a count of references, and returns whether that was all of it. The caller
 /// then sees everything that the other holders did.
 ///

@@ -20,6 +20,12 @@ pub(crate) static JOINS: Usage = Usage::new();
 pub(crate) static NESTING: Usage = Usage::new();
 /// A listing of tasks.
 pub(crate) static LISTINGS: Usage = Usage::new();
+/// A guard that hears of every switch.
+pub(crate) static FOLLOWERS: Usage = Usage::new();
+/// A coroutine-local.
+pub(crate) static LOCALS: Usage = Usage::new();
+/// A kernel that is closed, as each is before it is dropped.
+pub(crate) static CLOSING: Usage = Usage::new();
 /// The end of a kernel.
 pub(crate) static TEAR_DOWN: Usage = Usage::new();
 

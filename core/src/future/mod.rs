@@ -6,7 +6,7 @@ mod from_fn;
 use core::cell::Cell;
 use core::future::poll_fn;
 use core::pin::pin;
-use core::task::{Context, Poll};
+use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
 #[cfg(all(feature = "std", feature = "libc"))]
@@ -26,7 +26,7 @@ impl Cx {
     #[track_caller]
     pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
         let mut task = self.begin("block_on")?;
-        let (mut waker, took_wake) = (task.waker(), Cell::new(false));
+        let (mut waker, took_wake) = (Waker::from(task.waker()), Cell::new(false));
         // A future that blocks on another while it is polled must not lose its own wake to it.
         let _pass_on = Defer(|| {
             if let Some(task) = self.task_here().filter(|_| took_wake.get()) {
@@ -43,7 +43,7 @@ impl Cx {
             // The future could have suspended a coroutine, and so changed task.
             let polled_by = core::mem::replace(&mut task, self.own_task()?);
             if task != polled_by {
-                waker = task.waker();
+                waker = Waker::from(task.waker());
                 continue;
             }
             self.interruption(task)?;

@@ -10,13 +10,12 @@ use portable_atomic::{AtomicBool, Ordering};
 
 use super::home::Home;
 use super::inbox::Inbox;
-use super::scheduler::Scheduler;
 use super::stacks::Stacks;
 use super::{Kernel, Policy};
 use crate::base::{Error, Rejected, Result, Shared, usage};
 use crate::inspect::Listener;
 use crate::poller::Poller;
-use crate::stack::{Guard, TaskStorage};
+use crate::stack::{Guard, TaskStorage, note_guard};
 
 #[repr(C)]
 struct Memory<P> {
@@ -36,9 +35,13 @@ pub struct KernelStorage<P> {
 unsafe impl<P> Sync for KernelStorage<P> {}
 
 impl<P> KernelStorage<P> {
-    /// Free storage. A `static` of it takes no room in the program's image.
+    /// Free storage. Without the feature `alloc`, a `static` of it takes no room in the program's
+    /// image.
     pub const fn new() -> Self {
-        Self { memory: UnsafeCell::new(MaybeUninit::uninit()), claimed: AtomicBool::new(false) }
+        let mut memory = MaybeUninit::<Memory<P>>::uninit();
+        // SAFETY: the home comes first.
+        unsafe { Home::clear(memory.as_mut_ptr().cast()) };
+        Self { memory: UnsafeCell::new(memory), claimed: AtomicBool::new(false) }
     }
 }
 
@@ -73,7 +76,7 @@ impl<P: Poller + 'static> Kernel<P> {
     /// Starts making a kernel.
     #[inline]
     pub fn builder(poller: P) -> KernelBuilder<P> {
-        KernelBuilder { poller, stacks: Stacks::default(), listener: None, policy: None }
+        KernelBuilder { poller, stacks: Stacks::new(), listener: None, policy: None }
     }
 }
 
@@ -98,8 +101,9 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     }
 
     /// What guards the [`TaskStorage`] of this kernel's tasks.
-    #[inline]
+    #[inline(always)]
     pub fn guard(mut self, guard: &'static dyn Guard) -> Self {
+        note_guard(guard);
         self.stacks.guard = Some(guard);
         self
     }
@@ -122,9 +126,10 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     #[cfg(feature = "alloc")]
     pub fn build(self) -> Kernel<P> {
         use alloc::boxed::Box;
-        let memory = NonNull::from(Box::leak(Box::<Memory<P>>::new_uninit())).cast();
-        // SAFETY: the box is ours until the function frees it.
+        let memory = NonNull::from(Box::leak(Box::<Memory<P>>::new_uninit())).cast::<Memory<P>>();
+        // SAFETY: the box is ours until the function frees it, and the home comes first.
         unsafe {
+            Home::clear(memory.as_ptr().cast());
             self.build_at(memory, |home| {
                 drop(Box::from_raw(home.cast::<MaybeUninit<Memory<P>>>().as_ptr()))
             })
@@ -141,15 +146,20 @@ impl<P: Poller + 'static> KernelBuilder<P> {
             return Err(Rejected { value: self.poller, error: Error::NoStorage });
         }
         // SAFETY: the claim makes the memory, which comes first, ours until the function ends it.
+        // It is still clear unless it has held a kernel, which was then torn down.
         unsafe {
-            Ok(self.build_at(NonNull::from(storage).cast(), |home| {
+            let memory = NonNull::from(storage).cast::<Memory<P>>();
+            if usage::TEAR_DOWN.possible() {
+                Home::clear(memory.as_ptr().cast());
+            }
+            Ok(self.build_at(memory, |home| {
                 (*home.cast::<KernelStorage<P>>().as_ptr()).claimed.store(false, Ordering::Release);
             }))
         }
     }
 
     /// # Safety
-    /// `memory` is unused, and valid until `free` is called, on any thread.
+    /// `memory` is unused, has a clear home, and is valid until `free` is called, on any thread.
     #[inline]
     unsafe fn build_at(
         self,
@@ -162,8 +172,9 @@ impl<P: Poller + 'static> KernelBuilder<P> {
         unsafe {
             let poller = NonNull::new_unchecked(&raw mut (*memory.as_ptr()).poller);
             poller.write(RefCell::new(self.poller));
-            home.write(Home::new(Scheduler::new(home, poller, sockets, self.stacks), inbox, free));
-            let scheduler = Home::scheduler(home);
+            let scheduler = Home::open(home, inbox, free);
+            scheduler.attach(home, poller);
+            (scheduler.sockets, scheduler.stacks) = (sockets, self.stacks);
             scheduler.listener.replace(self.listener);
             scheduler.policy.replace(self.policy);
             Kernel { cx: scheduler.cx(), poller, gave_up: false }

@@ -168,6 +168,10 @@ intrusive_adapter!(pub(super) InSpawnOrder = UnsafeRef<Task>: Task { all_link =>
 #[cfg(all(target_os = "none", target_pointer_width = "32"))]
 pub(super) mod sleepers {
     pub(in crate::kernel) use crate::kernel::sleep_list::{Link, SleepList as Set};
+
+    pub(in crate::kernel) const fn empty() -> Set {
+        Set::new()
+    }
 }
 
 #[cfg(not(all(target_os = "none", target_pointer_width = "32")))]
@@ -178,6 +182,10 @@ pub(super) mod sleepers {
     use super::{Instant, Task};
 
     pub(in crate::kernel) type Set = crate::kernel::sleep_set::SleepSet<Task, ByDeadline>;
+
+    pub(in crate::kernel) const fn empty() -> Set {
+        Set::new(ByDeadline::NEW)
+    }
 
     intrusive_adapter!(pub(in crate::kernel) ByDeadline = UnsafeRef<Task>: Task { timer_link => Link });
 

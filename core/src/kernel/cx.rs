@@ -41,7 +41,7 @@ impl Scheduler {
             unwind::abort(&"too many clones of a `Cx` were leaked");
         };
         self.handles.set(handles);
-        Cx { home: self.home }
+        Cx { home: self.home() }
     }
 }
 
@@ -85,11 +85,12 @@ impl Cx {
     #[cold]
     fn why_not_blockable(&self) -> Error {
         let scheduler = self.scheduler();
-        match self.task_here() {
-            Some(_) => Error::Panicking,
-            None if scheduler.closing.get() && scheduler.live.get() == 0 => Error::Closed,
-            None if scheduler.poller.get().is_none() => Error::Closed,
-            None => Error::WrongContext,
+        if unwind::panicking() && self.task_here().is_some() {
+            Error::Panicking
+        } else if usage::CLOSING.possible() && scheduler.has_shut_down() {
+            Error::Closed
+        } else {
+            Error::WrongContext
         }
     }
 
@@ -120,7 +121,7 @@ impl Cx {
     #[doc(hidden)]
     #[inline]
     pub fn has_ready(&self) -> bool {
-        self.scheduler().has_ready() || self.scheduler().inbox().has_posts()
+        self.scheduler().has_work()
     }
 
     /// Lets the other ready tasks run first.
@@ -265,7 +266,7 @@ impl Cx {
     /// # Errors
     /// [`Error::WrongContext`] or [`Error::Closed`] if the caller is not a task of this kernel.
     pub fn waker(&self) -> Result<Waker> {
-        self.own_task().map(TaskPtr::waker)
+        self.own_task().map(|task| task.waker().into())
     }
 
     /// Blocks until a [`waker`](Cx::waker) of this task is used. As with `std::thread::park`, a wake

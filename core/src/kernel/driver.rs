@@ -12,25 +12,24 @@ use super::step::Allowance;
 use super::{Budget, Priority, Status, Step, TaskPtr};
 use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::State;
-use crate::poller::{Events, Timeout};
 
 /// When to stop running tasks.
 struct Limit {
     slices: Option<usize>,
-    end: Instant,
+    end: Option<Instant>,
     awaited: Option<TaskPtr>,
 }
 
 impl Limit {
-    const NONE: Self = Self { slices: None, end: Instant::NEVER, awaited: None };
+    const NONE: Self = Self { slices: None, end: None, awaited: None };
 
     fn counts_every_slice(&self) -> bool {
-        self.slices.is_some() || self.end != Instant::NEVER
+        self.slices.is_some() || self.end.is_some()
     }
 
     fn is_reached(&self, now: Instant) -> bool {
         self.slices == Some(0)
-            || now >= self.end
+            || self.end.is_some_and(|end| now >= end)
             || self.awaited.is_some_and(|task| task.is(Status::FINISHED))
     }
 }
@@ -49,11 +48,13 @@ impl Scheduler {
         self.enter_loop()?;
         let mut limit = match allowance {
             Allowance::Round => Limit::NONE,
-            Allowance::Time(duration) => Limit { end: self.read_clock() + duration, ..Limit::NONE },
+            Allowance::Time(duration) => {
+                Limit { end: (self.read_clock() + duration).finite(), ..Limit::NONE }
+            }
             Allowance::Slices(count) => Limit { slices: Some(count), ..Limit::NONE },
         };
         loop {
-            self.poll(Timeout::Immediate, limit.end)?;
+            self.poll(None, limit.end.unwrap_or(Instant::NEVER))?;
             if limit.slices != Some(0) {
                 self.run_ready(&mut limit);
             }
@@ -72,19 +73,19 @@ impl Scheduler {
         if self.needs_sorting() {
             self.sort_arrivals();
         }
-        let timeout = self.timeout(Instant::NEVER);
-        let has_ready = timeout == Timeout::Immediate;
+        let until = self.idle_until(Instant::NEVER);
+        let has_ready = until.is_none();
         self.host_waits.set(!has_ready || self.policy.is_set());
         if has_ready && self.policy.is_set() && !self.inbox().fall_asleep() {
             self.inbox().notifier.wake_by_ref();
         }
-        self.with_poller(|poller| poller.flush(timeout))?;
+        self.with_poller(|poller| poller.flush(until))?;
         let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
         Ok(Step {
             next_deadline: if has_ready { Some(self.now.get()) } else { next_timer.finite() },
             has_ready,
             finished: self.live.get() == 0,
-            deadlocked: !has_ready && self.is_deadlocked(),
+            deadlocked: !has_ready && self.live.get() > 0 && !self.has_work() && self.is_stuck(),
         })
     }
 
@@ -95,18 +96,20 @@ impl Scheduler {
     pub(super) unsafe fn run(
         &self,
         awaited: Option<TaskPtr>,
-        deadline: Instant,
+        deadline: Option<Instant>,
     ) -> Result<(), Failure> {
         self.enter_loop()?;
         let mut limit = Limit { awaited, ..Limit::NONE };
         let done = || awaited.map_or(self.live.get() == 0, |task| task.is(Status::FINISHED));
+        let latest = deadline.unwrap_or(Instant::NEVER);
         while !done() {
-            if self.is_deadlocked() {
+            let until = self.idle_until(latest);
+            if until.is_some() && self.is_stuck() {
                 return Err(Failure::Deadlock(self.deadlock()));
             }
-            self.poll(self.timeout(deadline), deadline)?;
+            self.poll(until, latest)?;
             self.run_ready(&mut limit);
-            if self.now.get() >= deadline && !done() {
+            if deadline.is_some_and(|deadline| self.now.get() >= deadline) && !done() {
                 return Err(Error::TimedOut.into());
             }
         }
@@ -117,7 +120,7 @@ impl Scheduler {
     /// See [`Scheduler::step`].
     pub(super) unsafe fn turn(&self, awake: impl FnOnce()) -> Result<()> {
         self.enter_loop()?;
-        self.poll(self.timeout(Instant::NEVER), Instant::NEVER)?;
+        self.poll(self.idle_until(Instant::NEVER), Instant::NEVER)?;
         awake();
         self.run_ready(&mut { Limit::NONE });
         Ok(())
@@ -137,12 +140,16 @@ impl Scheduler {
         !self.ready.is_empty() || may_rank() && !self.ranked.is_empty()
     }
 
-    fn is_deadlocked(&self) -> bool {
-        self.live.get() > 0
-            && !self.has_ready()
-            && !self.inbox().has_posts()
-            && self.external_waits.get() == 0
-            && self.waiters(|waiters| waiters.is_empty())
+    /// Whether a task is ready, or has a wake waiting in the inbox.
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        self.has_ready() || self.inbox().has_posts()
+    }
+
+    /// Whether nothing could wake a task, given that there is no work.
+    fn is_stuck(&self) -> bool {
+        self.external_waits.get() == 0
+            && (!usage::SOURCES.possible() || self.waiters(|waiters| waiters.is_empty()))
             && self.sleepers(|sleepers| sleepers.next_deadline()) == Instant::NEVER
     }
 
@@ -155,24 +162,23 @@ impl Scheduler {
     }
 
     /// How long the poller may wait. If at all, other threads have to wake it from now on.
-    fn timeout(&self, latest: Instant) -> Timeout {
+    fn idle_until(&self, latest: Instant) -> Option<Instant> {
         #[cfg(feature = "libc")]
         let latest = match self.policy.is_set() {
             true => latest,
             false => latest.min(self.stacks.cache.trim(self.now.get())),
         };
         if self.has_ready() || !self.inbox().fall_asleep() {
-            return Timeout::Immediate;
+            return None;
         }
-        let next = latest.min(self.sleepers(|sleepers| sleepers.next_deadline()));
-        next.finite().map_or(Timeout::Never, Timeout::At)
+        Some(latest.min(self.sleepers(|sleepers| sleepers.next_deadline())))
     }
 
     /// Collects every kind of wake. The loop will need control again by `latest`.
-    fn poll(&self, timeout: Timeout, latest: Instant) -> Result<()> {
+    #[cfg_attr(target_os = "none", inline(always))]
+    fn poll(&self, until: Option<Instant>, latest: Instant) -> Result<()> {
         self.polls.update(|count| count.wrapping_add(1));
-        let mut fire = |watch, ready| _ = usage::SOURCES.possible() && self.fire(watch, ready);
-        self.with_poller(|poller| poller.poll(timeout, &mut Events::new(&mut fire)))?;
+        self.with_poller(|poller| poller.poll(until, self))?;
         self.drain_inbox(false);
         self.wake_sleepers();
         self.pace.polled(self.now.get(), latest);
@@ -189,11 +195,13 @@ impl Scheduler {
     /// Starts the next stride and returns true, unless the loop has to poll or wake sleepers.
     pub(super) fn renew_pace(&self) -> bool {
         let now = self.read_clock();
-        if self.sleepers(|sleepers| sleepers.next_deadline()) <= now {
-            self.pace.stop();
-        }
+        let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
         // A policy hears of every blocking call.
-        self.pace.renew(now, if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE })
+        self.pace.renew(
+            now,
+            next_timer,
+            if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE },
+        )
     }
 
     /// Runs tasks until none is ready, the limit is reached or a poll is due.
@@ -203,16 +211,16 @@ impl Scheduler {
             self.pace.allow_direct(!self.needs_sorting() && !limit.counts_every_slice());
             self.run_slice(task);
             limit.slices = limit.slices.map(|left| left - 1);
-            let now = if limit.end == Instant::NEVER { self.now.get() } else { self.read_clock() };
+            let now = if limit.end.is_some() { self.read_clock() } else { self.now.get() };
             if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
                 return;
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn needs_sorting(&self) -> bool {
-        self.special.get() > 0 || self.listener.is_set() || self.policy.is_set()
+        self.has_special() || self.listener.is_set() || self.policy.is_set()
     }
 
     fn pick(&self) -> Option<TaskPtr> {

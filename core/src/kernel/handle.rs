@@ -62,7 +62,7 @@ impl<P> Kernel<P> {
     /// reported by the panic hook and by its handle.
     #[inline]
     pub fn run(&mut self) -> Result<(), Failure> {
-        self.run_until(None, Instant::NEVER)
+        self.run_until(None, None)
     }
 
     /// One pass of [`run`](Kernel::run), for a host that has work of its own between passes but no
@@ -97,7 +97,7 @@ impl<P> Kernel<P> {
     pub(crate) fn run_until(
         &mut self,
         awaited: Option<TaskPtr>,
-        deadline: Instant,
+        deadline: Option<Instant>,
     ) -> Result<(), Failure> {
         // SAFETY: as in `step`.
         unsafe { self.cx.scheduler().run(awaited, deadline) }
@@ -107,6 +107,7 @@ impl<P> Kernel<P> {
     /// the loop goes on stepping until the kernel [`is_finished`](Step::is_finished).
     pub fn close(&mut self) {
         let scheduler = self.cx.scheduler();
+        usage::CLOSING.note();
         scheduler.closing.set(true);
         scheduler.tasks(|tasks| {
             // Scoped tasks too: no parent reaches those of a suspended coroutine.
@@ -124,7 +125,7 @@ impl<P> Kernel<P> {
     pub fn shutdown(&mut self, grace: Duration) -> Result<(), Failure> {
         self.gave_up = true;
         self.close();
-        self.run_until(None, self.cx.now() + grace)
+        self.run_until(None, Some(self.cx.now() + grace))
     }
 }
 

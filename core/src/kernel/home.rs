@@ -24,10 +24,34 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    /// `free` releases the memory, and drops nothing.
+    /// Puts a [blank](Scheduler::blank) scheduler in unused memory.
+    ///
+    /// # Safety
+    /// `home` is valid for writes.
+    pub(super) const unsafe fn clear(home: *mut Self) {
+        // SAFETY: as the caller promises.
+        unsafe { (&raw mut (*home).scheduler).write(ManuallyDrop::new(Scheduler::blank())) }
+    }
+
+    /// Fills in the rest, and lends the scheduler out to be attached. `free` releases the memory,
+    /// and drops nothing.
+    ///
+    /// # Safety
+    /// `home` is [clear](Self::clear), and nothing else reaches it during `'a`.
     #[inline(always)]
-    pub(super) fn new(scheduler: Scheduler, inbox: Inbox, free: unsafe fn(NonNull<Self>)) -> Self {
-        Self { scheduler: ManuallyDrop::new(scheduler), holders: AtomicUsize::new(1), inbox, free }
+    pub(super) unsafe fn open<'a>(
+        home: NonNull<Self>,
+        inbox: Inbox,
+        free: unsafe fn(NonNull<Self>),
+    ) -> &'a mut Scheduler {
+        let home = home.as_ptr();
+        // SAFETY: as the caller promises.
+        unsafe {
+            (&raw mut (*home).holders).write(AtomicUsize::new(1));
+            (&raw mut (*home).inbox).write(inbox);
+            (&raw mut (*home).free).write(free);
+            &mut (*home).scheduler
+        }
     }
 
     /// # Safety
@@ -55,6 +79,7 @@ impl Home {
 
     /// # Safety
     /// The caller is a holder, and is done.
+    #[inline(always)]
     pub(super) unsafe fn release(home: NonNull<Self>) {
         // SAFETY: as the caller promises; the last holder is alone.
         unsafe {

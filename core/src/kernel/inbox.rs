@@ -93,18 +93,18 @@ impl Inbox {
         if usage::HOOKS.possible() && self.newest.load(Ordering::Relaxed) == ASLEEP {
             return true;
         }
-        let before = self.newest.compare_exchange(
+        let (Ok(before) | Err(before)) = self.newest.compare_exchange(
             ptr::null_mut(),
             ASLEEP,
             Ordering::Relaxed,
             Ordering::Relaxed,
         );
-        matches!(before, Ok(_) | Err(ASLEEP))
+        before <= ASLEEP
     }
 
     #[inline]
     pub(super) fn has_posts(&self) -> bool {
-        ![ptr::null_mut(), ASLEEP, CLOSED].contains(&self.newest.load(Ordering::Relaxed))
+        self.newest.load(Ordering::Relaxed) > CLOSED
     }
 
     /// Passes each posted task to `receive`, oldest first. The caller gets a reference with each.

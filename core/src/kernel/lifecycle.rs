@@ -32,13 +32,18 @@ impl Scheduler {
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
         self.last_id.set(id.get());
         self.live.update(|count| count + 1);
-        let task = TaskPtr::new(stack, self.home, TaskId(id), status);
+        let task = TaskPtr::new(stack, self.home(), TaskId(id), status);
+        self.tasks(|tasks| tasks.push_back(task.to_member()));
         // SAFETY: the loop is stopped in `driver` whenever a task runs, and neither it nor the
         // control block moves.
         unsafe { task.context.prepare(frames, &self.driver, entry, task.0.as_ptr().cast()) };
-        self.tasks(|tasks| tasks.push_back(task.to_member()));
         self.ready.push(task);
         task
+    }
+
+    #[inline(always)]
+    pub(super) fn has_special(&self) -> bool {
+        (usage::PRIORITIES.possible() || usage::FOLLOWERS.possible()) && self.special.get() > 0
     }
 
     /// Takes a task that has just ended out of the kernel.
@@ -53,7 +58,9 @@ impl Scheduler {
             }
         });
         self.live.update(|count| count - 1);
-        self.special.update(|count| count - usize::from(task.is(Status::SPECIAL)));
+        if self.has_special() && task.is(Status::SPECIAL) {
+            self.special.update(|count| count - 1);
+        }
         if task.is(Status::DETACHED) {
             // SAFETY: it has left its stack, and a detached task drops its own outcome.
             return unsafe { self.release(task) };
@@ -70,7 +77,8 @@ impl Scheduler {
     ///
     /// # Safety
     /// The task has ended, its stack is left, its outcome and handle are gone.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
         let cacheable = task.is(Status::CACHEABLE) && !self.closing.get();
         // SAFETY: as the caller promises; an unshared control block has no other reference.

@@ -23,6 +23,7 @@ mod inbox;
 mod lifecycle;
 mod parking;
 mod policy;
+mod port;
 mod scheduler;
 mod waker;
 
@@ -60,6 +61,7 @@ pub use step::{Budget, Step};
 pub use wait::Wait;
 pub use wait_queue::WaitQueue;
 pub(crate) use wait_queue::{Race, Slot, SlotQueue, Waiter};
+pub(crate) use waker::TaskWaker;
 #[cfg(fuzzing)]
 pub use {sleep_set::model::check_sleep_set, wait_set::model::check_wait_set};
 

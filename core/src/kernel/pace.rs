@@ -6,13 +6,12 @@
 //! they are not.
 
 use core::cell::Cell;
-use core::time::Duration;
 
 use crate::base::Instant;
 
 const UNITS_PER_POLL: u32 = 128;
-const QUICK_STRIDE: Duration = Duration::from_micros(250);
-const LONGEST_WITHOUT_POLL: Duration = Duration::from_millis(5);
+const QUICK_STRIDE_NANOS: u64 = 250_000;
+const MOST_NANOS_WITHOUT_POLL: u64 = 5_000_000;
 
 pub(super) struct Pace {
     /// Units left of this stride.
@@ -21,19 +20,19 @@ pub(super) struct Pace {
     direct_above: Cell<u32>,
     stride: Cell<u32>,
     stride_start: Cell<Instant>,
-    units_since_poll: Cell<u32>,
+    units_until_poll: Cell<u32>,
     poll_due: Cell<Instant>,
 }
 
 impl Pace {
     #[inline(always)]
-    pub(super) fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self {
             credit: Cell::new(0),
             direct_above: Cell::new(0),
             stride: Cell::new(0),
             stride_start: Cell::new(Instant::ZERO),
-            units_since_poll: Cell::new(0),
+            units_until_poll: Cell::new(0),
             poll_due: Cell::new(Instant::ZERO),
         }
     }
@@ -61,30 +60,30 @@ impl Pace {
         self.direct_above.set(if allowed { 0 } else { u32::MAX });
     }
 
-    /// Ends a stride at `now`. Starts the next and returns true, unless it is time to poll.
-    pub(super) fn renew(&self, now: Instant, longest_stride: u32) -> bool {
+    /// Ends a stride, whose credit is spent, at `now`. Starts the next and returns true, unless it is time to poll.
+    pub(super) fn renew(&self, now: Instant, next_timer: Instant, longest_stride: u32) -> bool {
         let stride = self.stride.get();
-        let units = self.units_since_poll.get().saturating_add(stride + 1);
-        let quick = now < self.stride_start.replace(now) + QUICK_STRIDE;
-        self.units_since_poll.set(units);
-        self.stride.set(if quick { (stride * 2 + 1).min(longest_stride) } else { 0 });
-        let go_on = units < UNITS_PER_POLL && now < self.poll_due.get();
-        self.credit.set(if go_on { self.stride.get() } else { 0 });
+        let nanos = now.as_nanos() - self.stride_start.replace(now).as_nanos();
+        let next =
+            if nanos < QUICK_STRIDE_NANOS { (stride * 2 + 1).min(longest_stride) } else { 0 };
+        self.stride.set(next);
+        let units_left = self.units_until_poll.replace(0);
+        let go_on = units_left > stride + 1 && now < next_timer.min(self.poll_due.get());
+        if go_on {
+            self.units_until_poll.set(units_left - (stride + 1));
+            self.credit.set(next);
+        }
         go_on
-    }
-
-    /// Sends the next unit to the loop.
-    pub(super) fn stop(&self) {
-        self.credit.set(0);
-        self.units_since_poll.set(UNITS_PER_POLL);
     }
 
     /// Starts afresh after a poll. The loop needs control again by `latest`.
     pub(super) fn polled(&self, now: Instant, latest: Instant) {
         self.credit.set(self.stride.get());
         self.stride_start.set(now);
-        self.units_since_poll.set(0);
-        self.poll_due.set(latest.min(now + LONGEST_WITHOUT_POLL));
+        self.units_until_poll.set(UNITS_PER_POLL);
+        // At the end of time this wraps, which only makes polls more frequent.
+        let due = now.as_nanos().wrapping_add(MOST_NANOS_WITHOUT_POLL);
+        self.poll_due.set(latest.min(Instant::from_nanos(due)));
     }
 
     /// The longest stride that is of any use.

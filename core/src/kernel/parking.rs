@@ -3,7 +3,7 @@
 use core::ptr::{self, NonNull};
 
 use super::scheduler::Scheduler;
-use super::{Call, Status, TaskPtr, Wait, waker};
+use super::{Call, Status, TaskPtr, TaskWaker, Wait};
 use crate::base::Instant;
 
 impl Scheduler {
@@ -15,8 +15,10 @@ impl Scheduler {
     pub(crate) unsafe fn park(&self, task: TaskPtr, wait: &Wait<'_>) {
         let deadline = task.deadline.get();
         let wake_at = if wait.cancellable { deadline.min(wait.until) } else { wait.until };
-        let (timed, external) =
-            (wake_at != Instant::NEVER || deadline != Instant::NEVER, wait.external);
+        // Only a shortcut, and not worth its flash.
+        let timed =
+            cfg!(target_os = "none") || wake_at != Instant::NEVER || deadline != Instant::NEVER;
+        let external = wait.external;
         task.wait.set(Some(NonNull::from(wait).cast()));
         task.set(Status::PARKED, true);
         if timed {
@@ -36,7 +38,7 @@ impl Scheduler {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
     fn arm(&self, task: TaskPtr, wake_at: Instant) {
         task.deadline.set(wake_at);
         if wake_at != Instant::NEVER {
@@ -45,7 +47,7 @@ impl Scheduler {
         }
     }
 
-    #[inline(never)]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
     fn disarm(&self, task: TaskPtr, deadline: Instant) {
         // SAFETY: the task is alive.
         self.sleepers(|sleepers| unsafe { sleepers.remove(task.0) });
@@ -123,7 +125,7 @@ impl Scheduler {
             posted.set(Status::WOKEN, true);
             self.wake_quietly(posted);
             // SAFETY: the inbox has passed a reference on.
-            drop(unsafe { waker::drop_reference(task) });
+            drop(unsafe { TaskWaker::from_raw(task) });
         });
     }
 }

@@ -12,6 +12,10 @@ pub(crate) struct Ranked<Q> {
 }
 
 impl<Q> Ranked<Q> {
+    pub(crate) const fn new(queues: [Q; 3]) -> Self {
+        Self { queues, turn: Cell::new(0) }
+    }
+
     #[inline]
     pub(crate) fn of(&self, priority: Priority) -> &Q {
         &self.queues[priority as usize]

@@ -14,7 +14,6 @@ const WORTH_PREFETCHING: usize = 24;
 const HAS_CACHES: bool = !cfg!(target_os = "none");
 
 /// First in, first out. A task is in at most one queue, once.
-#[derive(Default)]
 pub(crate) struct RunQueue {
     front: Cell<Option<TaskPtr>>,
     /// Valid while there is a front.
@@ -24,6 +23,10 @@ pub(crate) struct RunQueue {
 }
 
 impl RunQueue {
+    pub(super) const fn new() -> Self {
+        Self { front: Cell::new(None), back: Cell::new(None), ahead: Cell::new(None) }
+    }
+
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.front.get().is_none()

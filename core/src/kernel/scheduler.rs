@@ -1,7 +1,7 @@
 //! A kernel's state, and the ways to reach its parts.
 
-use core::cell::{Cell, RefCell, UnsafeCell};
-use core::ptr::NonNull;
+use core::cell::{Cell, UnsafeCell};
+use core::ptr::{self, NonNull};
 
 use cokern_asm::Parent;
 use intrusive_collections::LinkedList;
@@ -12,17 +12,14 @@ use super::home::Home;
 use super::hook::Hook;
 use super::inbox::Inbox;
 use super::pace::Pace;
+use super::port::Port;
 use super::run_queue::{RankedQueues, RunQueue};
 use super::stacks::Stacks;
 use super::wait_set::WaitSet;
 use super::{Cx, Policy, TaskPtr};
-use crate::base::{Error, Instant, Result, Shared};
+use crate::base::{Error, Instant, Result, Shared, usage};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::net::Sockets;
-use crate::poller::Poller;
-
-/// The latest time that the clock can show.
-const END_OF_TIME: Instant = Instant::from_nanos(u64::MAX - 1);
 
 #[repr(C)]
 pub(crate) struct Scheduler {
@@ -36,81 +33,91 @@ pub(crate) struct Scheduler {
     pub(super) switches: Cell<usize>,
     /// A step has left nothing ready, so the host may be waiting for the poller.
     pub(super) host_waits: Cell<bool>,
+    pub(super) closing: Cell<bool>,
     pub(super) pace: Pace,
 
+    // Then what every program uses, which Thumb reaches with its short instructions.
     /// Where the loop is saved while a task runs.
     pub(crate) driver: Parent,
-    pub(super) ranked: RankedQueues,
-    // No user code runs while one of these three is borrowed.
-    sleepers: UnsafeCell<sleepers::Set>,
-    waiters: UnsafeCell<WaitSet<TaskPtr>>,
-    tasks: UnsafeCell<LinkedList<InSpawnOrder>>,
-    /// A live task near the one that a listing gave last.
-    pub(super) bookmark: Cell<Option<TaskPtr>>,
-    pub(crate) stacks: Stacks,
-
+    home: *mut Home,
+    pub(super) poller: Cell<Option<NonNull<dyn Port>>>,
+    /// The number of `Cx`s.
+    pub(super) handles: Cell<usize>,
     pub(super) live: Cell<usize>,
-    /// Live tasks that are `SPECIAL`.
-    pub(super) special: Cell<usize>,
     /// Parked tasks that a thread or an interrupt could wake.
     pub(super) external_waits: Cell<usize>,
     pub(super) last_id: Cell<usize>,
-    pub(crate) failed: Cell<usize>,
     pub(super) polls: Cell<usize>,
-    pub(super) choices: Cell<usize>,
-    pub(super) closing: Cell<bool>,
-    pub(crate) syscall: Cell<Option<(TaskId, &'static str)>>,
+    // No user code runs while one of these three is borrowed.
+    sleepers: UnsafeCell<sleepers::Set>,
+    tasks: UnsafeCell<LinkedList<InSpawnOrder>>,
+    waiters: UnsafeCell<WaitSet<TaskPtr>>,
+    pub(crate) stacks: Stacks,
 
+    pub(super) ranked: RankedQueues,
+    /// Live tasks that are `SPECIAL`.
+    pub(super) special: Cell<usize>,
+    /// A live task near the one that a listing gave last.
+    pub(super) bookmark: Cell<Option<TaskPtr>>,
+    pub(crate) failed: Cell<usize>,
+    pub(super) choices: Cell<usize>,
+    pub(crate) syscall: Cell<Option<(TaskId, &'static str)>>,
     /// Links the kernels of an [`Alerts`].
     pub(super) next_alert: Cell<Option<Cx>>,
-    /// The number of `Cx`s.
-    pub(super) handles: Cell<usize>,
-    pub(super) home: NonNull<Home>,
-    pub(super) poller: Cell<Option<NonNull<RefCell<dyn Poller>>>>,
     pub(crate) sockets: Option<Shared<dyn Sockets>>,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
 }
 
 impl Scheduler {
-    #[inline(always)]
-    pub(super) fn new(
-        home: NonNull<Home>,
-        poller: NonNull<RefCell<dyn Poller>>,
-        sockets: Option<Shared<dyn Sockets>>,
-        stacks: Stacks,
-    ) -> Self {
+    /// Of no use until it is [attached](Self::attach). Without a heap it is all zeros, so a static
+    /// of it takes neither flash nor code to set up.
+    pub(super) const fn blank() -> Self {
         Self {
             current: Cell::new(None),
-            ready: RunQueue::default(),
+            ready: RunQueue::new(),
             now: Cell::new(Instant::ZERO),
             switches: Cell::new(0),
-            host_waits: Cell::new(true),
+            host_waits: Cell::new(false),
+            closing: Cell::new(false),
             pace: Pace::new(),
-            driver: Parent::detached(),
-            ranked: RankedQueues::default(),
-            sleepers: UnsafeCell::new(sleepers::Set::new()),
-            waiters: UnsafeCell::new(WaitSet::new()),
-            tasks: UnsafeCell::new(LinkedList::new(InSpawnOrder::NEW)),
-            bookmark: Cell::new(None),
-            stacks,
+            driver: Parent::empty(),
+            home: ptr::null_mut(),
+            poller: Cell::new(None),
+            handles: Cell::new(0),
             live: Cell::new(0),
-            special: Cell::new(0),
             external_waits: Cell::new(0),
             last_id: Cell::new(0),
-            failed: Cell::new(0),
             polls: Cell::new(0),
+            sleepers: UnsafeCell::new(sleepers::empty()),
+            tasks: UnsafeCell::new(LinkedList::new(InSpawnOrder::NEW)),
+            waiters: UnsafeCell::new(WaitSet::new()),
+            stacks: Stacks::new(),
+            ranked: RankedQueues::new([const { RunQueue::new() }; 3]),
+            special: Cell::new(0),
+            bookmark: Cell::new(None),
+            failed: Cell::new(0),
             choices: Cell::new(0),
-            closing: Cell::new(false),
             syscall: Cell::new(None),
             next_alert: Cell::new(None),
-            handles: Cell::new(0),
-            home,
-            poller: Cell::new(Some(poller)),
-            sockets,
+            sockets: None,
             listener: Hook::none(),
             policy: Hook::none(),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn attach(&mut self, home: NonNull<Home>, poller: NonNull<dyn Port>) {
+        self.home = home.as_ptr();
+        self.poller.set(Some(poller));
+        self.driver = Parent::detached();
+        self.host_waits.set(true);
+    }
+
+    #[inline(always)]
+    pub(super) fn home(&self) -> NonNull<Home> {
+        // SAFETY: a scheduler is attached before anything else reaches it.
+        unsafe { NonNull::new_unchecked(self.home) }
     }
 
     #[inline]
@@ -134,20 +141,22 @@ impl Scheduler {
     #[inline]
     pub(super) fn inbox(&self) -> &Inbox {
         // SAFETY: the scheduler is a holder.
-        unsafe { Home::inbox(self.home) }
+        unsafe { Home::inbox(self.home()) }
     }
 
-    /// Calls the poller, unless it is gone or is the caller.
-    #[inline]
-    pub(super) fn with_poller<T>(&self, f: impl FnOnce(&mut dyn Poller) -> Result<T>) -> Result<T> {
-        // SAFETY: the pointer is cleared before the poller is dropped, which a borrow prevents.
-        let poller = unsafe { self.poller.get().ok_or(Error::Closed)?.as_ref() };
-        f(&mut *poller.try_borrow_mut().map_err(|_| Error::WrongContext)?)
+    /// Calls the poller, unless it is gone.
+    #[inline(always)]
+    pub(super) fn with_poller<T>(&self, f: impl FnOnce(&dyn Port) -> Result<T>) -> Result<T> {
+        // SAFETY: the pointer is cleared before the poller is dropped, which a call prevents.
+        f(unsafe { self.poller.get().ok_or(Error::Closed)?.as_ref() })
     }
 
     pub(crate) fn read_clock(&self) -> Instant {
-        if let Ok(now) = self.with_poller(|poller| Ok(poller.now())) {
-            self.now.set(now.min(END_OF_TIME).max(self.now.get()));
+        if let Ok(now) = self.with_poller(|poller| Ok(poller.now()))
+            && now > self.now.get()
+        {
+            // The clock stops short of `NEVER`.
+            self.now.set(Instant::from_nanos(now.as_nanos() - u64::from(now == Instant::NEVER)));
         }
         self.now.get()
     }
@@ -161,7 +170,11 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn is_closing(&self) -> bool {
-        self.closing.get()
+        usage::CLOSING.possible() && self.closing.get()
+    }
+
+    pub(super) fn has_shut_down(&self) -> bool {
+        self.closing.get() && self.live.get() == 0 || self.poller.get().is_none()
     }
 
     /// Fails once the `Kernel` has been dropped.

@@ -15,7 +15,7 @@ pub(super) type Link = Cell<Option<TaskPtr>>;
 pub(super) struct SleepList(Link);
 
 impl SleepList {
-    pub(super) fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self(Cell::new(None))
     }
 

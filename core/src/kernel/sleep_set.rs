@@ -42,8 +42,8 @@ impl<T, A> Sleepers<T> for A where
 }
 
 impl<T, A: Sleepers<T>> SleepSet<T, A> {
-    pub(super) fn new() -> Self {
-        Self { tree: RBTree::default(), first_in_tree: None, recent: [None; RECENT] }
+    pub(super) const fn new(adapter: A) -> Self {
+        Self { tree: RBTree::new(adapter), first_in_tree: None, recent: [None; RECENT] }
     }
 
     fn deadline(sleeper: NonNull<T>) -> Instant {

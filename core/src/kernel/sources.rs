@@ -87,7 +87,7 @@ impl Cx {
             // SAFETY: `_leave` removes it while it is still borrowed.
             let watch = scheduler.waiters(|waiters| unsafe { waiters.insert(entry) });
             inserted.update(|count| count + 1);
-            scheduler.with_poller(|poller| poller.watch(watch))?;
+            scheduler.watch(watch)?;
         }
         let wait = watchers.first().map_or(*wait, |first| wait.for_source(&first.0.source));
         let idle = || watchers.iter().all(|watcher| watcher.ready().is_empty());
@@ -123,11 +123,13 @@ impl Scheduler {
         self.waiters(|waiters| waiters.fire(watch, ready, |task| self.wake_quietly(task)))
     }
 
+    #[inline]
+    fn watch(&self, watch: Watch) -> Result<()> {
+        self.with_poller(|poller| poller.watch(watch))
+    }
+
     fn unwatch(&self, source: Source) {
-        let _ = self.with_poller(|poller| {
-            poller.unwatch(source);
-            Ok(())
-        });
+        let _ = self.with_poller(|poller| poller.unwatch(source));
     }
 
     fn leave(&self, watchers: &[Watcher]) {
@@ -150,7 +152,7 @@ impl Scheduler {
     }
 
     fn renew(&self, watch: Watch) {
-        if self.with_poller(|poller| poller.watch(watch)).is_err() {
+        if self.watch(watch).is_err() {
             // The waiters will try for themselves, and so learn of the error.
             self.fire(watch, Interest::all());
         }

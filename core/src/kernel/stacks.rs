@@ -9,7 +9,6 @@ pub(super) use cache::Cache;
 use crate::base::{Error, Result};
 use crate::stack::{Guard, Stack, StoragePool};
 
-#[derive(Default)]
 pub(crate) struct Stacks {
     pub(super) guard: Option<&'static dyn Guard>,
     pub(super) pool: Option<&'static dyn StoragePool>,
@@ -18,6 +17,15 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
+    pub(super) const fn new() -> Self {
+        Self {
+            guard: None,
+            pool: None,
+            #[cfg(feature = "libc")]
+            cache: Cache::new(),
+        }
+    }
+
     pub(crate) fn guard(&self) -> Result<&'static dyn Guard> {
         self.guard.ok_or(Error::Unguarded)
     }

@@ -64,8 +64,8 @@ pub(crate) struct WaitSet<O> {
 }
 
 impl<O: Copy> WaitSet<O> {
-    pub(super) fn new() -> Self {
-        Self { tree: RBTree::new(BySource::new()), last_token: 0 }
+    pub(super) const fn new() -> Self {
+        Self { tree: RBTree::new(BySource::NEW), last_token: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A task as a `Waker`, and the release of a control block that wakers share.
 
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 use core::task::{RawWaker, RawWakerVTable, Waker};
 
@@ -9,20 +10,70 @@ use super::inbox::Remote;
 use super::{Status, TaskPtr};
 use crate::stack::Stack;
 
-static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, drop_waker);
+/// A reference to a control block, which any thread may use and drop. It touches only the parts of
+/// that and of the home that are meant for other threads.
+pub(crate) struct TaskWaker(NonNull<Task>);
 
 impl TaskPtr {
     /// Only on the kernel's thread.
-    pub(crate) fn waker(self) -> Waker {
-        // SAFETY: the scheduler holds the home, and the task is alive. The functions of the table
-        // use only the parts of both that any thread may.
-        unsafe {
-            if !self.is(Status::SHARED) {
-                self.set(Status::SHARED, true);
-                Home::hold(self.home);
-            }
-            Waker::from_raw(clone(self.0.as_ptr().cast()))
+    #[inline]
+    pub(crate) fn waker(self) -> TaskWaker {
+        if !self.is(Status::SHARED) {
+            self.set(Status::SHARED, true);
+            // SAFETY: the scheduler holds the home.
+            unsafe { Home::hold(self.home) };
         }
+        self.remote.add_reference();
+        TaskWaker(self.0)
+    }
+}
+
+impl TaskWaker {
+    pub(crate) fn wake(&self) {
+        // SAFETY: the reference keeps the control block alive, and that holds the home.
+        unsafe { Home::inbox((*self.0.as_ptr()).home).post(self.0) }
+    }
+
+    /// # Safety
+    /// The caller has a reference to `task`, which this takes over.
+    pub(super) unsafe fn from_raw(task: NonNull<Task>) -> Self {
+        Self(task)
+    }
+
+    /// # Safety
+    /// `data` is that of a waker with our table, whose reference this takes over.
+    unsafe fn from_data(data: *const ()) -> Self {
+        // SAFETY: such data is a control block.
+        Self(unsafe { NonNull::new_unchecked(data.cast_mut().cast()) })
+    }
+}
+
+impl Drop for TaskWaker {
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn drop(&mut self) {
+        // SAFETY: we have a reference.
+        drop(unsafe { drop_reference(self.0) });
+    }
+}
+
+// SAFETY: each function gets the data of a waker, and only those that consume it drop its reference.
+static VTABLE: RawWakerVTable = unsafe {
+    RawWakerVTable::new(
+        |data| {
+            Remote::of(ManuallyDrop::new(TaskWaker::from_data(data)).0).add_reference();
+            RawWaker::new(data, &VTABLE)
+        },
+        |data| TaskWaker::from_data(data).wake(),
+        |data| ManuallyDrop::new(TaskWaker::from_data(data)).wake(),
+        |data| drop(TaskWaker::from_data(data)),
+    )
+};
+
+impl From<TaskWaker> for Waker {
+    #[inline]
+    fn from(waker: TaskWaker) -> Self {
+        // SAFETY: the reference passes to the waker.
+        unsafe { Self::new(ManuallyDrop::new(waker).0.as_ptr().cast(), &VTABLE) }
     }
 }
 
@@ -40,34 +91,4 @@ pub(super) unsafe fn drop_reference(task: NonNull<Task>) -> Option<Stack> {
             stack
         })
     }
-}
-
-fn task_of(data: *const ()) -> NonNull<Task> {
-    // SAFETY: a waker's data is a control block.
-    unsafe { NonNull::new_unchecked(data.cast_mut().cast()) }
-}
-
-unsafe fn clone(data: *const ()) -> RawWaker {
-    // SAFETY: the waker has a reference.
-    unsafe { Remote::of(task_of(data)) }.add_reference();
-    RawWaker::new(data, &VTABLE)
-}
-
-unsafe fn wake(data: *const ()) {
-    // SAFETY: the waker has a reference until the second call.
-    unsafe {
-        wake_by_ref(data);
-        drop_waker(data);
-    }
-}
-
-unsafe fn wake_by_ref(data: *const ()) {
-    let task = task_of(data);
-    // SAFETY: the waker keeps the control block alive, and that holds the home.
-    unsafe { Home::inbox((*task.as_ptr()).home).post(task) }
-}
-
-unsafe fn drop_waker(data: *const ()) {
-    // SAFETY: the waker has a reference.
-    drop(unsafe { drop_reference(task_of(data)) });
 }

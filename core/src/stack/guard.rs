@@ -6,6 +6,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::Header;
+use crate::base::usage;
 
 /// Catches the overflow of stacks that the caller supplies.
 ///
@@ -40,9 +41,19 @@ pub unsafe trait Guard: Any + Sync {
     /// The calls are paired in that way.
     unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded>;
 
-    /// Whether [`protect`](Guard::protect) needs calling. If not, switches are faster.
+    /// Whether [`protect`](Guard::protect) needs calling. If not, switches are faster. The answer
+    /// must never change.
+    #[inline]
     fn follows_switches(&self) -> bool {
         true
+    }
+}
+
+/// Must come before `guard` gets a stack. Inlined to where its type is known, it is often no code.
+#[inline(always)]
+pub(crate) fn note_guard(guard: &dyn Guard) {
+    if cfg!(target_os = "none") && guard.follows_switches() {
+        usage::FOLLOWERS.note();
     }
 }
 
@@ -127,6 +138,7 @@ unsafe impl Guard for Unguarded {
         None
     }
 
+    #[inline]
     fn follows_switches(&self) -> bool {
         false
     }

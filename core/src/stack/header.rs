@@ -96,7 +96,8 @@ pub(crate) struct Header {
 
 impl Header {
     pub(super) fn new(memory: Range<*mut u8>, origin: Origin) -> Self {
-        let followed = matches!(origin, Origin::Lent(guard) if guard.follows_switches());
+        let followed = usage::FOLLOWERS.possible()
+            && matches!(origin, Origin::Lent(guard) if guard.follows_switches());
         Self {
             inner: Cell::new(None),
             locals: Cell::new(None),
@@ -152,16 +153,16 @@ impl Header {
 
     /// Sets memory aside at the top. Only before the stack starts.
     pub(crate) fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let place = self.below_top(layout).ok_or(Error::StackTooSmall)?;
+        let place = self.below_top(layout.size(), layout.align()).ok_or(Error::StackTooSmall)?;
         let reserved = u16::try_from(self.high.addr() - place.addr());
         self.reserved.set(reserved.map_err(|_| Error::StackTooSmall)?);
         NonNull::new(place).ok_or(Error::StackTooSmall)
     }
 
-    /// The highest place for `layout` below what is reserved, if that leaves room for frames.
+    /// The highest place for a value below what is reserved, if that leaves room for frames.
     #[inline]
-    fn below_top(&self, layout: Layout) -> Option<*mut u8> {
-        let place = self.top().addr().checked_sub(layout.size())? & !(layout.align() - 1);
+    fn below_top(&self, size: usize, align: usize) -> Option<*mut u8> {
+        let place = self.top().addr().checked_sub(size)? & !(align - 1);
         (place >= self.low.addr() + MIN_FRAMES).then(|| self.high.with_addr(place))
     }
 
@@ -180,10 +181,9 @@ impl Header {
     /// The room for frames, below a payload that is first an `F` and later an `Outcome<T>`.
     #[inline]
     pub(crate) fn frames<F, T>(&self) -> Result<Range<*mut u8>> {
-        let closure = self.below_top(Layout::new::<F>());
-        let outcome = self.below_top(Layout::new::<Outcome<T>>());
-        let (closure, outcome) = closure.zip(outcome).ok_or(Error::StackTooSmall)?;
-        Ok(self.low..closure.min(outcome).map_addr(|end| end & !(STACK_ALIGN - 1)))
+        let size = size_of::<F>().max(size_of::<Outcome<T>>());
+        let align = align_of::<F>().max(align_of::<Outcome<T>>()).max(STACK_ALIGN);
+        Ok(self.low..self.below_top(size, align).ok_or(Error::StackTooSmall)?)
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -238,8 +238,9 @@ impl Header {
     /// The guard that has to hear of switches to this stack.
     #[inline]
     pub(crate) fn follower(&self) -> Option<&'static dyn Guard> {
+        let followed = usage::FOLLOWERS.possible() && self.marks.get().contains(Marks::FOLLOWED);
         match self.origin {
-            Origin::Lent(guard) if self.marks.get().contains(Marks::FOLLOWED) => Some(guard),
+            Origin::Lent(guard) if followed => Some(guard),
             _ => None,
         }
     }

@@ -11,7 +11,7 @@ use cokern_asm::STACK_ALIGN;
 use portable_atomic::{AtomicBool, Ordering};
 
 use super::header::MIN_FRAMES;
-use super::{Guard, Guarded, Header, Origin, Record, Stack};
+use super::{Guard, Guarded, Header, Origin, Record, Stack, note_guard};
 use crate::base::{Error, Result};
 
 /// A control block, and whether it is in use. It lies above its stack, out of an overflow's way.
@@ -47,6 +47,15 @@ impl<const BYTES: usize> TaskStorage<BYTES> {
     /// [`Error::NoStorage`] if it is in use; [`Error::StackTooSmall`].
     #[inline]
     pub fn claim(&'static self, guard: &'static dyn Guard) -> Result<Stack> {
+        note_guard(guard);
+        // SAFETY: it has just been noted.
+        unsafe { self.claim_noted(guard) }
+    }
+
+    /// # Safety
+    /// `guard` has been through [`note_guard`].
+    #[inline]
+    pub(crate) unsafe fn claim_noted(&'static self, guard: &'static dyn Guard) -> Result<Stack> {
         let start = self.memory.get().cast::<u8>();
         // SAFETY: the memory is static, and belongs to whoever holds the lease.
         unsafe { lend(NonNull::from(&self.lease), start..start.add(BYTES), guard) }
@@ -86,6 +95,7 @@ impl Stack {
         memory: &'static mut [MaybeUninit<u8>],
         guard: &'static dyn Guard,
     ) -> Result<Self> {
+        note_guard(guard);
         let Range { start, end } = memory.as_mut_ptr_range();
         let (start, end) = (start.cast::<u8>(), end.cast::<u8>());
         let lease = end.addr().saturating_sub(size_of::<Lease>()) & !(align_of::<Lease>() - 1);
@@ -100,7 +110,8 @@ impl Stack {
 }
 
 /// # Safety
-/// `lease` and `memory` are valid for good, and `memory` is used only under the lease.
+/// `lease` and `memory` are valid for good, and `memory` is used only under the lease. `guard` has
+/// been noted.
 unsafe fn lend(
     lease: NonNull<Lease>,
     memory: Range<*mut u8>,
@@ -113,15 +124,15 @@ unsafe fn lend(
     }
     // SAFETY: the claim makes the memory ours.
     let taken = unsafe { guard.prepare(memory.clone()) };
-    let low = memory.start.addr().saturating_add(taken).saturating_add(STACK_ALIGN - 1);
-    let (low, high) = (low & !(STACK_ALIGN - 1), memory.end.addr() & !(STACK_ALIGN - 1));
+    let high = memory.end.addr() & !(STACK_ALIGN - 1);
+    let size = high.saturating_sub(memory.start.addr()).saturating_sub(taken) & !(STACK_ALIGN - 1);
     // SAFETY: the claim makes the record ours too.
     unsafe {
-        if high.saturating_sub(low) < MIN_FRAMES {
+        if size < MIN_FRAMES {
             release(header);
             return Err(Error::StackTooSmall);
         }
-        let usable = memory.start.with_addr(low)..memory.start.with_addr(high);
+        let usable = memory.start.with_addr(high - size)..memory.start.with_addr(high);
         header.write(Header::new(usable, Origin::Lent(guard)));
         guard.prepared(Guarded(header));
         Ok(Stack::from_raw(header))

@@ -8,15 +8,13 @@ use core::cell::Cell;
 use core::ptr::{self, NonNull};
 
 use super::Header;
-use crate::base::{Error, Result, unwind};
+use crate::base::{Error, Result, unwind, usage};
 
 pub(crate) struct Table {
     newest: Cell<Option<NonNull<Link>>>,
     /// What is left of the reserved room.
     room: Cell<*mut [u8]>,
     closing: Cell<bool>,
-    /// Through a pointer, so that a program without locals does not link it.
-    close: unsafe fn(&Header),
     on_heap: bool,
 }
 
@@ -54,7 +52,7 @@ impl Header {
         self.locals.set(Some(table));
         // SAFETY: as the caller promises.
         unsafe {
-            table.write(Table { newest, room, closing, close, on_heap });
+            table.write(Table { newest, room, closing, on_heap });
             table.as_ref()
         }
     }
@@ -65,6 +63,7 @@ impl Header {
     /// The caller runs on this owner, and keeps the value only in that call's frames. A key always
     /// comes with the same `T`.
     pub(crate) unsafe fn local<T>(&self, key: *const (), init: fn() -> T) -> Result<&T> {
+        usage::LOCALS.note();
         // SAFETY: the table and its nodes live until the owner's function has returned, and a node
         // has the type of its key.
         unsafe {
@@ -92,9 +91,11 @@ impl Header {
     /// The caller runs on this owner, whose function has ended.
     #[inline]
     pub(crate) unsafe fn drop_locals(&self) {
-        if let Some(table) = self.locals.get() {
+        if usage::LOCALS.possible()
+            && let Some(table) = self.locals.get()
+        {
             // SAFETY: as the caller promises.
-            unsafe { (table.as_ref().close)(self) };
+            unsafe { close(self, table) };
         }
     }
 }
@@ -122,8 +123,7 @@ impl Table {
 
 /// # Safety
 /// See [`Header::drop_locals`].
-unsafe fn close(owner: &Header) {
-    let Some(place) = owner.locals.get() else { return };
+unsafe fn close(owner: &Header, place: NonNull<Table>) {
     // SAFETY: each node is unlinked before it is destroyed, so a destructor sees only older ones.
     unsafe {
         let table = place.as_ref();

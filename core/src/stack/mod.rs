@@ -20,6 +20,7 @@ use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 pub(crate) use flow::Flow;
+pub(crate) use guard::note_guard;
 pub use guard::{Guard, Guarded, Unguarded};
 pub(crate) use header::{Header, Origin, Record, Role};
 pub(crate) use lent::StoragePool;

@@ -7,13 +7,12 @@
 
 use core::cell::{Cell, UnsafeCell};
 use core::fmt;
-use core::task::Waker;
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
 use crate::base::Result;
 use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
-use crate::kernel::{Cx, Wait};
+use crate::kernel::{Cx, TaskWaker, Wait};
 
 const LOCKED: usize = 1;
 /// The other bits count raises. There is more than one only while they are being passed on.
@@ -39,13 +38,13 @@ unsafe impl Send for Signal {}
 
 pub(crate) struct Waiter {
     link: LinkedListLink,
-    waker: Cell<Option<Waker>>,
+    waker: Cell<Option<TaskWaker>>,
     /// The last thing that a raiser touches.
     granted: AtomicBool,
 }
 
 impl Waiter {
-    pub(crate) fn new(waker: Waker) -> Self {
+    pub(crate) fn new(waker: TaskWaker) -> Self {
         Self {
             link: LinkedListLink::new(),
             waker: Cell::new(Some(waker)),
@@ -82,7 +81,7 @@ impl Signal {
     /// Have a Unix signal handler that calls it run on the thread of the waiting task. On any other,
     /// the task can end first, and this call then frees its stack, which is not safe in a handler.
     pub fn raise(&self) {
-        if self.update(|state| state.saturating_add(RAISE) | LOCKED) & LOCKED == 0 {
+        if atomic::update(&self.state, |state| state.saturating_add(RAISE) | LOCKED) & LOCKED == 0 {
             // SAFETY: we have just taken the lock.
             unsafe { self.unlock() };
         }
@@ -90,7 +89,7 @@ impl Signal {
 
     /// Lowers the signal, and returns whether it was raised.
     pub fn take(&self) -> bool {
-        self.update(|state| state.checked_sub(RAISE).unwrap_or(state)) >= RAISE
+        atomic::update(&self.state, |state| state.checked_sub(RAISE).unwrap_or(state)) >= RAISE
     }
 
     pub(crate) fn is_raised(&self) -> bool {
@@ -108,22 +107,24 @@ impl Signal {
             return Ok(());
         }
         let (waiter, wait) = (Waiter::new(task.waker()), Wait::new("Signal::wait").external());
-        let mut parked = Ok(());
-        // SAFETY: nothing here unwinds, so the waiter is withdrawn in time. `begin` has shown that
+        // SAFETY: nothing here unwinds, so the waiter is granted or withdrawn in time. `begin` has shown that
         // we run on the task.
         unsafe {
             self.enlist(&waiter);
-            while parked.is_ok() && !waiter.is_granted() {
-                parked = cx.park_once(task, &wait);
+            while !waiter.is_granted() {
+                if let Err(error) = cx.interruption(task) {
+                    return if self.withdraw(&waiter) { Ok(()) } else { Err(error) };
+                }
+                cx.scheduler().park(task, &wait);
             }
-            if self.withdraw(&waiter) { Ok(()) } else { parked }
         }
+        Ok(())
     }
 
     /// Queues `waiter`, which is granted at once if the signal is raised.
     ///
     /// # Safety
-    /// `waiter` is new, and stays in place until [`Signal::withdraw`].
+    /// `waiter` is new, and stays in place until it is granted or [withdrawn](Signal::withdraw).
     pub(crate) unsafe fn enlist(&self, waiter: &Waiter) {
         self.lock();
         // SAFETY: we hold the lock; the caller vouches for the waiter.
@@ -153,17 +154,8 @@ impl Signal {
         granted
     }
 
-    /// Returns the earlier state.
-    #[inline]
-    fn update(&self, change: impl Fn(usize) -> usize) -> usize {
-        let change = |state| Some(change(state));
-        let (Ok(before) | Err(before)) =
-            self.state.fetch_update(Ordering::AcqRel, Ordering::Relaxed, change);
-        before
-    }
-
     fn try_lock(&self) -> bool {
-        self.state.fetch_or(LOCKED, Ordering::AcqRel) & LOCKED == 0
+        atomic::update(&self.state, |state| state | LOCKED) & LOCKED == 0
     }
 
     fn lock(&self) {
@@ -195,7 +187,7 @@ impl Signal {
             let others = !waiters.is_empty();
             // Raises that nobody waits for merge.
             let most = if others { usize::MAX } else { RAISE };
-            let raised = self.update(|state| (state & !LOCKED).min(most)) >= RAISE;
+            let raised = atomic::update(&self.state, |state| (state & !LOCKED).min(most)) >= RAISE;
             // Outside the lock, or the woken thread could preempt us and then spin on it.
             if let Some(waker) = waker {
                 waker.wake();

@@ -22,7 +22,8 @@ impl<'a> TaskBuilder<'a> {
     #[inline]
     pub fn storage<const BYTES: usize>(mut self, storage: &'static TaskStorage<BYTES>) -> Self {
         let guard = self.cx.scheduler().stacks.guard();
-        self.options.given = Some(guard.and_then(|guard| storage.claim(guard)));
+        // SAFETY: the kernel's builder has noted its guard.
+        self.options.given = Some(guard.and_then(|guard| unsafe { storage.claim_noted(guard) }));
         self
     }
 

@@ -5,7 +5,7 @@ use core::fmt;
 use core::marker::PhantomData;
 
 use crate::base::unwind::Outcome;
-use crate::base::{Error, Failure, Instant, Result, usage};
+use crate::base::{Error, Failure, Result, usage};
 use crate::inspect::{State, TaskId};
 use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
 
@@ -172,7 +172,7 @@ impl<P> Kernel<P> {
         }
         // A host that only collects a result between steps is still waiting for its poller.
         if !task.is_finished() {
-            self.run_until(Some(task.task), Instant::NEVER)?;
+            self.run_until(Some(task.task), None)?;
         }
         task.take_result()
     }

@@ -12,7 +12,8 @@ pub use systick::SysTick;
 
 /// A 64-bit counter with an alarm.
 ///
-/// Every method but [`frequency`](Timer::frequency) is called with interrupts masked.
+/// The poller sets and clears the alarm with interrupts masked, but may read the count without.
+/// Safe code can call any method at any time, so `unsafe` code must not count on the mask.
 pub trait Timer {
     /// Ticks a second. It is not zero, and is read once.
     fn frequency(&self) -> u32;

@@ -5,9 +5,8 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::Cell;
-
 use cortex_m::peripheral::{SYST, syst};
+use portable_atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Timer;
 use crate::cpu;
@@ -21,13 +20,10 @@ const RUNNING: u32 = 0b111;
 /// Set when the count reaches zero. Reading it, or writing the count, clears it.
 const WRAPPED: u32 = 1 << 16;
 
-/// The tick at which the current period ends.
-struct PeriodEnd(Cell<u64>);
-
-// SAFETY: it is touched only with interrupts masked, by the one core that made a `SysTick`.
-unsafe impl Sync for PeriodEnd {}
-
-static PERIOD_END: PeriodEnd = PeriodEnd(Cell::new(0));
+/// The ticks from the end of the first period to the end of the current one, low half first. Masking
+/// interrupts keeps the halves together. They are atomic because safe code can call `on_interrupt`
+/// on any core.
+static EXTENSION: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 /// The timer that most Cortex-M cores have, counting the processor's clock.
 ///
@@ -47,26 +43,19 @@ impl SysTick {
     #[inline]
     pub unsafe fn new(frequency: u32) -> Self {
         let registers = registers();
-        cpu::masked(|| {
-            // SAFETY: the caller gives up the timer.
-            unsafe {
-                registers.rvr.write(FULL_PERIOD - 1);
-                registers.cvr.write(0);
-                registers.csr.write(RUNNING);
-            }
-            extend(FULL_PERIOD);
-        });
+        // SAFETY: the caller gives up the timer.
+        unsafe {
+            registers.rvr.write(FULL_PERIOD - 1);
+            registers.cvr.write(0);
+            registers.csr.write(RUNNING);
+        }
         Self { frequency }
     }
 
     /// Accounts for the period that has ended. Call it from the `SysTick` handler.
     #[inline]
     pub fn on_interrupt() {
-        cpu::masked(|| {
-            if registers().csr.read() & WRAPPED != 0 {
-                extend(FULL_PERIOD);
-            }
-        });
+        cpu::masked(count_wrap);
     }
 }
 
@@ -77,23 +66,23 @@ impl Timer for SysTick {
     }
 
     fn ticks(&self) -> u64 {
-        // Masked again, since anyone can call these two.
         cpu::masked(|| {
             let left = left_in_period();
-            PERIOD_END.0.get() - u64::from(left)
+            period_end() - u64::from(left)
         })
     }
 
     fn set_alarm(&mut self, ticks: u64) {
-        cpu::masked(|| end_period_by(ticks));
+        end_period_by(ticks);
     }
 }
 
 /// Restarts the counter, if the period would otherwise end well after `ticks`.
 fn end_period_by(ticks: u64) {
     let left = left_in_period();
-    let sooner_by = PERIOD_END.0.get().saturating_sub(ticks).min(FULL_PERIOD.into()) as u32;
-    let period = left.saturating_sub(sooner_by).max(SHORTEST_PERIOD);
+    let Some(sooner_by) = period_end().checked_sub(ticks) else { return };
+    let wanted = u32::try_from(sooner_by).map_or(0, |sooner_by| left.saturating_sub(sooner_by));
+    let period = wanted.max(SHORTEST_PERIOD);
     if period + SHORTEST_PERIOD >= left {
         return;
     }
@@ -104,32 +93,49 @@ fn end_period_by(ticks: u64) {
         // Read again at the last moment: ticks between this and the write are lost.
         let dropped = registers.cvr.read();
         registers.cvr.write(0);
-        PERIOD_END.0.set(PERIOD_END.0.get() - u64::from(dropped.min(left)) + u64::from(period));
+        extend(period as i32 - dropped.min(left) as i32);
         while registers.cvr.read() == 0 {}
         registers.rvr.write(FULL_PERIOD - 1);
         // Held up, say by a debugger: another short period may have begun.
-        if registers.csr.read() & WRAPPED != 0 {
+        if count_wrap() {
             registers.cvr.write(0);
-            extend(FULL_PERIOD);
         }
     }
 }
 
-/// The ticks until `PERIOD_END`, which this brings up to date.
+/// The ticks until [`period_end`], which this brings up to date.
 fn left_in_period() -> u32 {
     loop {
         let left = registers().cvr.read();
-        if registers().csr.read() & WRAPPED != 0 {
-            extend(FULL_PERIOD);
-        } else if left != 0 {
-            // Zero lies between two periods, for one tick.
+        // Zero lies between two periods, for one tick.
+        if !count_wrap() && left != 0 {
             return left;
         }
     }
 }
 
-fn extend(ticks: u32) {
-    PERIOD_END.0.set(PERIOD_END.0.get() + u64::from(ticks));
+/// Whether a period has ended since the last call.
+fn count_wrap() -> bool {
+    let wrapped = registers().csr.read() & WRAPPED != 0;
+    if wrapped {
+        extend(FULL_PERIOD as i32);
+    }
+    wrapped
+}
+
+/// The tick at which the current period ends.
+fn period_end() -> u64 {
+    extension().wrapping_add(FULL_PERIOD.into())
+}
+
+fn extension() -> u64 {
+    u64::from(EXTENSION[1].load(Relaxed)) << 32 | u64::from(EXTENSION[0].load(Relaxed))
+}
+
+fn extend(ticks: i32) {
+    let sum = extension().wrapping_add_signed(ticks.into());
+    EXTENSION[0].store(sum as u32, Relaxed);
+    EXTENSION[1].store((sum >> 32) as u32, Relaxed);
 }
 
 fn registers() -> &'static syst::RegisterBlock {

@@ -29,7 +29,7 @@ pub fn check_sleep_set(steps: &[(u8, u64, usize)]) {
     let sleepers: Vec<_> = (steps.iter())
         .map(|step| Sleeper { deadline: Instant::from_nanos(step.1), ..Sleeper::default() })
         .collect();
-    let mut set = SleepSet::<Sleeper, Adapter>::new();
+    let mut set = SleepSet::<Sleeper, _>::new(Adapter::NEW);
     let mut model: Vec<&Sleeper> = Vec::new();
     for (index, &(action, time, pick)) in steps.iter().enumerate() {
         match action {

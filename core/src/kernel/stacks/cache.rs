@@ -20,8 +20,8 @@ pub(crate) struct Cache {
     trim_at: Cell<Instant>,
 }
 
-impl Default for Cache {
-    fn default() -> Self {
+impl Cache {
+    pub(super) const fn new() -> Self {
         Self {
             stack_size: DEFAULT_SIZE,
             newest: Cell::new(None),
@@ -30,9 +30,7 @@ impl Default for Cache {
             trim_at: Cell::new(Instant::NEVER),
         }
     }
-}
 
-impl Cache {
     #[inline]
     pub(super) fn is_for(&self, size: Option<usize>) -> bool {
         size.is_none_or(|size| size == self.stack_size)
