@@ -93,12 +93,7 @@ impl Completion for Ring {
         Ok(unsafe { self.transfer(cx, slot, Write, wait, entry) }? as usize)
     }
 
-    fn accept(
-        &self,
-        cx: &Cx,
-        slot: &Slot,
-        wait: &Wait<'_>,
-    ) -> Result<Accepted> {
+    fn accept(&self, cx: &Cx, slot: &Slot, wait: &Wait<'_>) -> Result<Accepted> {
         let (mut peer, mut size) =
             (SocketAddrStorage::zeroed(), size_of::<SocketAddrStorage>() as SocketAddrLen);
         let (peer_at, size_at) = (ptr::from_mut(&mut peer).cast(), ptr::from_mut(&mut size).cast());

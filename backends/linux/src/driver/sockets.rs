@@ -36,7 +36,13 @@ impl Descriptors {
     // Apart, to keep the code and the frame of a socket's read small.
     #[cold]
     #[inline(never)]
-    fn read_pipe(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
+    fn read_pipe(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
         self.when_ready(cx, id, Read, wait, |fd| rustix::io::read(fd, &mut *buffer).map_err(os))
     }
 }
