@@ -96,10 +96,20 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     /// [`Failure::Panicked`] if it panics, which ends it. [`Error::Finished`] if it had ended.
     #[inline(always)]
     pub fn resume(&mut self, input: I) -> Result<Resumed<Y, R>, Failure> {
+        self.resume_under(input, |_| ())
+    }
+
+    /// Holds what `enter` returns while the coroutine runs, and while no other user code does.
+    #[inline(always)]
+    pub(crate) fn resume_under<G>(
+        &mut self,
+        input: I,
+        enter: impl FnOnce(&Header) -> G,
+    ) -> Result<Resumed<Y, R>, Failure> {
         if !self.plain {
-            return self.resume_announced(input);
+            return self.resume_announced(input, enter);
         }
-        let mut input = ManuallyDrop::new(input);
+        let (mut input, _entered) = (ManuallyDrop::new(input), enter(self.header()));
         // SAFETY: it is suspended and has no follower. It takes the input before it answers.
         unsafe {
             let reply = self.flow().enter((&raw mut input).cast());
@@ -108,7 +118,11 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     }
 
     #[cold]
-    fn resume_announced(&mut self, input: I) -> Result<Resumed<Y, R>, Failure> {
+    fn resume_announced<G>(
+        &mut self,
+        input: I,
+        enter: impl FnOnce(&Header) -> G,
+    ) -> Result<Resumed<Y, R>, Failure> {
         if self.phase == Phase::Ended {
             return Err(Error::Finished.into());
         }
@@ -116,8 +130,10 @@ impl<I, Y, R> Coroutine<I, Y, R> {
         let mut input = ManuallyDrop::new(input);
         self.phase = Phase::Suspended;
         self.plain = self.listener.is_none() && self.header().follower().is_none();
+        let entered = enter(self.header());
         // SAFETY: it has not ended, and takes the input before it answers.
         let resumed = unsafe { self.exchange((&raw mut input).cast()) };
+        drop(entered);
         self.announce(self.state());
         resumed
     }

@@ -23,14 +23,15 @@ impl Cx {
         let task = self.own_task()?;
         let owner = task.header.innermost_owner();
         owner.may_nest(coroutine.header())?;
-        let (outer, bounds) = (owner.inner.get(), Outer::save(task));
-        let _restore = Defer(|| {
-            owner.inner.set(outer);
-            bounds.restore(task);
-        });
-        usage::NESTING.note();
-        owner.inner.set(Some(coroutine.header().into()));
-        coroutine.resume(input)
+        // Linked only for the switch: a listener runs on the caller's stack, and may block there.
+        coroutine.resume_under(input, |inner| {
+            usage::NESTING.note();
+            let (outer, bounds) = (owner.inner.replace(Some(inner.into())), Outer::save(task));
+            Defer(move || {
+                owner.inner.set(outer);
+                bounds.restore(task);
+            })
+        })
     }
 
     /// The bytes of stack that are left below the caller.

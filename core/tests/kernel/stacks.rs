@@ -4,13 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::rc::Rc;
 
 use cokern::coroutine::CoroutineBuilder;
+use cokern::inspect::{State, Subject};
 use cokern::stack::{Guard, Guarded, MAX_NAME, Stack, Unguarded};
 use cokern::{Error, Failure, Kernel, KernelStorage, Resumed, TaskStorage};
 use cokern_mock::Mock;
 
-use crate::support::{ms, run};
+use crate::support::{ms, on_drop, run};
 
 /// Enough for unoptimised code with a sanitizer.
 const ROOMY: usize = 128 << 10;
@@ -197,4 +199,22 @@ fn a_guard_follows_tasks_into_their_coroutines_and_segments() {
     kernel.join(second.unwrap()).unwrap();
     assert_eq!(SEEN.take(), ["b", "b", "nested", "a"]);
     assert!(PROTECTED.get().is_none());
+}
+
+#[test]
+fn a_guard_stays_on_the_task_while_a_listener_or_an_unused_input_blocks_there() {
+    static STACKS: [TaskStorage<ROOMY>; 2] = [const { TaskStorage::new() }; 2];
+    let mut kernel = Kernel::builder(Mock::new()).guard(&Spy).build();
+    let task = kernel.task().name("task").storage(&STACKS[0]).spawn(|cx| {
+        let own = cx.clone();
+        let block = Rc::new(move || own.sleep(ms(1)).map(|()| look()).unwrap());
+        let heard = Rc::clone(&block);
+        let listener = Rc::new(move |_: Subject<'_>, _: State<'_>| heard());
+        let build = CoroutineBuilder::new().listener(listener).stack(STACKS[1].claim(&Spy)?);
+        let mut nested = build.build::<_, (), _, _>(|_, _| ())?;
+        cx.resume(&mut nested, None)?;
+        cx.resume(&mut nested, Some(on_drop(move || block())))
+    });
+    assert!(matches!(kernel.join(task.unwrap()).unwrap(), Err(Failure::Error(Error::Finished))));
+    assert_eq!(SEEN.take(), ["task"; 4]);
 }
