@@ -21,4 +21,4 @@ pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{Permit, Semaphore};
 pub use signal::Signal;
 pub(crate) use signal::Waiter as SignalWaiter;
-pub use wait_group::WaitGroup;
+pub use wait_group::{WaitGroup, WaitGroupGuard};

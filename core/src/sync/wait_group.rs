@@ -39,6 +39,12 @@ impl WaitGroup {
         }
     }
 
+    /// Calls [`done`](Self::done) when the result is dropped, so that neither a cancellation's `?` nor
+    /// a panic can skip it.
+    pub fn done_on_drop(&self) -> WaitGroupGuard<'_> {
+        WaitGroupGuard(self)
+    }
+
     /// The count.
     pub fn count(&self) -> usize {
         self.count.get()
@@ -56,5 +62,16 @@ impl WaitGroup {
         } else {
             self.waiters.wait(cx, &Wait::new("WaitGroup::wait"))
         }
+    }
+}
+
+/// See [`WaitGroup::done_on_drop`].
+#[derive(Debug)]
+#[must_use = "dropping it counts the work as done"]
+pub struct WaitGroupGuard<'a>(&'a WaitGroup);
+
+impl Drop for WaitGroupGuard<'_> {
+    fn drop(&mut self) {
+        self.0.done();
     }
 }

@@ -206,6 +206,22 @@ fn a_wait_group_releases_at_zero_even_if_it_rises_again() {
 }
 
 #[test]
+fn a_wait_group_counts_a_guarded_task_that_is_cancelled() {
+    run(|cx| {
+        let group = Rc::new(WaitGroup::new());
+        let shared = Rc::clone(&group);
+        group.add(1);
+        let worker = cx.spawn(move |cx| {
+            let _done = shared.done_on_drop();
+            cx.sleep(Duration::MAX)
+        });
+        assert_eq!(cx.timeout(ms(1), || group.wait(cx)), Err(Error::TimedOut));
+        worker.unwrap().cancel();
+        assert_eq!(group.wait(cx), Ok(()));
+    });
+}
+
+#[test]
 #[should_panic = "done without an add"]
 fn a_wait_group_cannot_go_below_zero() {
     WaitGroup::new().done();
