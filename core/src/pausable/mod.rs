@@ -58,27 +58,27 @@ enum Stacks {
 
 /// Static memory for one [`JobPool`] at a time: `COUNT` coroutines with stacks of `BYTES`. It is
 /// free again once the pool and its paused jobs are gone.
-pub struct JobStorage<const BYTES: usize, const COUNT: usize> {
+pub struct JobPoolStorage<const BYTES: usize, const COUNT: usize> {
     stacks: [TaskStorage<BYTES>; COUNT],
     state: Place<State>,
 }
 
-impl<const BYTES: usize, const COUNT: usize> JobStorage<BYTES, COUNT> {
+impl<const BYTES: usize, const COUNT: usize> JobPoolStorage<BYTES, COUNT> {
     /// Free storage. A `static` of it takes no room in the program's image.
     pub const fn new() -> Self {
         Self { stacks: [const { TaskStorage::new() }; COUNT], state: Place::new() }
     }
 }
 
-impl<const BYTES: usize, const COUNT: usize> Default for JobStorage<BYTES, COUNT> {
+impl<const BYTES: usize, const COUNT: usize> Default for JobPoolStorage<BYTES, COUNT> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<const BYTES: usize, const COUNT: usize> fmt::Debug for JobStorage<BYTES, COUNT> {
+impl<const BYTES: usize, const COUNT: usize> fmt::Debug for JobPoolStorage<BYTES, COUNT> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JobStorage").finish_non_exhaustive()
+        f.debug_struct("JobPoolStorage").finish_non_exhaustive()
     }
 }
 
@@ -102,7 +102,7 @@ impl JobPool {
     /// # Errors
     /// [`Error::NoStorage`] if the storage is in use.
     pub fn new_in<const BYTES: usize, const COUNT: usize>(
-        storage: &'static JobStorage<BYTES, COUNT>,
+        storage: &'static JobPoolStorage<BYTES, COUNT>,
         guard: &'static dyn Guard,
     ) -> Result<Self> {
         let stacks = Stacks::Lent(&storage.stacks, guard);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::thread;
 
 use cokern::Error;
-use cokern::pausable::{JobCx, JobPool, JobStorage, MAX_SOURCES, Paused, Progress};
+use cokern::pausable::{JobCx, JobPool, JobPoolStorage, MAX_SOURCES, Paused, Progress};
 use cokern::poller::{Interest, Source};
 use cokern::stack::Unguarded;
 
@@ -26,7 +26,7 @@ fn finished<T>(progress: Progress<T>) -> T {
 #[test]
 #[allow(unsafe_code)]
 fn an_exhausted_pool_says_so_until_a_job_finishes() {
-    static STORAGE: JobStorage<65536, 2> = JobStorage::new();
+    static STORAGE: JobPoolStorage<65536, 2> = JobPoolStorage::new();
     // SAFETY: these jobs need far less stack.
     let guard = unsafe { Unguarded::promise() };
     for pool in [JobPool::new(2), JobPool::new_in(&STORAGE, guard).unwrap()] {
