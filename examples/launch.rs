@@ -75,7 +75,7 @@ fn run(options: &Options, service: Service) -> Outcome<()> {
         std::net::TcpListener::bind(address).map_err(|error| cannot_listen(error.into()))?;
     }
     for core in 0..options.cores {
-        let job = runtime.spawn_on(core, move |cx| listen(cx, address, shared, service))?;
+        let job = runtime.job().core(core).spawn(move |cx| listen(cx, address, shared, service))?;
         address = job.join(Caller::thread())?.map_err(cannot_listen)?;
     }
     println!("listening on {address}");

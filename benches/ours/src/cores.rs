@@ -9,7 +9,13 @@ use harness::{Params, Sample, Stopwatch};
 fn run(cores: u64, routine: impl FnOnce(&Cx, &Handle) -> Sample + Send + 'static) -> Sample {
     let runtime = Runtime::builder().cores(cores as usize).pin(true).start(Epoll::new).unwrap();
     let handle = runtime.handle().clone();
-    runtime.spawn_on(0, move |cx| routine(cx, &handle)).unwrap().join(Caller::thread()).unwrap()
+    runtime
+        .job()
+        .core(0)
+        .spawn(move |cx| routine(cx, &handle))
+        .unwrap()
+        .join(Caller::thread())
+        .unwrap()
 }
 
 /// The two tasks are on different cores, so every message crosses.
@@ -21,7 +27,7 @@ pub fn channel(params: Params) -> Sample {
                 reply.send(cx, value).unwrap();
             }
         };
-        runtime.spawn_on(1, echo).unwrap();
+        runtime.job().core(1).spawn(echo).unwrap();
         let stopwatch = Stopwatch::start();
         let round_trip = |index| {
             request.send(cx, index).unwrap();

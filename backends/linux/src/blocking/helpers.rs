@@ -29,7 +29,7 @@ pub fn set_thread_limit(threads: NonZeroUsize) {
 }
 
 /// Sets how long a helper thread waits for more work before it ends; ten seconds at first.
-pub fn set_idle_time(time: Duration) {
+pub fn set_idle_timeout(time: Duration) {
     let pool = Pool::get();
     let _state = lock(&pool.state);
     IDLE_MILLIS.store(time.as_millis().try_into().unwrap_or(u64::MAX), Ordering::Relaxed);

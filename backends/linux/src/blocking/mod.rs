@@ -2,13 +2,13 @@
 //!
 //! A process has one pool of helpers. A thread is started when work finds none free, up to the
 //! [limit](set_thread_limit); past it, work waits its turn. A thread that is not needed for the
-//! [idle time](set_idle_time) ends.
+//! [idle timeout](set_idle_timeout) ends.
 
 mod helpers;
 mod resolve;
 mod unblock;
 
-pub use helpers::{set_idle_time, set_thread_limit, threads};
+pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
 pub use unblock::{unblock, unblock_scoped};
 pub(crate) use unblock::{unblock_as, unblock_scoped_as};

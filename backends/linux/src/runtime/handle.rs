@@ -88,18 +88,6 @@ impl Handle {
         self.job().spawn(function)
     }
 
-    /// Spawns a job that only `core` may start.
-    ///
-    /// # Errors
-    /// As [`JobBuilder::spawn`].
-    pub fn spawn_on<F, T>(&self, core: usize, function: F) -> Result<JobHandle<T>, Rejected<F>>
-    where
-        F: FnOnce(&Cx) -> T + Send + 'static,
-        T: Send + 'static,
-    {
-        self.job().core(core).spawn(function)
-    }
-
     /// Refuses new jobs, drops those that have not started, and tells the cores to shut down.
     pub(super) fn close(&self, deadline: Option<Instant>) {
         self.0.deadline.get_or_init(|| deadline);
@@ -135,6 +123,7 @@ impl JobBuilder<'_> {
     }
 
     /// Lets only `core` start it.
+    #[doc(alias = "spawn_on")]
     pub fn core(mut self, core: usize) -> Self {
         self.core = Some(core);
         self

@@ -116,6 +116,15 @@ impl<T> JobHandle<T> {
     #[track_caller]
     pub fn join<'c>(self, caller: impl Into<Caller<'c>>) -> Result<T, Failure> {
         self.wait(caller)?;
+        self.take_result()
+    }
+
+    /// The job's result, or the handle back if it has not ended.
+    pub fn try_join(self) -> Result<Result<T, Failure>, Self> {
+        if self.is_finished() { Ok(self.take_result()) } else { Err(self) }
+    }
+
+    fn take_result(&self) -> Result<T, Failure> {
         let failure = self.progress.state.lock().failure.take();
         lock(&self.value).take().ok_or_else(|| failure.unwrap_or(Error::Closed.into()))
     }

@@ -41,8 +41,8 @@ impl Pool {
     ///
     /// # Errors
     /// Hands `function` back with [`Error::Closed`] if the pool or its runtime is closed; with
-    /// [`Error::Full`] if one of the pool's own jobs would have to wait, which could be for ever; or
-    /// as [any blocking call](Caller#errors-of-blocking-calls).
+    /// [`Error::WouldBlock`] if one of the pool's own jobs would have to wait, which could be for
+    /// ever; or as [any blocking call](Caller#errors-of-blocking-calls).
     #[track_caller]
     pub fn submit<'c, F, T>(
         &self,
@@ -58,8 +58,7 @@ impl Pool {
             true => caller.checkpoint("Pool::submit").and_then(|()| self.places.try_acquire()),
             false => self.places.acquire(caller, "Pool::submit"),
         };
-        let full = |error| if error == Error::WouldBlock { Error::Full } else { error };
-        self.spawn(admitted.map_err(full), function)
+        self.spawn(admitted, function)
     }
 
     /// Spawns the job if the pool has room.
@@ -77,13 +76,13 @@ impl Pool {
     /// Blocks until no job is unfinished.
     ///
     /// # Errors
-    /// [`Error::WrongContext`] in one of the pool's own jobs; otherwise as
+    /// [`Error::WouldBlock`] in one of the pool's own jobs; otherwise as
     /// [any blocking call](Caller#errors-of-blocking-calls). The jobs go on.
     #[track_caller]
     pub fn wait<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<()> {
         let caller = caller.into();
         if self.is_own_job(caller) {
-            return Err(Error::WrongContext);
+            return Err(Error::WouldBlock);
         }
         self.places.drain(caller, "Pool::wait")
     }
@@ -91,6 +90,11 @@ impl Pool {
     /// Makes waiting and later submits fail. Jobs that were admitted go on.
     pub fn close(&self) {
         self.places.change(|places| places.closed = true);
+    }
+
+    /// Whether it is closed.
+    pub fn is_closed(&self) -> bool {
+        self.places.places().closed
     }
 
     /// Changes the capacity. Lowering it stops no job.

@@ -157,7 +157,9 @@ impl<T> Receiver<T> {
         iter::from_fn(move || {
             let item = self.recv(caller?);
             caller = caller.filter(|_| item.is_ok());
-            (!matches!(item, Err(Error::Closed))).then_some(item)
+            // A kernel that has shut down says `Closed` too.
+            let ended = matches!(item, Err(Error::Closed)) && self.is_closed() && self.is_empty();
+            (!ended).then_some(item)
         })
     }
 }

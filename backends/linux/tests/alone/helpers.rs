@@ -29,7 +29,7 @@ fn threads_grow_to_the_limit_and_end_when_idle() {
             });
             assert_eq!(tasks.map(|task| task.unwrap().join(cx).unwrap()), [Ok(4); 40]);
 
-            blocking::set_idle_time(MOMENT);
+            blocking::set_idle_timeout(MOMENT);
             while blocking::threads() > 0 {
                 cx.sleep(MOMENT).unwrap();
             }

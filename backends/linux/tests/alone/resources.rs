@@ -19,7 +19,7 @@ fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
             let round = || {
                 for _ in 0..100 {
                     let job = |cx: &Cx| (cx.waker(), vec![1u8; 200]);
-                    let bound = [(); 100].map(|()| handle.spawn_on(1, job).unwrap());
+                    let bound = [(); 100].map(|()| handle.job().core(1).spawn(job).unwrap());
                     (0..100).for_each(|_| drop(pool.submit(cx, job).unwrap()));
                     // Half of the wakers, and so of the stacks, are last held on this core.
                     bound.into_iter().for_each(|job| drop(job.join(cx).unwrap()));
@@ -29,7 +29,7 @@ fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
             [(); 6].map(|()| round())
         };
         let [warm, .., end] =
-            runtime.spawn_on(0, producer).unwrap().join(Caller::thread()).unwrap();
+            runtime.job().core(0).spawn(producer).unwrap().join(Caller::thread()).unwrap();
         // A leak of one small allocation for each of the 100,000 jobs would be 3 MB.
         assert!(end < warm + (2 << 20), "{warm} bytes grew to {end}");
     });
@@ -60,7 +60,7 @@ fn pinning_keeps_within_the_affinity_of_the_process() {
         sched_setaffinity(Some(rustix::process::getpid()), &only).unwrap();
         let runtime = Runtime::builder().cores(2).pin(true).start(Epoll::new).unwrap();
         for core in 0..2 {
-            let job = runtime.spawn_on(core, |_| sched_getcpu()).unwrap();
+            let job = runtime.job().core(core).spawn(|_| sched_getcpu()).unwrap();
             assert_eq!(job.join(Caller::thread()).unwrap(), last);
         }
     });

@@ -15,7 +15,7 @@ fn messages_pass_in_order_from_a_thread_through_two_cores_and_back() {
             let (output, next) = bounded(capacity);
             let input = std::mem::replace(&mut last, next);
             let relay = move |cx: &_| input.iter(cx).try_for_each(|n| output.send(cx, n.unwrap()));
-            runtime.spawn_on(core, relay).unwrap();
+            runtime.job().core(core).spawn(relay).unwrap();
         }
         thread::spawn(move || (0..500).try_for_each(|n| first.send(this_thread(), n)));
         assert!(last.iter(this_thread()).eq((0..500).map(Ok)));
@@ -96,4 +96,13 @@ fn a_task_that_always_gets_a_quick_answer_does_not_starve_a_timer() {
         drop(request);
         echo.join().unwrap().unwrap();
     });
+}
+
+#[test]
+fn a_kernel_that_has_shut_down_does_not_pass_for_the_end_of_the_messages() {
+    let (sender, receiver) = unbounded();
+    sender.try_send(1).unwrap();
+    drop(sender);
+    assert!(receiver.iter(&run(cokern::Cx::clone)).eq([Err(Error::Closed)]));
+    assert!(receiver.iter(this_thread()).eq([Ok(1)]));
 }

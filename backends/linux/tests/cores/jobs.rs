@@ -37,7 +37,7 @@ fn a_job_starts_on_its_chosen_core_and_stays_there() {
 fn idle_cores_steal_from_one_that_never_yields() {
     let runtime = runtime(4);
     let (handle, running) = (runtime.handle().clone(), Arc::new(AtomicUsize::new(0)));
-    let parent = runtime.spawn_on(0, move |_| {
+    let parent = runtime.job().core(0).spawn(move |_| {
         // Each keeps its core until all three run, so each needs a thief of its own.
         let jobs = [(); 3].map(|()| {
             let (running, here) = (Arc::clone(&running), handle.clone());
@@ -67,11 +67,13 @@ fn a_core_that_is_never_idle_still_starts_jobs() {
 #[test]
 fn a_task_joins_and_cancels_a_job_on_another_core() {
     let runtime = runtime(2);
-    let sleeper = runtime.spawn_on(1, |cx| cx.sleep(Duration::MAX)).unwrap();
-    let canceller = runtime.spawn_on(0, move |cx| {
+    let sleeper = runtime.job().core(1).spawn(|cx| cx.sleep(Duration::MAX)).unwrap();
+    let canceller = runtime.job().core(0).spawn(move |cx| {
         assert_eq!(cx.timeout(SHORT, || sleeper.wait(cx)), Err(Error::TimedOut));
+        let sleeper = sleeper.try_join().unwrap_err();
         sleeper.cancel();
-        sleeper.join(cx).unwrap()
+        sleeper.wait(cx).unwrap();
+        sleeper.try_join().unwrap().unwrap()
     });
     assert_eq!(join(canceller.unwrap()), Err(Error::Cancelled));
 }
@@ -102,7 +104,7 @@ fn a_panic_reaches_the_joiner_and_the_kernels_counters() {
 #[test]
 fn an_impossible_job_is_refused_with_its_cause() {
     let runtime = runtime(1);
-    assert_eq!(runtime.spawn_on(1, |_| {}).unwrap_err().error, Error::InvalidInput);
+    assert_eq!(runtime.job().core(1).spawn(|_| {}).unwrap_err().error, Error::InvalidInput);
     let named = runtime.job().name("n".repeat(129)).spawn(|_| {});
     assert_eq!(named.unwrap_err().error, Error::NameTooLong);
     let huge = runtime.job().stack_size(usize::MAX).spawn(|_| {}).unwrap();
@@ -137,7 +139,7 @@ fn pinned_cores_take_the_allowed_processors_in_turn_and_helpers_stay_free() {
     let allowed = processors();
     let runtime = Runtime::builder().cores(3).pin(true).start(Epoll::new).unwrap();
     for core in 0..3 {
-        let job = runtime.spawn_on(core, move |cx| (processors(), unblock(cx, processors)));
+        let job = runtime.job().core(core).spawn(move |cx| (processors(), unblock(cx, processors)));
         assert_eq!(join(job.unwrap()), (vec![allowed[core % allowed.len()]], Ok(allowed.clone())));
     }
 }
@@ -155,10 +157,10 @@ fn each_core_listens_on_one_port_and_hands_connections_to_the_other() {
             loop {
                 let fd = listener.accept()?.0.into_fd()?;
                 let greet = move |cx: &Cx| TcpStream::from_fd(cx, fd)?.write_all(&[core as u8]);
-                handle.spawn_on(1 - core, greet)?;
+                handle.job().core(1 - core).spawn(greet)?;
             }
         };
-        runtime.spawn_on(core, serve).unwrap();
+        runtime.job().core(core).spawn(serve).unwrap();
         address = is_bound.recv(this_thread()).unwrap();
     }
     let greeting = |_| {

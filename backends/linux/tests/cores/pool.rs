@@ -41,7 +41,9 @@ fn a_panic_admits_the_next_submit_and_closing_refuses_the_rest() {
     });
     go.send(this_thread(), ()).unwrap();
     hold_until(|| pool.waiting() == 2);
+    assert!(!pool.is_closed());
     pool.close();
+    assert!(pool.is_closed());
     let errors = submitters.map(|submitter| submitter.join().unwrap());
     assert_eq!(errors, [None, Some(Error::Closed), Some(Error::Closed)]);
 }
@@ -52,7 +54,7 @@ fn a_job_that_submits_to_its_own_full_pool_gets_an_error() {
     let pool = Pool::new(&runtime, 1);
     let own = pool.clone();
     let job = move |cx: &Cx| (own.submit(cx, |_| {}).unwrap_err().error, own.wait(cx));
-    assert_eq!(join(pool.try_submit(job).unwrap()), (Error::Full, Err(Error::WrongContext)));
+    assert_eq!(join(pool.try_submit(job).unwrap()), (Error::WouldBlock, Err(Error::WouldBlock)));
 }
 
 #[test]

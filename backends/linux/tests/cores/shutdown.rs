@@ -65,7 +65,7 @@ fn a_task_that_keeps_its_core_cannot_hold_up_the_shutdown() {
     let hold = |go: Arc<AtomicBool>| move || hold_until(|| go.load(SeqCst));
     let (early, late) = (hold(go.clone()), hold(go.clone()));
     let hog = start(&runtime, 0, "hog", move |_| early());
-    let behind = runtime.spawn_on(0, |_| {}).unwrap();
+    let behind = runtime.job().core(0).spawn(|_| {}).unwrap();
     let spawn_local = |cx: &Cx| {
         cx.task().name("local").spawn(move |cx| (cx.sleep(Duration::MAX), late())).unwrap();
     };
@@ -81,7 +81,7 @@ fn a_task_that_keeps_its_core_cannot_hold_up_the_shutdown() {
 fn a_runtime_can_be_dropped_by_its_own_task() {
     let runtime = runtime(2);
     let other = start(&runtime, 1, "", |cx| cx.sleep(Duration::MAX));
-    join(runtime.clone().spawn_on(0, move |_| drop(runtime)).unwrap());
+    join(runtime.clone().job().core(0).spawn(move |_| drop(runtime)).unwrap());
     assert_eq!(other.join(Caller::thread_for(Duration::ZERO)).unwrap(), Err(Error::Cancelled));
 }
 
