@@ -1,15 +1,16 @@
 //! Connecting, reconfiguring and closing.
 //!
-//! What creates or duplicates a descriptor needs no hook, since nothing is recorded of one.
+//! What duplicates a descriptor, or creates one without waiting, needs no hook, since nothing is recorded of one.
 
-use core::ffi::{c_int, c_uint, c_void};
+use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use core::ops::RangeInclusive;
 
 use cokern_ffi::context::inside;
 use cokern_ffi::io::{self, checked};
 use libc::{sockaddr, socklen_t};
 
-use crate::interpose::{hooked, interpose, on_descriptor, only_if, or_errno, own_task};
+use crate::interpose::{hooked, interpose, on_descriptor, only_if, or_errno, real};
+use crate::retries::lock_file;
 
 interpose! {
     fn accept(fd: c_int, address: *mut sockaddr, size: *mut socklen_t) -> c_int = |_| accept_with(fd, address, size, 0);
@@ -22,30 +23,53 @@ interpose! {
     };
     fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, size: socklen_t) -> c_int, time64 __setsockopt64 = |real| {
         let result = real();
-        if result == 0 && level == libc::SOL_SOCKET {
-            io::note_option(name, core::slice::from_raw_parts(value.cast(), if value.is_null() { 0 } else { size as usize }));
-        }
+        note_option(result == 0, level, name, value, size);
         Some(result)
     };
     // These are variadic, which on every supported target passes one word as a plain call does.
-    fn fcntl, __fcntl(fd: c_int, command: c_int, word: usize) -> c_int = |real| changing(command == libc::F_SETFL, real);
-    fn fcntl64(fd: c_int, command: c_int, word: usize) -> c_int, time64 __fcntl_time64 = |real| changing(command == libc::F_SETFL, real);
+    fn fcntl, __fcntl(fd: c_int, command: c_int, word: usize) -> c_int =
+        |_| control(command, |command| real!(fcntl(fd: c_int, command: c_int, word: usize) -> c_int));
+    fn fcntl64(fd: c_int, command: c_int, word: usize) -> c_int, time64 __fcntl_time64 =
+        |_| control(command, |command| real!(fcntl64(fd: c_int, command: c_int, word: usize) -> c_int));
     fn ioctl(fd: c_int, request: libc::Ioctl, word: usize) -> c_int, time64 __ioctl_time64 = |real| changing(request == libc::FIONBIO, real);
 
     fn close, __close(fd: c_int) -> c_int = |_| closing(fd..=fd).or_else(|| close_lingering(fd));
-    fn dup2, __dup2(old: c_int, new: c_int) -> c_int = |_| only_if(old != new).and_then(|()| closing(new..=new));
-    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |_| only_if(old != new).and_then(|()| closing(new..=new));
-    fn closefrom(first: c_int) -> () = |_| closing(first..=c_int::MAX);
-    fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int = |_| {
-        only_if(flags.cast_unsigned() & libc::CLOSE_RANGE_CLOEXEC == 0)?;
-        closing(first.try_into().ok()?..=last.try_into().unwrap_or(c_int::MAX))
-    };
-    fn fclose(file: *mut libc::FILE) -> c_int = |_| {
-        own_task().filter(|_| !file.is_null())?;
-        let fd = inside(|| libc::fileno(file));
-        closing(fd..=fd)
+    fn dup2, __dup2(old: c_int, new: c_int) -> c_int = |_| replacing(old, new);
+    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |_| replacing(old, new);
+    fn closefrom(first: c_int) -> () = |_| closing(first.max(0)..=c_int::MAX);
+    fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int = |_| closing_range(first, last, flags);
+    fn fclose, _IO_fclose(file: File) -> c_int = |_| closing_stream(file);
+    fn pclose(file: File) -> c_int = |_| closing_stream(file);
+    fn freopen(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
+    fn freopen64(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
+
+    // It never parks. Like glibc's, it takes six words however many were passed.
+    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |real| match number {
+        libc::SYS_close => closing(a as c_int..=a as c_int),
+        libc::SYS_close_range => closing_range(a as c_uint, b as c_uint, c as c_int),
+        SYS_DUP2 | libc::SYS_dup3 => replacing(a as c_int, b as c_int),
+        libc::SYS_fcntl | SYS_FCNTL64 => changing(b as c_int == libc::F_SETFL, real),
+        libc::SYS_ioctl => changing(b as u32 == libc::FIONBIO as u32, real),
+        libc::SYS_setsockopt => {
+            let result = real();
+            note_option(result == 0, b as c_int, c as c_int, d as *const c_void, e as socklen_t);
+            Some(result)
+        }
+        _ => None,
     };
 }
+
+type File = *mut libc::FILE;
+
+// No call has a negative number, which stands in where a target lacks one.
+#[cfg(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm"))]
+const SYS_DUP2: c_long = libc::SYS_dup2;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm")))]
+const SYS_DUP2: c_long = -1;
+#[cfg(target_pointer_width = "32")]
+const SYS_FCNTL64: c_long = libc::SYS_fcntl64;
+#[cfg(target_pointer_width = "64")]
+const SYS_FCNTL64: c_long = -2;
 
 unsafe fn accept_with(
     fd: c_int,
@@ -60,7 +84,24 @@ unsafe fn accept_with(
     })
 }
 
-fn changing(sets_flags: bool, real: impl FnOnce() -> c_int) -> Option<c_int> {
+/// # Safety
+/// If the option was `set`, `value` is null or has `size` bytes.
+unsafe fn note_option(set: bool, level: c_int, name: c_int, value: *const c_void, size: socklen_t) {
+    if set && level == libc::SOL_SOCKET && !value.is_null() {
+        // SAFETY: as the caller promises.
+        io::note_option(name, unsafe { core::slice::from_raw_parts(value.cast(), size as usize) });
+    }
+}
+
+fn control(command: c_int, real: impl Fn(c_int) -> c_int) -> Option<c_int> {
+    // `F_SETLKW`, `F_SETLKW64` and `F_OFD_SETLKW`, each of which follows the command that only tries.
+    match command {
+        7 | 14 | 38 => lock_file(|| real(command - 1)),
+        _ => changing(command == libc::F_SETFL, || real(command)),
+    }
+}
+
+fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
     let result = sets_flags.then(real)?;
     io::note_change();
     Some(result)
@@ -68,9 +109,25 @@ fn changing(sets_flags: bool, real: impl FnOnce() -> c_int) -> Option<c_int> {
 
 /// Lets the calls that are parked on `closed` keep their files, and then passes through.
 fn closing<T>(closed: RangeInclusive<c_int>) -> Option<T> {
-    let task = own_task()?;
-    inside(|| io::closing(task, closed));
+    io::closing(closed);
     None
+}
+
+fn replacing<T>(old: c_int, new: c_int) -> Option<T> {
+    only_if(old != new).and_then(|()| closing(new..=new))
+}
+
+fn closing_range<T>(first: c_uint, last: c_uint, flags: c_int) -> Option<T> {
+    only_if(flags.cast_unsigned() & libc::CLOSE_RANGE_CLOEXEC == 0)?;
+    closing(first.try_into().ok()?..=last.try_into().unwrap_or(c_int::MAX))
+}
+
+/// # Safety
+/// `file` is null or open.
+unsafe fn closing_stream<T>(file: File) -> Option<T> {
+    // SAFETY: as the caller promises.
+    let fd = (!file.is_null()).then(|| inside(|| unsafe { libc::fileno(file) }))?;
+    closing(fd..=fd)
 }
 
 /// The last close of a socket with `SO_LINGER` waits, so a helper thread makes that one.

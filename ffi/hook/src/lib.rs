@@ -10,6 +10,9 @@
 mod interpose;
 mod time;
 
+mod retries;
+
+mod copies;
 mod descriptors;
 mod locks;
 mod readiness;

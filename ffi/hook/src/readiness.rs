@@ -1,18 +1,17 @@
-//! `poll`, `select` and `epoll_wait`. The real call, with no timeout, gives every answer; the kernel
-//! only says when to ask again.
+//! `poll`, `select`, `epoll_wait` and the waits for signals. The real call, with no timeout, gives
+//! every answer; the kernel only says when to ask again.
 
 use core::ffi::{c_int, c_ulong};
 use core::time::Duration;
 use core::{ptr, slice};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use cokern::kernel::Watcher;
-use cokern::poller::{Interest, Source};
-use cokern_ffi::io::{self, Backoff, Call, checked};
+use cokern::poller::Interest;
+use cokern_ffi::io::{self, Backoff, Call, Manner, WatchList, checked};
 use cokern_ffi::status::{Errno, Result};
-use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t};
+use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
-use crate::interpose::{hooked, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{errno, hooked_task, interpose, only_if, or_errno};
 use crate::time::{self, Time, Timespec, Timeval, milliseconds};
 
 type Mask = *const sigset_t;
@@ -46,14 +45,28 @@ interpose! {
         |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait", milliseconds(timeout), mask, &real));
     fn epoll_pwait2(fd: c_int, events: *mut epoll_event, room: c_int, timeout: *const Timespec, mask: Mask) -> c_int, time64 __epoll_pwait2_time64 =
         |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait2", time::timeout(timeout)?, mask, &real));
+
+    fn sigsuspend, __sigsuspend(mask: Mask) -> c_int =
+        |real| only_if(!mask.is_null()).and_then(|()| wait_for_list(ptr::null_mut(), 0, Limits::new("sigsuspend", Duration::MAX, mask, &real)));
+    fn sigtimedwait(set: Mask, details: *mut siginfo_t, timeout: *const Timespec) -> c_int, time64 __sigtimedwait64 =
+        |real| wait_for_signal(set.as_ref()?, details, Limits::new("sigtimedwait", time::timeout(timeout)?, ptr::null(), &real));
+    fn sigwaitinfo(set: Mask, details: *mut siginfo_t) -> c_int =
+        |_| hooked_task().map(|_| sigtimedwait(set, details, ptr::null()));
+    fn sigwait(set: Mask, taken: *mut c_int) -> c_int = |_| {
+        hooked_task()?;
+        loop {
+            match checked(sigwaitinfo(set, ptr::null_mut())) {
+                Ok(signal) => *taken = signal as c_int,
+                Err(Errno(libc::EINTR)) => continue,
+                Err(Errno(code)) => return Some(code),
+            }
+            return Some(0);
+        }
+    };
 }
 
 fn fits(count: nfds_t, room: usize) -> Option<()> {
     only_if(count as usize <= room / size_of::<pollfd>())
-}
-
-fn watcher(fd: c_int, interest: Interest) -> Watcher {
-    Watcher::new(Source(fd as u64), interest)
 }
 
 /// What the calls have in common.
@@ -61,19 +74,21 @@ struct Limits<'a> {
     name: &'static str,
     timeout: Duration,
     mask: Mask,
+    /// The descriptor that it looks through, or -1.
+    fd: c_int,
     real: &'a dyn Fn() -> c_int,
 }
 
 impl<'a> Limits<'a> {
     fn new(name: &'static str, timeout: Duration, mask: Mask, real: &'a dyn Fn() -> c_int) -> Self {
-        Self { name, timeout, mask, real }
+        Self { name, timeout, mask, fd: -1, real }
     }
 
     /// Makes the call. `f` is needed only if it might wait.
     fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
         let at_once = || io::undisturbed(|| checked((self.real)()));
-        hooked(self.name, |call| if self.timeout.is_zero() { at_once() } else { f(call) })
-            .map(or_errno)
+        let body = |call: &Call<'_>| if self.timeout.is_zero() { at_once() } else { f(call) };
+        Some(or_errno(Call::run(hooked_task()?, self.name, Manner::Hooked, self.fd, body)))
     }
 
     /// Repeats `look` until it finds something. `watchers` is called only after a look has succeeded.
@@ -81,7 +96,7 @@ impl<'a> Limits<'a> {
         &self,
         call: &Call<'_>,
         mut look: impl FnMut() -> c_int,
-        watchers: impl FnOnce() -> Vec<Watcher>,
+        watchers: impl FnOnce() -> Vec<(c_int, Interest)>,
     ) -> Result<usize> {
         let mut look = || match checked(look()) {
             // SAFETY: the mask is the caller's.
@@ -92,14 +107,16 @@ impl<'a> Limits<'a> {
         if ready > 0 {
             return Ok(ready);
         }
-        let (mut watchers, mut backoff, mut paused) = (watchers(), Backoff::default(), false);
+        let (mut backoff, mut paused) = (Backoff::default(), false);
         // SAFETY: as above.
         let signals =
             unsafe { self.mask.as_ref() }.map(|mask| watch_signals(call, mask)).transpose()?;
-        watchers.extend(signals.iter().map(|fd| watcher(fd.as_raw_fd(), Interest::READABLE)));
+        let pending = signals.iter().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
+        let list: WatchList = watchers().into_iter().chain(pending).collect();
         loop {
             let until = if paused { end.min(backoff.next(call.cx())) } else { end };
-            let woken = call.park(if paused { &mut [] } else { &mut watchers }, until)?;
+            let woken =
+                if paused { call.park(&mut [], until) } else { call.park_on(&list, until) }?;
             let ready = look()?;
             if ready > 0 || (!woken && until == end) {
                 return Ok(ready);
@@ -112,7 +129,7 @@ impl<'a> Limits<'a> {
 /// A descriptor that is readable while a signal that `mask` lets in is pending. The thread's own
 /// mask cannot change for the wait, since other tasks run under it.
 fn watch_signals(call: &Call<'_>, mask: &sigset_t) -> Result<OwnedFd> {
-    // SAFETY: the sets are valid, and the new descriptor is ours.
+    // SAFETY: the sets are valid.
     unsafe {
         let (mut admitted, mut masked) = (core::mem::zeroed(), 0_u64);
         for signal in 1..=64 {
@@ -122,12 +139,33 @@ fn watch_signals(call: &Call<'_>, mask: &sigset_t) -> Result<OwnedFd> {
             }
         }
         call.set_mask(masked);
-        Ok(
-            OwnedFd::from_raw_fd(
-                checked(libc::signalfd(-1, &admitted, libc::SFD_CLOEXEC))? as c_int
-            ),
-        )
+        signal_descriptor(&admitted)
     }
+}
+
+fn signal_descriptor(set: &sigset_t) -> Result<OwnedFd> {
+    // SAFETY: the set is valid, and the new descriptor is ours.
+    unsafe {
+        checked(libc::signalfd(-1, set, libc::SFD_CLOEXEC))
+            .map(|fd| OwnedFd::from_raw_fd(fd as c_int))
+    }
+}
+
+unsafe fn wait_for_signal(
+    set: &sigset_t,
+    details: *mut siginfo_t,
+    limits: Limits<'_>,
+) -> Option<c_int> {
+    // SAFETY: the contract of `sigtimedwait`.
+    limits.run(|call| unsafe {
+        let pending = signal_descriptor(set)?;
+        let look = || match libc::sigtimedwait(set, details, &Timespec::new(Duration::ZERO)) {
+            -1 if errno() == libc::EAGAIN => 0,
+            signal => signal,
+        };
+        let signal = limits.wait(call, look, || vec![(pending.as_raw_fd(), Interest::READABLE)])?;
+        if signal == 0 { Err(io::AGAIN) } else { Ok(signal) }
+    })
 }
 
 /// Runs the handlers of pending signals that `mask` lets in, and fails with `EINTR` if there were any.
@@ -162,7 +200,7 @@ unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, limits: Limits<'_>) ->
             let entries = (0..count as usize)
                 .map(|index| list.add(index).read())
                 .filter(|entry| entry.fd >= 0);
-            entries.map(|entry| watcher(entry.fd, interest(entry.events))).collect()
+            entries.map(|entry| (entry.fd, interest(entry.events))).collect()
         };
         limits.wait(call, || libc::poll(list, count, 0), watchers)
     })
@@ -174,12 +212,13 @@ unsafe fn wait_for_events(
     room: c_int,
     limits: Limits<'_>,
 ) -> Option<c_int> {
+    let limits = Limits { fd, ..limits };
     // SAFETY: the contract of `epoll_wait`.
     limits.run(|call| unsafe {
         limits.wait(
             call,
-            || libc::epoll_wait(fd, events, room, 0),
-            || vec![watcher(fd, Interest::READABLE)],
+            || libc::epoll_wait(call.fd(), events, room, 0),
+            || vec![(call.fd(), Interest::READABLE)],
         )
     })
 }
@@ -223,7 +262,7 @@ unsafe fn wait_for_sets(count: c_int, sets: [*mut fd_set; 3], limits: Limits<'_>
             let wanted = (0..count)
                 .map(|fd| (fd, interest(fd)))
                 .filter(|(_, interest)| !interest.is_empty());
-            wanted.map(|(fd, interest)| watcher(fd as c_int, interest)).collect()
+            wanted.map(|(fd, interest)| (fd as c_int, interest)).collect()
         };
         limits.wait(call, look, watchers).inspect_err(|_: &Errno| restore())
     })

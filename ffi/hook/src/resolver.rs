@@ -12,6 +12,7 @@ use libc::{addrinfo, hostent, sockaddr, socklen_t};
 use crate::interpose::{errno, hooked, interpose, only_if, set_errno};
 
 type Text = *const c_char;
+type State = *mut c_void;
 type Found = *mut *mut hostent;
 
 /// The `h_errno` that says to look at `errno`.
@@ -44,6 +45,18 @@ interpose! {
 
     fn res_query, __res_query(name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int = |real| resolve("res_query", real, |_| -1);
     fn res_search, __res_search(name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int = |real| resolve("res_search", real, |_| -1);
+    fn res_querydomain, __res_querydomain(name: Text, domain: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int =
+        |real| resolve("res_query", real, |_| -1);
+    fn res_send, __res_send(query: *const u8, length: c_int, answer: *mut u8, room: c_int) -> c_int = |real| resolve("res_send", real, |_| -1);
+
+    fn res_nquery, __res_nquery(state: State, name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int =
+        |real| resolve("res_query", real, |_| -1);
+    fn res_nsearch, __res_nsearch(state: State, name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int =
+        |real| resolve("res_search", real, |_| -1);
+    fn res_nquerydomain, __res_nquerydomain(state: State, name: Text, domain: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int =
+        |real| resolve("res_query", real, |_| -1);
+    fn res_nsend, __res_nsend(state: State, query: *const u8, length: c_int, answer: *mut u8, room: c_int) -> c_int =
+        |real| resolve("res_send", real, |_| -1);
 }
 
 /// The start of a thread's `_res`: the settings that programs change.

@@ -1,11 +1,10 @@
-//! Sleeping, yielding, and the waits that nothing announces.
+//! Sleeping and yielding.
 
 use core::ffi::{c_int, c_uint};
 use core::time::Duration;
 
-use cokern_ffi::io::{Backoff, checked};
 use cokern_ffi::status::{Errno, Result};
-use libc::{clockid_t, pid_t};
+use libc::clockid_t;
 
 use crate::interpose::{hooked, interpose, only_if, or_errno, set_errno};
 use crate::time::{Deadline, Time, Timespec};
@@ -39,19 +38,6 @@ interpose! {
     fn pause() -> c_int = |_| sleep_for(Duration::MAX, drop).map(or_errno);
     fn sched_yield, __sched_yield() -> c_int = |_| give_way();
     fn thrd_yield() -> () = |_| give_way().map(drop);
-
-    fn waitpid, __waitpid(child: pid_t, status: *mut c_int, options: c_int) -> pid_t = |_| {
-        only_if(options & libc::WNOHANG == 0)?;
-        retry("waitpid", || checked(libc::waitpid(child, status, options | libc::WNOHANG)).map(|ended| (ended != 0).then_some(ended)))
-    };
-    fn wait, __wait(status: *mut c_int) -> pid_t = |_| crate::interpose::hooked_task().map(|_| waitpid(-1, status, 0));
-    fn flock(fd: c_int, operation: c_int) -> c_int = |_| {
-        only_if(operation & (libc::LOCK_NB | libc::LOCK_UN) == 0)?;
-        retry("flock", || match checked(libc::flock(fd, operation | libc::LOCK_NB)) {
-            Err(Errno(libc::EWOULDBLOCK)) => Ok(None),
-            result => result.map(Some),
-        })
-    };
 }
 
 /// If the sleep ends early, `report` gets what was left of it.
@@ -87,22 +73,4 @@ fn sleep_until(deadline: Deadline) -> Option<Result<usize>> {
 
 fn give_way() -> Option<c_int> {
     hooked("sched_yield", |call| Ok(call.cx().yield_now()?)).map(|_| 0)
-}
-
-/// Tries at growing intervals.
-fn retry(name: &'static str, mut attempt: impl FnMut() -> Result<Option<usize>>) -> Option<c_int> {
-    let result = hooked(name, |call| {
-        let mut backoff = Backoff::default();
-        call.set_restarts(true);
-        let mut paused = Ok(false);
-        loop {
-            // The result beats the signal that announces it, such as `SIGCHLD`.
-            if let Some(result) = attempt()? {
-                return Ok(result);
-            }
-            paused?;
-            paused = call.park(&mut [], backoff.next(call.cx()));
-        }
-    });
-    result.map(or_errno)
 }

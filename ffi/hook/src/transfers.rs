@@ -4,29 +4,30 @@ use core::ffi::{c_int, c_uint, c_void};
 use core::time::Duration;
 
 use cokern_ffi::io::{self, Call, Direction, Direction::In, Direction::Out, checked};
-use cokern_ffi::status::{Errno, Result};
+use cokern_ffi::status::Result;
 use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
 
-use crate::interpose::{interpose, on_descriptor, only_if};
+use crate::copies::on_helper;
+use crate::interpose::{hooked_task, interpose, on_descriptor, only_if};
 use crate::time::{self, Time, Timespec};
 
 type Bytes = *mut c_void;
 
 interpose! {
-    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &flat(start, length)?, 1);
-    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &flat(start, length)?, 1);
-    fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| stream("readv", In, fd, list, count);
-    fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| stream("writev", Out, fd, list, count);
+    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &[flat(start, length)?]);
+    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &[flat(start, length)?]);
+    fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(In, fd, list, count);
+    fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(Out, fd, list, count);
 
     // With any other offset the descriptor is a file, which never waits.
     fn preadv2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
-        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("readv", In, fd, list, count));
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(In, fd, list, count));
     fn pwritev2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
-        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("writev", Out, fd, list, count));
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(Out, fd, list, count));
     fn preadv64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
-        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("readv", In, fd, list, count));
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(In, fd, list, count));
     fn pwritev64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
-        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| stream("writev", Out, fd, list, count));
+        |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(Out, fd, list, count));
 
     fn eventfd_read(fd: c_int, value: *mut u64) -> c_int =
         |_| Some(if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
@@ -43,9 +44,13 @@ interpose! {
         only_if(!message.is_null())?;
         on_descriptor("recvmsg", fd, |call| io::receive(call, message, flags))
     };
-    fn recvmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut Timespec) -> c_int, time64 __recvmmsg64 = |_| {
-        let (list, limit) = (messages(list, count)?, time::timeout(timeout)?);
-        on_descriptor("recvmmsg", fd, |call| receive_many(call, list, flags, limit, timeout.as_mut()))
+    fn recvmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut Timespec) -> c_int, time64 __recvmmsg64 = |real| {
+        only_if(!list.is_null())?;
+        let limit = time::timeout(timeout)?;
+        on_descriptor("recvmmsg", fd, |call| match flags & libc::MSG_DONTWAIT == 0 && count > 0 && call.blocks() {
+            true => receive_many(call, core::slice::from_raw_parts_mut(list, count as usize), flags, limit, timeout.as_mut()),
+            false => checked(real()),
+        })
     };
 
     fn send, __send(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
@@ -59,16 +64,10 @@ interpose! {
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, time64 __sendmsg64 =
         |_| send_message("sendmsg", fd, message, flags);
     fn sendmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int, time64 __sendmmsg64 = |_| {
-        let list = messages(list, count.min(libc::UIO_MAXIOV as c_uint))?;
+        only_if(!list.is_null() && count > 0)?;
+        let list = core::slice::from_raw_parts_mut(list, count.min(libc::UIO_MAXIOV as c_uint) as usize);
         on_descriptor("sendmmsg", fd, |call| send_many(call, list, flags))
     };
-
-    fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize = |real| copy("sendfile", None, to, real);
-    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize = |real| copy("sendfile", None, to, real);
-    fn splice(from: c_int, from_offset: *mut off64_t, to: c_int, to_offset: *mut off64_t, length: usize, flags: c_uint) -> isize =
-        |real| only_if(flags & libc::SPLICE_F_NONBLOCK == 0).and_then(|()| copy("splice", Some(from), to, real));
-    fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize =
-        |real| only_if(flags & libc::SPLICE_F_NONBLOCK == 0).and_then(|()| copy("tee", Some(from), to, real));
 
     fn __read_chk(fd: c_int, start: Bytes, length: usize, room: usize) -> isize =
         |_| (length <= room).then(|| read(fd, start, length));
@@ -87,12 +86,28 @@ unsafe fn stream(
     name: &'static str,
     direction: Direction,
     fd: c_int,
+    list: &[iovec],
+) -> Option<isize> {
+    // SAFETY: the contract of `readv` or `writev`.
+    on_descriptor(name, fd, |call| unsafe {
+        io::stream(call, direction, list.as_ptr(), list.len())
+    })
+}
+
+unsafe fn vectored(
+    direction: Direction,
+    fd: c_int,
     list: *const iovec,
     count: c_int,
 ) -> Option<isize> {
-    let count = usize::try_from(count).ok().filter(|&count| count > 0)?;
+    hooked_task().filter(|_| !list.is_null() && (1..=libc::UIO_MAXIOV).contains(&count))?;
     // SAFETY: the contract of `readv` or `writev`.
-    on_descriptor(name, fd, |call| unsafe { io::stream(call, direction, list, count) })
+    unsafe {
+        let list = core::slice::from_raw_parts(list, count as usize);
+        // Unlike `write`, these do nothing with no bytes.
+        only_if(list.iter().any(|buffer| buffer.iov_len > 0))?;
+        stream(if direction == In { "readv" } else { "writev" }, direction, fd, list)
+    }
 }
 
 unsafe fn receive_from(
@@ -123,15 +138,16 @@ unsafe fn send_message(
     flags: c_int,
 ) -> Option<isize> {
     // Told not to block, such a send would start its connection and fail.
-    only_if(flags & libc::MSG_FASTOPEN == 0)?;
-    // SAFETY: the contract of `sendmsg`.
-    on_descriptor(name, fd, |call| unsafe { io::send(call, message, flags) })
-}
-
-unsafe fn messages<'a>(list: *mut mmsghdr, count: c_uint) -> Option<&'a mut [mmsghdr]> {
-    // SAFETY: the contract of `recvmmsg` and `sendmmsg`.
-    (!list.is_null() && count > 0)
-        .then(|| unsafe { core::slice::from_raw_parts_mut(list, count as usize) })
+    let connects = flags & (libc::MSG_FASTOPEN | libc::MSG_DONTWAIT) == libc::MSG_FASTOPEN;
+    // SAFETY: the contract of `sendmsg`, which is safe on any thread.
+    on_descriptor(name, fd, |call| unsafe {
+        match connects && call.blocks() {
+            true => on_helper(call, flags & libc::MSG_NOSIGNAL == 0, || {
+                libc::sendmsg(fd, message, flags)
+            }),
+            false => io::send(call, message, flags),
+        }
+    })
 }
 
 /// Transfers messages in turn while `one` says to go on. Only the first one's failure is reported.
@@ -149,7 +165,7 @@ fn batch(
         if !go_on {
             return Ok(done + 1);
         }
-        call.note_message();
+        call.note_part();
     }
     Ok(list.len())
 }
@@ -182,28 +198,5 @@ unsafe fn send_many(call: &Call<'_>, list: &mut [mmsghdr], flags: c_int) -> Resu
     batch(call, list, |message| unsafe {
         let length = io::send(call, message, flags)?;
         Ok((length, length == io::total_length(message)))
-    })
-}
-
-/// A copy within the kernel, which cannot be told not to block. A helper thread makes it, once the
-/// descriptors are ready.
-unsafe fn copy(
-    name: &'static str,
-    from: Option<c_int>,
-    to: c_int,
-    real: impl Fn() -> isize,
-) -> Option<isize> {
-    on_descriptor(name, from.unwrap_or(to), |call| {
-        if from.is_none() && !call.blocks() {
-            return checked(real());
-        }
-        call.when_ready(if from.is_some() { In } else { Out }, |_| Ok(()))?;
-        // SAFETY: the call is safe on any thread.
-        let copied = unsafe { call.offload(|| checked(real())) }?;
-        if copied == Err(Errno(libc::EPIPE)) {
-            // SAFETY: takes no pointer. The helper's own was blocked.
-            unsafe { libc::raise(libc::SIGPIPE) };
-        }
-        copied
     })
 }

@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -82,7 +84,7 @@ static int case_count;
   static void name(void *);                                     \
   __attribute__((constructor)) static void enrol_##name(void) { \
     cases[case_count].entry = name;                             \
-    cases[case_count++].title = #name;                     \
+    cases[case_count++].title = #name;                          \
   }                                                             \
   static void name(__attribute__((unused)) void *unused)
 
@@ -100,6 +102,12 @@ int main(int argc, char **argv) {
 #define AS_INT(arg) ((int)(intptr_t)(arg))
 
 static inline void nap(int milliseconds) { usleep(milliseconds * 1000); }
+
+// Until it does, a thread may not have reached its call.
+static inline void let_it_block(void) { nap(300); }
+
+// A system call that no hook sees.
+#define UNSEEN(...) ((long (*)(long, ...))dlsym(dlopen("libc.so.6", RTLD_LAZY), "syscall"))(__VA_ARGS__)
 
 static inline struct timespec in_ms(clockid_t clock, int milliseconds) {
   struct timespec time;
@@ -169,6 +177,14 @@ static inline void close_soon(void *fd) {
     SHOW(call);                                                   \
     printf("lasted: %d\n", now_ms() - begun >= (milliseconds)); \
   } while (0)
+
+static inline void ignore_signal(int signal) {}
+
+// Raises SIGALRM every 5 ms.
+static inline void tick(int flags) {
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = flags}, NULL);
+  setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
+}
 
 static inline void show_exit(pid_t child) {
   int status;

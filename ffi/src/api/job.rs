@@ -30,7 +30,7 @@ pub struct cokern_source {
 
 /// The most sources that a job can have.
 pub const COKERN_MAX_SOURCES: usize = 16;
-const _: () = assert!(COKERN_MAX_SOURCES <= cokern::pausable::MAX_SOURCES);
+const _: () = assert!(COKERN_MAX_SOURCES == cokern::pausable::MAX_SOURCES);
 
 /// Makes a pool of up to `capacity` coroutines, `prefill` of them now. `stack_size` may be 0.
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
+use cokern::poller::Source;
 use libc::{sockaddr, socklen_t};
 
 use crate::context;
@@ -13,9 +14,14 @@ fn call<T>(name: &'static str, fd: c_int, f: impl FnOnce(&Call<'_>) -> Result<T>
     Call::run(context::task()?, name, Manner::Api, fd, f)
 }
 
+fn bytes(start: *const c_void, length: usize) -> Result<libc::iovec> {
+    required((length == 0 || !start.is_null()).then(|| io::buffer(start, length)))
+}
+
 /// As `read`, on any descriptor. `count` is 0 at the end of the stream.
 ///
-/// This and the calls that follow park whatever the descriptor's flags, and ignore signals.
+/// This and the calls that follow park whatever the descriptor's flags, and ignore signals. A
+/// socket's own timeout gives `-EAGAIN`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_read(
     fd: c_int,
@@ -24,7 +30,7 @@ pub unsafe extern "C" fn cokern_read(
     count: Option<&mut usize>,
 ) -> c_int {
     status(|| {
-        let (place, buffers) = (required(count)?, io::buffer(buffer, length));
+        let (place, buffers) = (required(count)?, bytes(buffer, length)?);
         // SAFETY: the header's contract.
         *place = call("read", fd, |call| unsafe { io::stream(call, Direction::In, &buffers, 1) })?;
         Ok(())
@@ -41,7 +47,7 @@ pub unsafe extern "C" fn cokern_write(
     count: Option<&mut usize>,
 ) -> c_int {
     status(|| {
-        let (place, buffers) = (required(count)?, io::buffer(buffer, length));
+        let (place, buffers) = (required(count)?, bytes(buffer, length)?);
         // SAFETY: the header's contract.
         *place =
             call("write", fd, |call| unsafe { io::stream(call, Direction::Out, &buffers, 1) })?;
@@ -114,13 +120,17 @@ pub unsafe extern "C" fn cokern_connect(
     })
 }
 
-/// As `close`. The calls above that are parked on `fd` fail with `-EBADF`.
+/// As `close`. The calls above that are parked on `fd` fail with `-EBADF`. Called by a task,
+/// it also ends each `cokern_wait` for `fd` on that kernel.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_close(fd: c_int) -> c_int {
     status(|| {
-        let task = context::task()?;
+        let task = context::task();
         context::inside(|| {
-            io::closing(task, fd..=fd);
+            io::closing(fd..=fd);
+            if let Ok(task) = task {
+                task.cx.wake_source(Source(fd as u64));
+            }
             // SAFETY: the header's contract.
             io::checked(unsafe { libc::close(fd) }).map(drop)
         })

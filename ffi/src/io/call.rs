@@ -1,15 +1,18 @@
 //! One blocking call, from its first try to its result.
 
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::SeqCst;
+use core::task::Waker;
 use core::time::Duration;
 
 use cokern::kernel::{Wait, Watcher};
+use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Instant};
 
 use super::descriptor::Patience;
-use super::registry::Entry;
+use super::hold::Hold;
+use super::interruption::Entry;
 use crate::context::{Task, inside};
 use crate::status::{Errno, Result};
 
@@ -31,7 +34,9 @@ pub struct Call<'a> {
     pub(super) task: &'a Task,
     name: &'static str,
     pub(super) manner: Manner,
-    pub(super) entry: Entry,
+    waker: OnceCell<Waker>,
+    entry: Entry,
+    hold: Hold,
     pub(super) patience: Patience,
     /// It is on a file, which never waits, so libraries do not expect to be interleaved there.
     pub(super) exclusive: Cell<bool>,
@@ -50,17 +55,22 @@ impl Call<'_> {
             if manner == Manner::Api {
                 task.cx.checkpoint(name)?;
             }
-            let entry = Entry::new(&task.cx, task.serial, manner == Manner::Hooked, fd);
             let call = Call {
                 task,
                 name,
                 manner,
-                entry,
+                waker: OnceCell::new(),
+                entry: Entry::new(task.serial),
+                hold: Hold::new(fd, manner == Manner::Hooked),
                 patience: Patience::default(),
                 exclusive: Cell::new(false),
             };
             let result = task.cx.syscall(name, || f(&call));
-            call.entry.leave();
+            // SAFETY: the call ends here.
+            unsafe {
+                call.entry.leave();
+                call.hold.leave();
+            }
             if !call.exclusive.get() {
                 task.habits.streak.update(|count| count.saturating_add(1));
                 if task.habits.streak.get() > GREEDY_STREAK {
@@ -80,7 +90,7 @@ impl Call<'_> {
 
     /// Its descriptor. A park can change the number, so it is asked for anew each time.
     pub fn fd(&self) -> c_int {
-        self.entry.fd.get()
+        self.hold.fd()
     }
 
     /// Whether it goes on after a signal handler that has `SA_RESTART`. At first it does not.
@@ -93,29 +103,83 @@ impl Call<'_> {
         self.entry.masked.set(mask);
     }
 
+    /// Lets signals and closes reach it from now on.
+    fn enter(&self) -> Result<&Waker> {
+        if let Some(waker) = self.waker.get() {
+            return Ok(waker);
+        }
+        let waker = self.cx().waker()?;
+        // SAFETY: a call exists only in `run`, which lends it out and then leaves.
+        unsafe {
+            self.hold.enter(&waker);
+            if self.manner == Manner::Hooked {
+                self.entry.enter(&waker);
+            }
+        }
+        Ok(self.waker.get_or_init(|| waker))
+    }
+
+    /// Whether a signal has come since this was first asked, for a call that parks by itself.
+    pub fn is_interrupted(&self) -> bool {
+        self.enter().is_ok() && self.entry.interrupted.load(SeqCst)
+    }
+
     /// Parks until one of `watchers` may be ready, and returns true, or until `until`.
     ///
     /// # Errors
     /// `EINTR` after a signal; `ECANCELED`.
     pub fn park(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
-        if !self.entry.has_entered() {
-            // SAFETY: a call exists only in `run`, which lends it out and then leaves.
-            unsafe { self.entry.enter(self.cx().waker()?) };
+        let parked = self.park_holding(core::slice::from_ref(&self.hold), watchers, until);
+        parked.unwrap_or(Ok(true))
+    }
+
+    /// [`Call::park`] on several descriptors.
+    ///
+    /// # Errors
+    /// As [`Call::park`].
+    pub fn park_on(&self, list: &WatchList, until: Instant) -> Result<bool> {
+        let waker = self.enter()?;
+        // SAFETY: the holds are on the heap, and leave before that is freed.
+        list.holds.iter().for_each(|hold| unsafe { hold.enter(waker) });
+        loop {
+            let open =
+                list.holds.iter().map(Hold::fd).zip(&list.interests).filter(|(fd, _)| *fd >= 0);
+            let mut watchers: Vec<_> =
+                open.map(|(fd, &interest)| Watcher::new(Source(fd as u64), interest)).collect();
+            match self.park_holding(&list.holds, &mut watchers, until) {
+                Some(parked) => return parked,
+                None if list.holds.iter().any(|hold| hold.fd() < 0) => return Ok(true),
+                None => {}
+            }
         }
-        let (wait, interrupted) =
-            (Wait::new(self.name).until(until).external(), &self.entry.interrupted);
-        let parked = self.cx().park_on_until(&wait, watchers, || interrupted.load(SeqCst));
+    }
+
+    /// `None` if one of `holds` has moved, so that `watchers` are out of date.
+    fn park_holding(
+        &self,
+        holds: &[Hold],
+        watchers: &mut [Watcher],
+        until: Instant,
+    ) -> Option<Result<bool>> {
+        if let Err(error) = self.enter() {
+            return Some(Err(error));
+        }
+        let wait = Wait::new(self.name).until(until).external();
+        let parked = self.cx().park_on_until(&wait, watchers, || {
+            self.entry.interrupted.load(SeqCst) || holds.iter().any(|hold| hold.moved.load(SeqCst))
+        });
         if parked != Err(Error::Cancelled) {
             self.task.habits.streak.set(0);
         }
-        match parked {
+        let moved = holds.iter().filter(|hold| hold.moved.swap(false, SeqCst)).count();
+        (moved == 0).then(|| match parked {
             Ok(()) if watchers.iter().all(|watcher| watcher.ready().is_empty()) => {
                 Err(Errno(libc::EINTR))
             }
             Ok(()) => Ok(true),
             Err(Error::TimedOut) => Ok(false),
             Err(error) => Err(error.into()),
-        }
+        })
     }
 
     /// Runs `f` on a helper thread. Once that has started, the task waits for it whatever happens.
@@ -132,6 +196,28 @@ impl Call<'_> {
 
         let f = Sent(f);
         Ok(cokern_linux::unblock_scoped(self.cx(), move || Sent({ f }.0()))?.0)
+    }
+}
+
+/// Descriptors to wait on, which keep their files if they are closed meanwhile.
+#[derive(Debug, Default)]
+pub struct WatchList {
+    holds: Vec<Hold>,
+    interests: Vec<Interest>,
+}
+
+impl FromIterator<(c_int, Interest)> for WatchList {
+    fn from_iter<I: IntoIterator<Item = (c_int, Interest)>>(wanted: I) -> Self {
+        let (holds, interests) =
+            wanted.into_iter().map(|(fd, interest)| (Hold::new(fd, true), interest)).unzip();
+        Self { holds, interests }
+    }
+}
+
+impl Drop for WatchList {
+    fn drop(&mut self) {
+        // SAFETY: the list ends here.
+        self.holds.iter().for_each(|hold| unsafe { hold.leave() });
     }
 }
 

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use libc::{sockaddr, socklen_t};
 
-use super::{AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, option};
+use super::{AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, habits, option};
 use crate::status::{Errno, Result};
 
 static LISTENED: AtomicBool = AtomicBool::new(false);
@@ -84,12 +84,12 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
     // SAFETY: as the caller promises. The flags are put back before any other code runs.
     let attempt = |fd| unsafe {
         let flags = flags(fd)?;
-        // Past the hook, which would take it for a lasting change.
-        let set = |flags: c_int| libc::syscall(libc::SYS_fcntl, fd, libc::F_SETFL, flags);
-        set(flags | libc::O_NONBLOCK);
-        let result = checked(libc::connect(fd, address, length)).map(drop);
-        set(flags);
-        result
+        habits::fleeting(|| {
+            libc::fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK);
+            let result = checked(libc::connect(fd, address, length)).map(drop);
+            libc::fcntl(fd, libc::F_SETFL, flags);
+            result
+        })
     };
     let is_datagram = option(call.fd(), libc::SO_TYPE) == Ok(libc::SOCK_DGRAM);
     if is_datagram || (call.manner == Manner::Hooked && !call.blocks()) {
@@ -106,7 +106,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
             })
             .map_err(|error| if error == AGAIN { pending } else { error }),
         // Nothing announces room in the backlog of a Unix socket.
-        Err(AGAIN) if option(call.fd(), libc::SO_DOMAIN) == Ok(libc::AF_UNIX) => {
+        Err(AGAIN) if call.is_on_unix_socket() => {
             let mut backoff = Backoff::default();
             loop {
                 call.wait(Direction::Out, Some(backoff.next(call.cx())))?;

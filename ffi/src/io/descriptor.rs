@@ -1,6 +1,6 @@
 //! Waiting on a call's descriptor for as long as the kernel would have.
 
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 use core::ffi::c_int;
 use core::time::Duration;
 
@@ -13,6 +13,10 @@ use crate::status::{Errno, Result};
 
 /// How long a wait goes by a guess before it asks the kernel.
 const TRUST: Duration = Duration::from_millis(50);
+
+/// How often a blocked send looks whether a Unix socket's peer has stopped reading, which `poll`
+/// does not show.
+const UNIX_PERIOD: Duration = Duration::from_secs(1);
 
 /// Which way data moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +42,7 @@ pub(super) struct Patience {
     limit: Cell<Option<Limit>>,
     /// The device and inode that it waits on, once it has asked the kernel.
     file: Cell<Option<(libc::dev_t, libc::ino64_t)>>,
+    is_unix: OnceCell<bool>,
     /// It has moved some data, which it returns after any signal.
     progressed: Cell<bool>,
 }
@@ -57,14 +62,24 @@ impl Call<'_> {
         self.patience.limit.get().is_some()
     }
 
+    pub(super) fn has_progressed(&self) -> bool {
+        self.patience.progressed.get()
+    }
+
+    pub(super) fn is_on_unix_socket(&self) -> bool {
+        *self.patience.is_unix.get_or_init(|| super::is_unix(self.fd()))
+    }
+
     pub(super) fn note_progress(&self) {
         self.patience.progressed.set(true);
     }
 
-    /// One message of several is through. The next gets the whole timeout again.
-    pub fn note_message(&self) {
+    /// One part of several is through. The next gets the whole timeout again.
+    pub fn note_part(&self) {
         self.note_progress();
-        self.patience.limit.set(None);
+        self.patience
+            .limit
+            .update(|limit| limit.map(|limit| Limit { start: self.cx().now(), ..limit }));
     }
 
     /// Gives up after `timeout`, in place of the socket's own.
@@ -74,7 +89,7 @@ impl Call<'_> {
 
     /// Whether to wait before the first try to read, which the task's habits may suggest.
     pub(super) fn expects_to_wait(&self) -> bool {
-        let guess = self.task.habits.guess(self.fd());
+        let guess = self.task.habits.guess(self.fd(), self.manner);
         let Some(guess) =
             guess.filter(|guess| guess.will_wait && (guess.familiar || self.blocks()))
         else {
@@ -98,7 +113,9 @@ impl Call<'_> {
                 .unwrap_or(Duration::MAX)
         };
         match direction {
-            Direction::In => self.task.habits.learn_timeout(self.fd(), || ask(libc::SO_RCVTIMEO)),
+            Direction::In => {
+                self.task.habits.learn_timeout(self.fd(), self.manner, || ask(libc::SO_RCVTIMEO))
+            }
             Direction::Out => ask(libc::SO_SNDTIMEO),
         }
     }
@@ -118,7 +135,7 @@ impl Call<'_> {
             let guess = self
                 .task
                 .habits
-                .guess(self.fd())
+                .guess(self.fd(), self.manner)
                 .map(|guess| guess.timeout)
                 .filter(|_| direction == Direction::In);
             let timeout = guess.unwrap_or_else(|| self.socket_timeout(direction));
@@ -133,7 +150,9 @@ impl Call<'_> {
             if direction == Direction::In { Interest::READABLE } else { Interest::WRITABLE };
         let watchers =
             &mut [Watcher::new(Source(self.fd() as u64), interest)][..usize::from(pause.is_none())];
-        let until = pause.map_or(end, |pause| pause.min(end));
+        let looks = direction == Direction::Out && self.is_on_unix_socket();
+        let look = pause.or_else(|| looks.then(|| self.cx().now() + UNIX_PERIOD));
+        let until = look.map_or(end, |look| look.min(end));
         let woken = if limit.guessed {
             self.park(watchers, until)
         } else {
@@ -177,7 +196,11 @@ impl Call<'_> {
                 result => return result,
             }
             paused = !paused && backoff.is_spinning();
-            self.wait(direction, paused.then(|| backoff.next(self.cx())))?;
+            match self.wait(direction, paused.then(|| backoff.next(self.cx()))) {
+                // What is too little to end a wait still counts at the timeout.
+                Err(AGAIN) if self.blocks() => return attempt(self.fd()),
+                waited => waited?,
+            }
         }
     }
 

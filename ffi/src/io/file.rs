@@ -1,19 +1,18 @@
 //! `read` and `write`, on a descriptor of any kind.
 
 use core::ffi::c_int;
-use core::mem::MaybeUninit;
-use core::time::Duration;
 
 use libc::iovec;
 
 use super::descriptor::Buffers;
-use super::{AGAIN, Call, Direction, buffer, checked, message, receive, send};
+use super::terminal::Terminal;
+use super::{Call, Direction, buffer, checked, message, receive, send};
 use crate::status::{Errno, Result};
 
-/// A terminal that is ready has room for this much.
-const TERMINAL_ROOM: usize = 256;
+/// Signals and cancellation reach a write to a terminal between pieces of this size.
+const TERMINAL_PIECE: usize = 256;
 
-/// A blocking `readv` or `writev`.
+/// A blocking `readv` or `writev` or, with one buffer, `read` or `write`.
 ///
 /// # Safety
 /// As for those.
@@ -25,9 +24,11 @@ pub unsafe fn stream(
 ) -> Result<usize> {
     // SAFETY: as the caller promises.
     let plain = |fd, list: *const iovec, count: usize, flags| unsafe {
-        checked(match direction {
-            Direction::In => libc::preadv64v2(fd, list, count as c_int, -1, flags),
-            Direction::Out => libc::pwritev64v2(fd, list, count as c_int, -1, flags),
+        checked(match (direction, list.as_ref().filter(|_| (count, flags) == (1, 0))) {
+            (Direction::In, Some(only)) => libc::read(fd, only.iov_base, only.iov_len),
+            (Direction::Out, Some(only)) => libc::write(fd, only.iov_base, only.iov_len),
+            (Direction::In, None) => libc::preadv64v2(fd, list, count as c_int, -1, flags),
+            (Direction::Out, None) => libc::pwritev64v2(fd, list, count as c_int, -1, flags),
         })
     };
     if list.is_null() || count > libc::UIO_MAXIOV as usize {
@@ -48,12 +49,19 @@ pub unsafe fn stream(
         return on_socket;
     }
 
-    let kind = super::describe(call.fd())?.st_mode & libc::S_IFMT;
+    let kind = super::kind(call.fd())?;
     if matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) || buffers.len() == 0 {
         call.exclusive.set(true);
         return plain(call.fd(), list, count, 0);
     }
-    let terminal = if kind == libc::S_IFCHR { terminal(call.fd()) } else { None };
+    let terminal = if kind == libc::S_IFCHR { Terminal::of(call.fd()) } else { None };
+    let at_most =
+        |fd, room: usize, rest: &[iovec]| match rest.iter().find(|first| first.iov_len > 0) {
+            Some(first) if Buffers(rest).len() > room => {
+                plain(fd, &buffer(first.iov_base, first.iov_len.min(room)), 1, 0)
+            }
+            _ => plain(fd, rest.as_ptr(), rest.len(), 0),
+        };
     let part = |done| {
         buffers.after(done, |rest| {
             // Devices such as `/dev/zero` take this flag as leave to stop short.
@@ -67,29 +75,40 @@ pub unsafe fn stream(
             }
             let wrong_way =
                 if direction == Direction::In { libc::O_WRONLY } else { libc::O_RDONLY };
-            let flags = super::flags(call.fd())?;
-            if flags & libc::O_ACCMODE == wrong_way {
-                return Err(Errno(libc::EBADF));
+            let access = super::flags(call.fd())? & libc::O_ACCMODE;
+            match (direction, kind, terminal) {
+                _ if access == wrong_way => Err(Errno(libc::EBADF)),
+                _ if !call.blocks() => at_most(call.fd(), usize::MAX, rest),
+                (Direction::In, _, Some(terminal)) => {
+                    terminal.read(call, buffers.len(), |room| at_most(call.fd(), room, rest))
+                }
+                // A terminal that is ready may have room for just one byte.
+                (Direction::Out, _, Some(_)) => call.when_ready(direction, |fd| {
+                    // SAFETY: a write is safe on any thread.
+                    let write = || unsafe { call.offload(|| at_most(fd, TERMINAL_PIECE, rest)) };
+                    call.cx().shield(write)?
+                }),
+                (Direction::Out, libc::S_IFIFO, _) => {
+                    call.when_ready(direction, |fd| at_most(fd, libc::PIPE_BUF, rest))
+                }
+                // A FIFO that has had no writer is at its end, which `poll` does not show.
+                (Direction::In, libc::S_IFIFO, _) if access == libc::O_RDONLY => {
+                    // SAFETY: as the caller promises. On a reading end this is a read.
+                    call.persist(direction, |fd| unsafe {
+                        checked(libc::vmsplice(
+                            fd,
+                            rest.as_ptr(),
+                            rest.len(),
+                            libc::SPLICE_F_NONBLOCK,
+                        ))
+                    })
+                }
+                _ => call.when_ready(direction, |fd| at_most(fd, usize::MAX, rest)),
             }
-            let room = match (direction, kind, terminal) {
-                _ if flags & libc::O_NONBLOCK != 0 => usize::MAX,
-                (Direction::Out, libc::S_IFIFO, _) => libc::PIPE_BUF,
-                (Direction::Out, _, Some(_)) => TERMINAL_ROOM,
-                _ => usize::MAX,
-            };
-            let piece = [buffer(rest[0].iov_base, rest[0].iov_len.min(room))];
-            let rest = if Buffers(rest).len() > room { &piece } else { rest };
-            call.when_ready(direction, |fd| plain(fd, rest.as_ptr(), rest.len(), 0))
         })
     };
 
-    let tenths =
-        terminal.filter(|_| direction == Direction::In).and_then(|mode| patience_in_tenths(&mode));
-    if let Some(tenths) = tenths {
-        call.set_timeout(Duration::from_millis(100) * tenths.into());
-    }
     let result = match part(0) {
-        Err(AGAIN) if tenths.is_some() && (tenths == Some(0) || call.blocks()) => Ok(0),
         Ok(done)
             if direction == Direction::Out && (kind == libc::S_IFIFO || terminal.is_some()) =>
         {
@@ -99,17 +118,4 @@ pub unsafe fn stream(
     };
     call.exclusive.set(kind == libc::S_IFCHR && terminal.is_none() && result.is_ok());
     result
-}
-
-/// The mode of `fd`, if it is a terminal.
-fn terminal(fd: c_int) -> Option<libc::termios> {
-    let mut mode = MaybeUninit::zeroed();
-    // SAFETY: its fields are numbers.
-    unsafe { (libc::tcgetattr(fd, mode.as_mut_ptr()) == 0).then(|| mode.assume_init()) }
-}
-
-/// After how long a read gives 0 bytes, if the terminal is set to do that.
-fn patience_in_tenths(mode: &libc::termios) -> Option<u8> {
-    (mode.c_lflag & libc::ICANON == 0 && mode.c_cc[libc::VMIN] == 0)
-        .then_some(mode.c_cc[libc::VTIME])
 }

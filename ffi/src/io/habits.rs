@@ -2,13 +2,22 @@
 
 use core::cell::Cell;
 use core::ffi::c_int;
+use core::ops::RangeInclusive;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
+use super::Manner;
+
 /// Counts the changes of any descriptor's flags or timeouts.
 static CHANGES: AtomicUsize = AtomicUsize::new(0);
+/// Counts the closes of each number, give or take the table's length.
+static CLOSES: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; 1024];
 static LOW_WATER_MARKS: AtomicBool = AtomicBool::new(false);
 static LINGERING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static FLEETING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A task that always waits for its replies tries a read first this rarely, to see if it still must.
 const PROBE_PERIOD: u32 = 128;
@@ -18,7 +27,28 @@ const FAMILIAR: u32 = 8;
 
 /// Hears that some descriptor's flags or timeouts have changed.
 pub fn note_change() {
-    CHANGES.fetch_add(1, Relaxed);
+    if !FLEETING.get() {
+        CHANGES.fetch_add(1, Relaxed);
+    }
+}
+
+/// Runs `f`, which undoes the changes that it makes.
+pub(super) fn fleeting<T>(f: impl FnOnce() -> T) -> T {
+    FLEETING.set(true);
+    let value = f();
+    FLEETING.set(false);
+    value
+}
+
+pub(super) fn note_close(closed: RangeInclusive<c_int>) {
+    for fd in closed.take(CLOSES.len()) {
+        CLOSES[fd as usize % CLOSES.len()].fetch_add(1, Relaxed);
+    }
+}
+
+/// A number that changes whenever what is known of `fd` may have.
+fn version(fd: c_int) -> usize {
+    CHANGES.load(Relaxed).wrapping_add(CLOSES[fd as usize % CLOSES.len()].load(Relaxed))
 }
 
 /// Hears that the socket-level option `name` has been set to `value` somewhere in the process.
@@ -67,8 +97,8 @@ struct Socket {
     fd: c_int,
     reads: u32,
     rhythm: Rhythm,
-    /// Its timeout when it was last found to block, and the count of changes before that.
-    timeout: Option<(Duration, usize)>,
+    /// Its timeout when a call in that manner last found it to block, and its version before that.
+    timeout: Option<(Duration, (Manner, usize))>,
 }
 
 /// What a task has lately done.
@@ -96,9 +126,9 @@ impl Habits {
             .unwrap_or(Socket { fd, ..Socket::default() })
     }
 
-    pub(super) fn guess(&self, fd: c_int) -> Option<Guess> {
+    pub(super) fn guess(&self, fd: c_int, manner: Manner) -> Option<Guess> {
         let Socket { reads, rhythm, timeout, .. } = self.of(fd);
-        let (timeout, _) = timeout.filter(|&(_, changes)| changes == CHANGES.load(Relaxed))?;
+        let (timeout, _) = timeout.filter(|&(_, learnt)| learnt == (manner, version(fd)))?;
         let probes = reads % PROBE_PERIOD == 0 || some_socket_has_a_low_water_mark();
         Some(Guess {
             timeout,
@@ -108,9 +138,14 @@ impl Habits {
     }
 
     /// Asks for the read timeout of `fd`, which blocks, and remembers it.
-    pub(super) fn learn_timeout(&self, fd: c_int, ask: impl FnOnce() -> Duration) -> Duration {
-        let (changes, timeout) = (CHANGES.load(Relaxed), ask());
-        self.socket.set(Socket { timeout: Some((timeout, changes)), ..self.of(fd) });
+    pub(super) fn learn_timeout(
+        &self,
+        fd: c_int,
+        manner: Manner,
+        ask: impl FnOnce() -> Duration,
+    ) -> Duration {
+        let (learnt, timeout) = ((manner, version(fd)), ask());
+        self.socket.set(Socket { timeout: Some((timeout, learnt)), ..self.of(fd) });
         timeout
     }
 
@@ -126,7 +161,7 @@ impl Habits {
         }
     }
 
-    pub(crate) fn forget(&self) {
+    pub(super) fn forget(&self) {
         self.socket.take();
     }
 }

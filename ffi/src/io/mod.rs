@@ -6,7 +6,8 @@
 
 pub mod fork;
 mod habits;
-mod registry;
+mod hold;
+mod interruption;
 
 mod call;
 mod descriptor;
@@ -14,16 +15,18 @@ mod descriptor;
 mod connection;
 mod file;
 mod socket;
+mod terminal;
 
 use core::ffi::{c_int, c_short, c_void};
 
-pub use call::{Backoff, Call, Manner};
+pub use call::{Backoff, Call, Manner, WatchList};
 pub use connection::{accept, connect, note_accept, note_listen};
 pub use descriptor::Direction;
 pub use file::stream;
 pub(crate) use habits::Habits;
 pub use habits::{note_change, note_option, some_socket_lingers};
-pub use registry::{can_interrupt, closing, interrupt, undisturbed};
+pub use hold::closing;
+pub use interruption::{can_interrupt, interrupt, undisturbed};
 pub use socket::{message, receive, send, total_length};
 
 use crate::status::{Errno, Result};
@@ -42,8 +45,20 @@ pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast_mut(), iov_len: length }
 }
 
-/// A socket-level option of plain data.
-pub fn option<T: Copy>(fd: c_int, name: c_int) -> Result<T> {
+/// The value of an option.
+///
+/// # Safety
+/// Any bytes are a value of it.
+pub unsafe trait Plain {}
+// SAFETY: a number.
+unsafe impl Plain for c_int {}
+// SAFETY: two numbers.
+unsafe impl Plain for libc::timeval {}
+// SAFETY: two numbers.
+unsafe impl Plain for libc::linger {}
+
+/// A socket-level option.
+pub fn option<T: Plain>(fd: c_int, name: c_int) -> Result<T> {
     let (mut value, mut size) =
         (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `size` bytes, and any are a value.
@@ -59,8 +74,20 @@ pub fn option<T: Copy>(fd: c_int, name: c_int) -> Result<T> {
     }
 }
 
+/// Whether `fd` is a Unix socket.
+pub fn is_unix(fd: c_int) -> bool {
+    option(fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX)
+}
+
+/// The bytes that wait to be read from `fd`.
+fn queued(fd: c_int) -> Result<usize> {
+    let mut count: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    checked(unsafe { libc::ioctl(fd, libc::FIONREAD, &mut count) }).map(|_| count as usize)
+}
+
 /// Which of `events`, errors and hang-ups `fd` has right now.
-fn readiness(fd: c_int, events: c_short) -> c_short {
+pub fn readiness(fd: c_int, events: c_short) -> c_short {
     let mut entry = libc::pollfd { fd, events, revents: 0 };
     // SAFETY: one valid entry.
     unsafe { libc::poll(&mut entry, 1, 0) };
@@ -68,9 +95,14 @@ fn readiness(fd: c_int, events: c_short) -> c_short {
 }
 
 /// The status flags of `fd`.
-fn flags(fd: c_int) -> Result<c_int> {
+pub fn flags(fd: c_int) -> Result<c_int> {
     // SAFETY: takes no pointer.
     checked(unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as c_int)
+}
+
+/// The `S_IFMT` bits of `fd`.
+pub fn kind(fd: c_int) -> Result<libc::mode_t> {
+    describe(fd).map(|file| file.st_mode & libc::S_IFMT)
 }
 
 /// What `fstat` says of `fd`.

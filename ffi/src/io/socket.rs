@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, iovec, msghdr};
 
 use super::descriptor::Buffers;
-use super::{AGAIN, Backoff, Call, Direction, Manner, checked, habits, option, readiness};
+use super::{AGAIN, Backoff, Call, Direction, Manner, checked, habits, option, queued, readiness};
 use crate::status::{Errno, Result};
 
 /// A message of `count` buffers, with no address and no control data.
@@ -36,19 +36,30 @@ pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Resul
     if flags & MSG_DONTWAIT != 0 {
         return attempt(call.fd(), whole, flags);
     }
-    let sent = call.persist(Direction::Out, |fd| attempt(fd, whole, flags))?;
+    // A Unix socket that fails under a waiting call gives it its own error, and no signal.
+    let after_waiting = |fd, message| match attempt(fd, message, flags | libc::MSG_NOSIGNAL) {
+        Err(Errno(libc::EPIPE)) => Err(Errno(
+            option(fd, libc::SO_ERROR).ok().filter(|&code| code != 0).unwrap_or(libc::EPIPE),
+        )),
+        result => result,
+    };
+    let sent =
+        call.persist(Direction::Out, |fd| match call.has_waited() && call.is_on_unix_socket() {
+            true => after_waiting(fd, whole),
+            false => attempt(fd, whole, flags),
+        })?;
     call.task.habits.has_written(call.fd());
     // SAFETY: the kernel has just read the message.
     let buffers = unsafe { Buffers::new((*whole).msg_iov, (*whole).msg_iovlen as _) };
     Ok(call.complete(sent, buffers.len(), |done| {
-        call.persist(Direction::Out, |fd| {
-            // An error belongs to the next call, and so does the signal that goes with it.
-            if readiness(fd, 0) == libc::POLLERR | libc::POLLHUP {
-                return Ok(0);
+        if call.is_on_unix_socket() {
+            call.note_part();
+        }
+        call.persist(Direction::Out, |fd| match has_error_for_next_call(call) {
+            true => Ok(0),
+            false => {
+                buffers.after(done, |rest| after_waiting(fd, &message(rest.as_ptr(), rest.len())))
             }
-            buffers.after(done, |rest| {
-                attempt(fd, &message(rest.as_ptr(), rest.len()), flags | libc::MSG_NOSIGNAL)
-            })
         })
     }))
 }
@@ -97,6 +108,10 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         if attempts == 1 && skips_first {
             return Err(AGAIN);
         }
+        // After some messages of a batch, an error is left for the next call.
+        if call.has_progressed() && readiness(fd, 0) & libc::POLLERR != 0 {
+            return Err(Errno(libc::EIO));
+        }
         // A datagram socket that has been shut down shows its end only to a call that may block.
         let ended = attempts > 2 && readiness(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0;
         // SAFETY: as the caller promises.
@@ -127,7 +142,9 @@ unsafe fn receive_rest(
         let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
         call.complete(received, wanted, |done| {
             call.persist(Direction::In, |fd| {
-                if carries_descriptors(&*whole) || has_only_an_error(fd) {
+                if carries_descriptors(&*whole)
+                    || (has_error_for_next_call(call) && queued(fd) == Ok(0))
+                {
                     return Ok(0);
                 }
                 buffers.after(done, |rest| {
@@ -159,7 +176,7 @@ unsafe fn peek_again(
     wanted: usize,
 ) -> usize {
     // A Unix socket's peek never waits for more.
-    let mut open = option(call.fd(), libc::SO_DOMAIN) != Ok(libc::AF_UNIX);
+    let mut open = !call.is_on_unix_socket();
     let mut backoff = Backoff::default();
     call.note_progress();
     while open
@@ -191,11 +208,7 @@ unsafe fn carries_descriptors(message: &msghdr) -> bool {
     }
 }
 
-/// Whether a receive would take an error, which belongs to the next call.
-fn has_only_an_error(fd: c_int) -> bool {
-    let mut queued: c_int = 0;
-    readiness(fd, 0) == libc::POLLERR | libc::POLLHUP
-        // SAFETY: the request writes one `int`.
-        && unsafe { libc::ioctl(fd, libc::FIONREAD, &mut queued) } == 0
-        && queued == 0
+/// Whether a transfer that has moved some data must leave an error alone. A Unix socket drops it.
+fn has_error_for_next_call(call: &Call<'_>) -> bool {
+    readiness(call.fd(), 0) == libc::POLLERR | libc::POLLHUP && !call.is_on_unix_socket()
 }

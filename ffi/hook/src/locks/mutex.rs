@@ -18,7 +18,7 @@ interpose! {
         |real| lock_as_set(mutex, deadline(CLOCK_REALTIME, time)?, real);
     fn pthread_mutex_clocklock(mutex: Mutex, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_mutex_clocklock64 =
         |real| lock_as_set(mutex, deadline(clock, time)?, real);
-    fn pthread_mutex_trylock, __pthread_mutex_trylock(mutex: Mutex) -> c_int = |_| Some(try_lock(own_task()?, mutex));
+    fn pthread_mutex_trylock, __pthread_mutex_trylock(mutex: Mutex) -> c_int = |_| Some(table::tried(try_lock(own_task()?, mutex)));
     fn pthread_mutex_unlock, __pthread_mutex_unlock(mutex: Mutex) -> c_int = |_| Some(unlock(own_task(), mutex));
 
     fn mtx_lock(mutex: Mutex) -> c_int = |_| Some(as_c11(pthread_mutex_lock(mutex)));

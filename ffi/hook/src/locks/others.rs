@@ -1,13 +1,15 @@
-//! Read-write locks, semaphores, `pthread_once`, spin locks, barriers and `pthread_join`.
+//! Read-write locks, semaphores, `pthread_once`, spin locks, barriers and joins.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
 
-use cokern_ffi::context::{Task, inside};
-use libc::{CLOCK_REALTIME, EBUSY, clockid_t, sem_t};
+use cokern_ffi::context::Task;
+use cokern_ffi::io::{AGAIN, checked};
+use cokern_ffi::status::Errno;
+use libc::{CLOCK_REALTIME, EBUSY, clockid_t, pthread_t, sem_t};
 
-use super::{FOREVER, deadline, owners, table};
-use crate::interpose::{errno, hooked, hooked_task, interpose, own_task, real, set_errno};
+use super::{FOREVER, as_c11, deadline, owners, table};
+use crate::interpose::{hooked, hooked_task, interpose, or_errno, own_task, real};
 use crate::time::{Deadline, Timespec};
 
 type Lock = *mut libc::pthread_rwlock_t;
@@ -24,7 +26,8 @@ interpose! {
         |_| take(lock, deadline(clock, time)?, try_read);
     fn pthread_rwlock_clockwrlock(lock: Lock, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_rwlock_clockwrlock64 =
         |_| take(lock, deadline(clock, time)?, try_write);
-    fn pthread_rwlock_trywrlock, __pthread_rwlock_trywrlock(lock: Lock) -> c_int = |_| Some(try_write(own_task()?, lock));
+    fn pthread_rwlock_trywrlock, __pthread_rwlock_trywrlock(lock: Lock) -> c_int = |_| Some(table::tried(try_write(own_task()?, lock)));
+    fn pthread_rwlock_tryrdlock, __pthread_rwlock_tryrdlock(lock: Lock) -> c_int = |real| Some(table::tried(real()));
     fn pthread_rwlock_unlock, __pthread_rwlock_unlock(lock: Lock) -> c_int = |real| {
         let result = real();
         owners::forget(lock.addr());
@@ -32,11 +35,11 @@ interpose! {
         Some(result)
     };
 
-    fn sem_wait(semaphore: *mut sem_t) -> c_int = |_| lower(semaphore, FOREVER);
+    fn sem_wait(semaphore: *mut sem_t) -> c_int = |_| lower(semaphore, None);
     fn sem_timedwait(semaphore: *mut sem_t, time: *const Timespec) -> c_int, time64 __sem_timedwait64 =
-        |_| lower(semaphore, deadline(CLOCK_REALTIME, time)?);
+        |_| lower(semaphore, Some(deadline(CLOCK_REALTIME, time)?.ok()?));
     fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const Timespec) -> c_int, time64 __sem_clockwait64 =
-        |_| lower(semaphore, deadline(clock, time)?);
+        |_| lower(semaphore, Some(deadline(clock, time)?.ok()?));
     fn sem_post(semaphore: *mut sem_t) -> c_int = |real| {
         let result = real();
         table::try_notify_one(semaphore.addr());
@@ -52,15 +55,33 @@ interpose! {
     fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int =
         |real| hooked("pthread_barrier_wait", |call| call.cx().shield(|| call.offload(real)))?.ok();
 
-    fn pthread_join(thread: libc::pthread_t, value: *mut *mut c_void) -> c_int = |_| {
-        let task = hooked_task().filter(|_| thread != libc::pthread_self())?;
-        Some(table::acquire(task, "pthread_join", thread as usize, FOREVER, || libc::pthread_tryjoin_np(thread, value)))
+    fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = |_| join(thread, value, FOREVER);
+    fn pthread_timedjoin_np(thread: pthread_t, value: *mut *mut c_void, time: *const Timespec) -> c_int, time64 __pthread_timedjoin_np64 =
+        |_| join(thread, value, if time.is_null() { FOREVER } else { deadline(CLOCK_REALTIME, time)? });
+    fn pthread_clockjoin_np(thread: pthread_t, value: *mut *mut c_void, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_clockjoin_np64 =
+        |_| join(thread, value, if time.is_null() { FOREVER } else { deadline(clock, time)? });
+    fn thrd_join(thread: pthread_t, number: *mut c_int) -> c_int = |_| {
+        let mut value = core::ptr::null_mut();
+        let result = join(thread, &mut value, FOREVER)?;
+        if result == 0 && !number.is_null() {
+            *number = value.addr() as c_int;
+        }
+        Some(as_c11(result))
     };
+}
+
+unsafe fn join(thread: pthread_t, value: *mut *mut c_void, limit: Limit) -> Option<c_int> {
+    // SAFETY: the contract of `pthread_join`.
+    unsafe {
+        let task = hooked_task().filter(|_| thread != libc::pthread_self())?;
+        let attempt = || libc::pthread_tryjoin_np(thread, value);
+        Some(table::acquire(task, "pthread_join", thread as usize, limit, attempt))
+    }
 }
 
 unsafe fn try_read(_: &Task, lock: Lock) -> c_int {
     // SAFETY: the caller vouches for the lock.
-    unsafe { libc::pthread_rwlock_tryrdlock(lock) }
+    unsafe { real!(pthread_rwlock_tryrdlock(lock: Lock) -> c_int) }
 }
 
 unsafe fn try_write(task: &Task, lock: Lock) -> c_int {
@@ -88,21 +109,23 @@ unsafe fn take(
     Some(table::acquire(task, "pthread_rwlock", lock.addr(), limit, attempt))
 }
 
-unsafe fn lower(semaphore: *mut sem_t, limit: Limit) -> Option<c_int> {
-    let task = hooked_task().filter(|_| limit.is_ok())?;
-    // SAFETY: the caller vouches for the semaphore.
-    let attempt = || match unsafe { libc::sem_trywait(semaphore) } {
-        0 => 0,
-        _ if errno() == libc::EAGAIN => EBUSY,
-        _ => errno(),
-    };
-    match inside(|| table::acquire(task, "sem_wait", semaphore.addr(), limit, attempt)) {
-        0 => Some(0),
-        code => {
-            set_errno(code);
-            Some(-1)
+unsafe fn lower(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option<c_int> {
+    let (task, limit) = (hooked_task()?, deadline.map_or(FOREVER, Ok));
+    let lowered = hooked("sem_wait", |call| {
+        call.set_restarts(deadline.is_none());
+        // SAFETY: the caller vouches for the semaphore.
+        let attempt = || match checked(unsafe { libc::sem_trywait(semaphore) }) {
+            Ok(_) => 0,
+            Err(AGAIN) if call.is_interrupted() => libc::EINTR,
+            Err(AGAIN) => EBUSY,
+            Err(Errno(code)) => code,
+        };
+        match table::acquire(task, "sem_wait", semaphore.addr(), limit, attempt) {
+            0 => Ok(0),
+            code => Err(Errno(code)),
         }
-    }
+    });
+    lowered.map(or_errno)
 }
 
 /// Waits while another task or thread is in the routine, and then passes through.

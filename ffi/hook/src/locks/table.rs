@@ -10,9 +10,10 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use cokern::kernel::Wait;
 use cokern::{Cx, Instant};
 use cokern_ffi::context::{Task, inside};
-use cokern_ffi::io::Backoff;
+use cokern_ffi::io::{Backoff, fork};
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, UnsafeRef, intrusive_adapter};
 
+use crate::interpose::hooked;
 use crate::time::Deadline;
 
 const BUCKETS: usize = 256;
@@ -141,11 +142,11 @@ impl Waiter {
         bucket.count.fetch_add(1, SeqCst);
         // SAFETY: it leaves the list below, and a panic in a hook stops the program.
         bucket.lock().push_back(unsafe { UnsafeRef::from_raw(&waiter) });
-        let value = f(&waiter);
+        let (generation, value) = (fork::generation(), f(&waiter));
         let mut waiters = bucket.lock();
         let notified = waiter.notified.load(SeqCst);
-        if !notified {
-            // SAFETY: it is in the list until it is notified.
+        if !notified && generation == fork::generation() {
+            // SAFETY: it is in the list until it is notified, or a `fork` empties that.
             unsafe { waiters.cursor_mut_from_ptr(&waiter) }.remove();
             bucket.count.fetch_sub(1, SeqCst);
         }
@@ -157,6 +158,15 @@ impl Waiter {
         let wait = Wait::new(name).until(until).external().uncancellable();
         cx.park_until(&wait, || self.notified.load(SeqCst).then_some(())).is_ok()
     }
+}
+
+/// The result of a try. A loop of tries that fail must let the lock's holder run.
+#[inline]
+pub(super) fn tried(result: c_int) -> c_int {
+    if result == libc::EBUSY {
+        hooked("trylock", |_| Ok(()));
+    }
+    result
 }
 
 /// Repeats `attempt` until it gives anything but `EBUSY`. A bad deadline counts only if it waits.

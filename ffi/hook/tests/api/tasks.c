@@ -1,7 +1,6 @@
 #include "../harness.h"
 
 #include <fenv.h>
-#include <sys/syscall.h>
 
 static char trace[64];
 static int ends[2];
@@ -33,7 +32,7 @@ static void *misuse(void *task) {
   MUST(cokern_spawn(NULL, nothing, NULL) == -EPERM && cokern_wait(0, COKERN_READABLE, NULL) == -EPERM);
   MUST(cokern_join(task) == -EPERM && cokern_cancel(task) == -EPERM && cokern_detach(task) == -EPERM);
   MUST(cokern_coroutine_suspend(NULL, NULL) == -EPERM && cokern_job_pause() == -EPERM);
-  MUST(cokern_run(NULL, NULL) == -EINVAL);
+  MUST(cokern_run(NULL, NULL) == -EINVAL && cokern_close(dup(1)) == 0);
   return NULL;
 }
 
@@ -45,6 +44,7 @@ CASE(misuse_is_an_error) {
   MUST(cokern_spawn(NULL, NULL, NULL) == -EINVAL && cokern_join(NULL) == -EINVAL);
   MUST(cokern_now(NULL) == -EINVAL && cokern_wait(0, 8, NULL) == -EINVAL);
   MUST(cokern_run(nothing, NULL) == -EBUSY);
+  MUST(cokern_read(1, NULL, 1, &(size_t){0}) == -EINVAL && cokern_write(1, NULL, 1, &(size_t){0}) == -EINVAL);
   MUST(cokern_spawn_with(NULL, nothing, NULL, &(cokern_options){.reserved = {1}}, NULL) == -EINVAL);
   MUST(cokern_spawn_with(NULL, nothing, NULL, &(cokern_options){.name = "\xff"}, NULL) == -EINVAL);
   MUST(cokern_spawn_with(NULL, nothing, NULL, &(cokern_options){.memory = trace}, NULL) == -EOPNOTSUPP);
@@ -125,6 +125,8 @@ static void read_until_closed(void *unused) {
   MUST(cokern_read(ends[0], trace, 1, &count) == -EBADF);
 }
 
+static void wait_until_closed(void *unused) { MUST(cokern_wait(ends[0], COKERN_READABLE, NULL) == 0); }
+
 static void serve(void *listener) {
   size_t count;
   struct msghdr message = {.msg_iov = &(struct iovec){trace, 9}, .msg_iovlen = 1};
@@ -150,6 +152,10 @@ CASE(socket_calls_park_whatever_the_flags) {
   worker reader = start(read_until_closed, NULL);
   MUST(cokern_yield() == 0 && cokern_close(ends[0]) == 0);
   finish(reader);
+  ends[0] = socket(AF_INET, SOCK_DGRAM, 0);
+  reader = start(wait_until_closed, NULL);
+  MUST(cokern_yield() == 0 && cokern_close(ends[0]) == 0);
+  finish(reader);
   // No SIGPIPE.
   while (cokern_write(ends[1], "x", 1, &count) != -EPIPE) continue;
 }
@@ -160,7 +166,7 @@ CASE(a_call_whose_descriptor_is_closed_unseen_leaves_the_next_alone) {
   int newer[2];
   unix_pair(ends);
   worker reader = start(lose_descriptor, NULL);
-  MUST(cokern_yield() == 0 && syscall(SYS_close, ends[0]) == 0);
+  MUST(cokern_yield() == 0 && UNSEEN(SYS_close, ends[0]) == 0);
   unix_pair(newer);
   worker writer = start(send_soon, AS_ARG(newer[1]));
   MUST(newer[0] == ends[0] && read(newer[0], trace, 9) == 5);
@@ -246,4 +252,24 @@ CASE(the_child_of_a_fork_ends_with_its_task) {
   }
   MUST(waitpid(child, &status, 0) == child && status == 0);
   finish(other);
+}
+
+static void read_until_forked(void *unused) { (void)!read(ends[0], trace, 1); }
+
+static void *fork_between_steps(void *unused) {
+  cokern_kernel *kernel;
+  int status;
+  MUST(cokern_kernel_new(&kernel, NULL) == 0);
+  for (int i = 0; i < 9; i++) MUST(cokern_spawn_with(NULL, read_until_forked, NULL, NULL, kernel) == 0);
+  MUST(cokern_kernel_step(kernel, 0, NULL, NULL) == 0);
+  pid_t child = fork();
+  MUST(cokern_kernel_free(kernel) == 0);
+  if (child == 0) _exit(cokern_run(clean_up, NULL) || close(ends[0]));
+  MUST(waitpid(child, &status, 0) == child && status == 0);
+  return NULL;
+}
+
+CASE(the_child_of_a_fork_frees_its_parents_kernel) {
+  unix_pair(ends);
+  on_a_thread(fork_between_steps, NULL);
 }

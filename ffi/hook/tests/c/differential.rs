@@ -1,5 +1,7 @@
 //! Each case prints the same on tasks as on threads.
 
+use std::thread;
+
 use crate::program::{Program, library};
 
 /// Brings in the `_chk` functions and, on a 32-bit target, the 64-bit aliases.
@@ -13,31 +15,33 @@ const HARDENED: &[&str] = &[
     "-Wl,-z,now",
 ];
 
-fn compare(topic: &str) {
+fn compare(topic: &str, label: &str, flags: &[&str], file: &str) {
     let source = format!("differential/{topic}.c");
-    for (label, flags, file) in
-        [("plain", &[][..], "libcokern_hook.so"), ("hardened", HARDENED, "libcokern_hook.a")]
-    {
-        let threads = Program::build(&source, &format!("{label}-threads"), flags);
-        let tasks =
-            Program::build(&source, label, &[flags, &["-DON_COKERN", &library(file)]].concat());
-        threads.for_each_case(|case| {
-            let (expected, actual) = (threads.run(case), tasks.run(case));
-            assert!(!expected.is_empty(), "{case} prints nothing");
-            assert!(
-                actual == expected,
-                "{case}, {label}\non threads:\n{expected}\non tasks:\n{actual}"
-            );
+    let threads = Program::build(&source, &format!("{label}-threads"), flags);
+    let tasks = Program::build(&source, label, &[flags, &["-DON_COKERN", &library(file)]].concat());
+    threads.for_each_case(|case| {
+        let (expected, actual) = thread::scope(|scope| {
+            let expected = scope.spawn(|| threads.run(case));
+            let actual = tasks.run(case);
+            (expected.join().unwrap(), actual)
         });
-    }
+        assert!(!expected.is_empty(), "{case} prints nothing");
+        assert!(
+            actual == expected,
+            "{case}, {label}\non threads:\n{expected}\non tasks:\n{actual}"
+        );
+    });
 }
 
 macro_rules! topics {
     ($($topic:ident),*) => {$(
         #[test]
         fn $topic() {
-            compare(stringify!($topic));
+            thread::scope(|scope| {
+                scope.spawn(|| compare(stringify!($topic), "plain", &[], "libcokern_hook.so"));
+                compare(stringify!($topic), "hardened", HARDENED, "libcokern_hook.a");
+            });
         }
     )*};
 }
-topics!(descriptors, locks, resolver, transfers, waits);
+topics!(descriptors, files, locks, resolver, transfers, waits);

@@ -1,15 +1,28 @@
 //! A C program made of cases. With no argument it lists them, and with one it runs that one.
 
+use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, thread};
+use std::sync::LazyLock;
+use std::{env, fs, thread};
 
 pub(crate) struct Program(PathBuf);
 
-/// The argument that links one of cargo's outputs, which lie beside this test.
+/// One of cargo's outputs, which lie beside this test.
 pub(crate) fn library(file: &str) -> String {
     env::current_exe().unwrap().with_file_name(file).display().to_string()
 }
+
+/// A folder that has the shared library under its SONAME.
+static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = PathBuf::from(library("installed"));
+    fs::create_dir_all(&folder).unwrap();
+    match symlink("../libcokern_hook.so", folder.join("libcokern_hook.so.0")) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => panic!("{error}"),
+        _ => folder,
+    }
+});
 
 fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -36,6 +49,7 @@ impl Program {
                     path.clone(),
                 ])
                 .args(arguments)
+                .arg(format!("-Wl,-rpath,{}", INSTALLED.display()))
                 .arg("-lm"),
         );
         Self(path)
@@ -58,7 +72,7 @@ impl Drop for Program {
     fn drop(&mut self) {
         // A program that has failed stays, to be debugged.
         if !thread::panicking() {
-            std::fs::remove_file(&self.0).unwrap();
+            fs::remove_file(&self.0).unwrap();
         }
     }
 }

@@ -1,12 +1,7 @@
 #include "../harness.h"
 
-#include <pty.h>
-#include <sys/eventfd.h>
-#include <sys/file.h>
-#include <sys/inotify.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
-#include <sys/timerfd.h>
 #include <sys/un.h>
 
 static char buffer[256];
@@ -87,21 +82,68 @@ CASE(a_unix_connect_waits_for_the_backlog) {
 
 static void read_once(void *fd) { SHOW(read(AS_INT(fd), buffer, sizeof buffer)); }
 
-// Until it does, a thread may not have reached its call.
-static void let_it_block(void) { nap(300); }
+static void *close_on_thread(void *fd) { return AS_ARG(close(AS_INT(fd))); }
+
+static void close_in_way(int way, int fd) {
+  pthread_t thread;
+  if (way == 0) close(fd);
+  if (way == 1) fclose(fdopen(fd, "r"));
+  if (way == 2) syscall(SYS_close, fd);
+  if (way == 3) close_range(fd, fd, 0);
+  if (way == 4) pthread_create(&thread, NULL, close_on_thread, AS_ARG(fd)), pthread_join(thread, NULL);
+}
 
 CASE(a_read_keeps_its_file_when_the_number_is_reused) {
-  int newer[2];
+  for (int way = 0; way < 5; way++) {
+    int newer[2];
+    unix_pair(ends);
+    worker reader = start(read_once, AS_ARG(ends[0]));
+    let_it_block();
+    close_in_way(way, ends[0]);
+    unix_pair(newer);
+    SHOW(newer[0] == ends[0]);
+    SHOW_WHILE(read(newer[0], buffer, 99), send_soon, newer[1]);
+    MUST(write(ends[1], "old", 3) == 3);
+    finish(reader);
+    SHOW(read(ends[1], buffer, 99));
+  }
+}
+
+CASE(a_read_keeps_its_file_through_any_number_of_closes) {
   unix_pair(ends);
-  worker reader = start(read_once, AS_ARG(ends[0]));
-  let_it_block();
+  int last = fcntl(ends[0], F_DUPFD, 50);
   close(ends[0]);
-  unix_pair(newer);
-  SHOW(newer[0] == ends[0]);
-  SHOW_WHILE(read(newer[0], buffer, 99), send_soon, newer[1]);
+  worker reader = start(read_once, AS_ARG(last));
+  let_it_block();
+  closefrom(last);
+  SHOW(close_range(last, ~0U, 0));
+  for (int fd = last; fd < 600; fd++) close(fd);
+  SHOW(fcntl(last, F_GETFD));
   MUST(write(ends[1], "old", 3) == 3);
   finish(reader);
   SHOW(read(ends[1], buffer, 99));
+}
+
+static void poll_once(void *fd) {
+  struct pollfd entry = {AS_INT(fd), POLLIN, 0};
+  SHOW(poll(&entry, 1, -1) + entry.revents);
+}
+
+static void await_event(void *fd) { SHOW(epoll_wait(AS_INT(fd), &(struct epoll_event){0}, 1, -1)); }
+
+CASE(a_wait_for_readiness_keeps_its_files) {
+  for (int by_epoll = 0; by_epoll < 2; by_epoll++) {
+    unix_pair(ends);
+    int fd = by_epoll ? epoll_create1(0) : ends[0];
+    if (by_epoll) epoll_ctl(fd, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){.events = EPOLLIN});
+    worker waiter = start(by_epoll ? await_event : poll_once, AS_ARG(fd));
+    let_it_block();
+    close(fd);
+    nap(20);
+    puts("closed");
+    MUST(send(ends[1], "x", 1, MSG_NOSIGNAL) == 1);
+    finish(waiter);
+  }
 }
 
 // Gives the task the habit of waiting on `ends[0]`.
@@ -122,13 +164,21 @@ static void send_unless_held_back(void *fd) {
   MUST(write(AS_INT(fd), "x", 1) == 1);
 }
 
-static void replace_unseen(int fd) { MUST(syscall(SYS_dup3, fd, ends[0], 0) == ends[0]); }
+static void replace_unseen(int fd) { MUST(UNSEEN(SYS_dup3, fd, ends[0], 0) == ends[0]); }
+
+static void replace_with_non_blocking(void *unused) {
+  close(ends[0]), close(ends[1]);
+  MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+}
 
 CASE(a_change_of_flags_counts_at_once) {
   unix_pair(ends);
-  for (int by_ioctl = 0; by_ioctl < 2; by_ioctl++) {
+  for (int way = 0; way < 4; way++) {
     converse();
-    by_ioctl ? ioctl(ends[0], FIONBIO, &(int){1}) : fcntl(dup(ends[0]), F_SETFL, O_NONBLOCK);
+    if (way == 0) fcntl(dup(ends[0]), F_SETFL, O_NONBLOCK);
+    if (way == 1) ioctl(ends[0], FIONBIO, &(int){1});
+    if (way == 2) syscall(SYS_fcntl, ends[0], F_SETFL, O_NONBLOCK);
+    if (way == 3) finish(start(replace_with_non_blocking, NULL));
     worker writer = start(send_unless_held_back, AS_ARG(ends[1]));
     SHOW(read(ends[0], buffer, 99));
     go_ahead = 1;
@@ -143,14 +193,14 @@ CASE(descriptors_change_where_no_hook_sees) {
   int other[2];
   unix_pair(ends);
   converse();
-  MUST(syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, other) == 0);
+  MUST(UNSEEN(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, other) == 0);
   replace_unseen(other[0]);
   SHOW(read(ends[0], buffer, 99));
 
   unix_pair(ends);
   converse();
   struct { long seconds, micros; } timeout = {0, 80000};
-  MUST(syscall(SYS_setsockopt, ends[0], SOL_SOCKET, SO_RCVTIMEO_OLD, &timeout, sizeof timeout) == 0);
+  MUST(UNSEEN(SYS_setsockopt, ends[0], SOL_SOCKET, SO_RCVTIMEO_OLD, &timeout, sizeof timeout) == 0);
   SHOW_LASTS(read(ends[0], buffer, 99), 75);
 
   unix_pair(ends);
@@ -169,65 +219,6 @@ CASE(descriptors_change_where_no_hook_sees) {
   SHOW(read(ends[0], buffer, 99));
 }
 
-static void count_soon(void *fd) {
-  nap(20);
-  eventfd_write(AS_INT(fd), 7);
-}
-
-static void type_soon(void *fd) {
-  nap(20);
-  MUST(write(AS_INT(fd), "line\n", 5) == 5);
-}
-
-CASE(any_pollable_descriptor_waits) {
-  int counter = eventfd(0, 0), timer = timerfd_create(CLOCK_MONOTONIC, 0), watcher = inotify_init();
-  eventfd_t value;
-  SHOW_WHILE(eventfd_read(counter, &value), count_soon, counter);
-  SHOW(value);
-  SHOW(read(counter, buffer, 1));
-  timerfd_settime(timer, 0, &(struct itimerspec){.it_value = {0, 20000000}}, NULL);
-  SHOW(read(timer, buffer, 8));
-
-  int file = fileno(tmpfile());
-  snprintf(buffer, sizeof buffer, "/proc/self/fd/%d", file);
-  MUST(inotify_add_watch(watcher, buffer, IN_MODIFY) > 0);
-  SHOW_WHILE(read(watcher, buffer, sizeof buffer), send_soon, file);
-
-  static char megabyte[1 << 20];
-  SHOW(read(open("/dev/zero", O_RDONLY), megabyte, sizeof megabyte));
-  SHOW(write(open("/dev/null", O_WRONLY), megabyte, sizeof megabyte));
-}
-
-static void read_screen(void *fd) {
-  for (long left = 200000; left > 0;) left -= read(AS_INT(fd), buffer, sizeof buffer);
-}
-
-CASE(a_terminal_keeps_its_modes) {
-  static char screen[200000];
-  struct termios mode;
-  MUST(openpty(&ends[0], &ends[1], NULL, NULL, NULL) == 0 && tcgetattr(ends[1], &mode) == 0);
-  mode.c_lflag &= ~ECHO;
-  tcsetattr(ends[1], TCSANOW, &mode);
-  SHOW_WHILE(read(ends[1], buffer, 99), type_soon, ends[0]);
-  cfmakeraw(&mode);
-  for (int tenths = 0; tenths < 2; tenths++) {
-    mode.c_cc[VMIN] = 0, mode.c_cc[VTIME] = tenths;
-    tcsetattr(ends[1], TCSANOW, &mode);
-    SHOW_LASTS(read(ends[1], buffer, 99), tenths * 90);
-  }
-  SHOW_WHILE(write(ends[1], screen, sizeof screen), read_screen, ends[0]);
-}
-
-CASE(the_far_end_of_a_pipe_closes) {
-  static char megabyte[1 << 20];
-  signal(SIGPIPE, SIG_IGN);
-  MUST(pipe(ends) == 0);
-  SHOW_WHILE(read(ends[0], buffer, 99), close_soon, ends[1]);
-  MUST(pipe(ends) == 0);
-  SHOW(write(ends[1], megabyte, 65536));
-  SHOW_WHILE(write(ends[1], megabyte, sizeof megabyte), close_soon, ends[0]);
-}
-
 CASE(the_child_of_a_fork_has_only_the_caller) {
   int idle[2];
   unix_pair(ends), unix_pair(idle);
@@ -244,15 +235,6 @@ CASE(the_child_of_a_fork_has_only_the_caller) {
   finish(writer);
   send_soon(AS_ARG(idle[1]));
   finish(reader);
-}
-
-CASE(a_file_lock_waits) {
-  int first = fileno(tmpfile());
-  snprintf(buffer, sizeof buffer, "/proc/self/fd/%d", first);
-  int second = open(buffer, O_RDONLY);
-  SHOW(flock(first, LOCK_EX));
-  SHOW(flock(second, LOCK_EX | LOCK_NB));
-  SHOW_WHILE(flock(second, LOCK_EX), close_soon, first);
 }
 
 static void read_to_the_end(void *fd) {

@@ -83,6 +83,15 @@ CASE(a_waiter_gets_a_busy_mutex_in_the_end) {
   finish(other);
 }
 
+CASE(a_loop_of_tries_lets_the_holder_run) {
+  worker holder = start(hold, NULL);
+  await(1);
+  stage = 2;
+  while (pthread_mutex_trylock(&mutex) == EBUSY) continue;
+  SHOW(turn);
+  finish(holder);
+}
+
 enum { PLAYERS = 4, ROUNDS = 100 };
 
 static void play(void *seat) {
@@ -174,6 +183,24 @@ CASE(a_real_thread_is_cancelled_through_a_hook) {
   pthread_cancel(thread);
   pthread_join(thread, &result);
   SHOW(result == PTHREAD_CANCELED);
+}
+
+static void *read_once(void *fd) { return AS_ARG(read(AS_INT(fd), (char[9]){0}, 9)); }
+static int read_in_c11(void *fd) { return AS_INT(read_once(fd)); }
+
+CASE(every_join_of_a_thread_lets_the_others_run) {
+  int ends[2], number;
+  pthread_t thread;
+  void *result;
+  struct timespec end = in_ms(CLOCK_REALTIME, 20);
+  unix_pair(ends);
+  pthread_create(&thread, NULL, read_once, AS_ARG(ends[0]));
+  SHOW(pthread_timedjoin_np(thread, &result, &end));
+  end = in_ms(CLOCK_MONOTONIC, 100000);
+  SHOW_WHILE(pthread_clockjoin_np(thread, &result, CLOCK_MONOTONIC, &end), send_soon, ends[1]);
+  thrd_create(&thread, read_in_c11, AS_ARG(ends[0]));
+  SHOW_WHILE(thrd_join(thread, &number), send_soon, ends[1]);
+  printf("%d %d\n", AS_INT(result), number);
 }
 
 static pthread_rwlock_t shelf = PTHREAD_RWLOCK_INITIALIZER;

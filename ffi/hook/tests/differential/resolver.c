@@ -40,7 +40,7 @@ static void serve(void *socket) {
   }
 }
 
-static void tick(void *unused) {
+static void count_ticks(void *unused) {
   for (; !finished; ticks++) nap(1);
 }
 
@@ -56,7 +56,7 @@ static void look_up(void *number) {
 
 CASE(lookups_overlap_while_a_ticker_runs) {
   worker server = start(serve, AS_ARG(LOOKUPS << 16 | bound(SOCK_DGRAM, &stub)));
-  worker ticker = start(tick, NULL), lookups[LOOKUPS];
+  worker ticker = start(count_ticks, NULL), lookups[LOOKUPS];
   for (int i = 0; i < LOOKUPS; i++) lookups[i] = start(look_up, AS_ARG(i));
   for (int i = 0; i < LOOKUPS; i++) finish(lookups[i]);
   finished = 1;
@@ -68,7 +68,7 @@ CASE(the_older_calls_resolve_too) {
   int one_query = 1 << 16 | bound(SOCK_DGRAM, &stub), why;
   struct hostent entry, *found;
   char buffer[1024];
-  worker ticker = start(tick, NULL);
+  worker ticker = start(count_ticks, NULL);
   use_stub();
   SHOW_WHILE((found = gethostbyname("h7.test.")) != NULL, serve, one_query);
   puts(inet_ntoa(*(struct in_addr *)found->h_addr));

@@ -104,6 +104,38 @@ CASE(a_send_timeout_gives_what_was_sent_and_then_fails) {
   SHOW_LASTS(send(ends[0], bulk, BULK, 0), 45);
 }
 
+static void sip(void *fd) {
+  static char piece[60000];
+  while (read(AS_INT(fd), piece, sizeof piece) > 0) nap(40);
+}
+
+CASE(a_unix_send_timeout_starts_anew_after_progress) {
+  unix_pair(ends);
+  set_timeout(ends[0], SO_SNDTIMEO, 1000);
+  worker reader = start(sip, AS_ARG(ends[1]));
+  SHOW(write(ends[0], bulk, 2 << 20));
+  close(ends[0]);
+  finish(reader);
+}
+
+static void close_late(void *fd) { let_it_block(), close(AS_INT(fd)); }
+static void shut_late(void *fd) { let_it_block(), shutdown(AS_INT(fd), SHUT_RD); }
+
+CASE(a_unix_peer_leaves_under_a_call) {
+  for (int filled = 0; filled < 2; filled++) {
+    for (int shuts = 0; shuts < 2; shuts++) {
+      unix_pair(ends);
+      while (filled && send(ends[0], bulk, BULK, MSG_DONTWAIT) > 0) continue;
+      SHOW_WHILE(write(ends[0], bulk, BULK), shuts ? shut_late : close_late, ends[1]);
+      SHOW(recv(ends[0], buffer, room, MSG_DONTWAIT));
+    }
+  }
+  unix_pair(ends);
+  MUST(write(ends[0], "unread", 6) == 6 && write(ends[1], "some", 4) == 4);
+  SHOW_WHILE(recv(ends[0], buffer, room, MSG_WAITALL), close_late, ends[1]);
+  SHOW(recv(ends[0], buffer, room, 0));
+}
+
 static void trickle(void *fd) {
   for (int i = 0; i < 3; i++) send_soon(fd);
 }
@@ -124,10 +156,17 @@ CASE(wait_all_gathers) {
   SHOW_WHILE(recv(ends[0], buffer, 15, MSG_WAITALL), close_soon, ends[1]);
 }
 
+static void trickle_late(void *fd) { let_it_block(), trickle(fd); }
+
 CASE(a_low_water_mark_holds_a_read_back) {
   unix_pair(ends);
   set_number(ends[0], SO_RCVLOWAT, 12);
   SHOW_WHILE(read(ends[0], buffer, room), trickle, ends[1]);
+  tcp_pair(ends);
+  set_number(ends[0], SO_RCVLOWAT, 12);
+  SHOW_WHILE(read(ends[0], buffer, room), trickle_late, ends[1]);
+  set_timeout(ends[0], SO_RCVTIMEO, 1000);
+  SHOW_WHILE(read(ends[0], buffer, room), send_soon, ends[1]);
 }
 
 static void reset_soon(void *fd) {
@@ -181,6 +220,9 @@ CASE(datagrams_keep_their_bounds_and_senders) {
   SHOW(read(receiver, buffer, 0));
   SHOW(recv(receiver, buffer, room, 0));
   SHOW(connect(sender, (void *)&to, sizeof to));
+  SHOW(write(sender, "", 0));
+  SHOW(recv(receiver, buffer, room, 0));
+  SHOW(writev(sender, &(struct iovec){buffer, 0}, 1));
   SHOW_WHILE(recvfrom(receiver, buffer, 2, MSG_TRUNC, (void *)&seen, &size), send_soon, sender);
   SHOW(size == sizeof from && seen.sin_port == from.sin_port);
   SHOW_WHILE(recv(receiver, buffer, room, MSG_WAITALL), send_soon, sender);
@@ -193,6 +235,25 @@ CASE(datagrams_keep_their_bounds_and_senders) {
   SHOW_WHILE(recvmmsg(receiver, list, 3, 0, &(struct timespec){0, 1}), send_soon, sender);
   SHOW(sendmmsg(sender, list, 3, 0) + list[2].msg_len);
   SHOW_WHILE(recv(sender, buffer, room, 0), shut_soon, sender);
+}
+
+static void provoke_an_error(void *fd) {
+  let_it_block();
+  MUST(write(AS_INT(fd), "x", 1) == 1);
+}
+
+CASE(an_error_after_some_messages_is_left_for_the_next_call) {
+  struct sockaddr_in near, far;
+  struct iovec part = {buffer, 9};
+  struct mmsghdr list[3] = {0};
+  for (int i = 0; i < 3; i++) list[i].msg_hdr = (struct msghdr){.msg_iov = &part, .msg_iovlen = 1};
+  ends[0] = bound(SOCK_DGRAM, &near), ends[1] = bound(SOCK_DGRAM, &far);
+  MUST(connect(ends[0], (void *)&far, sizeof far) == 0 && connect(ends[1], (void *)&near, sizeof near) == 0);
+  MUST(write(ends[1], "x", 1) == 1);
+  // It keeps its port, but now refuses what comes from the other end.
+  MUST(connect(ends[1], (void *)&far, sizeof far) == 0);
+  SHOW_WHILE(recvmmsg(ends[0], list, 3, 0, NULL), provoke_an_error, ends[0]);
+  SHOW(recvmmsg(ends[0], list, 3, MSG_DONTWAIT, NULL));
 }
 
 static void take_datagrams(void *fd) {
@@ -217,6 +278,15 @@ CASE(a_file_is_sent_and_spliced_whole) {
   unix_pair(ends);
   MUST(pipe(tube) == 0);
   SHOW_WHILE(splice(ends[0], NULL, tube[1], NULL, 99, 0), send_soon, ends[1]);
+  SHOW(splice(ends[0], NULL, tube[1], NULL, 0, 0));
+  SHOW(splice(ends[0], NULL, 999, NULL, 99, 0));
+  SHOW(splice(ends[0], NULL, file, NULL, 99, 0));
+  SHOW(splice(ends[0], NULL, tube[0], NULL, 99, 0));
+  SHOW(splice(tube[0], NULL, file, NULL, 99, 0));
+  fcntl(tube[1], F_SETFL, O_NONBLOCK);
+  SHOW(splice(ends[0], NULL, tube[1], NULL, 99, 0));
+  tcp_pair(ends);
+  SHOW_WHILE(splice(ends[0], NULL, tube[1], NULL, 99, SPLICE_F_NONBLOCK), send_soon, ends[1]);
   worker reader = start(drain, AS_ARG(ends[0]));
   SHOW(sendfile(ends[1], file, &(off_t){0}, BULK));
   close(ends[1]);

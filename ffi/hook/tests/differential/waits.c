@@ -1,8 +1,10 @@
 #include "../harness.h"
 
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <threads.h>
 
@@ -121,11 +123,6 @@ static volatile sig_atomic_t handled;
 
 static void count_signal(int signal) { handled += signal > 0; }
 
-static void tick(int flags) {
-  sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_signal, .sa_flags = flags}, NULL);
-  setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
-}
-
 CASE(a_signal_interrupts_a_call) {
   static char megabyte[1 << 20];
   struct timespec left;
@@ -138,6 +135,9 @@ CASE(a_signal_interrupts_a_call) {
   SHOW(left.tv_sec / 100);
   SHOW(sleep(1000) / 100);
   SHOW(pause());
+  sem_t semaphore;
+  sem_init(&semaphore, 0, 0);
+  SHOW(sem_wait(&semaphore));
 }
 
 static void send_despite_signals(void *fd) {
@@ -182,7 +182,34 @@ CASE(a_mask_lets_a_signal_in_only_for_the_wait) {
   SHOW(ppoll(NULL, 0, NULL, &open));
   SHOW_WHILE(pselect(0, NULL, NULL, NULL, NULL, &open), signal_soon, 0);
   SHOW_WHILE(epoll_pwait(epoll_create1(0), &event, 1, -1, &open), signal_soon, 0);
+  SHOW_WHILE(sigsuspend(&open), signal_soon, 0);
   SHOW(handled);
+
+  int taken;
+  siginfo_t details;
+  SHOW_LASTS(sigtimedwait(&blocked, NULL, &brief), 30);
+  SHOW_WHILE(sigwaitinfo(&blocked, &details), signal_soon, 0);
+  SHOW_WHILE(sigwait(&blocked, &taken), signal_soon, 0);
+  printf("%d %d %d\n", details.si_signo, taken, handled);
+}
+
+static pid_t child_that_reads(void) {
+  pid_t child = fork();
+  if (child == 0) _exit(read(ends[0], buffer, sizeof buffer));
+  return child;
+}
+
+CASE(every_wait_for_a_child_lets_the_others_run) {
+  int status;
+  siginfo_t details;
+  struct rusage usage;
+  unix_pair(ends);
+  SHOW_WHILE(child_that_reads() > 0 && wait(&status) > 0, send_soon, ends[1]);
+  SHOW_WHILE(child_that_reads() > 0 && wait3(&status, 0, &usage) > 0, send_soon, ends[1]);
+  SHOW_WHILE(wait4(child_that_reads(), &status, 0, &usage) > 0, send_soon, ends[1]);
+  SHOW_WHILE(waitid(P_PID, child_that_reads(), &details, WEXITED), send_soon, ends[1]);
+  printf("%#x %d %d\n", status, details.si_status, usage.ru_maxrss > 0);
+  SHOW(waitid(P_ALL, 0, &details, WEXITED));
 }
 
 static void sleep_in_handler(int signal) { poll(NULL, 0, 50), handled = signal; }

@@ -1,0 +1,84 @@
+//! Copies within the kernel, which cannot be told not to block. A helper thread makes them, once
+//! there is something to copy.
+
+use core::ffi::{c_int, c_uint};
+
+use cokern_ffi::io::{self, Call, Direction, checked};
+use cokern_ffi::status::{Errno, Result};
+use libc::{O_ACCMODE, O_NONBLOCK, S_IFIFO, off_t, off64_t};
+
+use crate::interpose::{interpose, on_descriptor, only_if};
+
+interpose! {
+    fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize = |real| send_file(to, length, real);
+    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize = |real| send_file(to, length, real);
+    fn splice(from: c_int, from_offset: *mut off64_t, to: c_int, to_offset: *mut off64_t, length: usize, flags: c_uint) -> isize =
+        |real| through_pipe("splice", from, to, length, flags, real);
+    fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize = |real| through_pipe("tee", from, to, length, flags, real);
+}
+
+/// Makes a call that writes. A helper's signals are blocked, so `SIGPIPE` is raised here if it `signals`.
+///
+/// # Safety
+/// `real` is safe on any thread.
+pub(crate) unsafe fn on_helper(
+    call: &Call<'_>,
+    signals: bool,
+    real: impl FnOnce() -> isize,
+) -> Result<usize> {
+    // SAFETY: as the caller promises.
+    let written = unsafe { call.offload(|| checked(real())) }?;
+    if signals && written == Err(Errno(libc::EPIPE)) {
+        // SAFETY: takes no pointer.
+        unsafe { libc::raise(libc::SIGPIPE) };
+    }
+    written
+}
+
+/// # Safety
+/// As for [`on_helper`].
+unsafe fn send_file(to: c_int, length: usize, real: impl Fn() -> isize) -> Option<isize> {
+    only_if(length > 0)?;
+    on_descriptor("sendfile", to, |call| {
+        if !call.blocks() {
+            return checked(real());
+        }
+        call.when_ready(Direction::Out, |_| Ok(()))?;
+        // SAFETY: as the caller promises.
+        unsafe { on_helper(call, true, real) }
+    })
+}
+
+/// # Safety
+/// As for [`on_helper`].
+unsafe fn through_pipe(
+    name: &'static str,
+    from: c_int,
+    to: c_int,
+    length: usize,
+    flags: c_uint,
+    real: impl Fn() -> isize,
+) -> Option<isize> {
+    only_if(length > 0)?;
+    on_descriptor(name, from, |call| {
+        let end = |fd| Ok::<_, Errno>((io::kind(fd)? == S_IFIFO, io::flags(fd)?));
+        let ends @ [(from_pipe, from_flags), (to_pipe, to_flags)] = [end(from)?, end(to)?];
+        let is_valid = (from_pipe || to_pipe)
+            && from_flags & O_ACCMODE != libc::O_WRONLY
+            && to_flags & O_ACCMODE != libc::O_RDONLY;
+        // Of the other descriptors, only a Unix socket heeds this.
+        let hurried = flags & libc::SPLICE_F_NONBLOCK != 0
+            || ends.iter().any(|&(is_pipe, flags)| is_pipe && flags & O_NONBLOCK != 0);
+        let reading_waits =
+            from_flags & O_NONBLOCK == 0 && !(hurried && (from_pipe || io::is_unix(from)));
+        let writing_waits = to_flags & O_NONBLOCK == 0 && !(hurried && to_pipe);
+        if !is_valid || !(reading_waits || writing_waits) {
+            return checked(real());
+        }
+        if reading_waits {
+            call.when_ready(Direction::In, |_| Ok(()))?;
+        }
+        // SAFETY: as the caller promises.
+        unsafe { on_helper(call, true, real) }
+    })
+}

@@ -1,0 +1,135 @@
+//! The waits that nothing announces, which are tried at growing intervals: for a child, a file
+//! lock, and the other end of a FIFO.
+
+use core::ffi::{c_char, c_int};
+use core::mem::{MaybeUninit, zeroed};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+
+use cokern_ffi::context::inside;
+use cokern_ffi::io::{self, AGAIN, Backoff, checked};
+use cokern_ffi::status::{Errno, Result};
+use libc::{AT_FDCWD, O_NONBLOCK, WNOHANG, mode_t, pid_t, rusage};
+
+use crate::interpose::{hooked, hooked_task, interpose, only_if, or_errno};
+
+type Path = *const c_char;
+
+interpose! {
+    fn wait, __wait(status: *mut c_int) -> pid_t = |_| reap(0, |options| libc::waitpid(-1, status, options));
+    fn waitpid, __waitpid(child: pid_t, status: *mut c_int, options: c_int) -> pid_t =
+        |_| reap(options, |options| libc::waitpid(child, status, options));
+    fn wait3(status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
+        |_| reap(options, |options| wait3(status, options, usage));
+    fn wait4(child: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
+        |_| reap(options, |options| wait4(child, status, options, usage));
+    fn waitid(kind: libc::idtype_t, id: libc::id_t, details: *mut libc::siginfo_t, options: c_int) -> c_int = |_| {
+        let mut spare = zeroed();
+        let details = if details.is_null() { &raw mut spare } else { details };
+        let ended = reap(options, |options| if waitid(kind, id, details, options) == 0 { (*details).si_pid() } else { -1 });
+        ended.map(|child| child.min(0))
+    };
+
+    fn flock(fd: c_int, operation: c_int) -> c_int = |_| {
+        only_if(operation & (libc::LOCK_NB | libc::LOCK_UN) == 0)?;
+        lock_file(|| flock(fd, operation | libc::LOCK_NB))
+    };
+    fn lockf(fd: c_int, command: c_int, length: libc::off_t) -> c_int =
+        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(|| lockf(fd, libc::F_TLOCK, length)));
+    fn lockf64(fd: c_int, command: c_int, length: libc::off64_t) -> c_int =
+        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(|| lockf64(fd, libc::F_TLOCK, length)));
+
+    // These are variadic, as `fcntl` is.
+    fn open, __open(path: Path, flags: c_int, mode: mode_t) -> c_int = |_| open_fifo(AT_FDCWD, path, flags, |flags| open(path, flags, mode));
+    fn open64, __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |_| open_fifo(AT_FDCWD, path, flags, |flags| open64(path, flags, mode));
+    fn openat(folder: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int = |_| open_fifo(folder, path, flags, |flags| openat(folder, path, flags, mode));
+    fn openat64(folder: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int = |_| open_fifo(folder, path, flags, |flags| openat64(folder, path, flags, mode));
+    fn __open_2(path: Path, flags: c_int) -> c_int = |_| open_fifo(AT_FDCWD, path, flags, |flags| __open_2(path, flags));
+    fn __open64_2(path: Path, flags: c_int) -> c_int = |_| open_fifo(AT_FDCWD, path, flags, |flags| __open64_2(path, flags));
+    fn __openat_2(folder: c_int, path: Path, flags: c_int) -> c_int = |_| open_fifo(folder, path, flags, |flags| __openat_2(folder, path, flags));
+    fn __openat64_2(folder: c_int, path: Path, flags: c_int) -> c_int = |_| open_fifo(folder, path, flags, |flags| __openat64_2(folder, path, flags));
+}
+
+// With a 64-bit `time_t` the usage has another layout, which only the real calls look at.
+#[cfg(target_pointer_width = "32")]
+interpose! {
+    fn __wait3_time64(status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
+        |_| reap(options, |options| __wait3_time64(status, options, usage));
+    fn __wait4_time64(child: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
+        |_| reap(options, |options| __wait4_time64(child, status, options, usage));
+}
+
+/// Repeats `attempt`, from inside, until it gives a result.
+fn retry(name: &'static str, mut attempt: impl FnMut() -> Result<Option<usize>>) -> Option<c_int> {
+    let result = hooked(name, |call| {
+        let mut backoff = Backoff::default();
+        call.set_restarts(true);
+        let mut paused = Ok(false);
+        loop {
+            // The result beats the signal that announces it, such as `SIGCHLD`.
+            if let Some(result) = attempt()? {
+                return Ok(result);
+            }
+            paused?;
+            paused = call.park(&mut [], backoff.next(call.cx()));
+        }
+    });
+    result.map(or_errno)
+}
+
+fn reap(options: c_int, wait: impl Fn(c_int) -> pid_t) -> Option<pid_t> {
+    only_if(options & WNOHANG == 0)?;
+    retry("wait", || checked(wait(options | WNOHANG)).map(|child| (child != 0).then_some(child)))
+}
+
+/// Repeats a try for a lock on a file.
+pub(crate) fn lock_file(attempt: impl Fn() -> c_int) -> Option<c_int> {
+    retry("file lock", || match checked(attempt()) {
+        Err(AGAIN) => Ok(None),
+        result => result.map(Some),
+    })
+}
+
+/// Opens `path` with `open`, if it is a FIFO that would wait for its other end.
+///
+/// # Safety
+/// The contract of `openat`.
+unsafe fn open_fifo(
+    folder: c_int,
+    path: Path,
+    flags: c_int,
+    open: impl Fn(c_int) -> c_int,
+) -> Option<c_int> {
+    hooked_task().filter(|_| flags & (libc::O_RDWR | O_NONBLOCK | libc::O_PATH) == 0)?;
+    let mut file = MaybeUninit::uninit();
+    // SAFETY: as the caller promises. A call that succeeds fills `file`.
+    only_if(inside(|| unsafe {
+        libc::fstatat64(folder, path, file.as_mut_ptr(), 0) == 0
+            && file.assume_init_ref().st_mode & libc::S_IFMT == libc::S_IFIFO
+    }))?;
+    // SAFETY: it gets only a descriptor that has just been opened.
+    let own = |fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) };
+    // A reader stays open while it waits, so that a writer finds it.
+    let mut opened = None;
+    retry("open", move || {
+        let end = match opened.take().map_or_else(|| checked(open(flags | O_NONBLOCK)).map(own), Ok)
+        {
+            Err(Errno(libc::ENXIO)) => return Ok(None),
+            end => end?,
+        };
+        if flags & libc::O_WRONLY == 0 && !has_met_writer(end.as_raw_fd())? {
+            opened = Some(end);
+            return Ok(None);
+        }
+        // SAFETY: takes no pointer.
+        unsafe { libc::fcntl(end.as_raw_fd(), libc::F_SETFL, flags) };
+        Ok(Some(end.into_raw_fd() as usize))
+    })
+}
+
+/// Whether a FIFO has a writer, or has had one since `fd` was opened.
+fn has_met_writer(fd: c_int) -> Result<bool> {
+    let (_reader, writer) = std::io::pipe().map_err(cokern::Error::from)?;
+    // SAFETY: takes no pointer. It leaves the data in place, and gives 0 only with no writer.
+    let copied = unsafe { libc::tee(fd, writer.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) };
+    Ok(copied != 0 || io::readiness(fd, 0) != 0)
+}

@@ -1,0 +1,190 @@
+//! The descriptors that calls are parked on, for any thread that closes one.
+//!
+//! A thread's call keeps its file when the number is closed, so a hooked one moves to a duplicate.
+
+use core::cell::{Cell, OnceCell, UnsafeCell};
+use core::ffi::c_int;
+use core::ops::RangeInclusive;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, compiler_fence};
+use core::task::Waker;
+use std::sync::{Mutex, PoisonError};
+
+use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
+
+use super::{fork, habits};
+use crate::context::inside;
+
+/// Duplicates are put this high where possible, so that the program's numbers come out as usual.
+const HIGH_DESCRIPTOR: c_int = 512;
+
+/// Threads take turns at these, so that their parks seldom meet.
+const SHARDS: usize = 16;
+
+/// A call's use of a descriptor.
+#[derive(Debug)]
+pub(super) struct Hold {
+    fd: AtomicI32,
+    keeps_file: bool,
+    is_duplicate: AtomicBool,
+    /// `fd` has changed since the call last looked.
+    pub(super) moved: AtomicBool,
+    /// Its task, and the generation of the process in which it entered.
+    entered: OnceCell<(Waker, usize)>,
+    /// Used only under its shard's lock.
+    link: RBTreeLink,
+}
+
+intrusive_adapter!(ByDescriptor = UnsafeRef<Hold>: Hold { link => RBTreeLink });
+
+impl KeyAdapter<'_> for ByDescriptor {
+    type Key = c_int;
+
+    fn get_key(&self, hold: &Hold) -> c_int {
+        hold.fd()
+    }
+}
+
+#[repr(align(64))]
+struct Shard {
+    /// Whether it has any, which is all that most closes look at.
+    occupied: AtomicBool,
+    // `std`'s mutex is a futex, so it does not park.
+    holds: Mutex<RBTree<ByDescriptor>>,
+}
+
+struct Table(UnsafeCell<[Shard; SHARDS]>);
+
+// SAFETY: other threads reach a hold only under its shard's lock, and change only its link and its
+// atomics. The table is replaced only where there is one thread.
+unsafe impl Sync for Table {}
+
+static TABLE: Table = Table(UnsafeCell::new([const { Shard::new() }; SHARDS]));
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static OWN_SHARD: usize = THREADS.fetch_add(1, SeqCst) % SHARDS;
+    /// This thread has a shard locked, so a close, such as a signal handler's, must lock none.
+    static LOCKING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn shards() -> &'static [Shard; SHARDS] {
+    // SAFETY: see `Table`.
+    unsafe { &*TABLE.0.get() }
+}
+
+impl Shard {
+    const fn new() -> Self {
+        Self { occupied: AtomicBool::new(false), holds: Mutex::new(RBTree::new(ByDescriptor::NEW)) }
+    }
+
+    fn own() -> &'static Self {
+        &shards()[OWN_SHARD.with(|index| *index)]
+    }
+
+    fn change(&self, f: impl FnOnce(&mut RBTree<ByDescriptor>)) {
+        LOCKING.set(true);
+        compiler_fence(SeqCst);
+        let mut holds = self.holds.lock().unwrap_or_else(PoisonError::into_inner);
+        f(&mut holds);
+        self.occupied.store(!holds.is_empty(), SeqCst);
+        drop(holds);
+        compiler_fence(SeqCst);
+        LOCKING.set(false);
+    }
+}
+
+impl Hold {
+    /// Unless it `keeps_file`, a close leaves it with no descriptor.
+    pub(super) fn new(fd: c_int, keeps_file: bool) -> Self {
+        Self {
+            fd: fd.into(),
+            keeps_file,
+            is_duplicate: false.into(),
+            moved: false.into(),
+            entered: OnceCell::new(),
+            link: RBTreeLink::new(),
+        }
+    }
+
+    /// Negative if it has none.
+    pub(super) fn fd(&self) -> c_int {
+        self.fd.load(SeqCst)
+    }
+
+    /// # Safety
+    /// The hold stays in place until [`Hold::leave`].
+    pub(super) unsafe fn enter(&self, waker: &Waker) {
+        if self.entered.get().is_none() && self.fd() >= 0 {
+            self.entered.get_or_init(|| (waker.clone(), fork::generation()));
+            // SAFETY: as the caller promises.
+            Shard::own().change(|holds| _ = holds.insert(unsafe { UnsafeRef::from_raw(self) }));
+        }
+    }
+
+    /// # Safety
+    /// It is called once.
+    pub(super) unsafe fn leave(&self) {
+        if self.entered.get().is_some_and(|&(_, entered)| entered == fork::generation()) {
+            // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
+            Shard::own().change(|holds| _ = unsafe { holds.cursor_mut_from_ptr(self) }.remove());
+            if self.is_duplicate.load(SeqCst) {
+                // SAFETY: the duplicate is ours.
+                unsafe { libc::close(self.fd()) };
+            }
+        }
+    }
+
+    /// Gives it a number outside `closed`, or none. It must be out of the tree meanwhile.
+    fn move_from(&self, closed: &RangeInclusive<c_int>) {
+        // SAFETY: these take no pointer, and only a new duplicate is closed.
+        let duplicate = |least: c_int| unsafe {
+            match libc::fcntl(self.fd(), libc::F_DUPFD_CLOEXEC, least) {
+                ..0 => None,
+                new if !closed.contains(&new) => Some(new),
+                doomed => {
+                    libc::close(doomed);
+                    None
+                }
+            }
+        };
+        let places = if self.keeps_file { &[HIGH_DESCRIPTOR, 3][..] } else { &[] };
+        let kept = places.iter().copied().find_map(duplicate);
+        self.fd.store(kept.unwrap_or(-1), SeqCst);
+        self.is_duplicate.store(kept.is_some(), SeqCst);
+        self.moved.store(true, SeqCst);
+        self.entered.get().inspect(|(waker, _)| waker.wake_by_ref());
+    }
+}
+
+/// Hears that the descriptors `closed` are about to go. Any thread or signal handler may call this.
+pub fn closing(closed: RangeInclusive<c_int>) {
+    if *closed.start() < 0 || LOCKING.get() {
+        return;
+    }
+    habits::note_close(closed.clone());
+    let move_all = |holds: &mut RBTree<ByDescriptor>| {
+        loop {
+            let mut first = holds.lower_bound_mut(Bound::Included(closed.start()));
+            let is_due = first.get().is_some_and(|hold| closed.contains(&hold.fd()));
+            let Some(hold) = (is_due && !fork::is_unannounced()).then(|| first.remove()).flatten()
+            else {
+                return;
+            };
+            hold.move_from(&closed);
+            holds.insert(hold);
+        }
+    };
+    for shard in shards().iter().filter(|shard| shard.occupied.load(SeqCst)) {
+        inside(|| shard.change(move_all));
+    }
+}
+
+/// In the child of a `fork` the calls are gone, and so is any thread that had a shard locked.
+///
+/// # Safety
+/// The process has one thread, which is not in the table.
+pub(super) unsafe fn forget() {
+    // SAFETY: as the caller promises.
+    unsafe { TABLE.0.get().write([const { Shard::new() }; SHARDS]) };
+}

@@ -1,0 +1,123 @@
+//! The calls that are parked on this thread, so that a signal can interrupt one.
+
+use core::cell::{Cell, OnceCell, RefCell};
+use core::ffi::c_int;
+use core::mem::ManuallyDrop;
+use core::ptr;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use core::task::Waker;
+
+use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
+
+use super::fork;
+
+/// The part of a call that a signal reaches.
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    serial: u64,
+    /// A handler with `SA_RESTART` leaves it alone.
+    pub(super) restarts: AtomicBool,
+    /// A bit for each signal that its own mask blocks.
+    pub(super) masked: Cell<u64>,
+    pub(super) interrupted: AtomicBool,
+    /// Its task, and the generation of the process in which it entered.
+    entered: OnceCell<(Waker, usize)>,
+    link: RBTreeLink,
+}
+
+intrusive_adapter!(ByAge = UnsafeRef<Entry>: Entry { link => RBTreeLink });
+
+impl KeyAdapter<'_> for ByAge {
+    type Key = u64;
+
+    fn get_key(&self, entry: &Entry) -> u64 {
+        entry.serial
+    }
+}
+
+struct Parked {
+    entries: RefCell<RBTree<ByAge>>,
+    /// The first of them, which is all that a signal handler looks at.
+    oldest: AtomicPtr<Entry>,
+}
+
+impl Parked {
+    fn change(&self, f: impl FnOnce(&mut RBTree<ByAge>)) {
+        let entries = &mut *self.entries.borrow_mut();
+        f(entries);
+        let oldest = entries.front().get().map_or(ptr::null(), ptr::from_ref);
+        self.oldest.store(oldest.cast_mut(), SeqCst);
+    }
+}
+
+thread_local! {
+    // With no destructor, signal handlers and exit handlers can use it.
+    static PARKED: ManuallyDrop<Parked> = const {
+        let entries = RefCell::new(RBTree::new(ByAge::NEW));
+        ManuallyDrop::new(Parked { entries, oldest: AtomicPtr::new(ptr::null_mut()) })
+    };
+}
+
+impl Entry {
+    pub(super) fn new(serial: u64) -> Self {
+        Self { serial, ..Self::default() }
+    }
+
+    /// # Safety
+    /// The entry stays in place until [`Entry::leave`].
+    pub(super) unsafe fn enter(&self, waker: &Waker) {
+        if self.entered.get().is_none() {
+            self.entered.get_or_init(|| (waker.clone(), fork::generation()));
+            // SAFETY: as the caller promises.
+            let entry = unsafe { UnsafeRef::from_raw(self) };
+            PARKED.with(|parked| parked.change(|entries| _ = entries.insert(entry)));
+        }
+    }
+
+    /// # Safety
+    /// It is called once.
+    pub(super) unsafe fn leave(&self) {
+        if self.entered.get().is_some_and(|&(_, entered)| entered == fork::generation()) {
+            // SAFETY: it is in this thread's tree, since no `fork` has emptied that.
+            let remove = |entries: &mut RBTree<_>| unsafe {
+                entries.cursor_mut_from_ptr(self).remove();
+            };
+            PARKED.with(|parked| parked.change(remove));
+        }
+    }
+}
+
+/// Whether this thread has a parked call that a signal could interrupt.
+pub fn can_interrupt() -> bool {
+    PARKED.with(|parked| !parked.oldest.load(SeqCst).is_null())
+}
+
+/// Makes the oldest parked call fail with `EINTR`, as `signal`'s handler has run. This may be
+/// called from that handler.
+pub fn interrupt(signal: c_int, restart: bool) {
+    // SAFETY: an entry is published only while it is in place, and we interrupt its thread.
+    let Some(entry) = (unsafe { PARKED.with(|parked| parked.oldest.load(SeqCst)).as_ref() }) else {
+        return;
+    };
+    let masked = (1..=64).contains(&signal) && entry.masked.get() >> (signal - 1) & 1 == 1;
+    let spared = masked || (restart && entry.restarts.load(SeqCst));
+    if let Some((waker, _)) = entry.entered.get().filter(|_| !spared) {
+        entry.interrupted.store(true, SeqCst);
+        waker.wake_by_ref();
+    }
+}
+
+/// Runs `f`, which must not park, with signals interrupting no parked call.
+pub fn undisturbed<T>(f: impl FnOnce() -> T) -> T {
+    PARKED.with(|parked| {
+        parked.oldest.store(ptr::null_mut(), SeqCst);
+        let value = f();
+        parked.change(|_| ());
+        value
+    })
+}
+
+/// In the child of a `fork`, the other tasks are gone.
+pub(super) fn forget() {
+    PARKED.with(|parked| parked.change(RBTree::fast_clear));
+}

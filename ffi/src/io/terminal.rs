@@ -1,0 +1,72 @@
+//! Terminals, whose modes say when a read is over.
+
+use core::ffi::c_int;
+use core::mem::MaybeUninit;
+use core::time::Duration;
+
+use super::{AGAIN, Backoff, Call, Direction, queued, readiness};
+use crate::status::Result;
+
+/// `VMIN` and `VTIME`, as far as they apply.
+#[derive(Clone, Copy)]
+pub(super) struct Terminal {
+    minimum: usize,
+    time: Duration,
+}
+
+impl Terminal {
+    pub(super) fn of(fd: c_int) -> Option<Self> {
+        let (mut mode, mut number) = (MaybeUninit::zeroed(), 0_u32);
+        // SAFETY: a mode's fields are numbers, and the request writes one `unsigned`.
+        let (mode, is_master) = unsafe {
+            let mode = (libc::tcgetattr(fd, mode.as_mut_ptr()) == 0).then(|| mode.assume_init())?;
+            (mode, libc::ioctl(fd, libc::TIOCGPTN, &mut number) == 0)
+        };
+        // A master reports the modes of its other end.
+        let (minimum, tenths) = match is_master || mode.c_lflag & libc::ICANON != 0 {
+            true => (1, 0),
+            false => (mode.c_cc[libc::VMIN], mode.c_cc[libc::VTIME]),
+        };
+        Some(Self { minimum: minimum.into(), time: Duration::from_millis(100) * tenths.into() })
+    }
+
+    /// A blocking read of up to `room` bytes. `read` makes the real one, for at most so many.
+    pub(super) fn read(
+        self,
+        call: &Call<'_>,
+        room: usize,
+        read: impl Fn(usize) -> Result<usize>,
+    ) -> Result<usize> {
+        let when_ready = || call.when_ready(Direction::In, |_| read(room));
+        match self.minimum {
+            0 => {
+                call.set_timeout(self.time);
+                when_ready().or_else(|error| if error == AGAIN { Ok(0) } else { Err(error) })
+            }
+            2.. if !self.time.is_zero() || room < self.minimum => read(self.gather(call, room)?),
+            _ => when_ready(),
+        }
+    }
+
+    /// Waits until a read would end, which `poll` does not show, and returns how much to ask for.
+    fn gather(self, call: &Call<'_>, room: usize) -> Result<usize> {
+        let (mut backoff, mut seen, mut since) = (Backoff::default(), 0, call.cx().now());
+        loop {
+            let (count, now) = (queued(call.fd()).unwrap_or(room), call.cx().now());
+            if count >= self.minimum.min(room) || readiness(call.fd(), 0) != 0 {
+                return Ok(room);
+            }
+            if count != seen {
+                (seen, since) = (count, now);
+            } else if count > 0 && !self.time.is_zero() && now >= since + self.time {
+                return Ok(count);
+            }
+            let announced = count == 0 && !self.time.is_zero();
+            if let Err(error) =
+                call.wait(Direction::In, (!announced).then(|| backoff.next(call.cx())))
+            {
+                return if count > 0 { Ok(count) } else { Err(error) };
+            }
+        }
+    }
+}
