@@ -594,7 +594,8 @@ int cokern_pool_free(struct cokern_pool *pool);
 /**
  * As `read`, on any descriptor. `count` is 0 at the end of the stream.
  *
- * This and the calls that follow park whatever the descriptor's flags, and ignore signals.
+ * This and the calls that follow park whatever the descriptor's flags, and ignore signals. A
+ * socket's own timeout gives `-EAGAIN`.
  */
 int cokern_read(int fd, void *buffer, size_t length, size_t *count);
 
@@ -626,7 +627,8 @@ int cokern_accept(int fd, struct sockaddr *address, socklen_t *length, int *acce
 int cokern_connect(int fd, const struct sockaddr *address, socklen_t length);
 
 /**
- * As `close`. The calls above that are parked on `fd` fail with `-EBADF`.
+ * As `close`. The calls above that are parked on `fd` fail with `-EBADF`. Called by a task,
+ * it also ends each `cokern_wait` for `fd` on that kernel.
  */
 int cokern_close(int fd);
 #endif
