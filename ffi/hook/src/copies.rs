@@ -10,11 +10,14 @@ use libc::{O_ACCMODE, O_NONBLOCK, S_IFIFO, off_t, off64_t};
 use crate::interpose::{interpose, on_descriptor, only_if};
 
 interpose! {
-    fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize = |real| send_file(to, length, real);
-    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize = |real| send_file(to, length, real);
+    fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize =
+        |_| send_file(to, length, |to| sendfile(to, from, offset, length));
+    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize =
+        |_| send_file(to, length, |to| sendfile64(to, from, offset, length));
     fn splice(from: c_int, from_offset: *mut off64_t, to: c_int, to_offset: *mut off64_t, length: usize, flags: c_uint) -> isize =
-        |real| through_pipe("splice", from, to, length, flags, real);
-    fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize = |real| through_pipe("tee", from, to, length, flags, real);
+        |_| through_pipe("splice", from, to, length, flags, |from| splice(from, from_offset, to, to_offset, length, flags));
+    fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize =
+        |_| through_pipe("tee", from, to, length, flags, |from| tee(from, to, length, flags));
 }
 
 /// Makes a call that writes. A helper's signals are blocked, so `SIGPIPE` is raised here if it `signals`.
@@ -37,15 +40,16 @@ pub(crate) unsafe fn on_helper(
 
 /// # Safety
 /// As for [`on_helper`].
-unsafe fn send_file(to: c_int, length: usize, real: impl Fn() -> isize) -> Option<isize> {
+unsafe fn send_file(to: c_int, length: usize, real: impl Fn(c_int) -> isize) -> Option<isize> {
     only_if(length > 0)?;
     on_descriptor("sendfile", to, |call| {
         if !call.blocks() {
-            return checked(real());
+            return checked(real(call.fd()));
         }
         call.when_ready(Direction::Out, |_| Ok(()))?;
+        let fd = call.fd();
         // SAFETY: as the caller promises.
-        unsafe { on_helper(call, true, real) }
+        unsafe { on_helper(call, true, || real(fd)) }
     })
 }
 
@@ -57,7 +61,7 @@ unsafe fn through_pipe(
     to: c_int,
     length: usize,
     flags: c_uint,
-    real: impl Fn() -> isize,
+    real: impl Fn(c_int) -> isize,
 ) -> Option<isize> {
     only_if(length > 0)?;
     on_descriptor(name, from, |call| {
@@ -73,12 +77,13 @@ unsafe fn through_pipe(
             from_flags & O_NONBLOCK == 0 && !(hurried && (from_pipe || io::is_unix(from)));
         let writing_waits = to_flags & O_NONBLOCK == 0 && !(hurried && to_pipe);
         if !is_valid || !(reading_waits || writing_waits) {
-            return checked(real());
+            return checked(real(call.fd()));
         }
         if reading_waits {
             call.when_ready(Direction::In, |_| Ok(()))?;
         }
+        let fd = call.fd();
         // SAFETY: as the caller promises.
-        unsafe { on_helper(call, true, real) }
+        unsafe { on_helper(call, true, || real(fd)) }
     })
 }

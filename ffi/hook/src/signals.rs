@@ -35,7 +35,7 @@ interpose! {
     fn signal, bsd_signal, ssignal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn sysv_signal, __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
-    fn raise(signal: c_int) -> c_int = |_| own_task().map(|_| io::undisturbed(|| real!(raise(signal: c_int) -> c_int)));
+    fn raise, gsignal(signal: c_int) -> c_int = |_| own_task().map(|_| io::undisturbed(|| real!(raise(signal: c_int) -> c_int)));
 }
 
 fn wrapper() -> sighandler_t {

@@ -97,7 +97,8 @@ pub unsafe extern "C" fn cokern_run(
     })
 }
 
-/// Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL.
+/// Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL. The clock of
+/// that one, as of `cokern_run`'s, is `CLOCK_MONOTONIC`.
 #[cfg(target_os = "linux")]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_kernel_new(
@@ -203,7 +204,7 @@ pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int
     })
 }
 
-/// Takes `length` bytes of text, which need not end in a zero.
+/// Takes `length` bytes of text, which need not end in a zero. It must not call cokern.
 pub type cokern_writer =
     Option<unsafe extern "C" fn(arg: *mut c_void, text: *const c_char, length: usize)>;
 

@@ -62,6 +62,14 @@ impl Call<'_> {
         self.patience.limit.get().is_some()
     }
 
+    /// Whether it has waited for longer than a guess lasts, so that one would only add calls.
+    pub(super) fn has_waited_long(&self) -> bool {
+        self.patience
+            .limit
+            .get()
+            .is_some_and(|limit| !limit.guessed && self.cx().now() - limit.start >= TRUST)
+    }
+
     pub(super) fn has_progressed(&self) -> bool {
         self.patience.progressed.get()
     }

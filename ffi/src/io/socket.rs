@@ -120,7 +120,7 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         })
     });
     match received {
-        Ok(1..) => habits.has_read(call.fd(), call.has_waited()),
+        Ok(1..) if !call.has_waited_long() => habits.has_read(call.fd(), call.has_waited()),
         Err(Errno(libc::ENOTSOCK)) if !call.has_waited() => {}
         _ => habits.forget(),
     }

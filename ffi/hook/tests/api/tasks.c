@@ -160,6 +160,20 @@ CASE(socket_calls_park_whatever_the_flags) {
   while (cokern_write(ends[1], "x", 1, &count) != -EPIPE) continue;
 }
 
+static void send_now(void *unused) { MUST(write(ends[1], "x", 1) == 1); }
+
+CASE(a_hooked_read_heeds_the_flag_that_the_apis_ignored) {
+  size_t count;
+  MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+  for (int i = 0; i < 12; i++) {
+    worker writer = start(send_now, NULL);
+    MUST(cokern_read(ends[0], trace, 9, &count) == 0 && write(ends[0], "x", 1) == 1);
+    finish(writer);
+  }
+  MUST(cokern_yield() == 0 && cokern_spawn(NULL, send_now, NULL) == 0);
+  MUST(read(ends[0], trace, 9) == -1 && errno == EAGAIN);
+}
+
 static void lose_descriptor(void *unused) { MUST(read(ends[0], trace, 9) == -1 && errno == EBADF); }
 
 CASE(a_call_whose_descriptor_is_closed_unseen_leaves_the_next_alone) {

@@ -135,6 +135,19 @@ CASE(a_file_lock_waits) {
   SHOW_WHILE(flock(second, LOCK_EX), close_soon, first);
 }
 
+CASE(a_record_lock_waits_for_another_process) {
+  int file = fileno(tmpfile());
+  unix_pair(ends);
+  for (int by_lockf = 0; by_lockf < 2; by_lockf++) {
+    pid_t child = fork();
+    if (child == 0) _exit(lockf(file, F_LOCK, 0) + write(ends[1], "x", 1) + read(ends[1], buffer, 99));
+    MUST(read(ends[0], buffer, 1) == 1);
+    SHOW_WHILE(by_lockf ? lockf(file, F_LOCK, 0) : fcntl(file, F_SETLKW, &(struct flock){.l_type = F_WRLCK}), send_soon, ends[0]);
+    SHOW(lockf(file, F_ULOCK, 0));
+    show_exit(child);
+  }
+}
+
 static char fifo[64];
 // Hidden from the compiler, so that a hardened build checks it at run time.
 static volatile int for_writing = O_WRONLY;

@@ -75,6 +75,7 @@ CASE(the_older_calls_resolve_too) {
   SHOW_WHILE(gethostbyname_r("h8.test.", &entry, buffer, sizeof buffer, &found, &why), serve, one_query);
   puts(inet_ntoa(*(struct in_addr *)found->h_addr));
   SHOW_WHILE(res_query("h9.test.", C_IN, T_A, (void *)buffer, sizeof buffer), serve, one_query);
+  SHOW_WHILE(res_nquery(&_res, "h9.test.", C_IN, T_A, (void *)buffer, sizeof buffer), serve, one_query);
   SHOW(gethostbyname("a..b") == NULL ? h_errno : 0);
   SHOW(getnameinfo((void *)&stub, sizeof stub, buffer, 99, NULL, 0, 0));
   puts(buffer);

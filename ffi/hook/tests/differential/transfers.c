@@ -293,6 +293,28 @@ CASE(a_file_is_sent_and_spliced_whole) {
   finish(reader);
 }
 
+static void splice_once(void *to) { SHOW(splice(ends[0], NULL, AS_INT(to), NULL, 99, 0)); }
+
+CASE(a_splice_keeps_its_source) {
+  int tube[2];
+  unix_pair(ends);
+  MUST(pipe(tube) == 0);
+  worker splicer = start(splice_once, AS_ARG(tube[1]));
+  let_it_block();
+  close(ends[0]);
+  send_soon(AS_ARG(ends[1]));
+  finish(splicer);
+}
+
+static void accept_late(void *listener) { let_it_block(), MUST(accept(AS_INT(listener), NULL, NULL) > 0); }
+
+CASE(a_send_that_connects_waits_for_the_backlog) {
+  struct sockaddr_in address;
+  int listener = bound(SOCK_STREAM, &address), fd = socket(AF_INET, SOCK_STREAM, 0);
+  MUST(listen(listener, 0) == 0 && connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+  SHOW_WHILE(sendto(fd, "x", 1, MSG_FASTOPEN, (void *)&address, sizeof address), accept_late, listener);
+}
+
 CASE(bad_calls_fail_as_ever) {
   struct sockaddr_in address;
   int listener = bound(SOCK_STREAM, &address);
