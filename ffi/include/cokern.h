@@ -9,9 +9,10 @@
  *   -ECANCELED  the task is cancelled, so a call that can block has had no effect.
  *   -ETIMEDOUT  the same, for the task's deadline.
  *
- * Functions that make, free, close, signal or cancel something need no task. A pointer that is not
- * NULL must be valid, and a handle must not be used after it has been freed. Neither an exception
- * nor `longjmp` may leave a function that cokern calls.
+ * Functions that make, free, close, signal or cancel something need no task, unless they work on the
+ * caller's kernel. A pointer that is not NULL must be valid, nothing else may use the place for a
+ * result until the call returns, and a handle must not be used after it has been freed. Neither an
+ * exception nor `longjmp` may leave a function that cokern calls.
  */
 
 #ifndef COKERN_H
@@ -151,7 +152,7 @@ typedef struct cokern_poller {
 } cokern_poller;
 
 /**
- * Takes `length` bytes of text, which need not end in a zero.
+ * Takes `length` bytes of text, which need not end in a zero. It must not call cokern.
  */
 typedef void (*cokern_writer)(void *arg, const char *text, size_t length);
 
@@ -237,7 +238,8 @@ int cokern_events_push(struct cokern_events *events,
 int cokern_run(cokern_entry entry, void *arg);
 
 /**
- * Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL.
+ * Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL. The clock of
+ * that one, as of `cokern_run`'s, is `CLOCK_MONOTONIC`.
  */
 int cokern_kernel_new(struct cokern_kernel **kernel, const struct cokern_poller *poller);
 

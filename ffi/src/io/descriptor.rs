@@ -178,10 +178,21 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// Calls `f` with the descriptor, and again if another thread has closed that under it.
+    fn on_file<T>(&self, mut f: impl FnMut(c_int) -> Result<T>) -> Result<T> {
+        loop {
+            let fd = self.fd();
+            match f(fd) {
+                Err(Errno(libc::EBADF)) if self.fd() != fd => {}
+                result => return result,
+            }
+        }
+    }
+
     /// Parks, and fails if the descriptor has meanwhile been closed unseen, so that the call cannot
     /// go on with another's file.
     fn park_for_file(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
-        let identify = || super::describe(self.fd()).map(|file| (file.st_dev, file.st_ino));
+        let identify = || self.on_file(super::describe).map(|file| (file.st_dev, file.st_ino));
         let file = self.patience.file.get().map_or_else(identify, Ok)?;
         self.patience.file.set(Some(file));
         let woken = self.park(watchers, until)?;
@@ -199,7 +210,7 @@ impl Call<'_> {
     ) -> Result<T> {
         let (mut backoff, mut paused) = (Backoff::default(), true);
         loop {
-            match attempt(self.fd()) {
+            match self.on_file(&mut attempt) {
                 Err(AGAIN) => {}
                 result => return result,
             }

@@ -124,6 +124,28 @@ CASE(a_read_keeps_its_file_through_any_number_of_closes) {
   SHOW(read(ends[1], buffer, 99));
 }
 
+enum { READERS = 200 };
+static int pairs[READERS][2];
+static _Atomic int served;
+
+static void read_own(void *index) { served += read(pairs[AS_INT(index)][0], (char[1]){0}, 1); }
+
+static void *write_and_close(void *unused) {
+  for (int i = 0; i < READERS; i++) MUST(write(pairs[i][1], "x", 1) == 1 && close(pairs[i][0]) == 0);
+  return NULL;
+}
+
+CASE(another_thread_closes_descriptors_as_their_reads_end) {
+  worker readers[READERS];
+  pthread_t thread;
+  for (int i = 0; i < READERS; i++) unix_pair(pairs[i]), readers[i] = start(read_own, AS_ARG(i));
+  for (int i = 0; i < 4; i++) let_it_block();
+  pthread_create(&thread, NULL, write_and_close, NULL);
+  for (int i = 0; i < READERS; i++) finish(readers[i]);
+  pthread_join(thread, NULL);
+  SHOW(served);
+}
+
 static void poll_once(void *fd) {
   struct pollfd entry = {AS_INT(fd), POLLIN, 0};
   SHOW(poll(&entry, 1, -1) + entry.revents);
