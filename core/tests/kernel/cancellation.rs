@@ -6,14 +6,14 @@ use std::time::Duration;
 use cokern::{Budget, Error, Failure, JoinHandle, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{Log, at_ms, ms, run};
+use crate::support::{Log, at, ms, run};
 
 #[test]
 fn cancellation_is_sticky_and_a_shield_holds_it_back() {
     run(|cx| {
         let task = cx.spawn(|cx| {
             assert_eq!(cx.timeout(ms(50), || cx.sleep(ms(100))), Err(Error::Cancelled));
-            assert_eq!((cx.yield_now(), cx.now()), (Err(Error::Cancelled), at_ms(1)));
+            assert_eq!((cx.yield_now(), cx.now()), (Err(Error::Cancelled), at(1)));
             cx.shield(|| {
                 assert_eq!(cx.shield(|| cx.sleep(ms(1))), Ok(()));
                 assert_eq!(cx.timeout(ms(1), || cx.sleep(ms(9))), Err(Error::TimedOut));
@@ -24,7 +24,7 @@ fn cancellation_is_sticky_and_a_shield_holds_it_back() {
         cx.sleep(ms(1)).unwrap();
         task.cancel();
         assert_eq!(task.join(cx).unwrap(), Err(Error::Cancelled));
-        assert_eq!(cx.now(), at_ms(3));
+        assert_eq!(cx.now(), at(3));
     });
 }
 
@@ -33,13 +33,13 @@ fn a_shield_holds_back_a_timeout_and_a_cancellation_that_comes_meanwhile() {
     run(|cx| {
         let timed =
             cx.timeout(ms(1), || cx.shield(|| cx.sleep(ms(5))).and_then(|()| cx.yield_now()));
-        assert_eq!((timed, cx.now()), (Err(Error::TimedOut), at_ms(5)));
+        assert_eq!((timed, cx.now()), (Err(Error::TimedOut), at(5)));
 
         let task =
             cx.spawn(|cx| (cx.shield(|| cx.sleep(ms(5))), cx.now(), cx.yield_now())).unwrap();
         cx.yield_now().unwrap();
         task.cancel();
-        assert_eq!(task.join(cx).unwrap(), (Ok(()), at_ms(10), Err(Error::Cancelled)));
+        assert_eq!(task.join(cx).unwrap(), (Ok(()), at(10), Err(Error::Cancelled)));
     });
 }
 
@@ -124,7 +124,7 @@ fn a_shutdown_gives_up_on_stragglers_and_leaves_their_stacks_alone() {
     let body = move |cx: &cokern::Cx| (guard, cx.shield(|| cx.sleep(ms(100)))).1;
     let task = kernel.task().name("straggler").spawn(body).unwrap();
     assert!(matches!(kernel.shutdown(ms(10)), Err(Failure::Error(Error::TimedOut))));
-    assert_eq!(kernel.cx().now(), at_ms(10));
+    assert_eq!(kernel.cx().now(), at(10));
     assert_eq!(kernel.cx().tasks().next().unwrap().name(), "straggler");
     drop(kernel);
     task.cancel();

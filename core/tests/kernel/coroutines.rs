@@ -7,7 +7,7 @@ use cokern::coroutine::CoroutineBuilder;
 use cokern::inspect::State;
 use cokern::{Coroutine, Error, Failure, Resumed, Yielder};
 
-use crate::support::{Log, at_ms, ms, panic_message, run};
+use crate::support::{Log, at, ms, panic_message, run};
 
 #[test]
 fn values_pass_both_ways() {
@@ -174,7 +174,7 @@ fn only_a_coroutine_resumed_through_the_task_can_block_it() {
         .unwrap();
         assert_eq!(sleeper.next(), Some(Err(Error::WrongContext)));
         assert_eq!(cx.resume(&mut sleeper, ()).unwrap(), Resumed::Yielded(Ok(())));
-        assert_eq!(cx.now(), at_ms(5));
+        assert_eq!(cx.now(), at(5));
         assert_eq!(sleeper.next(), Some(Err(Error::WrongContext)));
     });
 }

@@ -10,7 +10,7 @@ use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Signal};
 use cokern_mock::Mock;
 
-use crate::support::{at_ms, ms};
+use crate::support::{at, ms};
 
 #[test]
 fn a_time_budget_is_over_by_at_most_one_slice() {
@@ -23,7 +23,7 @@ fn a_time_budget_is_over_by_at_most_one_slice() {
             mock.advance(slice);
             cx.yield_now()?;
             mock.advance(slice);
-            cx.sleep_until(at_ms(1000))
+            cx.sleep_until(at(1000))
         };
         kernel.spawn(body).unwrap();
     }
@@ -35,7 +35,7 @@ fn a_time_budget_is_over_by_at_most_one_slice() {
     let idle = kernel.step(Budget::time(ms(2))).unwrap();
     assert_eq!(
         (idle.has_ready(), idle.next_deadline(), mock.now()),
-        (false, Some(at_ms(1000)), at_ms(200))
+        (false, Some(at(1000)), at(200))
     );
 }
 
@@ -149,7 +149,7 @@ fn a_pollers_error_ends_the_step_and_loses_nothing() {
     assert_eq!(kernel.step(Budget::default()), Err(Error::Other));
     kernel.poller().broken = false;
     kernel.step(Budget::default()).unwrap();
-    assert_eq!(kernel.poller().flushed, Some(Timeout::At(at_ms(7))));
+    assert_eq!(kernel.poller().flushed, Some(Timeout::At(at(7))));
     drop(kernel);
     assert_eq!(task.try_join().unwrap().unwrap(), Err(Error::Cancelled));
 }

@@ -10,7 +10,7 @@ use cokern::{Budget, Cx, Kernel};
 use cokern_mock::Mock;
 use tracing::span;
 
-use crate::support::{Log, at_ms, ms, run};
+use crate::support::{Log, at, ms, run};
 
 fn recorder(log: &Log<String>) -> Rc<impl Listener + 'static> {
     let log = log.clone();
@@ -65,7 +65,7 @@ fn reports_say_what_each_task_waits_on() {
             (State::InSyscall("stat"), reader.state())
         );
         let State::Suspended(wait) = reader.state() else { panic!("not suspended") };
-        assert_eq!((wait.source, wait.wake_at), (Some(Source(4)), Some(at_ms(8))));
+        assert_eq!((wait.source, wait.wake_at), (Some(Source(4)), Some(at(8))));
         assert_eq!(wait.location.map(|at| (at.file(), at.line())), Some((file!(), line)));
         assert!(reports.iter().all(|task| (1..task.stack_size / 2).contains(&task.stack_used)));
     });

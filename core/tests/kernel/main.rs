@@ -12,6 +12,7 @@ mod scheduling;
 mod scopes;
 mod sources;
 mod stacks;
+#[path = "../support/mod.rs"]
 mod support;
 mod timers;
 mod wakers;

@@ -7,7 +7,7 @@ use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Failure, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{Log, at_ms, ms, run, run_with};
+use crate::support::{Log, at, ms, run, run_with};
 
 #[test]
 fn tasks_take_turns_in_order_of_arrival() {
@@ -56,9 +56,7 @@ fn several_tasks_can_wait_for_one() {
                 .spawn(|cx| assert_eq!(cx.timeout(ms(1), || slow.wait(cx)), Err(Error::TimedOut)))
                 .unwrap();
             for _ in 0..3 {
-                scope
-                    .spawn(|cx| assert_eq!((slow.wait(cx), cx.now()), (Ok(()), at_ms(5))))
-                    .unwrap();
+                scope.spawn(|cx| assert_eq!((slow.wait(cx), cx.now()), (Ok(()), at(5)))).unwrap();
             }
         });
         assert_eq!(slow.try_join().unwrap().unwrap(), Ok(()));
@@ -71,7 +69,7 @@ fn busy_tasks_starve_neither_sleepers_nor_readers() {
         [Cx::yield_now, |cx| cx.checkpoint("always ready")];
     for step in loops {
         run_with(move |cx, mock| {
-            mock.trigger_at(at_ms(3), Source(1), Interest::READABLE);
+            mock.trigger_at(at(3), Source(1), Interest::READABLE);
             let sleeper = cx.spawn(|cx| cx.sleep(ms(2)).map(|()| cx.now())).unwrap();
             let reader =
                 cx.spawn(|cx| cx.wait(Source(1), Interest::READABLE).map(|_| cx.now())).unwrap();
@@ -79,8 +77,8 @@ fn busy_tasks_starve_neither_sleepers_nor_readers() {
                 mock.advance(ms(1) / 1000);
                 step(cx).unwrap();
             }
-            assert!(sleeper.join(cx).unwrap().unwrap() < at_ms(3));
-            assert!(reader.join(cx).unwrap().unwrap() < at_ms(4));
+            assert!(sleeper.join(cx).unwrap().unwrap() < at(3));
+            assert!(reader.join(cx).unwrap().unwrap() < at(4));
         });
     }
 }
@@ -95,7 +93,7 @@ fn long_slices_do_not_make_timers_late() {
             }
         });
         assert_eq!(busy, Err(Error::TimedOut));
-        assert!(cx.now() <= at_ms(12), "{:?}", cx.now());
+        assert!(cx.now() <= at(12), "{:?}", cx.now());
     });
 }
 

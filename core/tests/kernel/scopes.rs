@@ -5,7 +5,7 @@ use cokern::task::Scope;
 use cokern::{Cx, Error, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{Log, at_ms, ms, panic_message, run};
+use crate::support::{Log, at, ms, panic_message, run};
 
 #[test]
 fn children_borrow_spawn_siblings_and_are_all_awaited() {
@@ -22,7 +22,7 @@ fn children_borrow_spawn_siblings_and_are_all_awaited() {
     run(|cx| {
         let total = Cell::new(0);
         cx.scope(|scope| fan_out(scope, &total, 5));
-        assert_eq!((total.get(), cx.now()), (62, at_ms(5)));
+        assert_eq!((total.get(), cx.now()), (62, at(5)));
     });
 }
 
@@ -63,7 +63,7 @@ fn a_panic_cancels_the_children_and_continues_after_they_end() {
                 });
             });
             assert_eq!(panic_message(parent.unwrap().join(cx)), panicker);
-            assert_eq!((log.take(), cx.now()), (vec![Err(Error::Cancelled), Ok(())], at_ms(4)));
+            assert_eq!((log.take(), cx.now()), (vec![Err(Error::Cancelled), Ok(())], at(4)));
         });
     }
 }
@@ -92,10 +92,7 @@ fn children_inherit_the_timeout_around_the_scope() {
             });
             child
         });
-        assert_eq!(
-            (timed, child, cx.now()),
-            (Err(Error::TimedOut), Err(Error::Cancelled), at_ms(3))
-        );
+        assert_eq!((timed, child, cx.now()), (Err(Error::TimedOut), Err(Error::Cancelled), at(3)));
     });
 }
 

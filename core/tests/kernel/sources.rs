@@ -6,7 +6,7 @@ use cokern::kernel::{Wait, Watcher};
 use cokern::poller::{Events, Interest, Source, Timeout, Watch};
 use cokern::{Budget, Cx, Error, Instant, Kernel, Poller};
 
-use crate::support::{at_ms, ms, run_with};
+use crate::support::{at, ms, run_with};
 
 const SOURCE: Source = Source(7);
 
@@ -15,10 +15,10 @@ fn a_reader_and_a_writer_wake_by_themselves() {
     run_with(|cx, mock| {
         let spawn = |interest| cx.spawn(move |cx| (cx.wait(SOURCE, interest), cx.now())).unwrap();
         let [reader, writer] = [Interest::READABLE, Interest::WRITABLE].map(spawn);
-        mock.trigger_at(at_ms(2), SOURCE, Interest::WRITABLE);
-        mock.trigger_at(at_ms(4), SOURCE, Interest::READABLE);
-        assert_eq!(reader.join(cx).unwrap(), (Ok(Interest::READABLE), at_ms(4)));
-        assert_eq!(writer.join(cx).unwrap(), (Ok(Interest::WRITABLE), at_ms(2)));
+        mock.trigger_at(at(2), SOURCE, Interest::WRITABLE);
+        mock.trigger_at(at(4), SOURCE, Interest::READABLE);
+        assert_eq!(reader.join(cx).unwrap(), (Ok(Interest::READABLE), at(4)));
+        assert_eq!(writer.join(cx).unwrap(), (Ok(Interest::WRITABLE), at(2)));
     });
 }
 
@@ -28,8 +28,8 @@ fn the_watch_narrows_and_ends_as_waiters_leave() {
         for (interest, limit) in [(Interest::READABLE, 2), (Interest::WRITABLE, 4)] {
             cx.spawn(move |cx| cx.timeout(ms(limit), || cx.wait(SOURCE, interest))).unwrap();
         }
-        let watched = [1, 3, 5]
-            .map(|time| cx.sleep_until(at_ms(time)).map(|()| mock.watched(SOURCE)).unwrap());
+        let watched =
+            [1, 3, 5].map(|time| cx.sleep_until(at(time)).map(|()| mock.watched(SOURCE)).unwrap());
         assert_eq!(
             watched,
             [Interest::READABLE | Interest::WRITABLE, Interest::WRITABLE, Interest::empty()]
@@ -41,11 +41,8 @@ fn the_watch_narrows_and_ends_as_waiters_leave() {
 fn one_wait_can_cover_several_sources() {
     run_with(|cx, mock| {
         let mut watchers = [1, 2, 2].map(|source| Watcher::new(Source(source), Interest::READABLE));
-        assert_eq!(
-            cx.park_on(&Wait::new("any").until(at_ms(1)), &mut watchers),
-            Err(Error::TimedOut)
-        );
-        mock.trigger_at(at_ms(3), Source(2), Interest::all());
+        assert_eq!(cx.park_on(&Wait::new("any").until(at(1)), &mut watchers), Err(Error::TimedOut));
+        mock.trigger_at(at(3), Source(2), Interest::all());
         cx.park_on(&Wait::new("any"), &mut watchers).unwrap();
         assert_eq!(watchers.map(|watcher| watcher.ready().is_empty()), [true, false, false]);
         assert!(mock.watched(Source(1)).is_empty());
@@ -56,7 +53,7 @@ fn one_wait_can_cover_several_sources() {
 #[test]
 fn an_event_beats_a_timeout_at_the_same_moment() {
     run_with(|cx, mock| {
-        mock.trigger_at(at_ms(5), SOURCE, Interest::READABLE);
+        mock.trigger_at(at(5), SOURCE, Interest::READABLE);
         assert_eq!(
             cx.timeout(ms(5), || cx.wait(SOURCE, Interest::READABLE)),
             Ok(Interest::READABLE)
@@ -145,7 +142,7 @@ fn a_waker_can_end_a_wait_on_sources() {
         .unwrap();
         let mut watchers = [Watcher::new(SOURCE, Interest::READABLE)];
         cx.park_on_until(&Wait::new("either"), &mut watchers, || stop.get()).unwrap();
-        assert_eq!(cx.now(), at_ms(2));
+        assert_eq!(cx.now(), at(2));
         assert!(watchers[0].ready().is_empty() && mock.watched(SOURCE).is_empty());
     });
 }
@@ -176,7 +173,7 @@ fn a_check_that_suspends_leaves_no_task_behind_in_the_wait_set() {
 #[test]
 fn an_event_during_a_check_that_blocks_ends_the_wait() {
     run_with(|cx, mock| {
-        mock.trigger_at(at_ms(1), Source(1), Interest::READABLE);
+        mock.trigger_at(at(1), Source(1), Interest::READABLE);
         let mut watchers = [Watcher::new(Source(1), Interest::READABLE)];
         let waited =
             cx.park_on_until(&Wait::new("wait"), &mut watchers, || cx.sleep(ms(2)).is_err());

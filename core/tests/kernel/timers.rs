@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use cokern::{Error, Instant, Rejected};
 
-use crate::support::{Log, at_ms, ms, run, run_with};
+use crate::support::{Log, at, ms, run, run_with};
 
 #[test]
 fn sleeps_are_exact() {
@@ -35,7 +35,7 @@ fn equal_deadlines_wake_in_arrival_order() {
         let log = Log::new();
         let spawn = |index| {
             let log = log.clone();
-            cx.spawn(move |cx| cx.sleep_until(at_ms(10)).map(|()| log.push(index))).unwrap()
+            cx.spawn(move |cx| cx.sleep_until(at(10)).map(|()| log.push(index))).unwrap()
         };
         let sleepers: Vec<_> = (0..1000).map(spawn).collect();
         cx.sleep(ms(1)).unwrap();
@@ -60,7 +60,7 @@ fn each_timeout_reports_only_its_own_expiry() {
         assert_eq!(nested(10, 50), (Err(Error::TimedOut), Err(Error::Cancelled)));
         assert_eq!(nested(10, 10), (Err(Error::TimedOut), Err(Error::Cancelled)));
         assert_eq!(nested(200, 150), (Ok(()), Ok(())));
-        assert_eq!(cx.now(), at_ms(11 + 10 + 10 + 100));
+        assert_eq!(cx.now(), at(11 + 10 + 10 + 100));
     });
 }
 

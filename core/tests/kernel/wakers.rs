@@ -7,7 +7,7 @@ use std::thread;
 use cokern::{Budget, Cx, Error, Kernel, Signal};
 use cokern_mock::Mock;
 
-use crate::support::{Log, at_ms, ms, run};
+use crate::support::{Log, at, ms, run};
 
 #[test]
 fn a_waker_outlives_its_task_and_then_its_kernel() {
@@ -33,7 +33,7 @@ fn a_stray_wake_disturbs_no_wait() {
     run(|cx| {
         cx.waker().unwrap().wake();
         cx.sleep(ms(5)).unwrap();
-        assert_eq!(cx.now(), at_ms(5));
+        assert_eq!(cx.now(), at(5));
         // It is remembered, once.
         assert_eq!(cx.park(), Ok(()));
         assert_eq!(cx.timeout(ms(1), || cx.park()), Err(Error::TimedOut));
@@ -181,7 +181,7 @@ fn a_future_wakes_the_task_that_its_coroutine_has_moved_to() {
         cx.resume(&mut moving, ()).unwrap();
         let other = cx.spawn(move |cx| cx.timeout(ms(1), || cx.resume(&mut moving, ()))).unwrap();
         assert_eq!(other.join(cx).unwrap().unwrap(), cokern::Resumed::Returned(Ok(())));
-        assert_eq!(cx.now(), at_ms(0));
+        assert_eq!(cx.now(), at(0));
     });
 }
 

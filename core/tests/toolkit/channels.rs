@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cokern::channel::{self, ChannelStorage, Sender};
 use cokern::{Error, Rejected};
 
-use crate::support::{Log, OnDrop, at, ms, run, settle};
+use crate::support::{Log, at, ms, on_drop, run, settle};
 
 #[test]
 fn a_rendezvous_send_lasts_until_the_receive() {
@@ -91,7 +91,7 @@ fn a_panicking_message_does_not_leak_the_others() {
     let log = &Log::new();
     let (sender, receiver) = channel::unbounded();
     for id in 0..3 {
-        let message = OnDrop(move || {
+        let message = on_drop(move || {
             log.push(id);
             assert_ne!(id, 1);
         });

@@ -1,7 +1,6 @@
 //! Jobs that pause.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
 use std::thread;
 
 use cokern::Error;
@@ -9,7 +8,7 @@ use cokern::pausable::{JobCx, JobPool, JobPoolStorage, MAX_SOURCES, Paused, Prog
 use cokern::poller::{Interest, Source};
 use cokern::stack::Unguarded;
 
-use crate::support::{Log, OnDrop};
+use crate::support::{Log, on_drop};
 
 const READ: Interest = Interest::READABLE;
 
@@ -93,7 +92,7 @@ fn blocks_on_pausing_nest() {
 
 #[test]
 fn a_cancelled_or_dropped_job_runs_to_its_end() {
-    let (pool, log) = (JobPool::new(1), Rc::new(Log::new()));
+    let (pool, log) = (JobPool::new(1), Log::new());
     let start = || {
         let log = log.clone();
         let twice = move |job: &JobCx<'_>| log.push([job.pause(), job.pause()]);
@@ -114,10 +113,10 @@ fn a_panic_continues_in_the_caller_and_frees_the_coroutine() {
 
 #[test]
 fn a_job_that_is_unwinding_cannot_pause() {
-    let (pool, log) = (JobPool::new(1), Rc::new(Log::new()));
+    let (pool, log) = (JobPool::new(1), Log::new());
     let own = log.clone();
     let broken = move |job: &JobCx<'_>| {
-        let _clean_up = OnDrop(|| own.push(job.pause()));
+        let _clean_up = on_drop(|| own.push(job.pause()));
         panic!("broken")
     };
     let seen = catch_unwind(AssertUnwindSafe(|| pool.start(broken).map(|_| thread::panicking())));

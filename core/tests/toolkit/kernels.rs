@@ -138,7 +138,7 @@ fn a_new_worker_cannot_retire_before_it_has_seen_its_job() {
 #[test]
 fn a_woken_task_may_run_before_the_call_that_woke_it_returns() {
     let cx = start_eager();
-    let (log, pool) = (Rc::new(Log::new()), Pool::new(&cx, 3).unwrap());
+    let (log, pool) = (Log::new(), Pool::new(&cx, 3).unwrap());
     let (sender, receiver) = channel::bounded(1);
     for first in [0, 2] {
         let sender = sender.clone();

@@ -11,4 +11,5 @@ mod properties;
 mod reentry;
 mod select;
 mod sockets;
+#[path = "../support/mod.rs"]
 mod support;

@@ -66,7 +66,7 @@ fn large_functions_and_results_are_kept_and_dropped() {
 #[test]
 fn a_panic_admits_the_next_submitter_and_a_close_refuses_the_rest() {
     run(|cx| {
-        let heard = Rc::new(Log::new());
+        let heard = Log::new();
         let log = heard.clone();
         let builder = Pool::builder(1).panic_handler(move |it| log.push(it.message().to_owned()));
         let pool = builder.build(cx).unwrap();
@@ -210,7 +210,7 @@ fn cancelling_a_job_touches_no_other() {
 fn higher_priorities_go_first_and_lower_ones_do_not_starve() {
     for capacity in [1, 100] {
         run(move |cx| {
-            let (pool, log) = (Pool::new(cx, capacity).unwrap(), Rc::new(Log::new()));
+            let (pool, log) = (Pool::new(cx, capacity).unwrap(), Log::new());
             pool.submit(cx, nap(1)).unwrap();
             let submit = |cx: &Cx, priority| {
                 let log = log.clone();

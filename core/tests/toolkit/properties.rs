@@ -14,7 +14,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::support::{Log, OnDrop, ms};
+use crate::support::{Log, ms, on_drop};
 
 /// Makes every choice from a list.
 struct Scripted(Cell<std::vec::IntoIter<u8>>);
@@ -138,7 +138,7 @@ proptest! {
             let hold = |cx: &Cx, used: &Cell<usize>, amount, most| {
                 used.update(|used| used + amount);
                 assert!(used.get() <= most);
-                let _leave = OnDrop(|| used.update(|used| used - amount));
+                let _leave = on_drop(|| used.update(|used| used - amount));
                 cx.sleep(ms(1))
             };
             let (inside, permits) = (Cell::new(0), Cell::new(0));

@@ -1,3 +1,7 @@
+//! What the suites `kernel` and `toolkit` share.
+
+#![allow(dead_code, reason = "each suite uses a part")]
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
@@ -23,8 +27,13 @@ pub(crate) fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-pub(crate) fn at_ms(count: u64) -> Instant {
+pub(crate) fn at(count: u64) -> Instant {
     Instant::ZERO + ms(count)
+}
+
+/// Lets every other task run until it waits. Virtual time moves only then.
+pub(crate) fn settle(cx: &Cx) {
+    cx.sleep(Duration::from_nanos(1)).unwrap();
 }
 
 #[track_caller]
