@@ -36,15 +36,18 @@ impl<T, const N: usize> Queue<T, N> {
     /// Adds `value`.
     ///
     /// # Errors
-    /// Hands it back with [`Error::Full`].
+    /// Hands it back with [`Error::WouldBlock`] if the queue is full.
     pub fn try_push(&self, value: T) -> Result<(), Rejected<T>> {
         let pushed = self.change(|values| values.push_back(value));
-        pushed.map_err(|value| Rejected::new(value, Error::Full))
+        pushed.map_err(|value| Rejected::new(value, Error::WouldBlock))
     }
 
-    /// Takes the oldest value, if there is one.
-    pub fn try_pop(&self) -> Option<T> {
-        self.change(Deque::pop_front)
+    /// Takes the oldest value.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if the queue is empty.
+    pub fn try_pop(&self) -> Result<T> {
+        self.change(Deque::pop_front).ok_or(Error::WouldBlock)
     }
 
     /// Blocks until there is room, and adds `value`.
@@ -74,7 +77,7 @@ impl<T, const N: usize> Queue<T, N> {
     pub fn pop(&self, cx: &Cx) -> Result<T> {
         cx.checkpoint("Queue::pop")?;
         loop {
-            if let Some(value) = self.try_pop() {
+            if let Ok(value) = self.try_pop() {
                 return Ok(value);
             }
             self.has_value.wait(cx)?;

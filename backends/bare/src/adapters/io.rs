@@ -141,7 +141,7 @@ impl<const N: usize> Read for QueueReader<'_, N> {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Self::Error> {
         let Some((first, rest)) = buffer.split_first_mut() else { return Ok(0) };
         *first = self.queue.pop(&self.cx).map_err(ParkingError::Wait)?;
-        let more = rest.iter_mut().zip(iter::from_fn(|| self.queue.try_pop()));
+        let more = rest.iter_mut().zip(iter::from_fn(|| self.queue.try_pop().ok()));
         Ok(1 + more.map(|(place, byte)| *place = byte).count())
     }
 }

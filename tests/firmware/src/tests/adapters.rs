@@ -56,7 +56,9 @@ impl Write for Port {
 /// The far end of the port: a dust sensor that takes a byte a millisecond, in an interrupt.
 fn sensor() {
     static COMMAND: Queue<u8, 19> = Queue::new();
-    SENT.try_pop().inspect(|byte| COMMAND.try_push(*byte).unwrap());
+    if let Ok(byte) = SENT.try_pop() {
+        COMMAND.try_push(byte).unwrap();
+    }
     if COMMAND.len() == 19 {
         let [_, _, command, set, mode, ..] = [(); 19].map(|()| COMMAND.try_pop().unwrap());
         let [kind, data @ ..] = match command {

@@ -109,11 +109,11 @@ tests!(
             let late = cx.timeout(500 * MICROSECOND, || QUEUE.push(cx, 5)).unwrap_err();
             assert_eq!(
                 [(full.value, full.error), (late.value, late.error)],
-                [(4, Error::Full), (5, Error::TimedOut)]
+                [(4, Error::WouldBlock), (5, Error::TimedOut)]
             );
-            board::interrupt_after(9_000_000, || assert_eq!(QUEUE.try_pop(), Some(0)));
+            board::interrupt_after(9_000_000, || assert_eq!(QUEUE.try_pop(), Ok(0)));
             QUEUE.push(cx, 6).unwrap();
-            assert!(core::iter::from_fn(|| QUEUE.try_pop()).eq([1, 2, 3, 6]));
+            assert!(core::iter::from_fn(|| QUEUE.try_pop().ok()).eq([1, 2, 3, 6]));
         });
     }
 
