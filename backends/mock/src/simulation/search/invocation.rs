@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
+use std::{env, fs, mem, thread};
 
 use super::replay::{self, Replay};
 use super::report::Report;
@@ -105,5 +106,27 @@ fn cargo_command(program: &Path) -> Option<Vec<String>> {
     };
     let release = folder.ends_with("release") || folder.parent()?.ends_with("release");
     let words = ["cargo", verb].into_iter().chain(release.then_some("--release"));
-    Some(words.chain(["-p", &package]).chain(target).map(String::from).collect())
+    // Cargo tells a program nothing of its features, but stays as the parent of a test.
+    let parent = fs::read_to_string(format!("/proc/{}/cmdline", parent_id())).unwrap_or_default();
+    let words = words.chain(["-p", &package]).chain(target).chain(feature_flags(&parent));
+    Some(words.map(String::from).collect())
+}
+
+/// The words that choose features, in a command line of cargo's whose words end in NUL.
+fn feature_flags(command: &str) -> impl Iterator<Item = &str> {
+    let (mut words, mut before) = (command.split_terminator('\0'), "");
+    let is_cargo = words.next().is_some_and(|program| Path::new(program).ends_with("cargo"));
+    words.take_while(move |word| is_cargo && *word != "--").filter(move |word| {
+        let flags = ["-F", "--features", "--all-features", "--no-default-features"];
+        flags[..2].contains(&mem::replace(&mut before, word))
+            || flags.iter().any(|flag| word.starts_with(flag))
+    })
+}
+
+#[test]
+fn only_cargos_own_feature_flags_are_repeated() {
+    let flags = |line: &str| Vec::from_iter(feature_flags(&line.replace(' ', "\0"))).join(" ");
+    let chosen = "--features a,b -F c -Fd --features=e --no-default-features --all-features";
+    assert_eq!(flags(&format!("/bin/cargo test -q {chosen} name -- --features x")), chosen);
+    assert_eq!(flags("grep -F text") + &flags(""), "");
 }
