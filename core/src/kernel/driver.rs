@@ -194,14 +194,15 @@ impl Scheduler {
 
     /// Starts the next stride and returns true, unless the loop has to poll or wake sleepers.
     pub(super) fn renew_pace(&self) -> bool {
+        // Only a shortcut, and not worth its flash.
+        if !cfg!(target_os = "none") && self.pace.awaits_poll() {
+            return false;
+        }
         let now = self.read_clock();
         let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
         // A policy hears of every blocking call.
-        self.pace.renew(
-            now,
-            next_timer,
-            if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE },
-        )
+        let longest_stride = if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE };
+        self.pace.renew(now, next_timer, longest_stride)
     }
 
     /// Runs tasks until none is ready, the limit is reached or a poll is due.

@@ -45,12 +45,12 @@ impl Pace {
         true
     }
 
-    /// Takes one unit, if a task may switch to the next without the loop.
+    /// Takes one unit or none, if a task may switch to the next without the loop.
     #[inline(always)]
-    pub(super) fn spend_directly(&self) -> bool {
+    pub(super) fn spend_directly(&self, units: u32) -> bool {
         let allowed = self.credit.get() > self.direct_above.get();
         if allowed {
-            self.credit.update(|credit| credit - 1);
+            self.credit.update(|credit| credit - units);
         }
         allowed
     }
@@ -60,7 +60,13 @@ impl Pace {
         self.direct_above.set(if allowed { 0 } else { u32::MAX });
     }
 
-    /// Ends a stride, whose credit is spent, at `now`. Starts the next and returns true, unless it is time to poll.
+    /// Whether [`Pace::renew`] has already found it time to poll.
+    #[inline]
+    pub(super) fn awaits_poll(&self) -> bool {
+        self.units_until_poll.get() == 0
+    }
+
+    /// Ends a spent stride at `now`. Starts the next and returns true, unless it is time to poll.
     pub(super) fn renew(&self, now: Instant, next_timer: Instant, longest_stride: u32) -> bool {
         let stride = self.stride.get();
         let nanos = now.as_nanos() - self.stride_start.replace(now).as_nanos();

@@ -13,6 +13,16 @@ impl Scheduler {
     /// The caller runs on `task`, which is current.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) unsafe fn park(&self, task: TaskPtr, wait: &Wait<'_>) {
+        // SAFETY: as the caller promises.
+        unsafe { self.park_for(1, task, wait) }
+    }
+
+    /// [`Scheduler::park`], at a cost of so many `units` of pace: none if the call has just paid.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub(super) unsafe fn park_for(&self, units: u32, task: TaskPtr, wait: &Wait<'_>) {
         let deadline = task.deadline.get();
         let wake_at = if wait.cancellable { deadline.min(wait.until) } else { wait.until };
         // Only a shortcut, and not worth its flash.
@@ -27,7 +37,7 @@ impl Scheduler {
         if external {
             self.external_waits.update(|count| count + 1);
         }
-        let next = if self.pace.spend_directly() { self.ready.pop() } else { None };
+        let next = if self.pace.spend_directly(units) { self.ready.pop() } else { None };
         // SAFETY: as the caller promises.
         unsafe { self.hand_over(task, next) };
         if external {
@@ -61,7 +71,7 @@ impl Scheduler {
     #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn requeue(&self, task: TaskPtr) {
-        let next = if self.pace.spend_directly() {
+        let next = if self.pace.spend_directly(1) {
             let Some(next) = self.ready.rotate(task) else { return };
             Some(next)
         } else {

@@ -301,7 +301,7 @@ impl<T> SlotQueue<T> {
             let _leave = self.queue.admit(&waiter);
             // Copied after the queue's stores, which the compiler must assume to change anything.
             let wait = &{ wait };
-            cx.scheduler().park(task, wait);
+            cx.scheduler().park_for(0, task, wait);
             waiter.wait_on(cx, wait)
         }
     }
