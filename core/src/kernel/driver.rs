@@ -246,7 +246,14 @@ impl Scheduler {
         queue.remove(policy.pick(&mut queue.iter().map(|task| (task.id, task.priority()))))
     }
 
+    #[inline]
     fn sort_arrivals(&self) {
+        if !self.ready.is_empty() {
+            self.rank_each();
+        }
+    }
+
+    fn rank_each(&self) {
         while let Some(task) = self.ready.pop() {
             let rank = if self.policy.is_set() { Priority::Normal } else { task.priority() };
             self.ranked.of(rank).push(task);

@@ -78,8 +78,8 @@ impl<T, A: Sleepers<T>> SleepSet<T, A> {
     }
 
     pub(super) fn next_deadline(&self) -> Instant {
-        let candidates = self.recent.iter().chain([&self.first_in_tree]).flatten();
-        candidates.fold(Instant::NEVER, |next, &sleeper| next.min(Self::deadline(sleeper)))
+        let in_tree = self.first_in_tree.map_or(Instant::NEVER, Self::deadline);
+        self.recent.iter().map_while(|&place| place).map(Self::deadline).fold(in_tree, Instant::min)
     }
 
     /// Takes out the first sleeper, if it is due at `now`, which is not `NEVER`.

@@ -113,7 +113,6 @@ impl Network {
             nodes: Vec::with_capacity(8),
             sockets: Vec::new(),
             bound: Vec::new(),
-
             orders: Vec::new(),
         }
     }

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -44,7 +43,7 @@ pub(super) enum Packet {
 pub(super) struct Path {
     pub(super) from: usize,
     pub(super) to: usize,
-    pub(super) delay: Duration,
+    pub(super) delay_nanos: u64,
 }
 
 enum Event {
@@ -84,8 +83,8 @@ impl PartialEq for Due {
 impl Eq for Due {}
 
 pub(super) struct Wire {
-    /// In nanoseconds.
-    latency_unit: u64,
+    least_nanos: u64,
+    most_nanos: u64,
     events: BinaryHeap<Due>,
     numbered: u64,
     /// Pairs of nodes, the lower first, each with the time when it heals by itself.
@@ -102,12 +101,15 @@ fn outage(choice: u64) -> Duration {
     SHORTEST_OUTAGE * (1 << ((choice - 1) % OUTAGES))
 }
 
+fn nanos(duration: Duration) -> u64 {
+    (Instant::ZERO + duration).as_nanos()
+}
+
 impl Wire {
     pub(super) fn new(latency: &RangeInclusive<Duration>) -> Self {
-        let latency_unit =
-            (Instant::ZERO + (*latency.end() - *latency.start())).as_nanos() / LATENCY_STEPS;
+        let (least_nanos, most_nanos) = (nanos(*latency.start()), nanos(*latency.end()));
         let (events, partitions, held) = (BinaryHeap::with_capacity(8), Vec::new(), Vec::new());
-        Self { latency_unit, events, numbered: 0, partitions, held }
+        Self { least_nanos, most_nanos, events, numbered: 0, partitions, held }
     }
 
     #[inline]
@@ -151,7 +153,7 @@ impl Network {
     fn arrive(&mut self, number: u64, path: Path, packet: Packet) {
         let blocked = self.is_blocked(path);
         // An answer takes as long as the packet did, but does not share its stall.
-        let path = Path { delay: path.delay.min(*self.settings.latency.end()), ..path };
+        let path = Path { delay_nanos: path.delay_nanos.min(self.wire.most_nanos), ..path };
         let back = Path { from: path.to, to: path.from, ..path };
         match packet {
             Packet::Datagram(_) | Packet::Unreachable { .. } if blocked => {}
@@ -174,7 +176,8 @@ impl Network {
 
     /// Sends `packet` to arrive no sooner than `earliest`, and returns when it does.
     pub(super) fn send_after(&mut self, earliest: Instant, path: Path, packet: Packet) -> Instant {
-        let time = earliest.max(self.world.now.get() + path.delay);
+        let arrival = self.world.now.get().as_nanos().saturating_add(path.delay_nanos);
+        let time = earliest.max(Instant::from_nanos(arrival));
         self.wire.schedule(time, Event::Arrival(path, packet));
         time
     }
@@ -182,29 +185,25 @@ impl Network {
     /// Chooses the latency of one packet.
     pub(super) fn path(&self, from: usize, to: usize) -> Path {
         if from == to {
-            return Path { from, to, delay: Duration::ZERO };
+            return Path { from, to, delay_nanos: 0 };
         }
-        let (least, unit) = (*self.settings.latency.start(), self.wire.latency_unit);
+        let unit = (self.wire.most_nanos - self.wire.least_nanos) / LATENCY_STEPS;
         let steps = if unit == 0 { 0 } else { LATENCY_STEPS };
-        let delay = match self
-            .world
-            .draw(Kind::Latency, steps, |dice| dice.deviation(dice.jitter, steps))
-        {
-            0 => least,
-            step => {
-                let delay = least.saturating_add(Duration::from_nanos(unit * step));
-                self.world.journal(|journal| journal.remark(format_args!("takes {delay:?}")));
-                delay
+        let step = self.world.draw(Kind::Latency, steps, |dice| dice.deviation(dice.jitter, steps));
+        let delay_nanos = self.wire.least_nanos + unit * step;
+        self.world.journal(|journal| {
+            if step > 0 {
+                journal.remark(format_args!("takes {:?}", Duration::from_nanos(delay_nanos)));
             }
-        };
-        Path { from, to, delay }
+        });
+        Path { from, to, delay_nanos }
     }
 
     /// [`Network::path`], with the faults that can strike any packet.
     pub(super) fn risky_path(&mut self, from: usize, to: usize) -> Path {
         let (mut path, faults) = (self.path(from, to), self.settings.faults);
         if let Some(choice) = self.fault(path, Kind::Stall, faults.stalls, OUTAGES) {
-            path.delay = path.delay.saturating_add(outage(choice));
+            path.delay_nanos = path.delay_nanos.saturating_add(nanos(outage(choice)));
             self.world
                 .journal(|journal| journal.remark(format_args!("stalls {:?}", outage(choice))));
         }
