@@ -20,6 +20,7 @@ fn ours(params: Params) -> Sample {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     harness::main(&[
         Entry::new("cokern", Routine::Simulate, ours),
-        Entry::new("turmoil", Routine::Simulate, turmoil::simulate),
+        Entry::new("turmoil", Routine::Simulate, turmoil::tuned),
+        Entry::new("turmoil-defaults", Routine::Simulate, turmoil::with_defaults),
     ])
 }

@@ -12,21 +12,33 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use turmoil::net::{TcpListener, TcpStream};
+use turmoil::{Builder, Sim};
 
-pub fn simulate(params: Params) -> Sample {
-    let stopwatch = Stopwatch::start();
-    stopwatch.stop((0..params.operations).filter(|seed| winners(*seed) == 1).sum())
+/// With cokern's latencies, which take fewer ticks than turmoil's own.
+pub fn tuned(params: Params) -> Sample {
+    simulate(params, |builder| {
+        let sim = builder.max_message_latency(Duration::from_millis(10)).build();
+        // Gives the mean of cokern's latencies, 3.7 ms. With the default curve it would be 2.3 ms.
+        sim.set_message_latency_curve(2.65);
+        sim
+    })
 }
 
-fn winners(seed: u64) -> u32 {
-    let mut sim = turmoil::Builder::new()
-        .rng_seed(seed)
-        .enable_random_order()
-        .min_message_latency(Duration::from_millis(1))
-        .max_message_latency(Duration::from_millis(10))
-        .build();
-    // Gives the mean of cokern's latencies, 3.7 ms. With the default curve it would be 2.3 ms.
-    sim.set_message_latency_curve(2.65);
+pub fn with_defaults(params: Params) -> Sample {
+    simulate(params, |builder| builder.build())
+}
+
+fn simulate(params: Params, build: fn(&mut Builder) -> Sim<'static>) -> Sample {
+    let stopwatch = Stopwatch::start();
+    // With no latency at all, a client could arrive before its server listens.
+    let least = Duration::from_millis(1);
+    let sim = |seed| {
+        build(Builder::new().rng_seed(seed).enable_random_order().min_message_latency(least))
+    };
+    stopwatch.stop((0..params.operations).filter(|seed| winners(sim(*seed)) == 1).sum())
+}
+
+fn winners(mut sim: Sim<'_>) -> u32 {
     sim.host("store", store);
     sim.host("login", login);
     let winners = Rc::new(Cell::new(0));
