@@ -86,6 +86,14 @@ impl Task {
         self.status.set(status);
     }
 
+    /// Marks it as ended. The loop reads the status at once, and would stall if the compiler
+    /// narrowed the store to the one byte that changes.
+    #[inline(always)]
+    pub(crate) fn finish(&self) {
+        // SAFETY: it is a write to a `Cell`.
+        unsafe { self.status.as_ptr().write_volatile(self.status.get() | Status::FINISHED) }
+    }
+
     /// Whether it is cancelled, and not shielded from that.
     #[inline(always)]
     pub(crate) fn feels_cancelled(&self) -> bool {

@@ -97,7 +97,8 @@ impl RunQueue {
 
     /// Moves all of `earlier` to the front.
     pub(super) fn prepend(&self, earlier: &Self) {
-        if let (Some(front), Some(back)) = (earlier.front.take(), earlier.back.get()) {
+        if let (Some(front), Some(back)) = (earlier.front.get(), earlier.back.get()) {
+            earlier.front.set(None);
             if self.is_empty() {
                 self.back.set(Some(back));
             }

@@ -161,6 +161,11 @@ impl Scheduler {
         self.now.get()
     }
 
+    #[inline(always)]
+    pub(crate) fn has_listener(&self) -> bool {
+        self.listener.is_set()
+    }
+
     #[inline]
     pub(crate) fn announce<'a>(&self, task: TaskPtr, state: impl FnOnce() -> State<'a>) {
         if let Some(listener) = self.listener.get() {

@@ -3,6 +3,7 @@
 use core::cell::{Cell, UnsafeCell};
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
@@ -79,15 +80,16 @@ impl Waiter {
 /// Tasks that wait for other code on their thread, in order of arrival. They may belong to
 /// different kernels. It is what locks and simulated devices are built from.
 pub struct WaitQueue {
-    // No borrow outlives a method, or spans a wake.
-    waiters: UnsafeCell<LinkedList<Waiters>>,
+    // No borrow outlives a method, or spans a wake. Waiters borrow the queue, so it is empty when
+    // it is dropped.
+    waiters: ManuallyDrop<UnsafeCell<LinkedList<Waiters>>>,
 }
 
 impl WaitQueue {
     /// An empty queue.
     #[inline]
     pub const fn new() -> Self {
-        Self { waiters: UnsafeCell::new(LinkedList::new(Waiters::NEW)) }
+        Self { waiters: ManuallyDrop::new(UnsafeCell::new(LinkedList::new(Waiters::NEW))) }
     }
 
     /// Whether no task waits.
@@ -119,15 +121,27 @@ impl WaitQueue {
         }
     }
 
+    /// [`WaitQueue::wait`], without the checks that [`Cx::begin`] has just made.
+    ///
     /// # Safety
-    /// The caller runs on `task`, which is `cx`'s current one.
+    /// `cx.begin` has returned `task` to the caller, and no user code has run since. `slot` suits the
+    /// queue.
     #[inline(always)]
-    pub(crate) unsafe fn wait_as(&self, cx: &Cx, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
-        let waiter = Waiter::new(task, NonNull::dangling(), None);
-        // SAFETY: as the caller promises.
+    pub(crate) unsafe fn wait_begun(
+        &self,
+        cx: &Cx,
+        task: TaskPtr,
+        wait: Wait<'_>,
+        slot: NonNull<()>,
+    ) -> Result<()> {
+        let waiter = Waiter::new(task, slot, None);
+        // SAFETY: only user code could have moved the caller to another task.
         unsafe {
             let _leave = self.admit(&waiter);
-            waiter.wait(cx, wait)
+            // Copied after the queue's stores, which the compiler must assume to change anything.
+            let wait = &{ wait };
+            cx.scheduler().park_for(0, task, wait);
+            waiter.wait_on(cx, wait)
         }
     }
 
@@ -294,16 +308,8 @@ impl<T> SlotQueue<T> {
         wait: Wait<'_>,
         slot: &Slot<T>,
     ) -> Result<()> {
-        let waiter = Waiter::new(task, NonNull::from(slot).cast(), None);
-        // SAFETY: only user code could have moved the caller to another task. The slot has the right
-        // type.
-        unsafe {
-            let _leave = self.queue.admit(&waiter);
-            // Copied after the queue's stores, which the compiler must assume to change anything.
-            let wait = &{ wait };
-            cx.scheduler().park_for(0, task, wait);
-            waiter.wait_on(cx, wait)
-        }
+        // SAFETY: as the caller promises, and the slot has the right type.
+        unsafe { self.queue.wait_begun(cx, task, wait, NonNull::from(slot).cast()) }
     }
 
     /// A copy of what the first task offers.

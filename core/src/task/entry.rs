@@ -60,7 +60,9 @@ where
             supervisor.failed();
         }
         task.header.drop_locals();
-        conclude(task, outcome.as_ref().err());
+        if outcome.is_err() || task.scheduler().has_listener() {
+            conclude(task, outcome.as_ref().err());
+        }
         match outcome {
             outcome if !task.is(Status::DETACHED) => {
                 task.header.payload::<Outcome<T>>().write(outcome)
@@ -71,11 +73,11 @@ where
         // The destructor of a result may have made new ones.
         task.header.drop_locals();
         supervisor.ended();
-        task.set(Status::FINISHED, true);
+        task.finish();
     }
 }
 
-#[inline]
+#[cold]
 fn conclude(task: TaskPtr, panic: Option<&Panic>) {
     let scheduler = task.scheduler();
     if panic.is_some() {

@@ -3,6 +3,8 @@
 use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
 
 use crate::base::unwind::Outcome;
 use crate::base::{Error, Failure, Result, usage};
@@ -37,9 +39,10 @@ impl<T> JoinHandle<T> {
     /// [`wait`](Self::wait) first to keep the handle. An ended task can be joined from anywhere.
     #[inline]
     #[track_caller]
-    pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
+    pub fn join(self, cx: &Cx) -> Result<T, Failure> {
         self.wait(cx)?;
-        self.take_result()
+        // SAFETY: the wait has succeeded.
+        unsafe { self.into_result() }
     }
 
     /// Blocks until the task has ended. Several tasks may wait at once.
@@ -54,9 +57,10 @@ impl<T> JoinHandle<T> {
             return Ok(());
         }
         let (task, id) = (begun?, Cell::new(Some(self.id())));
-        let joiners = self.open_queue();
-        // SAFETY: `take_turn` has shown that we run on the task.
-        let waited = unsafe { joiners.wait_as(cx, task, &Wait::new("join").for_task(&id)) };
+        cx.interruption(task)?;
+        let wait = Wait::new("join").for_task(&id);
+        // SAFETY: `take_turn` and `interruption` amount to `begin`, and joiners have no slot.
+        let waited = unsafe { self.open_queue().wait_begun(cx, task, wait, NonNull::dangling()) };
         self.close_queue();
         waited
     }
@@ -78,8 +82,25 @@ impl<T> JoinHandle<T> {
     }
 
     /// The task's result, or the handle back if it has not ended.
-    pub fn try_join(mut self) -> Result<Result<T, Failure>, Self> {
-        if self.is_finished() { Ok(self.take_result()) } else { Err(self) }
+    pub fn try_join(self) -> Result<Result<T, Failure>, Self> {
+        // SAFETY: it has ended.
+        if self.is_finished() { Ok(unsafe { self.into_result() }) } else { Err(self) }
+    }
+
+    /// Takes the result and drops the handle, with none of the checks of either.
+    ///
+    /// # Safety
+    /// The task has ended, and its outcome has not been taken.
+    #[inline(always)]
+    unsafe fn into_result(self) -> Result<T, Failure> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: as the caller promises. The handle is not used again.
+        unsafe {
+            let (cx, outcome) =
+                (ptr::read(&this.cx), this.task.header.payload::<Outcome<T>>().read());
+            cx.scheduler().release(this.task);
+            outcome.map_err(Failure::Panicked)
+        }
     }
 
     /// Makes the task's present and later blocking calls fail with [`Error::Cancelled`], and those
