@@ -1,16 +1,20 @@
 //! The queues of ready tasks.
 
 use core::cell::Cell;
-use core::iter;
+use core::{iter, ptr};
 
 use cokern_asm::prefetch;
 
 use super::{Ranked, TaskPtr};
+use crate::stack::Record;
 
 /// How many places ahead of the front stacks are prefetched.
 const LOOKAHEAD: usize = 8;
 /// Shorter queues stay in the cache by themselves.
 const WORTH_PREFETCHING: usize = 24;
+/// Tasks tend to queue in the order of their control blocks, so the one this far on is a good guess.
+/// Following the links would find it too late.
+const NEIGHBOUR_BYTES: usize = 24 * size_of::<Record>().next_multiple_of(64);
 const HAS_CACHES: bool = !cfg!(target_os = "none");
 
 /// First in, first out. A task is in at most one queue, once.
@@ -64,6 +68,7 @@ impl RunQueue {
             let (frame, next) = (ahead.context.stack_pointer(), ahead.next_ready.get());
             prefetch(frame);
             prefetch(frame + 64);
+            prefetch(ptr::from_ref(&ahead.context).addr().wrapping_add(NEIGHBOUR_BYTES));
             self.ahead.set(next);
         }
     }
