@@ -53,6 +53,14 @@ impl<'a> Caller<'a> {
         self.cx().map_or(Ok(()), |cx| cx.checkpoint(operation))
     }
 
+    /// Whether it has nothing else to do, and has time left. A task yields to find out.
+    pub(super) fn can_linger(self) -> bool {
+        match self.0 {
+            Kind::Task(cx) => !cx.has_ready() && cx.yield_now().is_ok(),
+            Kind::Thread(deadline) => deadline.is_none_or(|deadline| Instant::now() < deadline),
+        }
+    }
+
     pub(super) fn waker(self) -> Result<Waker> {
         self.cx().map_or_else(|| Ok(Arc::new(Unpark(thread::current())).into()), Cx::waker)
     }
