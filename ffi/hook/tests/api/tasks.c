@@ -120,6 +120,14 @@ CASE(options_show_in_the_dump) {
   MUST(cokern_cancel(task) == 0 && cokern_detach(task) == 0);
 }
 
+// One yield is not enough, since a call may give way before it parks.
+static void let_it_park(void) {
+  for (char dump[4096] = ""; !strstr(dump, "waits in");) {
+    dump[0] = 0;
+    MUST(cokern_yield() == 0 && cokern_dump(NULL, append, dump) == 0);
+  }
+}
+
 static void read_until_closed(void *unused) {
   size_t count;
   MUST(cokern_read(ends[0], trace, 1, &count) == -EBADF);
@@ -150,11 +158,13 @@ CASE(socket_calls_park_whatever_the_flags) {
   MUST(cokern_read(ends[0], reply, sizeof reply, &count) == 0 && strcmp(reply, "ping") == 0);
   finish(server);
   worker reader = start(read_until_closed, NULL);
-  MUST(cokern_yield() == 0 && cokern_close(ends[0]) == 0);
+  let_it_park();
+  MUST(cokern_close(ends[0]) == 0);
   finish(reader);
   ends[0] = socket(AF_INET, SOCK_DGRAM, 0);
   reader = start(wait_until_closed, NULL);
-  MUST(cokern_yield() == 0 && cokern_close(ends[0]) == 0);
+  let_it_park();
+  MUST(cokern_close(ends[0]) == 0);
   finish(reader);
   // No SIGPIPE.
   while (cokern_write(ends[1], "x", 1, &count) != -EPIPE) continue;
@@ -180,7 +190,8 @@ CASE(a_call_whose_descriptor_is_closed_unseen_leaves_the_next_alone) {
   int newer[2];
   unix_pair(ends);
   worker reader = start(lose_descriptor, NULL);
-  MUST(cokern_yield() == 0 && UNSEEN(SYS_close, ends[0]) == 0);
+  let_it_park();
+  MUST(UNSEEN(SYS_close, ends[0]) == 0);
   unix_pair(newer);
   worker writer = start(send_soon, AS_ARG(newer[1]));
   MUST(newer[0] == ends[0] && read(newer[0], trace, 9) == 5);
