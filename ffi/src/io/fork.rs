@@ -1,5 +1,7 @@
 //! What `fork` does to the calling task and to the parked calls.
 
+use core::cell::OnceCell;
+use core::task::Waker;
 use std::process;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -38,6 +40,26 @@ pub fn follow() {
 /// A number that changes in the child of a `fork`, where the tables of waiters start empty.
 pub fn generation() -> usize {
     GENERATION.load(Relaxed)
+}
+
+/// A parked call's place in one of those tables.
+#[derive(Debug, Default)]
+pub(super) struct Membership(OnceCell<(Waker, usize)>);
+
+impl Membership {
+    /// Records the call's task and returns true, unless it has begun before.
+    pub(super) fn begin(&self, waker: &Waker) -> bool {
+        self.0.get().is_none() && self.0.set((waker.clone(), generation())).is_ok()
+    }
+
+    /// Whether it has begun, and no `fork` has emptied the table since.
+    pub(super) fn lasts(&self) -> bool {
+        self.0.get().is_some_and(|&(_, begun)| begun == generation())
+    }
+
+    pub(super) fn wake(&self) {
+        self.0.get().inspect(|(waker, _)| waker.wake_by_ref());
+    }
 }
 
 /// Whether this process has forked, or is a fork's child.

@@ -2,7 +2,7 @@
 //!
 //! A thread's call keeps its file when the number is closed, so a hooked one moves to a duplicate.
 
-use core::cell::{Cell, OnceCell, UnsafeCell};
+use core::cell::{Cell, UnsafeCell};
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::SeqCst;
@@ -12,7 +12,8 @@ use std::sync::{Mutex, PoisonError};
 
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
-use super::{fork, habits};
+use super::fork::{self, Membership};
+use super::habits;
 use crate::context::inside;
 
 /// Duplicates are put this high where possible, so that the program's numbers come out as usual.
@@ -29,8 +30,7 @@ pub(super) struct Hold {
     is_duplicate: AtomicBool,
     /// `fd` has changed since the call last looked.
     pub(super) moved: AtomicBool,
-    /// Its task, and the generation of the process in which it entered.
-    entered: OnceCell<(Waker, usize)>,
+    membership: Membership,
     /// Used only under its shard's lock.
     link: RBTreeLink,
 }
@@ -102,7 +102,7 @@ impl Hold {
             keeps_file,
             is_duplicate: false.into(),
             moved: false.into(),
-            entered: OnceCell::new(),
+            membership: Membership::default(),
             link: RBTreeLink::new(),
         }
     }
@@ -115,8 +115,7 @@ impl Hold {
     /// # Safety
     /// The hold stays in place until [`Hold::leave`].
     pub(super) unsafe fn enter(&self, waker: &Waker) {
-        if self.entered.get().is_none() && self.fd() >= 0 {
-            self.entered.get_or_init(|| (waker.clone(), fork::generation()));
+        if self.fd() >= 0 && self.membership.begin(waker) {
             // SAFETY: as the caller promises.
             Shard::own().change(|holds| _ = holds.insert(unsafe { UnsafeRef::from_raw(self) }));
         }
@@ -125,7 +124,7 @@ impl Hold {
     /// # Safety
     /// It is called once.
     pub(super) unsafe fn leave(&self) {
-        if self.entered.get().is_some_and(|&(_, entered)| entered == fork::generation()) {
+        if self.membership.lasts() {
             // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
             Shard::own().change(|holds| _ = unsafe { holds.cursor_mut_from_ptr(self) }.remove());
             if self.is_duplicate.load(SeqCst) {
@@ -153,7 +152,7 @@ impl Hold {
         self.fd.store(kept.unwrap_or(-1), SeqCst);
         self.is_duplicate.store(kept.is_some(), SeqCst);
         self.moved.store(true, SeqCst);
-        self.entered.get().inspect(|(waker, _)| waker.wake_by_ref());
+        self.membership.wake();
     }
 }
 

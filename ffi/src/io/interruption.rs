@@ -1,6 +1,6 @@
 //! The calls that are parked on this thread, so that a signal can interrupt one.
 
-use core::cell::{Cell, OnceCell, RefCell};
+use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
 use core::ptr;
@@ -9,7 +9,7 @@ use core::task::Waker;
 
 use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
-use super::fork;
+use super::fork::Membership;
 
 /// The part of a call that a signal reaches.
 #[derive(Debug, Default)]
@@ -20,8 +20,7 @@ pub(super) struct Entry {
     /// A bit for each signal that its own mask blocks.
     pub(super) masked: Cell<u64>,
     pub(super) interrupted: AtomicBool,
-    /// Its task, and the generation of the process in which it entered.
-    entered: OnceCell<(Waker, usize)>,
+    membership: Membership,
     link: RBTreeLink,
 }
 
@@ -66,8 +65,7 @@ impl Entry {
     /// # Safety
     /// The entry stays in place until [`Entry::leave`].
     pub(super) unsafe fn enter(&self, waker: &Waker) {
-        if self.entered.get().is_none() {
-            self.entered.get_or_init(|| (waker.clone(), fork::generation()));
+        if self.membership.begin(waker) {
             // SAFETY: as the caller promises.
             let entry = unsafe { UnsafeRef::from_raw(self) };
             PARKED.with(|parked| parked.change(|entries| _ = entries.insert(entry)));
@@ -77,7 +75,7 @@ impl Entry {
     /// # Safety
     /// It is called once.
     pub(super) unsafe fn leave(&self) {
-        if self.entered.get().is_some_and(|&(_, entered)| entered == fork::generation()) {
+        if self.membership.lasts() {
             // SAFETY: it is in this thread's tree, since no `fork` has emptied that.
             let remove = |entries: &mut RBTree<_>| unsafe {
                 entries.cursor_mut_from_ptr(self).remove();
@@ -101,9 +99,9 @@ pub fn interrupt(signal: c_int, restart: bool) {
     };
     let masked = (1..=64).contains(&signal) && entry.masked.get() >> (signal - 1) & 1 == 1;
     let spared = masked || (restart && entry.restarts.load(SeqCst));
-    if let Some((waker, _)) = entry.entered.get().filter(|_| !spared) {
+    if !spared {
         entry.interrupted.store(true, SeqCst);
-        waker.wake_by_ref();
+        entry.membership.wake();
     }
 }
 
