@@ -6,7 +6,7 @@ use core::{iter, ptr};
 use cokern_asm::prefetch;
 
 use super::{Ranked, TaskPtr};
-use crate::stack::Record;
+use crate::stack::{CACHE_LINE, RECORD_STRIDE};
 
 /// How many places ahead of the front stacks are prefetched.
 const LOOKAHEAD: usize = 8;
@@ -14,7 +14,7 @@ const LOOKAHEAD: usize = 8;
 const WORTH_PREFETCHING: usize = 24;
 /// Tasks tend to queue in the order of their control blocks, so the one this far on is a good guess.
 /// Following the links would find it too late.
-const NEIGHBOUR_BYTES: usize = 24 * size_of::<Record>().next_multiple_of(64);
+const NEIGHBOUR_BYTES: usize = 24 * RECORD_STRIDE;
 const HAS_CACHES: bool = !cfg!(target_os = "none");
 
 /// First in, first out. A task is in at most one queue, once.
@@ -67,7 +67,7 @@ impl RunQueue {
         if HAS_CACHES && let Some(ahead) = self.ahead.get() {
             let (frame, next) = (ahead.context.stack_pointer(), ahead.next_ready.get());
             prefetch(frame);
-            prefetch(frame + 64);
+            prefetch(frame + CACHE_LINE);
             prefetch(ptr::from_ref(&ahead.context).addr().wrapping_add(NEIGHBOUR_BYTES));
             self.ahead.set(next);
         }

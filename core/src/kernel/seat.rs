@@ -14,8 +14,8 @@ use super::{Alerts, Cx, TaskPtr, Wait};
 use crate::base::unwind::Defer;
 use crate::base::{Error, Result};
 use crate::net::Socket;
+use crate::stack::CACHE_LINE;
 
-const LINE_BYTES: usize = 64;
 /// The frame of a backend's call.
 const TOP_BYTES: usize = 256;
 /// That and the frame of a plain caller.
@@ -23,7 +23,7 @@ const FRAMES_BYTES: usize = 768;
 
 #[inline(always)]
 fn fetch(start: usize, bytes: usize) {
-    (0..bytes).step_by(LINE_BYTES).for_each(|offset| prefetch(start.wrapping_add(offset)));
+    (0..bytes).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
 }
 
 /// A [`WaitQueue`](super::WaitQueue) for one task, whose wait is [external](Wait::external). A
@@ -64,7 +64,7 @@ impl Seat {
         }
         fetch(stack_pointer().wrapping_add(TOP_BYTES), FRAMES_BYTES - TOP_BYTES);
         // A socket lends its own `Cx`, and may lie beyond a buffer.
-        fetch(ptr::from_ref(cx).addr(), size_of::<Socket>() + LINE_BYTES);
+        fetch(ptr::from_ref(cx).addr(), size_of::<Socket>() + CACHE_LINE);
         Ok(())
     }
 
@@ -72,7 +72,7 @@ impl Seat {
     #[inline]
     pub fn notify(&self) {
         if let Some(task) = self.0.take() {
-            fetch(task.context.stack_pointer(), TOP_BYTES + LINE_BYTES);
+            fetch(task.context.stack_pointer(), TOP_BYTES + CACHE_LINE);
             Alerts::after(|alerts| alerts.wake(task));
         }
     }

@@ -33,6 +33,10 @@ pub const DEFAULT_SIZE: usize = if usize::BITS < 64 { 64 << 10 } else { 256 << 1
 /// The longest name of a task or a coroutine, in bytes.
 pub const MAX_NAME: usize = 128;
 
+pub(crate) const CACHE_LINE: usize = 64;
+/// How far apart the control blocks of mapped stacks lie.
+pub(crate) const RECORD_STRIDE: usize = size_of::<Record>().next_multiple_of(CACHE_LINE);
+
 /// An unused stack, with room for the control block of whatever runs on it.
 pub struct Stack {
     header: NonNull<Header>,

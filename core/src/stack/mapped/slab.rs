@@ -18,9 +18,8 @@ use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_ada
 
 use super::pages;
 use crate::base::{Error, Result};
-use crate::stack::{Header, Origin, Record};
+use crate::stack::{CACHE_LINE, Header, Origin, RECORD_STRIDE, Record};
 
-const CACHE_LINE: usize = 64;
 /// Stack tops are spread over this many cache lines, or they would all share one cache set.
 const STAGGERED_LINES: usize = 32;
 const MOST_GUARD_BYTES: usize = 64 << 10;
@@ -30,7 +29,6 @@ const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 /// Records start so that the fields which a switch reads share one cache line.
 const FIRST_RECORD: usize =
     (CACHE_LINE - offset_of!(Header, low)).next_multiple_of(align_of::<Record>());
-const RECORD_STRIDE: usize = size_of::<Record>().next_multiple_of(CACHE_LINE);
 
 /// How stacks of one size are laid out.
 #[derive(Clone, Copy)]
