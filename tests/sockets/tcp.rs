@@ -10,10 +10,10 @@ use cokern::{Cx, Error};
 
 use crate::harness::{MOMENT, bytes, connect, fill, listen, pair};
 
-/// An address on which nothing listens, for as long as the streams are kept.
-fn dead_address(cx: &Cx) -> (SocketAddr, (TcpStream, TcpStream)) {
-    let streams = pair(cx);
-    (streams.0.local_addr().unwrap(), streams)
+/// An address that refuses, for as long as `listener` holds its port. A port that is merely free
+/// would not do: Linux may pick it as the source, and then connects the socket to itself.
+fn dead_address(listener: &TcpListener) -> SocketAddr {
+    SocketAddr::from(([127, 0, 0, 2], listener.local_addr().unwrap().port()))
 }
 
 suite! {
@@ -53,7 +53,8 @@ fn both_ip_versions_carry_bytes_and_agree_on_addresses(cx: &Cx) {
 }
 
 fn connect_reports_a_refusal_and_tries_the_next_address(cx: &Cx) {
-    let ((dead, _kept), listener) = (dead_address(cx), listen(cx));
+    let listener = listen(cx);
+    let dead = dead_address(&listener);
     assert_eq!(TcpStream::connect(cx, dead).unwrap_err(), Error::ConnectionRefused);
     let stream = TcpStream::connect(cx, &[dead, listener.local_addr().unwrap()][..]).unwrap();
     assert_eq!(stream.peer_addr(), listener.local_addr());
