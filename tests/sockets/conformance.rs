@@ -59,7 +59,7 @@ impl<P: LinuxPoller> Fixture for Pairs<P> {
 }
 
 suite! {
-    alone the_poller_keeps_the_contract,
+    host the_poller_keeps_the_contract,
 }
 
 fn the_poller_keeps_the_contract<P: LinuxPoller>(poller: fn() -> P) {

@@ -15,7 +15,7 @@ suite! {
     linux files_are_ready_at_once,
     linux a_number_that_is_no_descriptor_is_refused,
     linux a_duplicate_of_a_closed_socket_brings_no_events,
-    alone a_descriptor_closed_under_a_watch_does_not_wake_its_successor,
+    host a_descriptor_closed_under_a_watch_does_not_wake_its_successor,
     linux one_of_our_sockets_can_be_watched_by_its_number,
 }
 

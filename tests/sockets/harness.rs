@@ -24,7 +24,6 @@ impl<P: Poller + AsFd + 'static> LinuxPoller for P {}
 ///
 /// - `portable` and `linux` functions are tasks. The first kind also runs in the simulator.
 /// - `host` functions are given the way to make a poller.
-/// - `alone` ones are too, and have a process to themselves.
 macro_rules! suite {
     ($($kind:ident $name:ident,)*) => {$(
         mod $name {
@@ -38,13 +37,12 @@ macro_rules! suite {
     (@test $kind:ident $name:ident $backend:ident $poller:expr) => {
         #[test]
         fn $backend() {
-            suite!(@$kind $backend, super::$name, || $poller.unwrap());
+            crate::harness::alone(concat!(module_path!(), "::", stringify!($backend)), || {
+                suite!(@$kind super::$name, || $poller.unwrap())
+            });
         }
     };
-    (@host $backend:ident, $test:expr, $poller:expr) => { $test($poller) };
-    (@alone $backend:ident, $test:expr, $poller:expr) => {
-        crate::harness::alone(concat!(module_path!(), "::", stringify!($backend)), || $test($poller))
-    };
+    (@host $test:expr, $poller:expr) => { $test($poller) };
     (@simulate portable $name:ident) => {
         #[test]
         fn simulator() {
@@ -52,7 +50,7 @@ macro_rules! suite {
         }
     };
     (@simulate $kind:ident $name:ident) => {};
-    (@$kind:ident $backend:ident, $test:expr, $poller:expr) => { crate::harness::run($poller, $test) };
+    (@$kind:ident $test:expr, $poller:expr) => { crate::harness::run($poller, $test) };
 }
 
 /// Runs `test` as a task, whose calls fail rather than hang.
@@ -67,7 +65,8 @@ pub(crate) fn run<P: LinuxPoller>(poller: fn() -> P, test: impl FnOnce(&Cx) + 's
     kernel.join(task.unwrap()).unwrap().unwrap();
 }
 
-/// Runs the test at `path` again in a process of its own, where it calls `test`.
+/// Runs the test at `path` again in a process of its own, where it calls `test`. In a shared one,
+/// other tests would take descriptor numbers, and their forks would keep closed sockets open.
 pub(crate) fn alone(path: &str, test: impl FnOnce()) {
     const MARK: &str = "COKERN_TEST_IS_ALONE";
     if env::var_os(MARK).is_some() {

@@ -28,10 +28,10 @@ fn in_child(child: impl FnOnce()) {
 }
 
 suite! {
-    alone a_forked_child_gets_errors_and_the_parent_loses_nothing,
-    alone a_child_forked_by_a_task_cannot_take_the_parents_data,
-    alone no_write_raises_sigpipe,
-    alone running_out_of_descriptors_loses_no_connection,
+    host a_forked_child_gets_errors_and_the_parent_loses_nothing,
+    host a_child_forked_by_a_task_cannot_take_the_parents_data,
+    host no_write_raises_sigpipe,
+    host running_out_of_descriptors_loses_no_connection,
     linux steady_input_and_output_allocate_nothing,
 }
 

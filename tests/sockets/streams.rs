@@ -34,7 +34,7 @@ suite! {
     linux listeners_can_share_a_port,
     linux connect_waits_for_a_full_backlog_and_can_time_out,
     host a_connection_moves_to_another_thread_and_back_to_std,
-    alone a_port_is_free_as_soon_as_its_listener_is_closed,
+    host a_port_is_free_as_soon_as_its_listener_is_closed,
 }
 
 fn a_short_read_does_not_hide_the_end_behind_it(cx: &Cx) {

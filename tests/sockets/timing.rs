@@ -11,7 +11,7 @@ use crate::harness::{LinuxPoller, MOMENT, assert_idle, listen, pair, run};
 suite! {
     linux a_short_sleep_is_neither_early_nor_rounded_nor_spun,
     linux parked_tasks_cost_nothing,
-    alone signals_neither_shorten_nor_restart_a_wait,
+    host signals_neither_shorten_nor_restart_a_wait,
 }
 
 fn a_short_sleep_is_neither_early_nor_rounded_nor_spun(cx: &Cx) {
