@@ -11,13 +11,13 @@ use crate::interpose::{interpose, on_descriptor, only_if};
 
 interpose! {
     fn sendfile(to: c_int, from: c_int, offset: *mut off_t, length: usize) -> isize =
-        |_| send_file(to, length, |to| sendfile(to, from, offset, length));
+        |_| send_file(to, from, length, |to, from| sendfile(to, from, offset, length));
     fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, length: usize) -> isize =
-        |_| send_file(to, length, |to| sendfile64(to, from, offset, length));
+        |_| send_file(to, from, length, |to, from| sendfile64(to, from, offset, length));
     fn splice(from: c_int, from_offset: *mut off64_t, to: c_int, to_offset: *mut off64_t, length: usize, flags: c_uint) -> isize =
-        |_| through_pipe("splice", from, to, length, flags, |from| splice(from, from_offset, to, to_offset, length, flags));
+        |_| through_pipe("splice", from, to, length, flags, |from, to| splice(from, from_offset, to, to_offset, length, flags));
     fn tee(from: c_int, to: c_int, length: usize, flags: c_uint) -> isize =
-        |_| through_pipe("tee", from, to, length, flags, |from| tee(from, to, length, flags));
+        |_| through_pipe("tee", from, to, length, flags, |from, to| tee(from, to, length, flags));
 }
 
 /// Makes a call that writes. A helper's signals are blocked, so `SIGPIPE` is raised here if it `signals`.
@@ -40,16 +40,21 @@ pub(crate) unsafe fn on_helper(
 
 /// # Safety
 /// As for [`on_helper`].
-unsafe fn send_file(to: c_int, length: usize, real: impl Fn(c_int) -> isize) -> Option<isize> {
+unsafe fn send_file(
+    to: c_int,
+    from: c_int,
+    length: usize,
+    real: impl Fn(c_int, c_int) -> isize,
+) -> Option<isize> {
     only_if(length > 0)?;
     on_descriptor("sendfile", to, |call| {
         if !call.blocks() {
-            return checked(real(call.fd()));
+            return checked(real(to, from));
         }
+        let from = call.keep(from)?;
         call.when_ready(Direction::Out, |_| Ok(()))?;
-        let fd = call.fd();
         // SAFETY: as the caller promises.
-        unsafe { on_helper(call, true, || real(fd)) }
+        unsafe { on_helper(call, true, || real(call.fd(), from.fd())) }
     })
 }
 
@@ -61,7 +66,7 @@ unsafe fn through_pipe(
     to: c_int,
     length: usize,
     flags: c_uint,
-    real: impl Fn(c_int) -> isize,
+    real: impl Fn(c_int, c_int) -> isize,
 ) -> Option<isize> {
     only_if(length > 0)?;
     on_descriptor(name, from, |call| {
@@ -77,13 +82,13 @@ unsafe fn through_pipe(
             from_flags & O_NONBLOCK == 0 && !(hurried && (from_pipe || io::is_unix(from)));
         let writing_waits = to_flags & O_NONBLOCK == 0 && !(hurried && to_pipe);
         if !is_valid || !(reading_waits || writing_waits) {
-            return checked(real(call.fd()));
+            return checked(real(from, to));
         }
+        let to = call.keep(to)?;
         if reading_waits {
             call.when_ready(Direction::In, |_| Ok(()))?;
         }
-        let fd = call.fd();
         // SAFETY: as the caller promises.
-        unsafe { on_helper(call, true, || real(fd)) }
+        unsafe { on_helper(call, true, || real(call.fd(), to.fd())) }
     })
 }

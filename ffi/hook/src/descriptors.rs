@@ -10,7 +10,7 @@ use cokern_ffi::io::{self, checked};
 use libc::{sockaddr, socklen_t};
 
 use crate::interpose::{hooked, interpose, on_descriptor, only_if, or_errno, real};
-use crate::retries::lock_file;
+use crate::retries::{Owner, lock_file};
 
 interpose! {
     fn accept(fd: c_int, address: *mut sockaddr, size: *mut socklen_t) -> c_int = |_| accept_with(fd, address, size, 0);
@@ -28,9 +28,9 @@ interpose! {
     };
     // These are variadic, which on every supported target passes one word as a plain call does.
     fn fcntl, __fcntl(fd: c_int, command: c_int, word: usize) -> c_int =
-        |_| control(command, |command| real!(fcntl(fd: c_int, command: c_int, word: usize) -> c_int));
+        |_| control(fd, command, |fd, command| real!(fcntl(fd: c_int, command: c_int, word: usize) -> c_int));
     fn fcntl64(fd: c_int, command: c_int, word: usize) -> c_int, time64 __fcntl_time64 =
-        |_| control(command, |command| real!(fcntl64(fd: c_int, command: c_int, word: usize) -> c_int));
+        |_| control(fd, command, |fd, command| real!(fcntl64(fd: c_int, command: c_int, word: usize) -> c_int));
     fn ioctl(fd: c_int, request: libc::Ioctl, word: usize) -> c_int, time64 __ioctl_time64 = |real| changing(request == libc::FIONBIO, real);
 
     fn close, __close(fd: c_int) -> c_int = |_| closing(fd..=fd).or_else(|| close_lingering(fd));
@@ -93,11 +93,12 @@ unsafe fn note_option(set: bool, level: c_int, name: c_int, value: *const c_void
     }
 }
 
-fn control(command: c_int, real: impl Fn(c_int) -> c_int) -> Option<c_int> {
+fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> Option<c_int> {
     // `F_SETLKW`, `F_SETLKW64` and `F_OFD_SETLKW`, each of which follows the command that only tries.
     match command {
-        7 | 14 | 38 => lock_file(|| real(command - 1)),
-        _ => changing(command == libc::F_SETFL, || real(command)),
+        7 | 14 => lock_file(fd, Owner::Process, |fd| real(fd, command - 1)),
+        38 => lock_file(fd, Owner::File, |fd| real(fd, command - 1)),
+        _ => changing(command == libc::F_SETFL, || real(fd, command)),
     }
 }
 

@@ -128,24 +128,19 @@ pub(crate) extern "C" fn never_unwinding<T>(f: impl FnOnce() -> T) -> T {
 /// The calling task, unless a signal handler has interrupted it.
 #[inline]
 pub(crate) fn own_task<'a>() -> Option<&'a Task> {
-    Task::current().filter(|task| {
-        task.cx.task_id() == Some(task.id) && (task.handling.get() == 0 || has_left_handler(task))
+    let task = Task::current().filter(|task| task.cx.task_id() == Some(task.id))?;
+    // A handler that an exception has left cannot say so, but the stack is above its frame again.
+    (stack_position() > task.handler_frame.get()).then(|| {
+        task.handler_frame.set(0);
+        task
     })
 }
 
-/// A handler that is left by `siglongjmp` cannot say so, but its signal is unblocked again.
-#[cold]
-fn has_left_handler(task: &Task) -> bool {
-    let mut blocked = MaybeUninit::zeroed();
-    // SAFETY: the set is valid.
-    let left = unsafe {
-        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), blocked.as_mut_ptr());
-        libc::sigismember(blocked.as_ptr(), task.handling.get()) == 0
-    };
-    if left {
-        task.handling.set(0);
-    }
-    left
+/// An address in the caller's frame.
+#[inline(always)]
+pub(crate) fn stack_position() -> usize {
+    let here = MaybeUninit::<u8>::uninit();
+    here.as_ptr().addr()
 }
 
 /// The calling task, if its calls are to park.
@@ -160,10 +155,20 @@ pub(crate) fn hooked<T>(
     name: &'static str,
     f: impl FnOnce(&Call<'_>) -> Result<T>,
 ) -> Option<Result<T>> {
-    Some(Call::run(hooked_task()?, name, Manner::Hooked, -1, f))
+    hooked_on(name, -1, f)
 }
 
-/// [`hooked`] for a call on `fd`, with its result as libc gives it.
+/// [`hooked`] for a call that holds `fd`.
+#[inline]
+pub(crate) fn hooked_on<T>(
+    name: &'static str,
+    fd: c_int,
+    f: impl FnOnce(&Call<'_>) -> Result<T>,
+) -> Option<Result<T>> {
+    Some(Call::run(hooked_task()?, name, Manner::Hooked, fd, f))
+}
+
+/// [`hooked_on`], with its result as libc gives it.
 ///
 /// The standard streams pass through, since they are used under locks that belong to the thread.
 #[inline]
@@ -172,8 +177,8 @@ pub(crate) fn on_descriptor<T: Count>(
     fd: c_int,
     f: impl FnOnce(&Call<'_>) -> Result<usize>,
 ) -> Option<T> {
-    let task = hooked_task().filter(|_| fd > libc::STDERR_FILENO)?;
-    Some(or_errno(Call::run(task, name, Manner::Hooked, fd, f)))
+    only_if(fd > libc::STDERR_FILENO)?;
+    hooked_on(name, fd, f).map(or_errno)
 }
 
 /// A result that is -1 for a failure.

@@ -92,9 +92,11 @@ impl<'a> Limits<'a> {
     }
 
     /// Repeats `look` until it finds something. `watchers` is called only after a look has succeeded.
+    /// One of the signals `awaited` also makes it look.
     unsafe fn wait(
         &self,
         call: &Call<'_>,
+        awaited: Option<sigset_t>,
         mut look: impl FnMut() -> c_int,
         watchers: impl FnOnce() -> Vec<(c_int, Interest)>,
     ) -> Result<usize> {
@@ -109,26 +111,28 @@ impl<'a> Limits<'a> {
         }
         let (mut backoff, mut paused) = (Backoff::default(), false);
         // SAFETY: as above.
-        let signals =
-            unsafe { self.mask.as_ref() }.map(|mask| watch_signals(call, mask)).transpose()?;
-        let pending = signals.iter().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
+        let admitted = unsafe { self.mask.as_ref() }.map(|mask| admit_signals(call, mask));
+        let signals = awaited.or(admitted).map(signal_descriptor);
+        // With no descriptor to spare, nothing announces a signal.
+        let is_blind = matches!(signals, Some(Err(_)));
+        let pending = signals.iter().flatten().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
         let list: WatchList = watchers().into_iter().chain(pending).collect();
         loop {
-            let until = if paused { end.min(backoff.next(call.cx())) } else { end };
+            let until = if paused || is_blind { end.min(backoff.next(call.cx())) } else { end };
             let woken =
                 if paused { call.park(&mut [], until) } else { call.park_on(&list, until) }?;
             let ready = look()?;
             if ready > 0 || (!woken && until == end) {
                 return Ok(ready);
             }
-            paused = !paused && backoff.is_spinning();
+            paused = woken && !paused && backoff.is_spinning();
         }
     }
 }
 
-/// A descriptor that is readable while a signal that `mask` lets in is pending. The thread's own
-/// mask cannot change for the wait, since other tasks run under it.
-fn watch_signals(call: &Call<'_>, mask: &sigset_t) -> Result<OwnedFd> {
+/// The signals that `mask` lets in. The thread's own mask cannot change for the wait, since other
+/// tasks run under it.
+fn admit_signals(call: &Call<'_>, mask: &sigset_t) -> sigset_t {
     // SAFETY: the sets are valid.
     unsafe {
         let (mut admitted, mut masked) = (core::mem::zeroed(), 0_u64);
@@ -139,14 +143,15 @@ fn watch_signals(call: &Call<'_>, mask: &sigset_t) -> Result<OwnedFd> {
             }
         }
         call.set_mask(masked);
-        signal_descriptor(&admitted)
+        admitted
     }
 }
 
-fn signal_descriptor(set: &sigset_t) -> Result<OwnedFd> {
+/// A descriptor that is readable while one of `set` is pending.
+fn signal_descriptor(set: sigset_t) -> Result<OwnedFd> {
     // SAFETY: the set is valid, and the new descriptor is ours.
     unsafe {
-        checked(libc::signalfd(-1, set, libc::SFD_CLOEXEC))
+        checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))
             .map(|fd| OwnedFd::from_raw_fd(fd as c_int))
     }
 }
@@ -158,12 +163,11 @@ unsafe fn wait_for_signal(
 ) -> Option<c_int> {
     // SAFETY: the contract of `sigtimedwait`.
     limits.run(|call| unsafe {
-        let pending = signal_descriptor(set)?;
         let look = || match libc::sigtimedwait(set, details, &Timespec::new(Duration::ZERO)) {
             -1 if errno() == libc::EAGAIN => 0,
             signal => signal,
         };
-        let signal = limits.wait(call, look, || vec![(pending.as_raw_fd(), Interest::READABLE)])?;
+        let signal = limits.wait(call, Some(*set), look, Vec::new)?;
         if signal == 0 { Err(io::AGAIN) } else { Ok(signal) }
     })
 }
@@ -202,7 +206,7 @@ unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, limits: Limits<'_>) ->
                 .filter(|entry| entry.fd >= 0);
             entries.map(|entry| (entry.fd, interest(entry.events))).collect()
         };
-        limits.wait(call, || libc::poll(list, count, 0), watchers)
+        limits.wait(call, None, || libc::poll(list, count, 0), watchers)
     })
 }
 
@@ -217,6 +221,7 @@ unsafe fn wait_for_events(
     limits.run(|call| unsafe {
         limits.wait(
             call,
+            None,
             || libc::epoll_wait(call.fd(), events, room, 0),
             || vec![(call.fd(), Interest::READABLE)],
         )
@@ -264,7 +269,7 @@ unsafe fn wait_for_sets(count: c_int, sets: [*mut fd_set; 3], limits: Limits<'_>
                 .filter(|(_, interest)| !interest.is_empty());
             wanted.map(|(fd, interest)| (fd as c_int, interest)).collect()
         };
-        limits.wait(call, look, watchers).inspect_err(|_: &Errno| restore())
+        limits.wait(call, None, look, watchers).inspect_err(|_: &Errno| restore())
     })
 }
 

@@ -3,6 +3,7 @@
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use core::mem::ManuallyDrop;
 use core::ptr;
 use std::net::IpAddr;
 
@@ -37,11 +38,11 @@ interpose! {
         |real| resolve("gethostbyaddr", real, |code| not_found(found, why, code));
 
     fn gethostbyname(host: Text) -> *mut hostent =
-        |_| find_host("gethostbyname", |entry, buffer, room, found, why| gethostbyname_r(host, entry, buffer, room, found, why));
+        |_| find_host("gethostbyname", 0, |entry, buffer, room, found, why| gethostbyname_r(host, entry, buffer, room, found, why));
     fn gethostbyname2(host: Text, family: c_int) -> *mut hostent =
-        |_| find_host("gethostbyname", |entry, buffer, room, found, why| gethostbyname2_r(host, family, entry, buffer, room, found, why));
+        |_| find_host("gethostbyname", 1, |entry, buffer, room, found, why| gethostbyname2_r(host, family, entry, buffer, room, found, why));
     fn gethostbyaddr(address: *const c_void, size: socklen_t, family: c_int) -> *mut hostent =
-        |_| find_host("gethostbyaddr", |entry, buffer, room, found, why| gethostbyaddr_r(address, size, family, entry, buffer, room, found, why));
+        |_| find_host("gethostbyaddr", 2, |entry, buffer, room, found, why| gethostbyaddr_r(address, size, family, entry, buffer, room, found, why));
 
     fn res_query, __res_query(name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int = |real| resolve("res_query", real, |_| -1);
     fn res_search, __res_search(name: Text, class: c_int, kind: c_int, answer: *mut u8, room: c_int) -> c_int = |real| resolve("res_search", real, |_| -1);
@@ -121,12 +122,13 @@ unsafe fn not_found(found: Found, why: *mut c_int, code: c_int) -> c_int {
 }
 
 /// A lookup whose result libc would keep in a static. Helpers would race for that, so each gets its
-/// own memory, which stays until the next one on this thread has returned.
+/// own memory, which stays until this thread's next one with the same `slot` has returned.
 unsafe fn find_host(
     name: &'static str,
+    slot: usize,
     lookup: impl Fn(*mut hostent, *mut c_char, usize, Found, *mut c_int) -> c_int,
 ) -> Option<*mut hostent> {
-    thread_local!(static LATEST: Cell<Vec<hostent>> = const { Cell::new(Vec::new()) });
+    thread_local!(static LATEST: [Cell<Vec<hostent>>; 3] = const { [const { Cell::new(Vec::new()) }; 3] });
     let with_room = || {
         // The entry, and then the buffer.
         let (mut memory, mut found) = (Vec::<hostent>::with_capacity(64), ptr::null_mut());
@@ -143,6 +145,8 @@ unsafe fn find_host(
     };
     // SAFETY: the contract of the lookup.
     let (found, memory) = unsafe { resolve(name, with_room, |_| (ptr::null_mut(), Vec::new())) }?;
-    LATEST.set(memory);
+    // An exit handler has no thread-local variables left, so its memory stays for good.
+    let mut memory = ManuallyDrop::new(memory);
+    let _ = LATEST.try_with(|latest| latest[slot].set(core::mem::take(&mut memory)));
     Some(found)
 }

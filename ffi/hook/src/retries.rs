@@ -10,7 +10,7 @@ use cokern_ffi::io::{self, AGAIN, Backoff, checked};
 use cokern_ffi::status::{Errno, Result};
 use libc::{AT_FDCWD, O_NONBLOCK, WNOHANG, mode_t, pid_t, rusage};
 
-use crate::interpose::{hooked, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{hooked_on, hooked_task, interpose, only_if, or_errno};
 
 type Path = *const c_char;
 
@@ -31,12 +31,12 @@ interpose! {
 
     fn flock(fd: c_int, operation: c_int) -> c_int = |_| {
         only_if(operation & (libc::LOCK_NB | libc::LOCK_UN) == 0)?;
-        lock_file(|| flock(fd, operation | libc::LOCK_NB))
+        lock_file(fd, Owner::File, |fd| flock(fd, operation | libc::LOCK_NB))
     };
     fn lockf(fd: c_int, command: c_int, length: libc::off_t) -> c_int =
-        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(|| lockf(fd, libc::F_TLOCK, length)));
+        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(fd, Owner::Process, |fd| lockf(fd, libc::F_TLOCK, length)));
     fn lockf64(fd: c_int, command: c_int, length: libc::off64_t) -> c_int =
-        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(|| lockf64(fd, libc::F_TLOCK, length)));
+        |_| only_if(command == libc::F_LOCK).and_then(|()| lock_file(fd, Owner::Process, |fd| lockf64(fd, libc::F_TLOCK, length)));
 
     // These are variadic, as `fcntl` is.
     fn open, __open(path: Path, flags: c_int, mode: mode_t) -> c_int = |_| open_fifo(AT_FDCWD, path, flags, |flags| open(path, flags, mode));
@@ -58,15 +58,19 @@ interpose! {
         |_| reap(options, |options| __wait4_time64(child, status, options, usage));
 }
 
-/// Repeats `attempt`, from inside, until it gives a result.
-fn retry(name: &'static str, mut attempt: impl FnMut() -> Result<Option<usize>>) -> Option<c_int> {
-    let result = hooked(name, |call| {
+/// Repeats `attempt`, from inside, until it gives a result. It gets the present number of `fd`.
+fn retry(
+    name: &'static str,
+    fd: c_int,
+    mut attempt: impl FnMut(c_int) -> Result<Option<usize>>,
+) -> Option<c_int> {
+    let result = hooked_on(name, fd, |call| {
         let mut backoff = Backoff::default();
         call.set_restarts(true);
         let mut paused = Ok(false);
         loop {
             // The result beats the signal that announces it, such as `SIGCHLD`.
-            if let Some(result) = attempt()? {
+            if let Some(result) = attempt(call.fd())? {
                 return Ok(result);
             }
             paused?;
@@ -78,13 +82,28 @@ fn retry(name: &'static str, mut attempt: impl FnMut() -> Result<Option<usize>>)
 
 fn reap(options: c_int, wait: impl Fn(c_int) -> pid_t) -> Option<pid_t> {
     only_if(options & WNOHANG == 0)?;
-    retry("wait", || checked(wait(options | WNOHANG)).map(|child| (child != 0).then_some(child)))
+    retry("wait", -1, |_| {
+        checked(wait(options | WNOHANG)).map(|child| (child != 0).then_some(child))
+    })
+}
+
+/// What a lock on a file belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    File,
+    Process,
 }
 
 /// Repeats a try for a lock on a file.
-pub(crate) fn lock_file(attempt: impl Fn() -> c_int) -> Option<c_int> {
-    retry("file lock", || match checked(attempt()) {
+pub(crate) fn lock_file(
+    fd: c_int,
+    owner: Owner,
+    attempt: impl Fn(c_int) -> c_int,
+) -> Option<c_int> {
+    retry("file lock", fd, |held| match checked(attempt(held)) {
         Err(AGAIN) => Ok(None),
+        // Linux takes back a process's lock if its descriptor has been closed meanwhile.
+        Ok(_) if owner == Owner::Process && held != fd => Err(Errno(libc::EBADF)),
         result => result.map(Some),
     })
 }
@@ -110,7 +129,7 @@ unsafe fn open_fifo(
     let own = |fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) };
     // A reader stays open while it waits, so that a writer finds it.
     let mut opened = None;
-    retry("open", move || {
+    retry("open", -1, move |_| {
         let end = match opened.take().map_or_else(|| checked(open(flags | O_NONBLOCK)).map(own), Ok)
         {
             Err(Errno(libc::ENXIO)) => return Ok(None),

@@ -9,7 +9,7 @@ use cokern_ffi::context::{Task, inside};
 use cokern_ffi::io;
 use libc::{sigaction as Action, sighandler_t};
 
-use crate::interpose::{interpose, own_task, real};
+use crate::interpose::{interpose, own_task, real, stack_position};
 
 /// The program's handler for each signal. One that takes a single argument ignores the others.
 static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
@@ -36,6 +36,15 @@ interpose! {
     fn sysv_signal, __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn raise, gsignal(signal: c_int) -> c_int = |_| own_task().map(|_| io::undisturbed(|| real!(raise(signal: c_int) -> c_int)));
+
+    fn longjmp, _longjmp, siglongjmp(place: *mut c_void, value: c_int) -> () = |_| leave_handler();
+    fn __longjmp_chk(place: *mut c_void, value: c_int) -> () = |_| leave_handler();
+}
+
+/// Takes a jump to leave the handler that is running, if any, and passes through.
+fn leave_handler() -> Option<()> {
+    Task::current()?.handler_frame.set(0);
+    None
 }
 
 fn wrapper() -> sighandler_t {
@@ -95,7 +104,7 @@ unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, con
     if !OWN_DOING.contains(&signal) && io::can_interrupt() {
         inside(|| io::interrupt(signal, current_action(signal).sa_flags & libc::SA_RESTART != 0));
     }
-    let marked = Task::current().map(|task| (task, task.handling.replace(signal)));
+    let marked = Task::current().map(|task| (task, task.handler_frame.replace(stack_position())));
     // SAFETY: the slot was filled with a handler before this function was installed for it.
     unsafe {
         core::mem::transmute::<usize, Handler>(HANDLERS[signal as usize].load(SeqCst))(
@@ -105,6 +114,6 @@ unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, con
         )
     };
     if let Some((task, outer)) = marked {
-        task.handling.set(outer);
+        task.handler_frame.set(outer);
     }
 }

@@ -29,6 +29,15 @@ interpose! {
     fn pwritev64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
         |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(Out, fd, list, count));
 
+    fn vmsplice(fd: c_int, list: *const iovec, count: usize, flags: c_uint) -> isize = |real| {
+        only_if(flags & libc::SPLICE_F_NONBLOCK == 0)?;
+        on_descriptor("vmsplice", fd, |call| {
+            let direction = if io::flags(fd)? & libc::O_ACCMODE == libc::O_RDONLY { In } else { Out };
+            let attempt = |fd| checked(vmsplice(fd, list, count, flags | libc::SPLICE_F_NONBLOCK));
+            if call.blocks() { call.persist(direction, attempt) } else { checked(real()) }
+        })
+    };
+
     fn eventfd_read(fd: c_int, value: *mut u64) -> c_int =
         |_| Some(if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
     fn eventfd_write(fd: c_int, value: u64) -> c_int =
@@ -143,7 +152,7 @@ unsafe fn send_message(
     on_descriptor(name, fd, |call| unsafe {
         match connects && call.blocks() {
             true => on_helper(call, flags & libc::MSG_NOSIGNAL == 0, || {
-                libc::sendmsg(fd, message, flags)
+                libc::sendmsg(call.fd(), message, flags)
             }),
             false => io::send(call, message, flags),
         }

@@ -101,9 +101,11 @@ pub unsafe extern "C" fn cokern_coroutine_suspend(
             Role::Ending => return Err(Errno(code::ECANCELED)),
             _ => return Err(Errno(code::EPERM)),
         };
+        frame.swap_deadlines();
         // SAFETY: the yielder outlives the coroutine's frame.
         let Resumption { value, task } = inside(|| unsafe { &*yielder }.suspend(output));
         frame.task.set(task);
+        frame.swap_deadlines();
         let Some(value) = value else {
             frame.role.set(Role::Ending);
             return Err(Errno(code::ECANCELED));

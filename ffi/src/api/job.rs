@@ -8,8 +8,9 @@ use cokern::pausable::{JobCx, JobPool, Paused, Progress};
 use cokern::poller::{Interest, Source};
 
 use super::options::{cokern_entry, stack_size_or_default};
-use crate::context::{Frame, Job, Preserved, Role, inside};
+use crate::context::{Frame, Job, Preserved, Role, Task, inside};
 use crate::handle::{self, Memory};
+use crate::io::fork;
 use crate::status::{Errno, Result, code, required, status};
 
 /// A bounded set of coroutines to run jobs on. A job is never part of a task, so its libc calls
@@ -63,7 +64,13 @@ unsafe fn advance(
     unsafe {
         let job = handle::open(*required(place.as_ref())?)?;
         job.check_alone()?;
-        match inside(|| advance(job.0.take())) {
+        let generation = fork::generation();
+        let progress = inside(|| advance(job.0.take()));
+        // A `fork` in the job saw no task.
+        if let Some(task) = Task::current().filter(|_| fork::generation() != generation) {
+            task.forked.set(true);
+        }
+        match progress {
             Ok(Progress::Paused(paused)) => job.0.set(Some(paused)),
             ended => {
                 *place = ptr::null_mut();

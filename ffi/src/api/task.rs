@@ -136,12 +136,14 @@ pub extern "C" fn cokern_set_deadline(deadline: u64, previous: Option<&mut u64>)
 pub unsafe extern "C" fn cokern_shield(entry: cokern_entry, arg: *mut c_void) -> c_int {
     status(|| {
         let (entry, task) = (required(entry)?, context::task()?);
-        let (cx, serial) = (task.cx.clone(), task.serial);
-        let deadline = task.deadline.replace(Instant::NEVER);
+        let (cx, frame) = (task.cx.clone(), required(context::Frame::current())?);
+        let (deadline, outer) = (task.deadline.replace(Instant::NEVER), frame.held_back.get());
+        frame.held_back.set(outer.or(Some(deadline)));
         // SAFETY: the header's contract.
         cx.shield(|| unsafe { entry(arg) });
         // A coroutine that suspended meanwhile may now run for another task.
-        if let Some(task) = context::Task::current().filter(|task| task.serial == serial) {
+        let deadline = if outer.is_some() { Some(deadline) } else { frame.held_back.take() };
+        if let (Some(deadline), Some(task)) = (deadline, context::Task::current()) {
             task.deadline.set(deadline);
         }
         Ok(())

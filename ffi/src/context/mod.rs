@@ -71,6 +71,11 @@ pub fn inside<T>(f: impl FnOnce() -> T) -> T {
     value
 }
 
+/// Whether the caller is the user's code of a task, a coroutine or a job.
+pub fn is_own_stack() -> bool {
+    Frame::current().is_some()
+}
+
 /// A task that runs C code. It lives at the bottom of its stack.
 #[derive(Debug)]
 pub struct Task {
@@ -85,9 +90,9 @@ pub struct Task {
     pub(crate) deadline: Cell<Instant>,
     /// This is the child of a `fork`, where it is a plain thread: the poller is still the parent's.
     pub(crate) forked: Cell<bool>,
-    /// The signal whose handler has interrupted it, or zero.
+    /// The stack address below which a signal handler runs that has interrupted it, or zero.
     #[cfg(target_os = "linux")]
-    pub handling: Cell<core::ffi::c_int>,
+    pub handler_frame: Cell<usize>,
     #[cfg(target_os = "linux")]
     pub(crate) habits: crate::io::Habits,
 }
@@ -105,7 +110,7 @@ impl Task {
             deadline: Cell::new(Instant::NEVER),
             forked: Cell::new(false),
             #[cfg(target_os = "linux")]
-            handling: Cell::new(0),
+            handler_frame: Cell::new(0),
             #[cfg(target_os = "linux")]
             habits: Default::default(),
         })
@@ -184,6 +189,8 @@ pub struct Frame {
     /// For a coroutine, the task that last resumed it, if any.
     pub(crate) task: Cell<*const Task>,
     pub(crate) role: Cell<Role>,
+    /// In a shield, the deadline that applies outside it.
+    pub(crate) held_back: Cell<Option<Instant>>,
     #[cfg(target_os = "linux")]
     pub(crate) locals: core::cell::RefCell<Vec<Local>>,
 }
@@ -202,6 +209,7 @@ impl Frame {
         Self {
             task: Cell::new(task),
             role: Cell::new(role),
+            held_back: Cell::new(None),
             #[cfg(target_os = "linux")]
             locals: Default::default(),
         }
@@ -212,6 +220,14 @@ impl Frame {
     pub(crate) fn current<'a>() -> Option<&'a Self> {
         // SAFETY: a frame is current only within `Frame::run`.
         unsafe { Thread::get().frame.get().as_ref() }
+    }
+
+    /// Crosses the edge of a shield, so that a suspend does not take it along to the resumer.
+    #[inline]
+    pub(crate) fn swap_deadlines(&self) {
+        if let (Some(other), Some(task)) = (self.held_back.get(), Task::current()) {
+            self.held_back.set(Some(task.deadline.replace(other)));
+        }
     }
 
     /// Runs the user's code, from inside. An exception that escapes it stops the program here.

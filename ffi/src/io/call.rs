@@ -11,12 +11,13 @@ use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Instant};
 
 use super::descriptor::Patience;
+use super::fork;
 use super::hold::Hold;
 use super::interruption::Entry;
 use crate::context::{Task, inside};
 use crate::status::{Errno, Result};
 
-/// A task that has made this many hooked calls without parking starts to give way to the others.
+/// A task that has made this many calls without parking gives way to the others.
 const GREEDY_STREAK: u8 = 16;
 
 /// Whose rules a call follows.
@@ -53,7 +54,12 @@ impl Call<'_> {
     ) -> Result<T> {
         let body = || {
             if manner == Manner::Api {
-                task.cx.checkpoint(name)?;
+                // A wait that is already over only checks for cancellation. A switch would let
+                // another task close `fd` before the call holds it.
+                match task.cx.park_until(&Wait::new(name).until(Instant::ZERO), || None) {
+                    Ok(()) | Err(Error::TimedOut) => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
             let call = Call {
                 task,
@@ -71,11 +77,12 @@ impl Call<'_> {
                 call.entry.leave();
                 call.hold.leave();
             }
-            if !call.exclusive.get() {
-                task.habits.streak.update(|count| count.saturating_add(1));
-                if task.habits.streak.get() > GREEDY_STREAK {
+            if manner == Manner::Api || !call.exclusive.get() {
+                task.habits.streak.update(|count| (count + 1) % GREEDY_STREAK);
+                // The child of a `vfork` shares the tasks' memory, but must not run them.
+                if task.habits.streak.get() == 0 && !fork::is_unannounced() {
                     // The result stands, so a cancellation is left for the next call that waits.
-                    let _ = task.cx.checkpoint(name);
+                    let _ = task.cx.yield_now();
                 }
             }
             result
@@ -117,6 +124,17 @@ impl Call<'_> {
             }
         }
         Ok(self.waker.get_or_init(|| waker))
+    }
+
+    /// Holds a second descriptor, as the call does its own.
+    ///
+    /// # Errors
+    /// `EPERM` if the kernel is gone.
+    pub fn keep(&self, fd: c_int) -> Result<Kept> {
+        let (kept, waker) = (Kept(Box::new(Hold::new(fd, true))), self.cx().waker()?);
+        // SAFETY: the hold is on the heap, and leaves before that is freed.
+        unsafe { kept.0.enter(&waker) };
+        Ok(kept)
     }
 
     /// Whether a signal has come since this was first asked, for a call that parks by itself.
@@ -183,6 +201,7 @@ impl Call<'_> {
     }
 
     /// Runs `f` on a helper thread. Once that has started, the task waits for it whatever happens.
+    /// Other tasks run first, so `f` must itself ask for [`Call::fd`].
     ///
     /// # Errors
     /// `ECANCELED`, or the reason why no thread could be started.
@@ -194,8 +213,28 @@ impl Call<'_> {
         // SAFETY: as the caller promises.
         unsafe impl<T> Send for Sent<T> {}
 
+        // SAFETY: as in `enter`.
+        unsafe { self.hold.enter(&self.cx().waker()?) };
         let f = Sent(f);
         Ok(cokern_linux::unblock_scoped(self.cx(), move || Sent({ f }.0()))?.0)
+    }
+}
+
+/// A descriptor that keeps its file if it is closed meanwhile.
+#[derive(Debug)]
+pub struct Kept(Box<Hold>);
+
+impl Kept {
+    /// As [`Call::fd`].
+    pub fn fd(&self) -> c_int {
+        self.0.fd()
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        // SAFETY: it ends here.
+        unsafe { self.0.leave() };
     }
 }
 

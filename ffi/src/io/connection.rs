@@ -2,11 +2,14 @@
 
 use core::cell::RefCell;
 use core::ffi::c_int;
+use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use libc::{sockaddr, socklen_t};
 
-use super::{AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, habits, option};
+use super::{
+    AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, habits, option, readiness,
+};
 use crate::status::{Errno, Result};
 
 static LISTENED: AtomicBool = AtomicBool::new(false);
@@ -16,7 +19,8 @@ const SEVERAL: usize = 1;
 
 thread_local! {
     /// The listeners on which a helper thread is accepting for a task of this thread.
-    static OFFLOADED: RefCell<Vec<c_int>> = const { RefCell::new(Vec::new()) };
+    /// With no destructor, exit handlers can use it. It holds no memory while it is empty.
+    static OFFLOADED: ManuallyDrop<RefCell<Vec<c_int>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
 /// Hears that this process has made a listener of its own.
@@ -65,15 +69,32 @@ pub unsafe fn accept(
             return real(fd);
         }
         // Setting `O_NONBLOCK` would make the rivals' calls fail, so a helper runs the risk.
-        if OFFLOADED.with_borrow(|listeners| listeners.contains(&fd)) {
+        if OFFLOADED.with(|listeners| listeners.borrow().contains(&fd)) {
             return Err(AGAIN);
         }
-        OFFLOADED.with_borrow_mut(|listeners| listeners.push(fd));
+        OFFLOADED.with(|listeners| listeners.borrow_mut().push(fd));
         // SAFETY: the call is safe on any thread.
-        let accepted = unsafe { call.offload(|| real(fd)) };
-        OFFLOADED.with_borrow_mut(|listeners| listeners.retain(|&other| other != fd));
+        let accepted = unsafe { call.offload(|| real(call.fd())) };
+        OFFLOADED.with(|listeners| {
+            let mut listeners = listeners.borrow_mut();
+            listeners.retain(|&other| other != fd);
+            listeners.shrink_to_fit();
+        });
         accepted?
     })
+}
+
+/// Gives the error of a connection that has failed, and readies the socket for another. After a
+/// `shutdown`, asking `connect` again would start one.
+fn take_failure(fd: c_int) -> Result {
+    let has_ended = readiness(fd, 0) & libc::POLLHUP != 0;
+    let code @ 1.. = (if has_ended { option(fd, libc::SO_ERROR)? } else { 0 }) else {
+        return Ok(());
+    };
+    let nowhere = sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    // SAFETY: the address has that size.
+    unsafe { libc::connect(fd, &nowhere, size_of::<sockaddr>() as socklen_t) };
+    Err(Errno(code))
 }
 
 /// A blocking `connect`.
@@ -99,7 +120,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
     match attempt(call.fd()) {
         // Asking again gives the outcome, and leaves the socket as a blocking call does.
         Err(pending @ Errno(libc::EINPROGRESS | libc::EALREADY)) => call
-            .when_ready(Direction::Out, |fd| match attempt(fd) {
+            .when_ready(Direction::Out, |fd| match take_failure(fd).and_then(|()| attempt(fd)) {
                 Err(Errno(libc::EALREADY)) => Err(AGAIN),
                 Err(Errno(libc::EISCONN)) => Ok(()),
                 result => result,

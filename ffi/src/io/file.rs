@@ -83,9 +83,10 @@ pub unsafe fn stream(
                     terminal.read(call, buffers.len(), |room| at_most(call.fd(), room, rest))
                 }
                 // A terminal that is ready may have room for just one byte.
-                (Direction::Out, _, Some(_)) => call.when_ready(direction, |fd| {
+                (Direction::Out, _, Some(_)) => call.when_ready(direction, |_| {
                     // SAFETY: a write is safe on any thread.
-                    let write = || unsafe { call.offload(|| at_most(fd, TERMINAL_PIECE, rest)) };
+                    let write =
+                        || unsafe { call.offload(|| at_most(call.fd(), TERMINAL_PIECE, rest)) };
                     call.cx().shield(write)?
                 }),
                 (Direction::Out, libc::S_IFIFO, _) => {

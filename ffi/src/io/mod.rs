@@ -19,7 +19,7 @@ mod terminal;
 
 use core::ffi::{c_int, c_short, c_void};
 
-pub use call::{Backoff, Call, Manner, WatchList};
+pub use call::{Backoff, Call, Kept, Manner, WatchList};
 pub use connection::{accept, connect, note_accept, note_listen};
 pub use descriptor::Direction;
 pub use file::stream;

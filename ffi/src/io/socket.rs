@@ -8,6 +8,11 @@ use super::descriptor::Buffers;
 use super::{AGAIN, Backoff, Call, Direction, Manner, checked, habits, option, queued, readiness};
 use crate::status::{Errno, Result};
 
+unsafe extern "C" {
+    /// Gives 1 if urgent data is next, which ends a receive that has some data.
+    safe fn sockatmark(fd: c_int) -> c_int;
+}
+
 /// A message of `count` buffers, with no address and no control data.
 pub fn message(buffers: *const iovec, count: usize) -> msghdr {
     // SAFETY: its fields are pointers and numbers.
@@ -103,7 +108,7 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
 unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> Result<usize> {
     let (habits, mut attempts) = (&call.task.habits, 0_u32);
     let skips_first = call.expects_to_wait();
-    let received = call.persist(Direction::In, |fd| {
+    let mut attempt = |fd| {
         attempts = attempts.saturating_add(1);
         if attempts == 1 && skips_first {
             return Err(AGAIN);
@@ -118,7 +123,13 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         checked(unsafe {
             libc::recvmsg(fd, message, if ended { flags } else { flags | MSG_DONTWAIT })
         })
-    });
+    };
+    let mut received = call.persist(Direction::In, &mut attempt);
+    // Only a call that would have had to wait is cancelled.
+    if skips_first && received == Err(Errno(libc::ECANCELED)) {
+        received = attempt(call.fd())
+            .map_err(|error| if error == AGAIN { Errno(libc::ECANCELED) } else { error });
+    }
     match received {
         Ok(1..) if !call.has_waited_long() => habits.has_read(call.fd(), call.has_waited()),
         Err(Errno(libc::ENOTSOCK)) if !call.has_waited() => {}
@@ -143,6 +154,7 @@ unsafe fn receive_rest(
         call.complete(received, wanted, |done| {
             call.persist(Direction::In, |fd| {
                 if carries_descriptors(&*whole)
+                    || sockatmark(fd) == 1
                     || (has_error_for_next_call(call) && queued(fd) == Ok(0))
                 {
                     return Ok(0);

@@ -1,9 +1,10 @@
 //! Read-write locks, semaphores, `pthread_once`, spin locks, barriers and joins.
 
+use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
 
-use cokern_ffi::context::Task;
+use cokern_ffi::context::{Task, inside};
 use cokern_ffi::io::{AGAIN, checked};
 use cokern_ffi::status::Errno;
 use libc::{CLOCK_REALTIME, EBUSY, clockid_t, pthread_t, sem_t};
@@ -31,7 +32,7 @@ interpose! {
     fn pthread_rwlock_unlock, __pthread_rwlock_unlock(lock: Lock) -> c_int = |real| {
         let result = real();
         owners::forget(lock.addr());
-        table::notify_all(lock.addr());
+        table::pass_on_to_all(lock.addr());
         Some(result)
     };
 
@@ -40,9 +41,14 @@ interpose! {
         |_| lower(semaphore, Some(deadline(CLOCK_REALTIME, time)?.ok()?));
     fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const Timespec) -> c_int, time64 __sem_clockwait64 =
         |_| lower(semaphore, Some(deadline(clock, time)?.ok()?));
+    fn sem_trywait(semaphore: *mut sem_t) -> c_int = |real| {
+        let result = real();
+        table::tried(if result == 0 { 0 } else { EBUSY });
+        Some(result)
+    };
     fn sem_post(semaphore: *mut sem_t) -> c_int = |real| {
         let result = real();
-        table::try_notify_one(semaphore.addr());
+        table::try_pass_on(semaphore.addr());
         Some(result)
     };
 
@@ -51,11 +57,13 @@ interpose! {
 
     fn pthread_spin_lock(lock: *mut libc::pthread_spinlock_t) -> c_int =
         |_| Some(table::acquire(hooked_task()?, "pthread_spin_lock", lock.addr(), FOREVER, || libc::pthread_spin_trylock(lock)));
+    fn pthread_spin_trylock(lock: *mut libc::pthread_spinlock_t) -> c_int = |real| Some(table::tried(real()));
     // A barrier cannot be tried, so a helper thread waits in it.
     fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int =
         |real| hooked("pthread_barrier_wait", |call| call.cx().shield(|| call.offload(real)))?.ok();
 
     fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = |_| join(thread, value, FOREVER);
+    fn pthread_tryjoin_np(thread: pthread_t, value: *mut *mut c_void) -> c_int = |real| Some(table::tried(real()));
     fn pthread_timedjoin_np(thread: pthread_t, value: *mut *mut c_void, time: *const Timespec) -> c_int, time64 __pthread_timedjoin_np64 =
         |_| join(thread, value, if time.is_null() { FOREVER } else { deadline(CLOCK_REALTIME, time)? });
     fn pthread_clockjoin_np(thread: pthread_t, value: *mut *mut c_void, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_clockjoin_np64 =
@@ -68,6 +76,23 @@ interpose! {
         }
         Some(as_c11(result))
     };
+}
+
+// `pthread_cleanup_push` links into one chain for the thread, which tasks would tangle. A task has no
+// use for it, since it cannot exit or be cancelled as a thread. 32-bit x86 passes the link in `eax`,
+// where Rust cannot take it.
+#[cfg(not(target_arch = "x86"))]
+interpose! {
+    fn __pthread_register_cancel(link: *mut c_void) -> () = |_| on_task();
+    fn __pthread_register_cancel_defer(link: *mut c_void) -> () = |_| on_task();
+    fn __pthread_unregister_cancel(link: *mut c_void) -> () = |_| on_task();
+    fn __pthread_unregister_cancel_restore(link: *mut c_void) -> () = |_| on_task();
+}
+
+/// Unlike [`own_task`], this stays the same from a push to its pop, even across a `fork`.
+#[cfg(not(target_arch = "x86"))]
+fn on_task() -> Option<()> {
+    cokern_ffi::context::is_own_stack().then_some(())
 }
 
 unsafe fn join(thread: pthread_t, value: *mut *mut c_void, limit: Limit) -> Option<c_int> {
@@ -106,11 +131,13 @@ unsafe fn take(
         EBUSY if owners::is_held_by(task, lock.addr()) == Some(true) => libc::EDEADLK,
         result => result,
     };
+    table::let_waiter_go_first(task, lock.addr());
     Some(table::acquire(task, "pthread_rwlock", lock.addr(), limit, attempt))
 }
 
 unsafe fn lower(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option<c_int> {
     let (task, limit) = (hooked_task()?, deadline.map_or(FOREVER, Ok));
+    table::let_waiter_go_first(task, semaphore.addr());
     let lowered = hooked("sem_wait", |call| {
         call.set_restarts(deadline.is_none());
         // SAFETY: the caller vouches for the semaphore.
@@ -135,7 +162,19 @@ unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
     let state = unsafe { AtomicI32::from_ptr(once) };
     let attempt = || if state.load(Acquire) & IN_PROGRESS == 0 { 0 } else { EBUSY };
     if attempt() != 0 {
-        table::acquire(hooked_task()?, "pthread_once", once.addr(), FOREVER, attempt);
+        let task = hooked_task()?;
+        // libstdc++'s `call_once` leaves its routine in these, which other tasks overwrite.
+        let kept = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
+            // SAFETY: where it is defined, each is a pointer that belongs to this thread.
+            inside(|| unsafe {
+                let place =
+                    libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<Cell<*mut c_void>>();
+                libc::dlerror();
+                place.as_ref().map(|place| (place, place.get()))
+            })
+        });
+        table::acquire(task, "pthread_once", once.addr(), FOREVER, attempt);
+        kept.into_iter().flatten().for_each(|(place, value)| place.set(value));
     }
     None
 }

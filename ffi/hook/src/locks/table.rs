@@ -92,11 +92,13 @@ pub(super) fn notify_one(address: usize) -> bool {
     bucket.count.load(SeqCst) > 0 && inside(|| bucket.notify(address, bucket.lock()))
 }
 
-/// [`notify_one`] for a signal handler. It may fail to, and the waiter then finds out by itself.
-pub(super) fn try_notify_one(address: usize) {
+/// [`pass_on`] for a signal handler. It may fail to, and the waiter then finds out by itself.
+pub(super) fn try_pass_on(address: usize) {
     let bucket = Bucket::of(address);
-    if bucket.count.load(SeqCst) > 0 {
-        inside(|| bucket.waiters.try_lock().is_ok_and(|waiters| bucket.notify(address, waiters)));
+    if bucket.count.load(SeqCst) > 0
+        && inside(|| bucket.waiters.try_lock().is_ok_and(|waiters| bucket.notify(address, waiters)))
+    {
+        PASSED_ON.set(address);
     }
 }
 
@@ -112,6 +114,13 @@ pub(super) fn pass_on(address: usize) {
     if notify_one(address) {
         PASSED_ON.set(address);
     }
+}
+
+/// [`pass_on`] for a lock that several may hold.
+#[inline]
+pub(super) fn pass_on_to_all(address: usize) {
+    pass_on(address);
+    notify_all(address);
 }
 
 /// Lets a waiter that has just been woken for `address` go first. Otherwise a task that locks again

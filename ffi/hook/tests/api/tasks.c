@@ -298,3 +298,47 @@ CASE(the_child_of_a_fork_frees_its_parents_kernel) {
   unix_pair(ends);
   on_a_thread(fork_between_steps, NULL);
 }
+
+static volatile int in_handler, stopping;
+
+static void sleep_in_handler(int signal) { in_handler = 1, nap(5), in_handler = 0; }
+
+static void watch_handler(void *unused) {
+  while (!stopping) MUST(!in_handler && cokern_yield() == 0);
+}
+
+CASE(no_task_runs_inside_a_handler_whose_signal_is_not_blocked) {
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = sleep_in_handler, .sa_flags = SA_NODEFER}, NULL);
+  worker watcher = start(watch_handler, NULL);
+  raise(SIGUSR1);
+  stopping = 1;
+  finish(watcher);
+}
+
+static void write_until_stopped(void *fd) {
+  while (!stopping && cokern_write(AS_INT(fd), "x", 1, &(size_t){0}) == 0) continue;
+}
+
+CASE(a_call_that_gives_way_leaves_a_reused_number_alone) {
+  int next[2];
+  tcp_pair(ends);
+  unix_pair(next);
+  worker writer = start(write_until_stopped, AS_ARG(ends[0]));
+  MUST(cokern_yield() == 0);
+  stopping = 1;
+  MUST(cokern_close(ends[0]) == 0 && dup2(next[0], ends[0]) > 0);
+  finish(writer);
+  MUST(recv(next[1], trace, 1, MSG_DONTWAIT) == -1);
+}
+
+CASE(a_read_past_its_deadline_takes_what_is_there) {
+  tcp_pair(ends);
+  for (int i = 0; i < 3; i++) {
+    worker peer = start(send_soon, AS_ARG(ends[1]));
+    MUST(read(ends[0], trace, 8) == 5 && write(ends[0], "y", 1) == 1);
+    finish(peer);
+  }
+  MUST(write(ends[1], "z", 1) == 1 && poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1);
+  MUST(cokern_set_deadline(1, NULL) == 0 && read(ends[0], trace, 8) == 1);
+  MUST(read(ends[0], trace, 8) == -1 && errno == ETIMEDOUT);
+}

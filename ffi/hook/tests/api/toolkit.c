@@ -146,3 +146,29 @@ CASE(a_job_pauses_with_its_sources) {
   while (job) MUST(cokern_job_resume(&job) == 0);
   MUST(total == 0 && cokern_job_resume(&job) == -EINVAL);
 }
+
+static void suspend_and_sleep(void *unused) { MUST(cokern_coroutine_suspend(NULL, NULL) == 0 && cokern_sleep(1) == 0); }
+
+static void *suspend_in_a_shield(void *unused) {
+  MUST(cokern_shield(suspend_and_sleep, NULL) == 0 && cokern_sleep(1) == -ETIMEDOUT);
+  return NULL;
+}
+
+CASE(a_coroutines_shield_does_not_cover_its_resumer) {
+  cokern_coroutine *coroutine;
+  MUST(cokern_coroutine_new(&coroutine, suspend_in_a_shield, NULL) == 0 && cokern_set_deadline(1, NULL) == 0);
+  for (int i = 0; i < 2; i++) MUST(cokern_coroutine_resume(coroutine, NULL, NULL, NULL) == 0 && cokern_sleep(1) == -ETIMEDOUT);
+  MUST(cokern_coroutine_free(coroutine) == 0);
+}
+
+static void fork_in_job(void *child) { *(pid_t *)child = fork(); }
+
+CASE(the_child_of_a_fork_in_a_job_is_no_task) {
+  cokern_job_pool *pool;
+  cokern_job *job;
+  pid_t child;
+  int status;
+  MUST(cokern_job_pool_new(&pool, 1, 0, 0) == 0 && cokern_job_start(pool, &job, fork_in_job, &child) == 0);
+  if (child == 0) _exit(cokern_yield() != -EPERM);
+  MUST(waitpid(child, &status, 0) == child && status == 0 && cokern_job_pool_free(pool) == 0);
+}

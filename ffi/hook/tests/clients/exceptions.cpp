@@ -47,6 +47,21 @@ void task(void* message) {
   }
 }
 
+// The first task's routine throws, so the second, which has waited, must run its own.
+[[maybe_unused]] void initialise(void*) {
+  static std::once_flag once;
+  static int tries = 0;
+  try {
+    std::call_once(once, [] {
+      usleep(1000);
+      if (tries++ == 0) throw 0;
+    });
+    assert(tries == 2);
+  } catch (int) {
+    assert(tries == 1);
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -57,5 +72,8 @@ int main() {
     auto both = [](void*) { assert(!cokern_spawn(nullptr, task, first) && !cokern_spawn(nullptr, task, second)); };
     assert(cokern_run(both, nullptr) == 0 && std::current_exception());
   }
+#ifndef STATIC_LIBSTDCXX
+  assert(cokern_run([](void*) { assert(!cokern_spawn(nullptr, initialise, nullptr)), initialise(nullptr); }, nullptr) == 0);
+#endif
   return finished != 2;
 }

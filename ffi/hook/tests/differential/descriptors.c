@@ -271,3 +271,14 @@ CASE(a_lingering_close_waits_for_the_reader) {
   while (send(ends[0], buffer, sizeof buffer, MSG_DONTWAIT) > 0) continue;
   SHOW_WHILE(close(ends[0]), read_to_the_end, ends[1]);
 }
+
+static void shut_down_late(void *fd) { let_it_block(), shutdown(AS_INT(fd), SHUT_RDWR); }
+
+CASE(a_shutdown_ends_a_connect) {
+  int listener = bound(SOCK_STREAM, &address), fd = socket(AF_INET, SOCK_STREAM, 0);
+  MUST(listen(listener, 0) == 0 && connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+  MUST(poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1) == 1);
+  SHOW_WHILE(connect(fd, (void *)&address, sizeof address), shut_down_late, fd);
+  MUST(accept(listener, NULL, NULL) > 0);
+  SHOW(poll(&(struct pollfd){listener, POLLIN, 0}, 1, 1500));
+}

@@ -186,3 +186,25 @@ CASE(a_fifo_waits_for_its_other_end) {
   SHOW(open(fifo, O_WRONLY));
   unlink(fifo);
 }
+
+static volatile int released;
+
+static void lock_whole(void *fd) { SHOW(flock(AS_INT(fd), LOCK_EX)), SHOW(released); }
+static void lock_record(void *fd) { SHOW(lockf(AS_INT(fd), F_LOCK, 0)), SHOW(released); }
+
+static void reuse_number_under(void (*lock)(void *)) {
+  int holder = fileno(tmpfile());
+  snprintf(buffer, sizeof buffer, "/proc/self/fd/%d", holder);
+  int fd = open(buffer, O_RDWR);
+  MUST(flock(holder, LOCK_EX) == 0 && fcntl(holder, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0);
+  worker waiter = start(lock, AS_ARG(fd));
+  let_it_block();
+  dup2(fileno(tmpfile()), fd);
+  nap(100);
+  released = 1;
+  close(holder);
+  finish(waiter);
+}
+
+CASE(a_wait_for_a_file_lock_keeps_its_file) { reuse_number_under(lock_whole); }
+CASE(a_wait_for_a_record_lock_fails_after_a_close) { reuse_number_under(lock_record); }

@@ -285,3 +285,75 @@ CASE(c11_locks_work_alike) {
   SHOW(cnd_timedwait(&c11_condition, &c11_mutex, &end));
   SHOW_WHILE(cnd_wait(&c11_condition, &c11_mutex), signal_in_c11, 0);
 }
+
+static pthread_rwlock_t busy_lock = PTHREAD_RWLOCK_INITIALIZER;
+static sem_t busy_semaphore;
+
+static void hog_lock(void *unused) {
+  for (; stage < 2; pthread_rwlock_unlock(&busy_lock)) pthread_rwlock_wrlock(&busy_lock), stage |= 1, usleep(100);
+}
+
+static void hog_semaphore(void *unused) {
+  for (; stage < 2; sem_post(&busy_semaphore)) sem_wait(&busy_semaphore), stage |= 1, usleep(100);
+}
+
+CASE(a_reader_gets_a_busy_lock_in_the_end) {
+  worker other = start(hog_lock, NULL);
+  await(1);
+  SHOW(pthread_rwlock_rdlock(&busy_lock));
+  stage = 2;
+  pthread_rwlock_unlock(&busy_lock);
+  finish(other);
+}
+
+CASE(a_waiter_gets_a_busy_semaphore_in_the_end) {
+  sem_init(&busy_semaphore, 0, 1);
+  worker other = start(hog_semaphore, NULL);
+  await(1);
+  SHOW(sem_wait(&busy_semaphore) == 0 && (errno = 0, stage = 2));
+  sem_post(&busy_semaphore);
+  finish(other);
+}
+
+static pthread_spinlock_t busy_spin;
+
+static void release_in_turn(void *unused) { nap(5), sem_post(&busy_semaphore), nap(5), pthread_spin_unlock(&busy_spin); }
+
+CASE(loops_of_other_tries_let_the_holder_run) {
+  sem_init(&busy_semaphore, 0, 0);
+  pthread_spin_init(&busy_spin, 0);
+  pthread_spin_lock(&busy_spin);
+  worker holder = start(release_in_turn, NULL);
+  while (sem_trywait(&busy_semaphore) != 0) MUST(errno == EAGAIN);
+  while (pthread_spin_trylock(&busy_spin) != 0) continue;
+  SHOW(pthread_spin_trylock(&busy_spin));
+  finish(holder);
+}
+
+#ifndef __i386__
+static void say(void *text) { puts(text); }
+
+static void nap_with_clean_up(void *milliseconds) {
+  pthread_cleanup_push(say, "a worker's");
+  nap(AS_INT(milliseconds));
+  pthread_cleanup_pop(1);
+}
+
+static void overlap_clean_ups(void *unused) {
+  worker first = start(nap_with_clean_up, AS_ARG(10)), second = start(nap_with_clean_up, AS_ARG(30));
+  finish(first), finish(second);
+}
+
+static void *run_and_exit(void *unused) {
+  pthread_cleanup_push(say, "the thread's");
+  run(overlap_clean_ups);
+  pthread_exit(NULL);
+  pthread_cleanup_pop(0);
+}
+
+CASE(a_thread_exits_after_its_workers_clean_ups) {
+  pthread_t thread;
+  MUST(pthread_create(&thread, NULL, run_and_exit, NULL) == 0);
+  SHOW(pthread_join(thread, NULL));
+}
+#endif

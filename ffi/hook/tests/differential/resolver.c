@@ -82,3 +82,18 @@ CASE(the_older_calls_resolve_too) {
   finished = 1;
   finish(ticker);
 }
+
+CASE(each_older_call_has_its_own_result) {
+  struct in_addr loopback = {htonl(INADDR_LOOPBACK)};
+  struct hostent *by_address = gethostbyaddr(&loopback, sizeof loopback, AF_INET);
+  MUST(by_address && gethostbyname("127.0.0.2") && gethostbyname("127.0.0.3") && gethostbyname("127.0.0.4"));
+  puts(by_address->h_name);
+}
+
+static void show_lookup(void) { puts(gethostbyname("127.0.0.1")->h_name); }
+
+CASE(an_exit_handler_resolves) {
+  show_lookup();
+  atexit(show_lookup);
+  exit(0);
+}

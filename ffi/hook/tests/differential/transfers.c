@@ -336,3 +336,47 @@ CASE(bad_calls_fail_as_ever) {
   SHOW(recv(ends[0], buffer, room, MSG_OOB));
   SHOW(sendmsg(ends[0], nowhere, 0));
 }
+
+CASE(a_splice_keeps_its_target) {
+  int first[2], second[2];
+  MUST(pipe(ends) == 0);
+  unix_pair(first);
+  worker splicer = start(splice_once, AS_ARG(first[0]));
+  let_it_block();
+  close(first[0]);
+  unix_pair(second);
+  send_soon(AS_ARG(ends[1]));
+  finish(splicer);
+  SHOW(recv(first[1], buffer, room, MSG_DONTWAIT));
+  SHOW(recv(second[1], buffer, room, MSG_DONTWAIT));
+}
+
+static void send_file_once(void *from) { SHOW(sendfile(ends[0], AS_INT(from), NULL, 4)); }
+
+CASE(a_sendfile_keeps_its_source) {
+  unix_pair(ends);
+  while (send(ends[0], bulk, 4096, MSG_DONTWAIT) > 0) continue;
+  int file = open("/proc/self/exe", O_RDONLY);
+  worker sender = start(send_file_once, AS_ARG(file));
+  let_it_block();
+  close(file);
+  while (recv(ends[1], bulk, BULK, MSG_DONTWAIT) > 0) continue;
+  finish(sender);
+}
+
+static void empty_soon(void *fd) { nap(20), MUST(read(AS_INT(fd), bulk, BULK) > 0); }
+
+CASE(a_vmsplice_waits_both_ways) {
+  struct iovec some = {buffer, sizeof buffer};
+  MUST(pipe(ends) == 0);
+  SHOW_WHILE(vmsplice(ends[0], &some, 1, 0), send_soon, ends[1]);
+  MUST(write(ends[1], bulk, fcntl(ends[1], F_GETPIPE_SZ)) > 0);
+  SHOW_WHILE(vmsplice(ends[1], &some, 1, 0), empty_soon, ends[0]);
+}
+
+static void send_urgently(void *fd) { MUST(send(AS_INT(fd), "abc!", 4, MSG_OOB) == 4), send_soon(fd); }
+
+CASE(urgent_data_ends_a_gathering_receive) {
+  tcp_pair(ends);
+  SHOW_WHILE(recv(ends[0], buffer, 8, MSG_WAITALL), send_urgently, ends[1]);
+}

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <semaphore.h>
+#include <setjmp.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -221,4 +222,53 @@ static void watch_handler(void *unused) {
 CASE(a_handler_may_block) {
   signal(SIGUSR1, sleep_in_handler);
   SHOW_WHILE(raise(SIGUSR1), watch_handler, 0);
+}
+
+static sigjmp_buf landing;
+static void jump_out(int signal) { siglongjmp(landing, 1); }
+
+static void read_from_deep(void) {
+  char deep[64 << 10];
+  SHOW_WHILE(read(ends[0], deep, sizeof deep), send_soon, ends[1]);
+}
+
+CASE(calls_wait_as_ever_after_a_jump_out_of_a_handler) {
+  unix_pair(ends);
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = jump_out, .sa_flags = SA_NODEFER}, NULL);
+  if (!sigsetjmp(landing, 1)) raise(SIGUSR1);
+  read_from_deep();
+}
+
+CASE(waits_for_signals_need_no_descriptor) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGALRM);
+  sigprocmask(SIG_BLOCK, &set, NULL);
+  setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32});
+  while (dup(1) >= 0) continue;
+  SHOW(pselect(0, NULL, NULL, NULL, &(struct timespec){0, 1000000}, &set));
+  ualarm(20000, 0);
+  SHOW(sigwaitinfo(&set, NULL));
+}
+
+static pid_t parent;
+static atomic_int strayed;
+
+static void watch_process(void *unused) {
+  for (; !handled; sched_yield()) strayed |= getpid() != parent;
+}
+
+CASE(the_child_of_a_vfork_has_only_the_caller) {
+  parent = getpid();
+  unix_pair(ends);
+  worker watcher = start(watch_process, NULL);
+  pid_t child = vfork();
+  if (child == 0) {
+    for (int i = 0; i < 1000; i++) recv(ends[0], buffer, 1, MSG_DONTWAIT);
+    _exit(0);
+  }
+  show_exit(child);
+  handled = 1;
+  finish(watcher);
+  SHOW(strayed);
 }
