@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::process::{Command, Stdio};
 
+use cokern::net::Shutdown;
 use cokern::{Cx, Error};
 use cokern_linux::unix::{UnixDatagram, UnixListener, UnixStream};
 use cokern_linux::{FdExt, PipeReader, PipeWriter, pipe};
@@ -17,6 +18,7 @@ suite! {
     linux unix_streams_connect_by_path_and_by_abstract_name,
     linux a_unix_connect_waits_for_room_in_the_backlog,
     linux unix_datagrams_wait_for_room,
+    linux shutting_down_wakes_a_unix_writer,
 }
 
 fn closing_a_pipe_ends_the_wait_at_its_far_end(cx: &Cx) {
@@ -95,6 +97,22 @@ fn unix_datagrams_wait_for_room(cx: &Cx) {
             scope.spawn(|_| send().unwrap()).unwrap();
             cx.sleep(MOMENT).unwrap();
             (0..=queued).for_each(|_| assert_eq!(receiver.recv(&mut [0; 4]), Ok(1)));
+        });
+    }
+}
+
+fn shutting_down_wakes_a_unix_writer(cx: &Cx) {
+    let ways: [fn(&UnixStream) -> cokern::Result<usize>; 2] = [
+        |stream| stream.write(b"x"),
+        |mut stream| Ok(Write::write_vectored(&mut stream, &[IoSlice::new(b"x")])?),
+    ];
+    for write in ways {
+        let (near, _far) = UnixStream::pair(cx).unwrap();
+        fill(cx, |piece| near.write(piece));
+        cx.scope(|scope| {
+            let writer = scope.spawn(|_| write(&near)).unwrap();
+            cx.sleep(MOMENT).and(near.shutdown(Shutdown::Write)).unwrap();
+            assert_eq!(writer.join(cx).unwrap(), Err(Error::BrokenPipe));
         });
     }
 }

@@ -74,6 +74,19 @@ impl Engine {
         [Read, Write].into_iter().for_each(|direction| slot.side(direction).set_ready());
     }
 
+    /// Makes a writer that waits for readiness try again.
+    pub(super) fn retry_write(&self, cx: &Cx, slot: &Slot) -> Result<()> {
+        match self {
+            Self::Readiness { .. } => slot.side(Write).set_ready(),
+            // The system itself tries a running send again.
+            Self::Completion(_) => {
+                slot.side(Write).ready.set(true);
+                cx.wake_source(Source(slot.raw_fd()? as u64));
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(super) fn recv(
         &self,

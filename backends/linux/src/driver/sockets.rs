@@ -100,13 +100,19 @@ impl Sockets for Descriptors {
         self.send_vectored(cx, id, &[IoSlice::new(data)], wait)
     }
 
-    fn shutdown(&self, _: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
+    fn shutdown(&self, cx: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
         let how = match how {
             Shutdown::Read => net::Shutdown::Read,
             Shutdown::Write => net::Shutdown::Write,
             Shutdown::Both => net::Shutdown::Both,
         };
-        self.at_once(id, |fd| net::shutdown(fd, how))
+        let slot = self.get(id)?;
+        slot.with_fd(|fd| net::shutdown(fd, how).map_err(os))?;
+        // A Unix socket with a full buffer does not become writable by this.
+        if how != net::Shutdown::Read && slot.kind == Kind::Socket {
+            self.engine.retry_write(cx, &slot)?;
+        }
+        Ok(())
     }
 
     fn close(&self, cx: &Cx, id: SocketId) {
