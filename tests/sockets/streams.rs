@@ -35,6 +35,7 @@ suite! {
     linux connect_waits_for_a_full_backlog_and_can_time_out,
     host a_connection_moves_to_another_thread_and_back_to_std,
     host a_port_is_free_as_soon_as_its_listener_is_closed,
+    linux a_port_is_free_at_once_behind_many_completions,
 }
 
 fn a_short_read_does_not_hide_the_end_behind_it(cx: &Cx) {
@@ -148,6 +149,24 @@ fn a_port_is_free_as_soon_as_its_listener_is_closed<P: LinuxPoller>(poller: fn()
             listener.close();
             TcpListener::bind(cx, address).unwrap();
         });
+    });
+}
+
+fn a_port_is_free_at_once_behind_many_completions(cx: &Cx) {
+    let (listener, pairs) = (listen(cx), [(); 100].map(|()| pair(cx)));
+    let address = listener.local_addr().unwrap();
+    let senders = pairs.each_ref().map(|(_, far)| far.try_clone_fd().unwrap());
+    cx.scope(|scope| {
+        scope.spawn(|_| listener.accept().unwrap_err()).unwrap();
+        for (near, _) in &pairs {
+            scope.spawn(|_| near.read(&mut [0]).unwrap()).unwrap();
+        }
+        cx.sleep(MOMENT).unwrap();
+        for sender in &senders {
+            rustix::net::send(sender, b"x", SendFlags::empty()).unwrap();
+        }
+        listener.close();
+        TcpListener::bind(cx, address).unwrap();
     });
 }
 

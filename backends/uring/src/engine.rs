@@ -16,7 +16,7 @@ use rustix::net::SocketAddrAny;
 use rustix::net::addr::{SocketAddrLen, SocketAddrStorage};
 
 use crate::key::Key;
-use crate::ring::{Patience, Ring};
+use crate::ring::Ring;
 
 /// `IORING_RECVSEND_POLL_FIRST`: skips an attempt that is known to be in vain.
 const POLL_FIRST: u16 = 1;
@@ -68,9 +68,9 @@ impl Completion for Ring {
             let _ = unsafe { self.push(cancel.build(), Key::Ignored) };
         }
         // Queued entries name the descriptor by its number, which is about to be given out again,
-        // and running ones keep the socket open.
-        if (busy || slot.registered.get()) && self.has_work() {
-            let _ = self.enter(Patience::None);
+        // and running ones keep the socket open. One call may finish only part of what is due.
+        if busy || slot.registered.get() {
+            while self.has_work() && self.make_room().is_ok() {}
         }
     }
 

@@ -87,8 +87,9 @@ impl Ring {
         Ok(())
     }
 
+    /// Submits what is queued and passes on what has completed, without waiting.
     #[cold]
-    fn make_room(&self) -> Result<()> {
+    pub(crate) fn make_room(&self) -> Result<()> {
         self.enter(Patience::None)?;
         self.reap()
     }
