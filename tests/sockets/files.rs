@@ -12,6 +12,8 @@ use crate::harness::{MOMENT, Scratch, bytes};
 suite! {
     linux a_file_is_written_synced_and_read_back,
     linux tasks_that_share_a_position_overwrite_nothing,
+    linux a_reader_does_not_move_a_writers_position_back,
+    linux without_a_position_a_waiting_read_holds_up_no_write,
 }
 
 fn create(cx: &Cx, path: &Scratch) -> File {
@@ -48,6 +50,35 @@ fn tasks_that_share_a_position_overwrite_nothing(cx: &Cx) {
     assert_eq!(marks.len(), 20 * 5000);
     marks.dedup();
     assert_eq!(marks.len(), 20);
+}
+
+fn a_reader_does_not_move_a_writers_position_back(cx: &Cx) {
+    let (path, expected) = (Scratch::new(), bytes(0, 0..8 << 20));
+    let mut file = &create(cx, &path);
+    cx.scope(|scope| {
+        let write =
+            |_: &Cx| expected.chunks(1 << 20).try_for_each(|piece| { file }.write_all(piece));
+        let writer = scope.spawn(write).unwrap();
+        while !writer.is_finished() {
+            // The position is always at the end.
+            assert_eq!({ file }.read(&mut [0; 10]).unwrap(), 0);
+        }
+        writer.join(cx).unwrap().unwrap();
+    });
+    assert_eq!(file.stream_position().unwrap(), 8 << 20);
+    assert!(fs::read(&path.0).unwrap() == expected);
+}
+
+fn without_a_position_a_waiting_read_holds_up_no_write(cx: &Cx) {
+    let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let echo = std::thread::spawn(move || far.read_exact(&mut [0]).and(far.write_all(b"b")));
+    let mut file = &File::from_std(cx, OwnedFd::from(near).into());
+    cx.scope(|scope| {
+        scope.spawn(move |_| file.read_exact(&mut [0]).unwrap()).unwrap();
+        cx.sleep(MOMENT).unwrap();
+        file.write_all(b"a").unwrap();
+    });
+    echo.join().unwrap().unwrap();
 }
 
 /// A helper thread could not be called back from this read.

@@ -3,6 +3,7 @@
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use cokern::sync::Mutex;
@@ -21,9 +22,15 @@ use crate::driver::FileOperation;
 pub struct File {
     cx: Cx,
     file: fs::File,
-    /// io_uring does not lock the position, so two reads or two writes could use the same one.
-    reading: Mutex<()>,
-    writing: Mutex<()>,
+    /// io_uring does not lock the position, so two calls could use the same one.
+    turn: Mutex<()>,
+    /// Only where there is no position, since a read may then wait for what a write brings about.
+    turn_to_read: Option<Mutex<()>>,
+}
+
+/// Unlike a pipe, a socket or a terminal.
+fn has_position(file: &fs::File) -> bool {
+    file.metadata().is_ok_and(|about| about.is_file() || about.file_type().is_block_device())
 }
 
 impl File {
@@ -43,13 +50,19 @@ impl File {
     #[track_caller]
     pub fn open_with(cx: &Cx, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
         let options = options.clone();
-        let file = on_path(cx, "File::open", path.as_ref(), move |path| options.open(path))?;
-        Ok(Self::from_std(cx, file))
+        let open = move |path: &Path| options.open(path).map(|file| (has_position(&file), file));
+        let (has_position, file) = on_path(cx, "File::open", path.as_ref(), open)?;
+        Ok(Self::new(cx, has_position, file))
     }
 
     /// Takes over a file that is open.
     pub fn from_std(cx: &Cx, file: fs::File) -> Self {
-        Self { cx: cx.clone(), file, reading: Mutex::new(()), writing: Mutex::new(()) }
+        Self::new(cx, has_position(&file), file)
+    }
+
+    fn new(cx: &Cx, has_position: bool, file: fs::File) -> Self {
+        let turn_to_read = (!has_position).then(|| Mutex::new(()));
+        Self { cx: cx.clone(), file, turn: Mutex::new(()), turn_to_read }
     }
 
     /// Gives the file up, perhaps to send it to another thread.
@@ -114,7 +127,7 @@ macro_rules! io_traits {
         impl Read for $file {
             #[track_caller]
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                let _turn = self.reading.lock(&self.cx)?;
+                let _turn = self.turn_to_read.as_ref().unwrap_or(&self.turn).lock(&self.cx)?;
                 Ok(self.perform(FileOperation::Read { buffer, offset: None })?)
             }
         }
@@ -122,7 +135,7 @@ macro_rules! io_traits {
         impl Write for $file {
             #[track_caller]
             fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-                let _turn = self.writing.lock(&self.cx)?;
+                let _turn = self.turn.lock(&self.cx)?;
                 Ok(self.perform(FileOperation::Write { buffer, offset: None })?)
             }
 
@@ -134,7 +147,8 @@ macro_rules! io_traits {
         impl Seek for $file {
             #[track_caller]
             fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-                // It waits for the position's lock, which a slow read may hold.
+                let _turn = self.turn.lock(&self.cx)?;
+                // It waits for the position's lock, which a duplicate's slow read may hold.
                 Ok(self.on_helper("File::seek", move |mut file| file.seek(position))?)
             }
         }
