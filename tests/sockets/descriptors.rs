@@ -13,6 +13,7 @@ use crate::harness::{LinuxPoller, MOMENT, assert_idle, pair, run};
 
 suite! {
     linux files_are_ready_at_once,
+    linux a_file_never_has_urgent_data,
     linux a_number_that_is_no_descriptor_is_refused,
     linux a_duplicate_of_a_closed_socket_brings_no_events,
     host a_descriptor_closed_under_a_watch_does_not_wake_its_successor,
@@ -25,6 +26,11 @@ fn files_are_ready_at_once(cx: &Cx) {
             assert_eq!(wait_fd(cx, File::open(&path).unwrap(), way), Ok(way));
         }
     }
+}
+
+fn a_file_never_has_urgent_data(cx: &Cx) {
+    let wait = || wait_fd(cx, File::open("/dev/null")?, Interest::PRIORITY);
+    assert_eq!(cx.timeout(MOMENT, wait), Err(Error::TimedOut));
 }
 
 fn a_number_that_is_no_descriptor_is_refused(cx: &Cx) {

@@ -68,6 +68,10 @@ impl Ring {
     ) -> Result<()> {
         let mut watches = self.watches.borrow_mut();
         if let Some(&(watch, _)) = watches.running.get(&fd).filter(|running| running.1 == serial) {
+            // The ring refuses to wait for what a file never has. A report would make the task spin.
+            if result == -libc::EINVAL && watch.interest() == Interest::PRIORITY {
+                return Ok(());
+            }
             let ready = u32::try_from(result).map_or(Interest::all(), readiness);
             if lasts && !ready.intersects(watch.interest()) {
                 return Ok(());
