@@ -128,7 +128,7 @@ impl Pool {
     fn staff(&'static self, state: &mut State) -> Result<()> {
         let wanted = (state.busy + state.queue.len()).min(THREAD_LIMIT.load(Ordering::Relaxed));
         while state.threads < wanted {
-            with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
+            threads::with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
             state.threads += 1;
         }
         Ok(())
@@ -163,22 +163,5 @@ impl Pool {
         if !state.queue.is_empty() {
             self.work_or_settings.notify_one();
         }
-    }
-}
-
-/// A thread that `f` starts inherits the mask, so it never takes a signal that the program has
-/// blocked on its own threads in order to wait for it. Faults must still reach their handlers.
-fn with_signals_blocked<T>(f: impl FnOnce() -> T) -> T {
-    // SAFETY: the sets are valid, and all zeros is one.
-    unsafe {
-        let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut blocked);
-        for fault in [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS] {
-            libc::sigdelset(&mut blocked, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let value = f();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        value
     }
 }

@@ -1,3 +1,4 @@
+use std::fs;
 use std::time::Duration;
 
 use cokern::Error;
@@ -43,6 +44,22 @@ fn dropping_the_last_listener_restores_the_earlier_handling() {
         raise(libc::SIGTERM);
     });
     assert_eq!((ending.stderr.trim(), ending.signal), ("caught SIGTERM", Some(libc::SIGTERM)));
+}
+
+#[test]
+fn the_relay_takes_none_of_the_programs_signals() {
+    passes_in_child(|| {
+        let signals = StopSignals::new().unwrap();
+        // Once it has relayed one, the thread has its name and its mask.
+        raise(libc::SIGTERM);
+        signals.wait(Caller::thread_for(LONG)).unwrap();
+        let statuses = fs::read_dir("/proc/self/task").unwrap().flatten();
+        let relay = (statuses.flat_map(|thread| fs::read_to_string(thread.path().join("status"))))
+            .find(|status| status.contains("cokern-signals"))
+            .unwrap();
+        let mask = relay.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
+        assert_ne!(u64::from_str_radix(mask, 16).unwrap() & 1 << (libc::SIGUSR1 - 1), 0);
+    });
 }
 
 #[test]
