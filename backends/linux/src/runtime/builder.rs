@@ -9,6 +9,7 @@ use cokern::{Error, Kernel, Poller};
 
 use super::worker::Worker;
 use super::{Handle, Runtime, Stall, watchdog};
+use crate::driver::Origin;
 use crate::threads;
 
 const MOST_CORES: usize = 8192;
@@ -85,7 +86,7 @@ impl RuntimeBuilder {
             if self.pin { threads::allowed_processors()? } else { Vec::new() }.into_iter().cycle();
         let (reporter, reports) = mpsc::channel();
         // If this function fails, dropping the runtime stops the cores that have started.
-        let mut runtime = Runtime::new(Handle::new(cores), reports);
+        let mut runtime = Runtime::new(Handle::new(cores, Origin::here()?), reports);
         let (kernel, watched) = (Arc::new(kernel), self.watchdog.is_some());
         for core in 0..cores {
             let (handle, kernel, reporter) =

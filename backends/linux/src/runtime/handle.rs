@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
-use std::{fmt, ptr};
+use std::{fmt, mem, ptr};
 
 use cokern::inspect::TaskId;
 use cokern::kernel::Priority;
@@ -16,6 +16,8 @@ use super::board::{Board, Kind};
 use super::job::{Job, JobHandle, Progress, Settings};
 use super::pool::Place;
 use super::watchdog::Slice;
+use crate::driver::Origin;
+use crate::sync::{Semaphore, lock};
 
 thread_local! {
     /// The runtime and the core that this thread is.
@@ -33,6 +35,10 @@ pub(super) struct Cores {
     pub(super) activity: Box<[Activity]>,
     /// Set before the board is closed: when the cores give up on their tasks, if ever.
     pub(super) deadline: OnceLock<Option<Instant>>,
+    /// The child of a `fork` has none of the threads.
+    pub(super) origin: Origin,
+    /// A full pool may have no job left whose end would wake its submitters.
+    pools: Mutex<Vec<Weak<Semaphore>>>,
     turn: AtomicUsize,
 }
 
@@ -51,11 +57,13 @@ pub(super) struct Activity {
 pub struct Handle(pub(super) Arc<Cores>);
 
 impl Handle {
-    pub(super) fn new(cores: usize) -> Self {
+    pub(super) fn new(cores: usize, origin: Origin) -> Self {
         Self(Arc::new(Cores {
             board: Board::new(cores),
             activity: (0..cores).map(|_| Activity::default()).collect(),
             deadline: OnceLock::new(),
+            origin,
+            pools: Mutex::default(),
             turn: AtomicUsize::new(0),
         }))
     }
@@ -88,9 +96,23 @@ impl Handle {
         self.job().spawn(function)
     }
 
+    /// Has a pool's `places` closed when the runtime is.
+    pub(super) fn enrol(&self, places: &Arc<Semaphore>) {
+        let mut pools = lock(&self.0.pools);
+        if self.0.deadline.get().is_some() {
+            return places.close();
+        }
+        if pools.len() == pools.capacity() {
+            pools.retain(|pool| pool.strong_count() > 0);
+        }
+        pools.push(Arc::downgrade(places));
+    }
+
     /// Refuses new jobs, drops those that have not started, and tells the cores to shut down.
     pub(super) fn close(&self, deadline: Option<Instant>) {
         self.0.deadline.get_or_init(|| deadline);
+        let pools = mem::take(&mut *lock(&self.0.pools));
+        pools.iter().filter_map(Weak::upgrade).for_each(|places| places.close());
         for mail in self.0.board.close() {
             if let Mail::Start(job) = mail {
                 job.abandon();
@@ -148,14 +170,17 @@ impl JobBuilder<'_> {
     ///
     /// # Errors
     /// Hands `function` back with [`Error::Closed`] once shutdown has begun, [`Error::InvalidInput`]
-    /// if there is no such core, or [`Error::NameTooLong`]. If the core can get no stack for it,
-    /// [`join`](JobHandle::join) says so.
+    /// if there is no such core, [`Error::NameTooLong`] or [`Error::Forked`]. If the core can get no
+    /// stack for it, [`join`](JobHandle::join) says so.
     pub fn spawn<F, T>(self, function: F) -> Result<JobHandle<T>, Rejected<F>>
     where
         F: FnOnce(&Cx) -> T + Send + 'static,
         T: Send + 'static,
     {
         let Self { handle, core, settings, place } = self;
+        if let Err(error) = handle.0.origin.check() {
+            return Err(Rejected::new(function, error));
+        }
         let next = || handle.0.turn.fetch_add(1, Ordering::Relaxed) % handle.cores();
         let (core, kind) = match core {
             Some(core) => (core, Kind::Bound),

@@ -135,6 +135,7 @@ impl<T> JobHandle<T> {
     /// If it has not ended, as [any blocking call](Caller#errors-of-blocking-calls). The job goes on.
     #[track_caller]
     pub fn wait<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<()> {
+        self.runtime.0.origin.check()?;
         let (caller, monitor) = (caller.into(), &self.progress.state);
         let begun = caller.checkpoint("JobHandle::join");
         let state = monitor.lock();

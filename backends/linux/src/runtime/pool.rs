@@ -34,7 +34,9 @@ impl fmt::Debug for Place {
 impl Pool {
     /// A pool for `capacity` jobs at a time. With zero it admits none until that is raised.
     pub fn new(runtime: &Handle, capacity: usize) -> Self {
-        Self { runtime: runtime.clone(), places: Arc::new(Semaphore::new(capacity)) }
+        let places = Arc::new(Semaphore::new(capacity));
+        runtime.enrol(&places);
+        Self { runtime: runtime.clone(), places }
     }
 
     /// Blocks until the pool has room, and spawns the job on any core.
@@ -53,6 +55,9 @@ impl Pool {
         F: FnOnce(&Cx) -> T + Send + 'static,
         T: Send + 'static,
     {
+        if let Err(error) = self.runtime.0.origin.check() {
+            return Err(Rejected::new(function, error));
+        }
         let caller = caller.into();
         let admitted = match self.is_own_job(caller) {
             true => caller.checkpoint("Pool::submit").and_then(|()| self.places.try_acquire()),
@@ -80,6 +85,7 @@ impl Pool {
     /// [any blocking call](Caller#errors-of-blocking-calls). The jobs go on.
     #[track_caller]
     pub fn wait<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<()> {
+        self.runtime.0.origin.check()?;
         let caller = caller.into();
         if self.is_own_job(caller) {
             return Err(Error::WouldBlock);
@@ -89,10 +95,10 @@ impl Pool {
 
     /// Makes waiting and later submits fail. Jobs that were admitted go on.
     pub fn close(&self) {
-        self.places.change(|places| places.closed = true);
+        self.places.close();
     }
 
-    /// Whether it is closed.
+    /// Whether it or its runtime is closed.
     pub fn is_closed(&self) -> bool {
         self.places.places().closed
     }

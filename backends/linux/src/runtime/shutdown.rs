@@ -58,6 +58,11 @@ impl Runtime {
 
     fn stop(&mut self, grace: Duration) -> Result<(), ShutdownError> {
         let (start, mut threads) = (Instant::now(), mem::take(&mut self.threads));
+        if self.handle.0.origin.check().is_err() {
+            // They are the parent's, so even detaching them would be wrong.
+            mem::forget(threads);
+            return Ok(());
+        }
         self.handle.close(start.checked_add(grace));
         self.handle.current_core().and_then(|core| threads.remove(&core));
         let (patience, mut reports) = (grace.saturating_add(TIME_TO_REPORT), Vec::new());

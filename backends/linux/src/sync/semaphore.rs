@@ -70,6 +70,11 @@ impl Semaphore {
         self.change(|places| places.taken -= 1);
     }
 
+    /// Makes waiting and later acquisitions fail.
+    pub(crate) fn close(&self) {
+        self.change(|places| places.closed = true);
+    }
+
     /// Blocks until no place is taken.
     #[track_caller]
     pub(crate) fn drain(&self, caller: Caller<'_>, operation: &'static str) -> Result<()> {

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use cokern::Cx;
+use cokern::{Cx, Error};
 use cokern_epoll::Epoll;
 use cokern_linux::runtime::{Pool, Runtime};
 use cokern_linux::sync::{Caller, bounded};
@@ -63,5 +63,36 @@ fn pinning_keeps_within_the_affinity_of_the_process() {
             let job = runtime.job().core(core).spawn(|_| sched_getcpu()).unwrap();
             assert_eq!(job.join(Caller::thread()).unwrap(), last);
         }
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_is_refused_by_a_runtime_and_can_drop_it() {
+    passes_in_child(|| {
+        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let (pool, (go, gate), mut status) = (Pool::new(&runtime, 1), bounded(0), 0);
+        let job = pool.try_submit(move |cx| gate.recv(cx)).unwrap();
+        // Until the cores have let go of all that they share with other threads.
+        thread::sleep(Duration::from_millis(200));
+        // SAFETY: the child takes none of the other threads' locks, and never returns from here.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    libc::alarm(60);
+                    let refusals = [
+                        runtime.spawn(|_| {}).err().map(Error::from),
+                        pool.submit(Caller::thread(), |_| {}).err().map(Error::from),
+                        pool.wait(Caller::thread()).err(),
+                        job.wait(Caller::thread()).err(),
+                    ];
+                    drop(runtime);
+                    libc::_exit((refusals != [Some(Error::Forked); 4]).into())
+                }
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(status, 0);
+        go.send(Caller::thread(), 7).unwrap();
+        assert_eq!(job.join(Caller::thread()).unwrap(), Ok(7));
     });
 }

@@ -72,3 +72,18 @@ fn raising_the_capacity_admits_waiters_and_a_refusal_frees_its_place() {
     assert_eq!(pool.try_submit(|_| {}).unwrap_err().error, Error::Closed);
     assert_eq!((pool.running(), pool.capacity()), (0, 1));
 }
+
+#[test]
+fn a_shutdown_refuses_submits_that_no_job_would_make_room_for() {
+    let runtime = runtime(1);
+    let pool = Pool::new(&runtime, 0);
+    let shared = pool.clone();
+    let submitter = thread::spawn(move || shared.submit(this_thread(), |_| {}).unwrap_err().error);
+    hold_until(|| pool.waiting() == 1);
+    let handle = runtime.handle().clone();
+    runtime.shutdown(LONG).unwrap();
+    assert_eq!(submitter.join().unwrap(), Error::Closed);
+    for pool in [pool, Pool::new(&handle, 0)] {
+        assert_eq!(pool.try_submit(|_| {}).unwrap_err().error, Error::Closed);
+    }
+}
