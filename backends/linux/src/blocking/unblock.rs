@@ -15,6 +15,9 @@ use crate::sync::lock;
 
 /// Runs `f` on a helper thread, while only the calling task blocks. A panic continues in the task.
 ///
+/// A helper has signals blocked, and a process that `f` starts inherits that: Ctrl-C would not end
+/// it. So spawn a child in the task, and only wait for it in `f`.
+///
 /// ```
 /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
 /// # let task = kernel.spawn(|cx| -> std::io::Result<()> {

@@ -3,8 +3,8 @@
 //! # Cancellation and timeouts
 //!
 //! Opening a file, and the functions here, return at once, as [`unblock`](crate::unblock) does: one
-//! that has started still has its effect. A call on an open [`File`] fails only if it has not
-//! started, so no byte is read or written unreported.
+//! that has started still has its effect. A call on an open [`File`] fails only if it has moved
+//! nothing yet, so no byte is read or written unreported.
 
 mod file;
 mod operation;
