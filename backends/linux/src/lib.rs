@@ -9,6 +9,7 @@ pub mod driver;
 pub mod blocking;
 mod fd;
 pub mod fs;
+mod mask;
 mod pipe;
 pub mod runtime;
 mod signal;

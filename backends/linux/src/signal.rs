@@ -15,7 +15,7 @@ use std::{fmt, process, ptr};
 use cokern::Result;
 
 use crate::sync::{self, Caller, Receiver, Sender, lock};
-use crate::threads;
+use crate::{mask, threads};
 
 /// A request to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl StopSignals {
         if RELAYED.load(Ordering::Acquire) != process::id() {
             // SAFETY: nothing in this process uses the semaphore until `RELAYED` says so.
             unsafe { libc::sem_init(DOORBELL.0.get().cast(), 0, 0) };
-            threads::with_signals_blocked(|| threads::spawn("signals", relay))?;
+            mask::with_signals_blocked(|| threads::spawn("signals", relay))?;
             RELAYED.store(process::id(), Ordering::Release);
         }
         if listeners.senders.is_empty() {

@@ -1,7 +1,7 @@
-//! Starting threads, and choosing their processors and signals.
+//! Starting threads, and choosing their processors.
 
+use std::io;
 use std::thread::{Builder, JoinHandle};
-use std::{io, mem};
 
 use cokern::{Error, Result};
 use rustix::process::getpid;
@@ -23,22 +23,4 @@ pub(crate) fn confine(processors: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     processors.iter().for_each(|&processor| set.set(processor));
     Ok(sched_setaffinity(None, &set).map_err(io::Error::from)?)
-}
-
-/// A thread that `f` starts inherits the mask, so it never takes a signal that the program has
-/// blocked on its own threads in order to wait for it. Faults must still reach their handlers.
-#[allow(unsafe_code)]
-pub(crate) fn with_signals_blocked<T>(f: impl FnOnce() -> T) -> T {
-    // SAFETY: the sets are valid, and all zeros is one.
-    unsafe {
-        let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut blocked);
-        for fault in [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS] {
-            libc::sigdelset(&mut blocked, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let value = f();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        value
-    }
 }

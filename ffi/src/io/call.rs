@@ -216,7 +216,12 @@ impl Call<'_> {
         // SAFETY: as in `enter`.
         unsafe { self.hold.enter(&self.cx().waker()?) };
         let f = Sent(f);
-        Ok(cokern_linux::unblock_scoped(self.cx(), move || Sent({ f }.0()))?.0)
+        Ok(cokern_linux::blocking::unblock_scoped_as(
+            self.cx(),
+            self.name,
+            move || Sent({ f }.0()),
+        )?
+        .0)
     }
 }
 

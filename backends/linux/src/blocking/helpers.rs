@@ -14,7 +14,7 @@ use std::{mem, process};
 use cokern::Result;
 
 use crate::sync::lock;
-use crate::threads;
+use crate::{mask, threads};
 
 static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(256);
 static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
@@ -128,7 +128,7 @@ impl Pool {
     fn staff(&'static self, state: &mut State) -> Result<()> {
         let wanted = (state.busy + state.queue.len()).min(THREAD_LIMIT.load(Ordering::Relaxed));
         while state.threads < wanted {
-            threads::with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
+            mask::with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
             state.threads += 1;
         }
         Ok(())

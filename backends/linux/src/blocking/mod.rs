@@ -10,5 +10,7 @@ mod unblock;
 
 pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
+pub(crate) use unblock::unblock_as;
+#[doc(hidden)]
+pub use unblock::unblock_scoped_as;
 pub use unblock::{unblock, unblock_scoped};
-pub(crate) use unblock::{unblock_as, unblock_scoped_as};

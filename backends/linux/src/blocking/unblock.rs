@@ -11,12 +11,12 @@ use cokern::kernel::Wait;
 use cokern::{Cx, Error, Result};
 
 use super::helpers::{Ticket, Work};
+use crate::mask::with_callers_signals;
 use crate::sync::lock;
 
 /// Runs `f` on a helper thread, while only the calling task blocks. A panic continues in the task.
 ///
-/// A helper has signals blocked, and a process that `f` starts inherits that: Ctrl-C would not end
-/// it. So spawn a child in the task, and only wait for it in `f`.
+/// As on a new thread, `f` has the caller's signal mask.
 ///
 /// ```
 /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
@@ -34,7 +34,7 @@ use crate::sync::lock;
 #[track_caller]
 pub fn unblock<T: Send + 'static>(cx: &Cx, f: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     cx.checkpoint("unblock")?;
-    unblock_as(cx, Wait::new("unblock"), f)
+    unblock_as(cx, Wait::new("unblock"), with_callers_signals(f))
 }
 
 /// As [`unblock`], but `f` may borrow, because once it has started the task waits for its end.
@@ -43,10 +43,10 @@ pub fn unblock<T: Send + 'static>(cx: &Cx, f: impl FnOnce() -> T + Send + 'stati
 /// As [`unblock`], but only while `f` has not started. A result is never lost.
 #[track_caller]
 pub fn unblock_scoped<T: Send>(cx: &Cx, f: impl FnOnce() -> T + Send) -> Result<T> {
-    unblock_scoped_as(cx, "unblock_scoped", f)
+    unblock_scoped_as(cx, "unblock_scoped", with_callers_signals(f))
 }
 
-/// [`unblock`] without its checkpoint.
+/// [`unblock`] without its checkpoint, and with signals blocked.
 pub(crate) fn unblock_as<T: Send + 'static>(
     cx: &Cx,
     wait: Wait<'_>,
@@ -58,8 +58,9 @@ pub(crate) fn unblock_as<T: Send + 'static>(
     outcome()
 }
 
+/// [`unblock_scoped`] as the call `operation`, with signals blocked.
 #[track_caller]
-pub(crate) fn unblock_scoped_as<T: Send>(
+pub fn unblock_scoped_as<T: Send>(
     cx: &Cx,
     operation: &'static str,
     f: impl FnOnce() -> T + Send,

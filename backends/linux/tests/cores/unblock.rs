@@ -92,7 +92,7 @@ fn a_name_that_cannot_exist_is_not_found() {
 
 #[test]
 #[allow(unsafe_code)]
-fn a_helper_takes_none_of_the_programs_signals() {
+fn only_the_users_closure_has_the_callers_signal_mask() {
     // SAFETY: the set is valid.
     let blocks = |signal| unsafe {
         let mut blocked = std::mem::zeroed();
@@ -100,7 +100,10 @@ fn a_helper_takes_none_of_the_programs_signals() {
         libc::sigismember(&blocked, signal) == 1
     };
     run(move |cx| {
-        let on_helper = unblock(cx, move || [libc::SIGUSR1, libc::SIGSEGV].map(blocks));
-        assert_eq!((on_helper, blocks(libc::SIGUSR1)), (Ok([true, false]), false));
+        let look = move || [libc::SIGUSR1, libc::SIGSEGV].map(blocks);
+        assert_eq!(unblock(cx, look), Ok([false, false]));
+        assert_eq!(unblock_scoped(cx, look), Ok([false, false]));
+        let own_work = cokern_linux::blocking::unblock_scoped_as(cx, "look", look);
+        assert_eq!((own_work, blocks(libc::SIGUSR1)), (Ok([true, false]), false));
     });
 }

@@ -1,0 +1,52 @@
+//! Which signals our threads block.
+
+#![allow(unsafe_code)]
+
+use std::{mem, ptr};
+
+use libc::{SIG_BLOCK, SIG_SETMASK, c_int, sigset_t};
+
+/// Changes the thread's mask as `how` says, and gives the one before.
+fn change(how: c_int, set: Option<&sigset_t>) -> sigset_t {
+    // SAFETY: the sets are valid, and all zeros is one.
+    unsafe {
+        let mut before = mem::zeroed();
+        libc::pthread_sigmask(how, set.map_or(ptr::null(), ptr::from_ref), &mut before);
+        before
+    }
+}
+
+/// Puts a mask back.
+struct Restore(sigset_t);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        change(SIG_SETMASK, Some(&self.0));
+    }
+}
+
+/// A thread that `f` starts inherits the mask, so it never takes a signal that the program has
+/// blocked on its own threads in order to wait for it. Faults must still reach their handlers.
+pub(crate) fn with_signals_blocked<T>(f: impl FnOnce() -> T) -> T {
+    // SAFETY: the set is valid, and all zeros is one.
+    let blocked = unsafe {
+        let mut blocked = mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for fault in [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        blocked
+    };
+    let _restore = Restore(change(SIG_BLOCK, Some(&blocked)));
+    f()
+}
+
+/// Makes `f` take the caller's mask along. A process that it starts inherits the mask, and with a
+/// helper's it would ignore Ctrl-C.
+pub(crate) fn with_callers_signals<T>(f: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let mask = change(SIG_BLOCK, None);
+    move || {
+        let _restore = Restore(change(SIG_SETMASK, Some(&mask)));
+        f()
+    }
+}
