@@ -70,7 +70,8 @@ impl Scheduler {
     fn report(&self) -> Result<Step> {
         self.wake_sleepers();
         self.drain_inbox(false);
-        if self.needs_sorting() {
+        // A guard alone gives no reason to rank, and nothing would then look in those queues.
+        if may_rank() && self.needs_sorting() {
             self.sort_arrivals();
         }
         let until = self.idle_until(Instant::NEVER);
