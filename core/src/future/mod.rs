@@ -36,8 +36,13 @@ impl Cx {
         let mut future = pin!(future.into_future());
         loop {
             took_wake.update(|took| took || task.is(Status::WOKEN));
-            task.set(Status::WOKEN, false);
-            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            let unparked_before = task.is(Status::UNPARKED);
+            task.set(Status::WOKEN | Status::UNPARKED, false);
+            let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
+            let unparked = task.is(Status::UNPARKED);
+            // This call may itself be part of another future's poll.
+            task.set(Status::UNPARKED, unparked || unparked_before);
+            if let Poll::Ready(output) = polled {
                 return Ok(output);
             }
             // The future could have suspended a coroutine, and so changed task.
@@ -48,6 +53,8 @@ impl Cx {
             }
             self.interruption(task)?;
             let interrupted = task.is(Status::INTERRUPTED);
+            // A park inside the future may have taken the future's own wake.
+            task.set(Status::WOKEN, unparked || task.is(Status::WOKEN));
             match self.await_wake("block_on") {
                 Ok(()) => took_wake.set(true),
                 // The call has not failed yet: the future's wake may still be in the inbox.

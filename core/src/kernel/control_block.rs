@@ -44,6 +44,8 @@ bitflags::bitflags! {
         const IN_REGION = 1 << 13;
         /// It descends from a scope that was opened under a shield, so shutdown passes it over.
         const SHELTERED = 1 << 14;
+        /// A park has used up a wake, which may have been meant for a future that is being polled.
+        const UNPARKED = 1 << 15;
     }
 }
 

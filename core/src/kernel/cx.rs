@@ -284,6 +284,7 @@ impl Cx {
         let task = self.begin(operation)?;
         self.park_until(&Wait::new(operation).external(), || task.is(Status::WOKEN).then_some(()))?;
         task.set(Status::WOKEN, false);
+        task.set(Status::UNPARKED, true);
         Ok(())
     }
 

@@ -115,6 +115,37 @@ fn a_future_that_blocks_while_it_is_polled_keeps_its_wake() {
 }
 
 #[test]
+fn a_future_that_parks_while_it_is_polled_keeps_its_wake() {
+    run(|cx| {
+        let mut polls = 0;
+        let future = poll_fn(|context| {
+            polls += 1;
+            if polls == 3 {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            cx.park().unwrap();
+            if polls == 2 {
+                cx.block_on(async {}).unwrap();
+            }
+            Poll::Pending
+        });
+        assert_eq!(cx.timeout(ms(10), || cx.block_on(future)), Ok(()));
+        assert_eq!(cx.now(), at(0));
+    });
+}
+
+#[test]
+fn a_wake_that_a_park_took_before_a_future_began_does_not_come_back() {
+    run(|cx| {
+        cx.waker().unwrap().wake();
+        cx.park().unwrap();
+        cx.block_on(async {}).unwrap();
+        assert_eq!(cx.timeout(ms(1), || cx.park()), Err(Error::TimedOut));
+    });
+}
+
+#[test]
 fn a_wake_that_is_on_its_way_is_no_deadlock() {
     let (mut kernel, wakers) = (Kernel::new(Mock::new()), Log::new());
     let own = wakers.clone();
