@@ -120,7 +120,7 @@ impl Task {
 
 /// A control block that is known to be alive: its task has not ended, or the holder is its join
 /// handle or has a count in its [`Remote`].
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TaskPtr(pub(crate) NonNull<Task>);
 
 impl TaskPtr {

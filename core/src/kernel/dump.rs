@@ -62,7 +62,7 @@ impl TaskPtr {
         match (self.wait.get(), scheduler.syscall.get()) {
             (Some(wait), _) if self.is(Status::PARKED) => {
                 // SAFETY: the wait lives in the frame of the parked task.
-                State::Suspended(unsafe { wait.as_ref() }.describe(self.deadline.get()))
+                State::Suspended(unsafe { wait.as_ref() }.describe(self))
             }
             _ if scheduler.current.get() != Some(self) => State::Ready,
             (_, Some((id, name))) if id == self.id => State::InSyscall(name),

@@ -3,6 +3,7 @@
 use core::cell::Cell;
 use core::panic::Location;
 
+use super::TaskPtr;
 use crate::base::Instant;
 use crate::inspect::{Suspension, TaskId};
 use crate::poller::Source;
@@ -23,6 +24,7 @@ pub struct Wait<'a> {
 enum Target<'a> {
     Unknown,
     Task(&'a Cell<Option<TaskId>>),
+    Joined(&'a TaskPtr),
     Source(&'a Source),
 }
 
@@ -71,6 +73,12 @@ impl<'a> Wait<'a> {
         Self { target: Target::Task(task), ..self }
     }
 
+    /// Names the task of a join handle, which may belong to another kernel.
+    #[inline(always)]
+    pub(crate) fn for_joined(self, task: &'a TaskPtr) -> Self {
+        Self { target: Target::Joined(task), ..self }
+    }
+
     /// Reports it at `location`, for a wait that is made later than the user's call.
     #[inline(always)]
     pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
@@ -82,13 +90,15 @@ impl<'a> Wait<'a> {
         Self { target: Target::Source(source), ..self }
     }
 
-    pub(super) fn describe(&self, wake_at: Instant) -> Suspension {
+    pub(super) fn describe(&self, waiter: TaskPtr) -> Suspension {
         let (task, source) = match self.target {
             Target::Unknown => (None, None),
             Target::Task(task) => (task.get(), None),
+            // The task numbers of another kernel would mislead.
+            Target::Joined(task) => ((task.home == waiter.home).then_some(task.id), None),
             Target::Source(source) => (None, Some(*source)),
         };
         let (operation, location) = (self.operation, Some(self.location));
-        Suspension { operation, location, task, source, wake_at: wake_at.finite() }
+        Suspension { operation, location, task, source, wake_at: waiter.deadline.get().finite() }
     }
 }

@@ -99,8 +99,8 @@ impl<T> Target for JobHandle<T> {
         &self.record.joiners
     }
 
-    fn task(&self) -> Option<TaskId> {
-        self.record.worker.get()
+    fn task(&self, cx: &Cx) -> Option<TaskId> {
+        self.record.worker.get().filter(|_| *cx == self.pool.cx)
     }
 }
 

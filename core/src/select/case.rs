@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use crate::base::{Error, Instant, Result};
 use crate::channel::{Receiver, Sender};
 use crate::inspect::TaskId;
-use crate::kernel::{Slot, WaitQueue, Waiter};
+use crate::kernel::{Cx, Slot, WaitQueue, Waiter};
 use crate::sync::{Signal, SignalWaiter};
 use crate::task::JoinHandle;
 
@@ -55,8 +55,8 @@ pub(crate) trait Target {
     /// A waiter has left the queue.
     fn left(&self) {}
 
-    /// The task that is waited for.
-    fn task(&self) -> Option<TaskId> {
+    /// The task that is waited for, if it is one of `cx`'s kernel: other numbers would mislead.
+    fn task(&self, _cx: &Cx) -> Option<TaskId> {
         None
     }
 
@@ -132,8 +132,8 @@ impl<T> Target for JoinHandle<T> {
         self.close_queue();
     }
 
-    fn task(&self) -> Option<TaskId> {
-        Some(self.id())
+    fn task(&self, cx: &Cx) -> Option<TaskId> {
+        (*cx == self.cx).then(|| self.id())
     }
 }
 

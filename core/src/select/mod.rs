@@ -102,7 +102,7 @@ impl Cx {
     ) -> Result<usize> {
         let locals = || cases.iter().filter_map(Case::local_waiter);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
-        let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task()));
+        let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task(self)));
         let wait = Wait::new("select").until(deadline).for_task(&joined);
         let wait = if signals().next().is_some() { wait.external() } else { wait };
         // However late the task runs, a timeout that was due first has still expired first.

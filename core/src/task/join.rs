@@ -1,6 +1,5 @@
 //! Joining.
 
-use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
@@ -15,7 +14,7 @@ use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
 ///
 /// An ended task keeps its storage until its handle is joined or dropped.
 pub struct JoinHandle<T> {
-    cx: Cx,
+    pub(crate) cx: Cx,
     task: TaskPtr,
     joiners: WaitQueue,
     /// The outcome has been moved out.
@@ -56,9 +55,9 @@ impl<T> JoinHandle<T> {
         if self.is_finished() {
             return Ok(());
         }
-        let (task, id) = (begun?, Cell::new(Some(self.id())));
+        let task = begun?;
         cx.interruption(task)?;
-        let wait = Wait::new("join").for_task(&id);
+        let wait = Wait::new("join").for_joined(&self.task);
         // SAFETY: `take_turn` and `interruption` amount to `begin`, and joiners have no slot.
         let waited = unsafe { self.open_queue().wait_begun(cx, task, wait, NonNull::dangling()) };
         self.close_queue();

@@ -64,6 +64,20 @@ fn a_report_names_the_worker_of_a_job_only_on_its_own_kernel() {
 }
 
 #[test]
+fn a_report_does_not_mistake_a_joined_task_or_job_of_another_kernel() {
+    let [mut home, mut away] = [(); 2].map(|()| Kernel::new(Mock::new()));
+    let stuck = |cx: &Cx| cx.sleep(Duration::MAX);
+    let [joined, selected] = [(); 2].map(|()| home.spawn(stuck).unwrap());
+    let job = Pool::new(home.cx(), 1).unwrap().try_submit(stuck).unwrap();
+    step(&mut home);
+    away.spawn(move |cx| joined.wait(cx)).unwrap();
+    away.spawn(move |cx| select!(cx; () = join(&selected) => ())).unwrap();
+    away.spawn(move |cx| select!(cx; () = job(&job) => ())).unwrap();
+    let report = away.run().unwrap_err().to_string();
+    assert!(!report.contains("for task"), "{report}");
+}
+
+#[test]
 fn a_task_can_use_the_pool_of_another_kernel() {
     let [mut home, mut away] = [(); 2].map(|()| Kernel::new(Mock::new()));
     let pool = Pool::new(home.cx(), 1).unwrap();
