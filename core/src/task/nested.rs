@@ -12,6 +12,9 @@ impl Cx {
     /// The task's cancellation and timeouts apply inside. A timeout or shield that the coroutine
     /// itself enters lasts only until it suspends.
     ///
+    /// Where coroutines resume each other this way, this call and every blocking call take time in
+    /// proportion to the depth. Nest generators that never block with [`Coroutine::resume`].
+    ///
     /// # Errors
     /// As [`Coroutine::resume`]. [`Error::WrongContext`](crate::Error::WrongContext) outside a task,
     /// and [`Error::Unguarded`](crate::Error::Unguarded) if the two stacks have different guards.

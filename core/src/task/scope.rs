@@ -56,7 +56,7 @@ impl Cx {
     ///
     /// # Panics
     /// When `body` or a child panics, all children are cancelled. Once they have ended the panic
-    /// continues here, unless it was a child's and a `join` has returned it.
+    /// continues here, unless it was a child's and a `join` has returned it, or its handle is leaked.
     #[track_caller]
     pub fn scope<'env, T>(
         &self,
