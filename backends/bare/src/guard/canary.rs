@@ -13,6 +13,9 @@ static CURRENT: Current = Current::none();
 
 /// A pattern below each stack, checked whenever its task stops running. For chips with nothing
 /// better, such as v6-M.
+///
+/// Do not use it where v8-M has a stack-limit register. Every switch sets that, so an overflow
+/// faults before it reaches the pattern, and the handler is not called.
 #[derive(Debug)]
 pub struct Canary {
     handler: Handler,

@@ -4,8 +4,8 @@
 //! |---|---|---|---|
 //! | `StackLimit` | v8-M mainline | any overflow, before it writes | 8 bytes |
 //! | `Mpu` | v7-M | an access to the 256 bytes below the stack | 256 to 496 bytes |
-//! | `Pmp` | RISC-V with user mode | an access to the 256 bytes below the stack | 256 to 496 bytes |
-//! | [`Canary`] | all | a write to the 32 bytes below the stack, at the next switch | 32 bytes |
+//! | `Pmp` | RISC-V with user mode | an access to the 256 bytes below the stack | 512 to 752 bytes |
+//! | [`Canary`] | any without a stack-limit register | a write to the 32 bytes below the stack, at the next switch | 32 bytes |
 //!
 //! Thumb and RISC-V code has no stack probes, so a large frame can jump over a region or a canary.
 //! That is why only `StackLimit` is safe to make. None of them guards the main stack.

@@ -13,8 +13,10 @@ use riscv::register::{Permission, Range as Match, mcause, mtval, pmpaddr0, pmpad
 
 use super::{Current, Handler, canary, report, through_aligned_region};
 
-/// Holds the frame that overflowed, and then the trap's frames up to `on_fault`.
+/// Holds two frames: one whose only write was just above the limit, and the one that faults.
 const REGION: usize = 256;
+/// Lies below the region, for the trap's frames up to `on_fault`. They are written unchecked.
+const TRAP_FRAMES: usize = 256;
 
 /// `mstatus`: check loads and stores in the mode of `MPP`.
 const MPRV: usize = 1 << 17;
@@ -32,6 +34,9 @@ static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 /// The exception handler must call [`Pmp::on_fault`] first. Interrupt handlers run unchecked on
 /// the stack that they interrupt, so the region also holds a [`Canary`](super::Canary)'s pattern.
 ///
+/// While a guarded stack runs, its loads and stores are made as in user mode. A device or a bus
+/// filter that accepts only machine mode would fault, or ignore them.
+///
 /// Entry 1 allows every other access, for good, and so overrides all later entries, even locked ones.
 #[derive(Debug)]
 pub struct Pmp {
@@ -43,9 +48,11 @@ impl Pmp {
     ///
     /// # Safety
     /// No function that could overflow has a frame of over 128 bytes, and every stack has room for
-    /// the interrupt handlers. The chip has user mode, and PMP entries 0 and 1 are free, with a
-    /// granule of at most 256 bytes. It has no virtual memory, whose caches may keep an old entry.
-    /// Only one hart uses this type.
+    /// the interrupt handlers. An exception takes at most 256 bytes of stack before it calls
+    /// [`on_fault`](Self::on_fault). The chip has user mode, and all memory and devices that tasks
+    /// use accept accesses from it. PMP entries 0 and 1 are free, with a granule of at most 256
+    /// bytes. There is no virtual memory, whose caches may keep an old entry. Only one hart uses
+    /// this type.
     pub const unsafe fn new(handler: Handler) -> Self {
         Self { handler }
     }
@@ -79,7 +86,8 @@ impl Pmp {
 // SAFETY: making one is `unsafe`.
 unsafe impl Guard for Pmp {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
-        let taken = through_aligned_region(memory.start, REGION);
+        let above_trap_frames = memory.start.wrapping_add(TRAP_FRAMES);
+        let taken = TRAP_FRAMES + through_aligned_region(above_trap_frames, REGION);
         if taken <= memory.end.addr() - memory.start.addr() {
             // SAFETY: this lies within the memory.
             unsafe { canary::plant(memory.start.add(taken)) };

@@ -99,6 +99,37 @@ tests!(
         });
     }
 
+    #[cfg(board = "riscv32-virt")]
+    fn a_trap_below_the_largest_allowed_frames_stays_inside_the_storage() {
+        run(|cx| {
+            let task = cx.task().name("deep").storage(&SPARE.1).spawn(|cx| {
+                let limit = cokern_asm::stack_pointer() - cx.remaining_stack().unwrap();
+                expect(Ending::Overflow("deep"));
+                // SAFETY: it never returns. These are two prologues, each of which writes only the
+                // top of its frame, and the first does so just above the limit.
+                unsafe {
+                    core::arch::asm!(
+                        "mv sp, {}; .rept 2; addi sp, sp, -128; sw ra, 124(sp); .endr; unimp",
+                        in(reg) (limit & !255) + 16,
+                        options(noreturn),
+                    )
+                }
+            });
+            task.unwrap();
+        });
+    }
+
+    #[cfg(board = "mps2-an505")]
+    fn the_stack_limit_faults_before_a_canary_is_touched() {
+        use cokern_bare::guard::Canary;
+        // SAFETY: the processor stops the overflow.
+        static CANARY: Canary = unsafe { Canary::new(crate::harness::on_overflow) };
+        let builder = CoroutineBuilder::new().stack(SPARE.1.claim(&CANARY).unwrap());
+        let mut coroutine = builder.build(|_: &Yielder<(), ()>, ()| runaway()).unwrap();
+        expect(Ending::Panic("no overflow"));
+        coroutine.resume(()).unwrap();
+    }
+
     fn another_fault_is_not_taken_for_an_overflow() {
         run(|_| {
             expect(Ending::Panic("no overflow"));
