@@ -7,10 +7,21 @@
 //! - A connection takes one TCP socket of the set, from its first packet to its last. Listeners
 //!   share the idle ones; with none left, a peer is refused and `connect` fails with
 //!   [`Error::Full`].
-//! - A peer that owes an answer for two minutes is given up, which reads as a reset.
+//! - A peer that owes an answer for two minutes is given up, which reads as a reset. So is one that
+//!   takes nothing from a closed stream for that long.
+//! - Sending a datagram blocks until the device has it. One that cannot leave in three seconds, as
+//!   when its neighbour is absent, is dropped without an error, and so are the socket's unread ones.
+//! - Datagrams are not fragmented: one that exceeds the MTU or the socket's buffer fails with
+//!   [`Error::InvalidInput`]. Broadcasts are sent whether or not `set_broadcast` was called.
+//! - smoltcp asks for one neighbour a second. So a connection that is trying to reach an absent one
+//!   can keep others from being found until it ends: give `connect` a timeout, and drop a stream
+//!   that has failed.
 //! - Port sharing, `only_v6`, multicast, buffer sizes and host names are unsupported. An unspecified
 //!   address stands for both IP versions.
 
+mod deadlines;
+mod ingress;
+mod options;
 mod sockets;
 mod table;
 
@@ -19,7 +30,7 @@ use core::fmt;
 
 use cokern::kernel::{Wait, WaitQueue};
 use cokern::{Cx, Error, Instant, Result, Signal};
-use smoltcp::iface::{Interface, PollIngressSingleResult, PollResult, SocketSet};
+use smoltcp::iface::{Interface, PollResult, SocketSet};
 use smoltcp::phy::Device;
 
 use table::Table;
@@ -56,6 +67,7 @@ impl<const N: usize> Network<N> {
     /// # Errors
     /// It returns only with the error of [a blocking call](Cx#errors-of-blocking-calls).
     pub fn run(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
+        self.table.borrow_mut().mtu = Some(device.capabilities().ip_mtu());
         loop {
             let next = self.turn(cx.now(), device);
             self.waiters.notify_all();
@@ -86,9 +98,10 @@ impl<const N: usize> Network<N> {
         table.interface.poll_maintenance(stamp);
         table.tend(now);
         let sent = table.interface.poll_egress(stamp, device, &mut table.sockets);
-        table.recycle();
-        let received = table.interface.poll_ingress_single(stamp, device, &mut table.sockets);
-        if sent != PollResult::None || received != PollIngressSingleResult::None {
+        let sent = sent != PollResult::None;
+        table.recycle(sent, now);
+        let received = table.receive_packet(stamp, device);
+        if sent || received {
             return None;
         }
         let due = match table.interface.poll_at(stamp, &table.sockets) {
@@ -97,7 +110,7 @@ impl<const N: usize> Network<N> {
             Some(due) => Instant::from_nanos((due.total_micros() as u64).saturating_mul(1000)),
             None => Instant::NEVER,
         };
-        Some(due.min(table.next_deadline()))
+        Some(due.min(table.next_deadline(now)))
     }
 
     /// Makes a change that smoltcp may have to act on.

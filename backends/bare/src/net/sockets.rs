@@ -7,12 +7,12 @@ use cokern::net::{BindOptions, Shutdown, SocketId, SocketOption, Sockets};
 use cokern::{Cx, Error, Instant, Result};
 use smoltcp::socket::tcp::{self, State};
 use smoltcp::socket::udp;
+use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpEndpoint, UDP_HEADER_LEN};
 
 use super::Network;
-use super::table::{Listener, PATIENCE, Protocol, Role, Table, endpoint, reset_options};
-
-/// smoltcp's own default.
-const DEFAULT_TTL: u8 = 64;
+use super::deadlines::{PATIENCE, SEND_LIMIT};
+use super::options::Options;
+use super::table::{Listener, Protocol, Role, Table, Unsent, endpoint};
 
 impl<const N: usize> Sockets for Network<N> {
     fn listen(&self, cx: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
@@ -22,15 +22,16 @@ impl<const N: usize> Sockets for Network<N> {
             let index = table.listeners.iter().position(Option::is_none).ok_or(Error::Full)?;
             let id = table.new_id(N + index);
             let backlog = options.backlog.map_or(N, |backlog| backlog.max(1) as usize);
-            table.listeners[index] =
-                Some(Listener { address, backlog, generation: id.generation() });
+            let (options, generation) = (Options::default(), id.generation());
+            table.listeners[index] = Some(Listener { address, backlog, options, generation });
             Ok(id)
         })
     }
 
     fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
         self.retry(cx, wait, |table| {
-            let role = Role::Backlog(table.listener(id)?.0);
+            let (listener, Listener { options, .. }) = table.listener(id)?;
+            let role = Role::Backlog(listener);
             let waiting = table.slots.iter().enumerate().filter(|(_, slot)| slot.role == role);
             let connected = waiting.filter_map(|(index, slot)| {
                 let socket = table.sockets.get::<tcp::Socket>(slot.handle);
@@ -39,7 +40,8 @@ impl<const N: usize> Sockets for Network<N> {
             });
             let (_, index, (local, peer)) =
                 connected.min_by_key(|one| one.0).ok_or(Error::WouldBlock)?;
-            Ok((table.open(index, local.into(), Some(peer.into())), peer.into()))
+            let stream = table.open(index, local.into(), Some(peer.into()));
+            table.set_options(stream, options, cx.now()).map(|()| (stream, peer.into()))
         })
     }
 
@@ -80,12 +82,16 @@ impl<const N: usize> Sockets for Network<N> {
         })
     }
 
-    fn shutdown(&self, _: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
+    fn shutdown(&self, cx: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
         self.change(|table| {
             let (socket, session) = table.stream(id)?;
+            if !socket.is_open() {
+                return Err(Error::NotConnected);
+            }
             session.read_shut |= how != Shutdown::Write;
             session.write_shut |= how != Shutdown::Read;
             if session.write_shut {
+                session.fin_overdue_at.get_or_insert(cx.now() + PATIENCE);
                 socket.close();
             }
             Ok(())
@@ -94,8 +100,8 @@ impl<const N: usize> Sockets for Network<N> {
         Ok(())
     }
 
-    fn close(&self, cx: &Cx, id: SocketId) {
-        if self.change(|table| table.close(id, cx.now())).is_ok() {
+    fn close(&self, _: &Cx, id: SocketId) {
+        if self.change(|table| table.close(id)).is_ok() {
             self.waiters.notify_all();
         }
     }
@@ -116,7 +122,7 @@ impl<const N: usize> Sockets for Network<N> {
             let address = table.bindable(Protocol::Udp, address, cx.now())?;
             let index = table.free_slot(Protocol::Udp).map_err(|_| Error::Full)?;
             let socket = table.sockets.get_mut::<udp::Socket>(table.slots[index].handle);
-            socket.set_hop_limit(None);
+            socket.set_hop_limit(Some(Options::default().ttl));
             socket.bind(endpoint(address)).map_err(|_| Error::InvalidInput)?;
             Ok(table.open(index, address, None))
         })
@@ -158,59 +164,24 @@ impl<const N: usize> Sockets for Network<N> {
         target: Option<SocketAddr>,
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        self.retry(cx, wait, |table| {
-            let (socket, session) = table.datagrams(id)?;
-            let target = target.or(session.peer).ok_or(Error::NotConnected)?;
-            // smoltcp panics on a packet whose addresses are of two versions.
-            let local = session.local.filter(|local| !local.ip().is_unspecified());
-            if local.is_some_and(|local| local.is_ipv4() != target.is_ipv4()) {
-                return Err(Error::InvalidInput);
-            }
-            match socket.send_slice(data, smoltcp::wire::IpEndpoint::from(target)) {
-                Ok(()) => session.unsent = true,
-                Err(udp::SendError::BufferFull) if data.len() <= socket.payload_send_capacity() => {
-                    return Err(Error::WouldBlock);
-                }
-                Err(_) => return Err(Error::InvalidInput),
-            }
-            Ok(data.len())
-        })
+        self.retry(cx, wait, |table| table.queue_datagram(id, data, target, cx.now()))?;
+        // So that closing frees the socket at once. If the wait is cut short, the datagram still goes.
+        _ = self.retry(cx, wait, |table| match table.slot(id)?.session.unsent {
+            Some(_) => Err(Error::WouldBlock),
+            None => Ok(()),
+        });
+        Ok(data.len())
     }
 
     fn option(&self, _: &Cx, id: SocketId, option: SocketOption) -> Result<u32> {
-        let mut table = self.table.borrow_mut();
-        if let (SocketOption::Ttl, Ok((socket, _))) = (option, table.datagrams(id)) {
-            return Ok(socket.hop_limit().unwrap_or(DEFAULT_TTL).into());
-        }
-        let (socket, session) = table.stream(id)?;
-        Ok(match option {
-            SocketOption::NoDelay => (!socket.nagle_enabled()).into(),
-            SocketOption::KeepAlive => socket.keep_alive().is_some().into(),
-            SocketOption::ResetOnClose => session.reset_on_close.into(),
-            SocketOption::Ttl => socket.hop_limit().unwrap_or(DEFAULT_TTL).into(),
-            _ => return Err(Error::Unsupported),
-        })
+        self.table.borrow_mut().options(id)?.get(option)
     }
 
     fn set_option(&self, cx: &Cx, id: SocketId, option: SocketOption, value: u32) -> Result<()> {
-        let ttl = u8::try_from(value).ok().filter(|ttl| *ttl > 0).ok_or(Error::InvalidInput);
-        let on = value != 0;
         self.change(|table| {
-            if let (SocketOption::Ttl, Ok((socket, _))) = (option, table.datagrams(id)) {
-                return ttl.map(|ttl| socket.set_hop_limit(Some(ttl)));
-            }
-            let (socket, session) = table.stream(id)?;
-            match option {
-                SocketOption::NoDelay => socket.set_nagle_enabled(!on),
-                SocketOption::KeepAlive => {
-                    socket.set_keep_alive(on.then_some((PATIENCE / 4).into()));
-                    session.probing_since = on.then(|| cx.now());
-                }
-                SocketOption::ResetOnClose => session.reset_on_close = on,
-                SocketOption::Ttl => socket.set_hop_limit(Some(ttl?)),
-                _ => return Err(Error::Unsupported),
-            }
-            Ok(())
+            let mut options = table.options(id)?;
+            options.set(option, value)?;
+            table.set_options(id, options, cx.now())
         })
     }
 }
@@ -228,10 +199,31 @@ impl<const N: usize> Table<N> {
         let port = self.bindable(Protocol::Tcp, (Ipv4Addr::UNSPECIFIED, 0).into(), now)?.port();
         let index = self.free_slot(Protocol::Tcp)?;
         let socket = self.sockets.get_mut::<tcp::Socket>(self.slots[index].handle);
-        reset_options(socket);
+        Options::default().apply(socket);
         let started = socket.connect(self.interface.context(), peer, port);
         let local = started.ok().and(socket.local_endpoint()).ok_or(Error::AddrNotAvailable)?;
         Ok(self.open(index, local.into(), Some(peer)))
+    }
+
+    fn options(&mut self, id: SocketId) -> Result<Options> {
+        let listening = self.listener(id).map(|(_, listener)| listener.options);
+        listening.or_else(|_| Ok(self.slot(id)?.session.options))
+    }
+
+    fn set_options(&mut self, id: SocketId, options: Options, now: Instant) -> Result<()> {
+        if let Ok((index, listener)) = self.listener(id) {
+            self.listeners[index] = Some(Listener { options, ..listener });
+        } else if let Ok((socket, session)) = self.datagrams(id) {
+            socket.set_hop_limit(Some(options.ttl));
+            session.options = options;
+        } else {
+            let (socket, session) = self.stream(id)?;
+            options.apply(socket);
+            session.options = options;
+            session.probing_since =
+                options.keep_alive.then(|| session.probing_since.unwrap_or(now));
+        }
+        Ok(())
     }
 
     fn receive(
@@ -244,8 +236,41 @@ impl<const N: usize> Table<N> {
             Ok(0) if !session.read_shut => Err(Error::WouldBlock),
             Ok(count) => Ok(count),
             Err(tcp::RecvError::Finished) => Ok(0),
+            Err(tcp::RecvError::InvalidState) if session.finished => Ok(0),
             Err(tcp::RecvError::InvalidState) => Err(Error::ConnectionReset),
         }
+    }
+
+    /// One datagram is queued at a time, so that dropping it takes no other with it.
+    fn queue_datagram(
+        &mut self,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+        now: Instant,
+    ) -> Result<()> {
+        let mtu = self.mtu;
+        let (socket, session) = self.datagrams(id)?;
+        let target = target.or(session.peer).ok_or(Error::NotConnected)?;
+        // smoltcp panics on a packet whose addresses are of two versions.
+        let local = session.local.filter(|local| !local.ip().is_unspecified());
+        let mixed = local.is_some_and(|local| local.is_ipv4() != target.is_ipv4());
+        let header = if target.is_ipv4() { IPV4_HEADER_LEN } else { IPV6_HEADER_LEN };
+        let oversized = data.len() > socket.payload_send_capacity()
+            || header + UDP_HEADER_LEN + data.len() > mtu.ok_or(Error::WouldBlock)?;
+        if mixed || oversized {
+            return Err(Error::InvalidInput);
+        }
+        if session.unsent.is_some() {
+            return Err(Error::WouldBlock);
+        }
+        socket.send_slice(data, IpEndpoint::from(target)).map_err(|error| match error {
+            udp::SendError::BufferFull => Error::WouldBlock,
+            udp::SendError::Unaddressable => Error::InvalidInput,
+        })?;
+        session.unsent = Some(if data.is_empty() { Unsent::Empty } else { Unsent::Bytes });
+        session.discard_at = Some(now + SEND_LIMIT);
+        Ok(())
     }
 
     /// Copies the next datagram, after dropping those that a connected socket must not hear.
@@ -253,16 +278,17 @@ impl<const N: usize> Table<N> {
         let (socket, session) = self.datagrams(id)?;
         loop {
             let (data, header) = socket.peek().map_err(|_| Error::WouldBlock)?;
-            let (count, sender) = (data.len().min(buffer.len()), header.endpoint.into());
-            if session.peer.is_none_or(|peer| peer == sender) {
+            let (count, sender) = (data.len().min(buffer.len()), header.endpoint);
+            // Compared as smoltcp's addresses, which have no scope or flow label.
+            if session.peer.is_none_or(|peer| IpEndpoint::from(peer) == sender) {
                 buffer[..count].copy_from_slice(&data[..count]);
-                return Ok((count, sender));
+                return Ok((count, sender.into()));
             }
             _ = socket.recv();
         }
     }
 
-    fn close(&mut self, id: SocketId, now: Instant) -> Result<()> {
+    fn close(&mut self, id: SocketId) -> Result<()> {
         if let Ok((index, _)) = self.listener(id) {
             self.listeners[index] = None;
             for slot in self.slots.iter_mut().filter(|slot| slot.role == Role::Backlog(index)) {
@@ -272,16 +298,15 @@ impl<const N: usize> Table<N> {
             return Ok(());
         }
         if let Ok((socket, session)) = self.datagrams(id) {
-            if socket.send_queue() == 0 && !session.unsent {
+            if session.unsent.is_none() {
                 socket.close();
                 return self.slot(id).map(|slot| slot.release());
             }
         } else {
             let (socket, session) = self.stream(id)?;
-            if session.reset_on_close { socket.abort() } else { socket.close() }
+            if session.options.reset_on_close { socket.abort() } else { socket.close() }
         }
-        let slot = self.slot(id)?;
-        (slot.role, slot.session.abort_at) = (Role::Closing, Some(now + PATIENCE));
+        self.slot(id)?.role = Role::Closing;
         Ok(())
     }
 }

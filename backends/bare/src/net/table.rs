@@ -4,7 +4,6 @@
 //! only an address, for which idle sockets listen.
 
 use core::net::SocketAddr;
-use core::time::Duration;
 
 use cokern::net::SocketId;
 use cokern::{Error, Instant, Result};
@@ -14,10 +13,8 @@ use smoltcp::socket::tcp::State;
 use smoltcp::socket::{Socket, tcp, udp};
 use smoltcp::wire::IpListenEndpoint;
 
-/// How long a peer may owe an answer. It is twice the longest pause between retransmissions.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
-/// Less than smoltcp's TIME-WAIT, whose end would discard unread data.
-const TIME_WAIT: Duration = Duration::from_secs(5);
+use super::options::Options;
+
 const FIRST_DYNAMIC_PORT: u16 = 49152;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +33,14 @@ pub(super) enum Protocol {
     Udp,
 }
 
+/// A datagram that smoltcp has yet to send.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unsent {
+    Bytes,
+    /// smoltcp does not show whether it has one of these.
+    Empty,
+}
+
 /// What is known of one use of a socket.
 #[derive(Default)]
 pub(super) struct Session {
@@ -43,11 +48,18 @@ pub(super) struct Session {
     pub(super) peer: Option<SocketAddr>,
     pub(super) read_shut: bool,
     pub(super) write_shut: bool,
-    pub(super) reset_on_close: bool,
-    /// A datagram was queued since smoltcp last sent. An empty one shows in no other way.
-    pub(super) unsent: bool,
+    /// The peer has ended the stream, though smoltcp has been made to forget it.
+    pub(super) finished: bool,
+    pub(super) options: Options,
+    pub(super) unsent: Option<Unsent>,
+    /// How much a closing stream had left to deliver when it was last looked at.
+    pub(super) unacknowledged: Option<usize>,
     pub(super) probing_since: Option<Instant>,
+    /// When the FIN of a shutdown has had its time to be answered.
+    pub(super) fin_overdue_at: Option<Instant>,
     pub(super) abort_at: Option<Instant>,
+    /// When a datagram or a reset that has not left is dropped.
+    pub(super) discard_at: Option<Instant>,
     /// Orders a listener's connections.
     pub(super) arrived: Option<Instant>,
 }
@@ -64,6 +76,7 @@ pub(super) struct Slot {
 pub(super) struct Listener {
     pub(super) address: SocketAddr,
     pub(super) backlog: usize,
+    pub(super) options: Options,
     pub(super) generation: u32,
 }
 
@@ -73,6 +86,8 @@ pub(super) struct Table<const N: usize> {
     pub(super) sockets: SocketSet<'static>,
     pub(super) slots: Vec<Slot, N>,
     pub(super) listeners: [Option<Listener>; N],
+    /// The largest IP packet, once the device has been seen.
+    pub(super) mtu: Option<usize>,
     generation: u32,
 }
 
@@ -89,7 +104,7 @@ impl<const N: usize> Table<N> {
             let slot = Slot { handle, protocol, role: Role::Free, generation: 0, session };
             slots.push(slot).map_err(|_| Error::Full)?;
         }
-        Ok(Self { interface, sockets, slots, listeners: [None; N], generation: 0 })
+        Ok(Self { interface, sockets, slots, listeners: [None; N], mtu: None, generation: 0 })
     }
 
     pub(super) fn new_id(&mut self, index: usize) -> SocketId {
@@ -198,54 +213,35 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// Applies time limits, before smoltcp sends.
-    pub(super) fn tend(&mut self, now: Instant) {
-        self.streams(|Slot { role, session, .. }, socket| {
-            let handshaking = matches!(socket.state(), State::SynSent | State::SynReceived);
-            // smoltcp counts from the last packet, so an idle connection must have no limit.
-            let probed = session.probing_since.is_some_and(|since| now - since > PATIENCE);
-            let owed = handshaking || socket.send_queue() > 0 || probed;
-            socket.set_timeout(owed.then_some(PATIENCE.into()));
-            if socket.is_active() {
-                session.arrived.get_or_insert(now);
-            } else if *role == Role::Open && socket.state() == State::TimeWait {
-                session.abort_at.get_or_insert(now + TIME_WAIT);
-            }
-            let unwanted = *role == Role::Closing && socket.can_recv();
-            if session.abort_at.take_if(|time| *time <= now).is_some() || unwanted {
-                socket.abort();
-            }
-        });
-        for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
-            if slot.session.abort_at.take_if(|time| *time <= now).is_some() {
-                self.sockets.get_mut::<udp::Socket>(slot.handle).close();
-            }
-        }
-    }
-
-    pub(super) fn next_deadline(&self) -> Instant {
-        self.slots.iter().filter_map(|slot| slot.session.abort_at).min().unwrap_or(Instant::NEVER)
-    }
-
-    /// Frees the sockets that have sent their last packet, and lends the free ones to listeners.
-    pub(super) fn recycle(&mut self) {
+    /// Notes what has left, after smoltcp has `sent` something or not, and frees the sockets that
+    /// have nothing more to send.
+    pub(super) fn recycle(&mut self, sent: bool, now: Instant) {
         self.streams(|slot, socket| {
             let done = socket.remote_endpoint().is_none()
                 || slot.role == Role::Closing && socket.state() == State::TimeWait;
             if slot.role != Role::Open && done {
                 slot.release();
+            } else if socket.is_active() {
+                slot.session.arrived.get_or_insert(now);
             }
         });
         for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
             let socket = self.sockets.get_mut::<udp::Socket>(slot.handle);
-            slot.session.unsent = false;
-            if slot.role == Role::Closing && socket.send_queue() == 0 {
+            let session = &mut slot.session;
+            match session.unsent {
+                Some(Unsent::Bytes) if socket.send_queue() == 0 => {
+                    (session.unsent, session.discard_at) = (None, None);
+                }
+                // What left may have been another socket's, so the deadline stays.
+                Some(Unsent::Empty) if sent => session.unsent = None,
+                _ => {}
+            }
+            if slot.role == Role::Closing && session.unsent.is_none() {
                 socket.close();
                 slot.release();
             }
         }
         self.recall_idle();
-        self.lend_free();
     }
 
     /// Takes back the sockets that only listen.
@@ -258,16 +254,19 @@ impl<const N: usize> Table<N> {
         });
     }
 
-    /// Gives each listener with room one socket. A turn receives one packet, so it needs no more.
-    fn lend_free(&mut self) {
-        for (index, listener) in self.listeners.iter().enumerate() {
-            let Some(listener) = listener else { continue };
+    /// Lends a socket to each listener with room, first to the one on `port`. One packet follows,
+    /// so none needs more.
+    pub(super) fn lend_free(&mut self, port: Option<u16>) {
+        let all = self.listeners.iter().enumerate();
+        let all = all.filter_map(|(index, listener)| Some((index, listener.as_ref()?)));
+        let wanted = |(_, listener): &(usize, &Listener)| Some(listener.address.port()) == port;
+        for (index, listener) in all.clone().filter(wanted).chain(all.filter(|one| !wanted(one))) {
             let held = self.slots.iter().filter(|slot| slot.role == Role::Backlog(index)).count();
             let free = |slot: &&mut Slot| (slot.protocol, slot.role) == (Protocol::Tcp, Role::Free);
             if let Some(slot) = self.slots.iter_mut().find(free).filter(|_| held < listener.backlog)
             {
                 let socket = self.sockets.get_mut::<tcp::Socket>(slot.handle);
-                reset_options(socket);
+                listener.options.apply(socket);
                 if socket.listen(endpoint(listener.address)).is_ok() {
                     slot.role = Role::Backlog(index);
                 }
@@ -280,15 +279,6 @@ impl Slot {
     pub(super) fn release(&mut self) {
         (self.role, self.session) = (Role::Free, Session::default());
     }
-}
-
-/// Undoes what the socket's last user has set.
-pub(super) fn reset_options(socket: &mut tcp::Socket<'_>) {
-    socket.set_nagle_enabled(true);
-    socket.set_keep_alive(None);
-    socket.set_hop_limit(None);
-    // A socket is reused straight from TIME-WAIT, so its last acknowledgement must not wait.
-    socket.set_ack_delay(None);
 }
 
 pub(super) fn endpoint(address: SocketAddr) -> IpListenEndpoint {

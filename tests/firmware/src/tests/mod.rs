@@ -13,7 +13,7 @@ mod time;
 mod toolkit;
 
 pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
-    &[net::TESTS]
+    &[net::TESTS, net::closing::TESTS, net::datagrams::TESTS, net::listeners::TESTS]
 } else {
     &[
         switch::TESTS,

@@ -3,28 +3,34 @@
 use cokern::{Cx, Signal, TaskStorage};
 use cokern_bare::net::Network;
 use heapless::{Deque, Vec};
-use portable_atomic::{AtomicU32, Ordering::Relaxed};
+use portable_atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use smoltcp::iface::{Config, Interface, SocketSet, SocketStorage};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::{tcp, udp};
 use smoltcp::time::Instant;
-use smoltcp::wire::{HardwareAddress, IpAddress, IpCidr};
+use smoltcp::wire::{EthernetAddress, HardwareAddress, IpAddress, IpCidr};
 
 use crate::board;
 use crate::harness::{KERNEL, Poller, STACK, builder, forever};
 
-const MTU: usize = 128;
+pub const MTU: usize = 128;
 pub const BUFFER: usize = 96;
 
 /// Every packet whose number is a multiple of this is lost.
 pub static LOSE_EVERY: AtomicU32 = AtomicU32::new(u32::MAX);
+
+/// How many packets have been sent, lost ones included.
+pub static SENT: AtomicU32 = AtomicU32::new(0);
+/// Makes the device refuse to send.
+pub static JAMMED: AtomicBool = AtomicBool::new(false);
+/// Makes the device an Ethernet, on which an address must answer before it is sent anything.
+pub static ETHERNET: AtomicBool = AtomicBool::new(false);
 
 static ACTIVITY: Signal = Signal::new();
 
 #[derive(Default)]
 struct Loopback {
     packets: Deque<Packet, 3>,
-    sent: u32,
 }
 
 struct Packet(Vec<u8, MTU>);
@@ -38,12 +44,13 @@ impl Device for Loopback {
     }
 
     fn transmit(&mut self, _: Instant) -> Option<&mut Self> {
-        (!self.packets.is_full()).then_some(self)
+        (!self.packets.is_full() && !JAMMED.load(Relaxed)).then_some(self)
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        capabilities.medium = if ETHERNET.load(Relaxed) { Medium::Ethernet } else { Medium::Ip };
+        capabilities.max_transmission_unit = MTU;
         capabilities
     }
 }
@@ -58,8 +65,7 @@ impl TxToken for &mut Loopback {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
         let mut bytes = Vec::from_iter((0..length).map(|_| 0));
         let result = write(&mut bytes);
-        self.sent += 1;
-        if !self.sent.is_multiple_of(LOSE_EVERY.load(Relaxed)) {
+        if !(SENT.fetch_add(1, Relaxed) + 1).is_multiple_of(LOSE_EVERY.load(Relaxed)) {
             assert!(self.packets.push_back(Packet(bytes)).is_ok());
         }
         result
@@ -95,7 +101,11 @@ pub fn run<const TCP: usize, const N: usize>(main: fn(&Cx)) {
 
 #[inline(never)]
 fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
-    let config = Config::new(HardwareAddress::Ip);
+    let config = Config::new(if ETHERNET.load(Relaxed) {
+        EthernetAddress([2, 0, 0, 0, 0, 1]).into()
+    } else {
+        HardwareAddress::Ip
+    });
     let mut interface = Interface::new(config, &mut Loopback::default(), Instant::ZERO);
     interface.update_ip_addrs(|addresses| {
         addresses.push(IpCidr::new(IpAddress::v4(127, 0, 0, 1), 8)).unwrap();

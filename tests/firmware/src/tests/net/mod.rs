@@ -1,5 +1,8 @@
 //! TCP and UDP over smoltcp.
 
+pub mod closing;
+pub mod datagrams;
+pub mod listeners;
 mod loopback;
 #[path = "../../../../../examples/echo/service.rs"]
 mod service;
@@ -12,7 +15,9 @@ use cokern::{Cx, Error};
 use portable_atomic::Ordering::Relaxed;
 
 use crate::harness::{MILLISECOND, tests};
-use loopback::{BUFFER, LOSE_EVERY, run};
+use loopback::{BUFFER, LOSE_EVERY, SENT, run};
+
+const SECOND: Duration = Duration::from_secs(1);
 
 /// A string would do, but could be a host name, and looking that up takes a kilobyte of stack.
 #[inline(never)]
@@ -51,6 +56,14 @@ fn pair(cx: &Cx) -> (TcpStream, TcpStream) {
     let (server, peer) = listener.accept().unwrap();
     assert_eq!(client.local_addr(), Ok(peer));
     (client, server)
+}
+
+/// Checks that, after a few seconds, nothing more is sent.
+fn assert_falls_silent(cx: &Cx) {
+    cx.sleep(5 * SECOND).unwrap();
+    let sent = SENT.load(Relaxed);
+    cx.sleep(10 * SECOND).unwrap();
+    assert_eq!(SENT.load(Relaxed), sent);
 }
 
 tests!(

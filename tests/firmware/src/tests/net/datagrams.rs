@@ -1,0 +1,110 @@
+//! UDP.
+
+use cokern::net::UdpSocket;
+use cokern::{Cx, Error};
+use portable_atomic::Ordering::Relaxed;
+
+use super::loopback::{ETHERNET, MTU, run};
+use super::{SECOND, assert_falls_silent, at};
+use crate::harness::{MILLISECOND, tests};
+
+/// A socket on every address, whose calls fail where they would hang.
+#[inline(never)]
+fn bind(cx: &Cx, port: u16) -> UdpSocket {
+    let socket = UdpSocket::bind(cx, core::net::SocketAddr::from(([0; 4], port))).unwrap();
+    socket.set_read_timeout(Some(10 * SECOND)).unwrap();
+    socket.set_write_timeout(Some(10 * SECOND)).unwrap();
+    socket
+}
+
+tests!(
+    fn a_datagram_for_an_absent_neighbour_is_dropped_and_the_next_is_sent() {
+        ETHERNET.store(true, Relaxed);
+        run::<0, 2>(|cx| {
+            let (sender, receiver) = (bind(cx, 1), bind(cx, 2));
+            for lost in [&b"lost"[..], b""] {
+                let start = cx.now();
+                assert_eq!(sender.send_to(lost, at("127.0.0.2:2")), Ok(lost.len()));
+                assert_eq!(sender.send_to(b"x", at("127.0.0.1:2")), Ok(1));
+                assert_eq!(receiver.recv_from(&mut [0; 4]), Ok((1, at("127.0.0.1:1"))));
+                assert!(cx.now() - start < 5 * SECOND);
+            }
+            assert_eq!(
+                (receiver.send_to(b"x", at("127.0.0.1:1")), sender.recv(&mut [0])),
+                (Ok(1), Ok(1))
+            );
+        });
+    }
+
+    fn a_datagram_outlasts_its_call_and_an_empty_one_is_dropped_amid_other_traffic() {
+        ETHERNET.store(true, Relaxed);
+        run::<0, 2>(|cx| {
+            let (sender, other) = (bind(cx, 1), bind(cx, 2));
+            other.send_to(b"x", at("127.0.0.1:2")).unwrap();
+            assert_eq!(cx.timeout(MILLISECOND, || sender.send_to(b"", at("127.0.0.2:2"))), Ok(0));
+            other.send_to(b"x", at("127.0.0.1:2")).unwrap();
+            assert_falls_silent(cx);
+        });
+    }
+
+    fn sending_keeps_what_has_been_received() {
+        run::<0, 2>(|cx| {
+            let socket = bind(cx, 1);
+            for datagram in [&b"x"[..], b""] {
+                socket.send_to(datagram, at("127.0.0.1:1")).unwrap();
+                cx.sleep(10 * SECOND).unwrap();
+                assert_eq!(socket.recv(&mut [0]), Ok(datagram.len()));
+            }
+        });
+    }
+
+    fn the_last_socket_can_be_bound_again_straight_after_sending() {
+        ETHERNET.store(true, Relaxed);
+        run::<0, 2>(|cx| {
+            let receiver = bind(cx, 2);
+            for datagram in [&b"x"[..], b""] {
+                bind(cx, 1).send_to(datagram, at("127.0.0.1:2")).unwrap();
+                let _again = bind(cx, 1);
+                assert_eq!(receiver.recv(&mut [0]), Ok(datagram.len()));
+            }
+        });
+    }
+
+    fn a_datagram_over_the_mtu_is_refused() {
+        ETHERNET.store(true, Relaxed);
+        run::<0, 2>(|cx| {
+            let socket = bind(cx, 1);
+            for (target, headers) in [("127.0.0.1:1", 14 + 20 + 8), ("[::1]:1", 14 + 40 + 8)] {
+                let (bytes, most) = (&mut [0; MTU], MTU - headers);
+                assert_eq!(socket.send_to(&bytes[..=most], at(target)), Err(Error::InvalidInput));
+                assert_eq!(socket.send_to(&bytes[..most], at(target)), Ok(most));
+                if target.starts_with("127") {
+                    assert_eq!(socket.recv(bytes), Ok(most));
+                }
+            }
+        });
+    }
+
+    fn a_peer_with_a_scope_is_heard() {
+        run::<0, 2>(|cx| {
+            let (sender, receiver) = (bind(cx, 1), bind(cx, 2));
+            receiver.connect(at("[::1%1]:1")).unwrap();
+            sender.send_to(b"x", at("[::1]:2")).unwrap();
+            assert_eq!(receiver.recv(&mut [0]), Ok(1));
+        });
+    }
+
+    fn a_socket_can_be_set_to_broadcast() {
+        run::<0, 2>(|cx| {
+            for target in ["255.255.255.255:1", "127.255.255.255:1"] {
+                let socket = bind(cx, 1);
+                assert_eq!(socket.broadcast(), Ok(false));
+                assert_eq!((socket.set_broadcast(true), socket.broadcast()), (Ok(()), Ok(true)));
+                assert_eq!(
+                    (socket.send_to(b"x", at(target)), socket.recv(&mut [0])),
+                    (Ok(1), Ok(1))
+                );
+            }
+        });
+    }
+);
