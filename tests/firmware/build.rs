@@ -15,6 +15,9 @@ fn main() {
         .expect("memory map");
     println!("cargo::rerun-if-changed=memory");
     println!("cargo::rustc-link-search={directory}");
+    // On the micro:bit, what the statics leave is the main stack, where the network tests keep all.
+    let statics = if env::var_os("CARGO_FEATURE_NET").is_some() { 1024 } else { 3840 };
+    println!("cargo::rustc-link-arg=--defsym=STATICS={statics}");
     println!("cargo::rustc-link-arg=-Tlink.x");
     println!("cargo::rustc-check-cfg=cfg(board, values(any()))");
     println!("cargo::rustc-check-cfg=cfg(optimised)");

@@ -98,9 +98,11 @@ pub fn returned() {
 pub fn on_overflow(overflow: Overflow<'_>) -> ! {
     let wanted = matches!(expected(), Ending::Overflow(name) if name == overflow.name);
     assert!(wanted && overflow.size >= 256, "{overflow}");
-    // SAFETY: these are references. Only a volatile read sees what an overflow has written.
-    let intact = SPARE.0.iter().all(|byte| unsafe { core::ptr::read_volatile(byte) } == 0);
-    assert!(intact || cfg!(board = "microbit"), "memory below the storage is damaged");
+    if !cfg!(board = "microbit") {
+        // SAFETY: these are references. Only a volatile read sees what an overflow has written.
+        let intact = SPARE.0.iter().all(|byte| unsafe { core::ptr::read_volatile(byte) } == 0);
+        assert!(intact, "memory below the storage is damaged");
+    }
     process::exit(0)
 }
 

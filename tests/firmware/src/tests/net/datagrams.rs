@@ -73,15 +73,14 @@ tests!(
     fn a_datagram_over_the_mtu_is_refused() {
         ETHERNET.store(true, Relaxed);
         run::<0, 2>(|cx| {
+            static BYTES: [u8; MTU] = [0; MTU];
             let socket = bind(cx, 1);
-            for (target, headers) in [("127.0.0.1:1", 14 + 20 + 8), ("[::1]:1", 14 + 40 + 8)] {
-                let (bytes, most) = (&mut [0; MTU], MTU - headers);
-                assert_eq!(socket.send_to(&bytes[..=most], at(target)), Err(Error::InvalidInput));
-                assert_eq!(socket.send_to(&bytes[..most], at(target)), Ok(most));
-                if target.starts_with("127") {
-                    assert_eq!(socket.recv(bytes), Ok(most));
-                }
+            for (target, headers) in [("[::1]:1", 14 + 40 + 8), ("127.0.0.1:1", 14 + 20 + 8)] {
+                let (send, most) =
+                    (|count| socket.send_to(&BYTES[..count], at(target)), MTU - headers);
+                assert!(send(most + 1) == Err(Error::InvalidInput) && send(most) == Ok(most));
             }
+            assert_eq!(socket.recv(&mut [0]), Ok(1));
         });
     }
 

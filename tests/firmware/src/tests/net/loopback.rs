@@ -117,7 +117,7 @@ fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
 #[inline(never)]
 fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
     let stacks = [const { TaskStorage::<{ STACK * 5 / 4 }>::new() }; 2];
-    let large = TaskStorage::<{ STACK * 7 / 4 }>::new();
+    let large = TaskStorage::<{ STACK * 3 }>::new();
     // SAFETY: see `run`.
     let (network, stacks, large) = unsafe { (forever(network), forever(&stacks), forever(&large)) };
     let poller = Poller::new(board::timer()).network(network);
