@@ -91,6 +91,15 @@ tests!(
         });
     }
 
+    fn a_step_that_ends_with_a_task_ready_does_not_lose_it() {
+        let stacks = [const { TaskStorage::<STACK>::new() }; 1];
+        // SAFETY: the kernel ends before the stacks do.
+        let builder = builder(Poller::new(board::timer())).stacks(unsafe { forever(&stacks) });
+        let mut kernel = builder.build_in(&KERNEL).unwrap();
+        kernel.spawn(|cx| (0..3).try_for_each(|_| cx.yield_now())).unwrap();
+        assert!((0..10).any(|_| kernel.step(Budget::slices(1)).unwrap().is_finished()));
+    }
+
     fn a_listener_hears_a_stepped_kernel_whose_storage_is_then_reused() {
         static SUSPENSIONS: AtomicU32 = AtomicU32::new(0);
         fn listen(_: Subject<'_>, state: State<'_>) {
