@@ -153,9 +153,9 @@ fn a_port_is_free_as_soon_as_its_listener_is_closed<P: LinuxPoller>(poller: fn()
 }
 
 fn a_port_is_free_at_once_behind_many_completions(cx: &Cx) {
-    let (listener, pairs) = (listen(cx), [(); 100].map(|()| pair(cx)));
+    let (listener, pairs) = (listen(cx), Vec::from_iter((0..100).map(|_| pair(cx))));
     let address = listener.local_addr().unwrap();
-    let senders = pairs.each_ref().map(|(_, far)| far.try_clone_fd().unwrap());
+    let senders = Vec::from_iter(pairs.iter().map(|(_, far)| far.try_clone_fd().unwrap()));
     cx.scope(|scope| {
         scope.spawn(|_| listener.accept().unwrap_err()).unwrap();
         for (near, _) in &pairs {
