@@ -94,42 +94,35 @@ fn block_on_parks_only_its_task_and_honours_timeouts() {
     });
 }
 
+/// Wakes itself and then calls `block`, on each of its first two polls.
+fn blocks_while_polled(cx: &Cx, block: impl Fn() -> Result<(), Error>) -> impl Future<Output = ()> {
+    let mut polls = 0;
+    poll_fn(move |context| {
+        polls += 1;
+        if polls == 3 {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        block().unwrap();
+        if polls == 2 {
+            cx.block_on(async {}).unwrap();
+        }
+        Poll::Pending
+    })
+}
+
 #[test]
 fn a_future_that_blocks_while_it_is_polled_keeps_its_wake() {
     run(|cx| {
-        let mut polls = 0;
-        let outer = poll_fn(|context| {
-            polls += 1;
-            if polls == 3 {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            cx.sleep(ms(1)).unwrap();
-            if polls == 2 {
-                cx.block_on(async {}).unwrap();
-            }
-            Poll::Pending
-        });
-        assert_eq!(cx.timeout(ms(10), || cx.block_on(outer)), Ok(()));
+        let future = blocks_while_polled(cx, || cx.sleep(ms(1)));
+        assert_eq!(cx.timeout(ms(10), || cx.block_on(future)), Ok(()));
     });
 }
 
 #[test]
 fn a_future_that_parks_while_it_is_polled_keeps_its_wake() {
     run(|cx| {
-        let mut polls = 0;
-        let future = poll_fn(|context| {
-            polls += 1;
-            if polls == 3 {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            cx.park().unwrap();
-            if polls == 2 {
-                cx.block_on(async {}).unwrap();
-            }
-            Poll::Pending
-        });
+        let future = blocks_while_polled(cx, || cx.park());
         assert_eq!(cx.timeout(ms(10), || cx.block_on(future)), Ok(()));
         assert_eq!(cx.now(), at(0));
     });
