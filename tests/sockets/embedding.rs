@@ -25,7 +25,7 @@ fn is_due<P: LinuxPoller>(kernel: &mut Kernel<P>, within: Duration) -> bool {
 }
 
 /// Steps only when the descriptor says so, and not many times.
-fn finish<P: LinuxPoller, T>(kernel: &mut Kernel<P>, task: JoinHandle<T>) -> T {
+pub(crate) fn finish<P: LinuxPoller, T>(kernel: &mut Kernel<P>, task: JoinHandle<T>) -> T {
     for _ in 0..30 {
         if task.is_finished() {
             return kernel.join(task).unwrap();
@@ -36,13 +36,15 @@ fn finish<P: LinuxPoller, T>(kernel: &mut Kernel<P>, task: JoinHandle<T>) -> T {
     panic!("the descriptor stays readable with nothing to do");
 }
 
-fn settle<P: LinuxPoller>(kernel: &mut Kernel<P>) {
+pub(crate) fn settle<P: LinuxPoller>(kernel: &mut Kernel<P>) {
     let busy =
         (0..30).all(|_| is_due(kernel, MOMENT * 3) && kernel.step(Budget::default()).is_ok());
     assert!(!busy, "the descriptor stays readable with nothing to do");
 }
 
-fn connected<P: LinuxPoller>(kernel: &mut Kernel<P>) -> (TcpStream, std::net::TcpStream) {
+pub(crate) fn connected<P: LinuxPoller>(
+    kernel: &mut Kernel<P>,
+) -> (TcpStream, std::net::TcpStream) {
     let task = kernel.spawn(pair).unwrap();
     let (near, far) = kernel.join(task).unwrap();
     (near, far.into_std().unwrap())

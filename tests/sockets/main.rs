@@ -17,5 +17,6 @@ mod files;
 mod load;
 mod local;
 mod process;
+mod stale_hint;
 mod streams;
 mod timing;

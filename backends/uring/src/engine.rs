@@ -68,9 +68,9 @@ impl Completion for Ring {
             let _ = unsafe { self.push(cancel.build(), Key::Ignored) };
         }
         // Queued entries name the descriptor by its number, which is about to be given out again,
-        // and running ones keep the socket open. One call may finish only part of what is due.
+        // and running ones keep the socket open.
         if busy || slot.registered.get() {
-            while self.has_work() && self.make_room().is_ok() {}
+            let _ = self.catch_up();
         }
     }
 

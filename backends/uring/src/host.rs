@@ -35,7 +35,7 @@ impl Doorbell {
         }
         // It was also raised for completions that the step has dealt with.
         let _ = rustix::io::read(&self.fd, &mut [0; 8]);
-        if next == Timeout::Immediate || ring.has_work() || ring.has_news() {
+        if next == Timeout::Immediate || ring.has_news() || ring.is_behind()? {
             return rustix::io::write(&self.fd, &1u64.to_ne_bytes()).map(drop).map_err(os);
         }
         ring.timer.set(next)

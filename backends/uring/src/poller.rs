@@ -58,7 +58,7 @@ impl Uring {
 
     fn submit(&self) -> Result<()> {
         self.ring.origin.check()?;
-        if self.ring.has_work() { self.ring.enter(Patience::None) } else { Ok(()) }
+        if self.ring.may_have_work() { self.ring.enter(Patience::None) } else { Ok(()) }
     }
 }
 

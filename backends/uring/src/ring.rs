@@ -89,9 +89,21 @@ impl Ring {
 
     /// Submits what is queued and passes on what has completed, without waiting.
     #[cold]
-    pub(crate) fn make_room(&self) -> Result<()> {
+    fn make_room(&self) -> Result<()> {
         self.enter(Patience::None)?;
         self.reap()
+    }
+
+    /// Submits what is queued and passes on all that is due. One entry may run only a part of it.
+    pub(crate) fn catch_up(&self) -> Result<()> {
+        // This is nearly always enough, and arms no timer.
+        if self.may_have_work() {
+            self.make_room()?;
+        }
+        while self.is_behind()? {
+            self.reap()?;
+        }
+        Ok(())
     }
 
     /// Asks for a completion whenever `fd` gets one of `events`, and now if it has one.
@@ -108,11 +120,25 @@ impl Ring {
         unsafe { self.push(opcode::AsyncCancel::new(key.into()).build(), Key::Ignored) }
     }
 
-    /// Whether [`enter`](Self::enter) has anything to do besides waiting.
-    pub(crate) fn has_work(&self) -> bool {
+    /// Whether [`enter`](Self::enter) may have anything to do besides waiting.
+    ///
+    /// No loop may rely on this turning false. Linux raises its flag after it has queued deferred
+    /// work, which can have run by then, and lowers it only when there is more to run.
+    pub(crate) fn may_have_work(&self) -> bool {
         let mut uring = self.uring.borrow_mut();
         let queue = uring.submission();
         !queue.is_empty() || queue.taskrun() || queue.cq_overflow()
+    }
+
+    /// Enters if that may be of use, and tells whether anything is left to submit or to reap.
+    pub(crate) fn is_behind(&self) -> Result<bool> {
+        if self.may_have_work() {
+            // A wait for one completion times out only once all deferred work has run.
+            self.enter(Patience::For(Duration::ZERO))?;
+        }
+        let mut uring = self.uring.borrow_mut();
+        let (_, submissions, completions) = uring.split();
+        Ok(!submissions.is_empty() || !completions.is_empty())
     }
 
     /// Whether a poll would have something to report without entering.
