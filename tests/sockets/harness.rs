@@ -70,6 +70,9 @@ pub(crate) fn run<P: LinuxPoller>(poller: fn() -> P, test: impl FnOnce(&Cx) + 's
 pub(crate) fn alone(path: &str, test: impl FnOnce()) {
     const MARK: &str = "COKERN_TEST_IS_ALONE";
     if env::var_os(MARK).is_some() {
+        // A backend that spins never looks at a task's deadline. `SIGALRM` ends the process.
+        // SAFETY: it takes no pointer.
+        unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
         return test();
     }
     let mut command = Command::new("env");
