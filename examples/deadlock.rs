@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let bank = Rc::new(Bank { accounts: [100, 100].map(Mutex::new), halfway: Barrier::new(2) });
     for (name, from, to) in [("left", 0, 1), ("right", 1, 0)] {
         let bank = Rc::clone(&bank);
-        kernel.task().name(name).spawn(move |cx| bank.transfer(cx, from, to))?;
+        kernel.task().name(name).spawn(move |cx| bank.transfer(cx, from, to))?.detach();
     }
     match kernel.run() {
         Err(Failure::Deadlock(report)) => println!("{report}"),

@@ -14,10 +14,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn inspect(cx: &Cx) -> Result<(), Box<dyn Error>> {
     let listener = TcpListener::bind(cx, "127.0.0.1:0")?;
-    cx.task().name("acceptor").spawn(move |_| listener.accept())?;
-    cx.task().name("reloader").spawn(|cx| RELOAD.wait(cx))?;
+    cx.task().name("acceptor").spawn(move |_| listener.accept())?.detach();
+    cx.task().name("reloader").spawn(|cx| RELOAD.wait(cx))?.detach();
     let backup = cx.task().name("backup").measure_stack().spawn(nightly_backup)?;
-    cx.task().name("reporter").spawn(|cx| backup.join(cx))?;
+    cx.task().name("reporter").spawn(|cx| backup.join(cx))?.detach();
     cx.yield_now()?;
 
     println!("{}", cx.dump());

@@ -98,6 +98,6 @@ fn listen(
     listener.set_nodelay(true)?;
     listener.set_keepalive(true)?;
     let address = listener.local_addr()?;
-    cx.task().name("listener").spawn(move |cx| serve(cx, &listener, service))?;
+    cx.task().name("listener").spawn(move |cx| serve(cx, &listener, service))?.detach();
     Ok(address)
 }

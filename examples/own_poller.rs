@@ -72,9 +72,9 @@ fn main() -> Result<(), Failure> {
     let started = time::Instant::now();
     let mut kernel = Kernel::new(Doors { started, open: HashSet::new(), watches: HashMap::new() });
     for door in 1..=3 {
-        kernel.spawn(move |cx| guard(cx, door))?;
+        kernel.spawn(move |cx| guard(cx, door))?.detach();
     }
-    kernel.spawn(find_path)?;
+    kernel.spawn(find_path)?.detach();
 
     let mut longest = Duration::ZERO;
     for frame in 1u64.. {

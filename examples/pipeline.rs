@@ -22,9 +22,10 @@ fn count(cx: &Cx, text: &str) -> cokern::Result<(usize, usize)> {
         let (word_sender, words) = channel::bounded(4);
         let (length_sender, lengths) = channel::bounded(4);
         scope
-            .spawn(move |cx| text.split_whitespace().try_for_each(|it| word_sender.send(cx, it)))?;
+            .spawn(move |cx| text.split_whitespace().try_for_each(|it| word_sender.send(cx, it)))?
+            .detach();
         for (words, lengths) in std::iter::repeat_n((words, length_sender), 3) {
-            scope.spawn(move |cx| measure(cx, &words, &lengths))?;
+            scope.spawn(move |cx| measure(cx, &words, &lengths))?.detach();
         }
         add_up(cx, &lengths)
     })

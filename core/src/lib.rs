@@ -30,7 +30,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
-//! | `std` | Catching panics, unwinding dropped coroutines, and the `std::io` traits. |
+//! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, reports on standard error, and `tracing` spans that stay with their task. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
 //! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |
@@ -77,6 +77,8 @@ pub mod pool;
 
 pub mod pausable;
 
+#[doc(hidden)]
+pub use base::report;
 pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};

@@ -47,7 +47,8 @@ fn store(cx: &Cx) -> Result<()> {
                 client.write(&[reply])?;
             }
             Ok(())
-        })?;
+        })?
+        .detach();
     }
 }
 

@@ -236,7 +236,7 @@ impl Machine {
                     for child in children {
                         let run =
                             move |cx: &Cx| on_panic(|| self.run(cx, group, &child.body), cancel);
-                        builder(cx, child).spawn_scoped(scope, run).unwrap();
+                        builder(cx, child).spawn_scoped(scope, run).unwrap().detach();
                     }
                     let outcome = on_panic(|| self.run(cx, region, body), cancel);
                     if then_cancel {

@@ -27,7 +27,7 @@ fn main() {
         [(); 6].map(|()| Counted(Rc::clone(&drops)));
 
     let body = |cx: &Cx| {
-        cx.spawn(|cx| hold(cx, shut_down)).unwrap();
+        cx.spawn(|cx| hold(cx, shut_down)).unwrap().detach();
         let task = cx.spawn(|cx| {
             cx.scope(|scope| scope.spawn(|cx| hold(cx, scoped)).map(drop))
                 .ok()

@@ -45,7 +45,7 @@ fn a_future_outlasts_a_timeout_and_other_tasks_run_meanwhile() {
     let body = |cx: &Cx| {
         let (sender, mut receiver) = oneshot::channel();
         assert_eq!(cx.timeout(SOON, || cx.block_on(&mut receiver)), Err(Error::TimedOut));
-        cx.spawn(|cx| cx.sleep(SOON).map(|()| sender.send(7))).unwrap();
+        cx.spawn(|cx| cx.sleep(SOON).map(|()| sender.send(7))).unwrap().detach();
         cx.block_on(receiver)
     };
     assert_eq!(cokern_epoll::run(body).unwrap(), Ok(Ok(7)));
@@ -124,4 +124,36 @@ async fn a_whole_kernel_runs_inside_tokio_without_spinning() {
     assert_eq!((driven, reply.unwrap().as_str()), (Ok(()), "PING"));
     assert_eq!(kernel.join(server.unwrap()).unwrap(), Ok(()));
     assert!(kernel.cx().counters().polls < 30);
+}
+
+#[tokio::test]
+async fn a_busy_function_lets_tokio_look_at_its_timers_between_two_steps() {
+    let (slices, done) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(false)));
+    let (counted, stop) = (Rc::clone(&slices), Rc::clone(&done));
+    let busy = from_fn(sleep, move |cx| {
+        while !stop.get() {
+            thread::sleep(Duration::from_millis(6));
+            counted.update(|count| count + 1);
+            cx.yield_now().unwrap();
+        }
+    });
+    let local = tokio::task::LocalSet::new();
+    let busy = local.spawn_local(busy);
+    local.run_until(async { sleep(Duration::from_millis(1)).await }).await;
+    done.set(true);
+    // A `LocalSet` polls its tasks 61 times between two looks.
+    assert!(slices.get() < 10, "{} slices", slices.get());
+    local.run_until(busy).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_run_inside_tokio_can_use_its_channels_once_they_are_unconstrained() {
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+    (0..1_000).for_each(|number| sender.send(number).unwrap());
+    drop(sender);
+    let count = move |cx: &Cx| {
+        std::iter::from_fn(|| cx.block_on(tokio::task::unconstrained(receiver.recv())).unwrap())
+            .count()
+    };
+    assert_eq!(cokern_epoll::run(count).unwrap(), 1_000);
 }

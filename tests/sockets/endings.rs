@@ -53,7 +53,7 @@ fn a_reset_is_reported_once_and_leaves_no_peer(cx: &Cx) {
 fn closing_under_a_blocked_writer_resets(cx: &Cx) {
     let (near, far) = pair(cx);
     fill(cx, |piece| near.write(piece));
-    cx.spawn(move |cx| cx.sleep(MOMENT).map(|()| drop(far))).unwrap();
+    cx.spawn(move |cx| cx.sleep(MOMENT).map(|()| drop(far))).unwrap().detach();
     let error = iter::repeat_with(|| near.write(&[0; 4096])).find_map(Result::err);
     assert_eq!((error, near.write(b"x")), (Some(Error::ConnectionReset), Err(Error::BrokenPipe)));
 }

@@ -1,19 +1,30 @@
 //! Files, which io_uring reads and writes itself, and epoll leaves to helper threads.
 
 use std::fs::{self, OpenOptions};
-use std::io::{Read, Seek, Write};
+use std::io::{BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
 
 use cokern::{Cx, Error};
 use cokern_linux::fs::File;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::harness::{MOMENT, Scratch, bytes};
+use crate::harness::{ENDINGS, LinuxPoller, MOMENT, Scratch, bytes, end_by, run};
+use crate::process::in_child;
 
 suite! {
     linux a_file_is_written_synced_and_read_back,
     linux tasks_that_share_a_position_overwrite_nothing,
     linux a_reader_does_not_move_a_writers_position_back,
     linux without_a_position_a_waiting_read_holds_up_no_write,
+    linux a_read_of_a_pipe_can_be_given_up_and_loses_nothing,
+    linux a_fifo_that_nobody_opens_can_be_given_up,
+    linux buffered_writers_are_flushed_however_their_task_ends,
+    linux a_timed_out_writer_stops_and_leaves_whole_lines,
+    linux a_change_that_is_given_up_never_lands_later,
+    linux direct_reads_and_writes_move_the_position,
+    host at_the_limit_on_threads_a_call_works_or_says_so,
 }
 
 fn create(cx: &Cx, path: &Scratch) -> File {
@@ -43,7 +54,7 @@ fn tasks_that_share_a_position_overwrite_nothing(cx: &Cx) {
     let mut file = &create(cx, &path);
     cx.scope(|scope| {
         for mark in 0..20 {
-            scope.spawn(move |_| file.write_all(&[mark; 5000]).unwrap()).unwrap();
+            scope.spawn(move |_| file.write_all(&[mark; 5000]).unwrap()).unwrap().detach();
         }
     });
     let mut marks = fs::read(&path.0).unwrap();
@@ -74,23 +85,115 @@ fn without_a_position_a_waiting_read_holds_up_no_write(cx: &Cx) {
     let echo = std::thread::spawn(move || far.read_exact(&mut [0]).and(far.write_all(b"b")));
     let mut file = &File::from_std(cx, OwnedFd::from(near).into());
     cx.scope(|scope| {
-        scope.spawn(move |_| file.read_exact(&mut [0]).unwrap()).unwrap();
+        scope.spawn(move |_| file.read_exact(&mut [0]).unwrap()).unwrap().detach();
         cx.sleep(MOMENT).unwrap();
         file.write_all(b"a").unwrap();
     });
     echo.join().unwrap().unwrap();
 }
 
-/// A helper thread could not be called back from this read.
-#[test]
-fn io_uring_gives_up_a_read_that_has_started_and_loses_nothing() {
-    let test = |cx: &Cx| {
-        let (reader, mut writer) = std::io::pipe().unwrap();
-        let mut file = File::from_std(cx, OwnedFd::from(reader).into());
-        let mut read = || file.read(&mut [0; 8]).map_err(Error::from);
-        assert_eq!(cx.timeout(MOMENT, &mut read), Err(Error::TimedOut));
-        writer.write_all(b"kept").unwrap();
-        assert_eq!(read(), Ok(4));
-    };
-    cokern_uring::run(test).unwrap();
+fn a_read_of_a_pipe_can_be_given_up_and_loses_nothing(cx: &Cx) {
+    let ((reader, mut writer), mut word) = (std::io::pipe().unwrap(), [0; 4]);
+    let mut file = File::from_std(cx, OwnedFd::from(reader).into());
+    writer.write_all(b"ke").unwrap();
+    assert_eq!(file.read_at(&mut word, 0), Err(Error::Os(libc::ESPIPE)));
+    let mut read = || file.read_exact(&mut word).map_err(Error::from);
+    assert_eq!(cx.timeout(MOMENT, &mut read), Err(Error::TimedOut));
+    writer.write_all(b"pt").unwrap();
+    assert_eq!((read(), &word), (Ok(()), b"kept"));
+}
+
+fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
+    let [unread, unwritten] = [(); 2].map(|()| Scratch::fifo());
+    assert_eq!(
+        cx.timeout(MOMENT, || cokern_linux::fs::write(cx, &unread.0, "x")),
+        Err(Error::TimedOut)
+    );
+    assert_eq!(
+        cx.timeout(MOMENT, || cokern_linux::fs::read(cx, &unwritten.0)),
+        Err(Error::TimedOut)
+    );
+    let path = Scratch::fifo();
+    cx.scope(|scope| {
+        scope
+            .spawn(|cx| cokern_linux::fs::write(cx, &path.0, "through").unwrap())
+            .unwrap()
+            .detach();
+        assert_eq!(cokern_linux::fs::read_to_string(cx, &path.0).unwrap(), "through");
+    });
+}
+
+fn buffered_writers_are_flushed_however_their_task_ends(cx: &Cx) {
+    for ending in ENDINGS {
+        let paths = [(); 100].map(|()| Scratch::new());
+        let writers = Vec::from_iter(paths.iter().map(|path| {
+            let mut writer = BufWriter::new(create(cx, path));
+            writeln!(writer, "paid").unwrap();
+            writer
+        }));
+        end_by(cx, ending, writers);
+        assert!(paths.iter().all(|path| fs::read(&path.0).unwrap() == b"paid\n"), "{ending:?}");
+    }
+}
+
+fn a_timed_out_writer_stops_and_leaves_whole_lines(cx: &Cx) {
+    let (path, filler) = (Scratch::new(), "x".repeat(1 << 20));
+    let mut file = create(cx, &path);
+    let endless = || (0..).try_for_each(|line: u8| writeln!(file, "{line:3}{filler}"));
+    assert_eq!(cx.timeout(Duration::ZERO, endless).unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(fs::metadata(&path.0).unwrap().len(), 15 * ((1 << 20) + 4));
+}
+
+fn a_change_that_is_given_up_never_lands_later(cx: &Cx) {
+    let path = Scratch::new();
+    for round in 0..600 {
+        let limit = Duration::from_micros(round % 100);
+        let change = || match round % 2 {
+            0 => cokern_linux::fs::write(cx, &path.0, "stale"),
+            _ => File::create(cx, &path.0).map(drop),
+        };
+        _ = cx.timeout(limit, change);
+        fs::write(&path.0, "fresh").unwrap();
+        cx.sleep(MOMENT / 20).unwrap();
+        assert_eq!(fs::read(&path.0).unwrap(), b"fresh");
+    }
+}
+
+fn direct_reads_and_writes_move_the_position(cx: &Cx) {
+    #[repr(align(4096))]
+    struct Block([u8; 4096]);
+    // The temporary directory may be in memory, where no call has to wait for a disk.
+    let path =
+        Scratch(format!("{}/direct-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id()).into());
+    fs::write(&path.0, [0; 3 * 4096])
+        .and(fs::File::open(&path.0).and_then(|file| file.sync_all()))
+        .unwrap();
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32);
+    let (mut file, mut block) =
+        (File::open_with(cx, &path.0, &options).unwrap(), Box::new(Block([0; 4096])));
+    for value in 1..=3 {
+        block.0.fill(value);
+        file.write_all(&block.0).unwrap();
+    }
+    file.rewind().unwrap();
+    assert_eq!(
+        [(); 3].map(|()| file.read_exact(&mut block.0).map(|()| block.0[0]).unwrap()),
+        [1, 2, 3]
+    );
+}
+
+fn at_the_limit_on_threads_a_call_works_or_says_so<P: LinuxPoller>(poller: fn() -> P) {
+    let file = fs::File::create(&Scratch::new().0).unwrap();
+    in_child(|| {
+        // SAFETY: neither takes a pointer. The limit does not bind root.
+        assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
+        setrlimit(Resource::Nproc, Rlimit { current: Some(1), maximum: Some(1) }).unwrap();
+        run(poller, move |cx| {
+            let file = File::from_std(cx, file);
+            for outcome in [file.write_at(b"x", 0).map(drop), file.sync_all()] {
+                assert!(matches!(outcome, Ok(()) | Err(Error::TooManyThreads)), "{outcome:?}");
+            }
+        });
+    });
 }

@@ -107,6 +107,32 @@ pub(crate) fn fill(cx: &Cx, mut write: impl FnMut(&[u8]) -> cokern::Result<usize
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    Cancellation,
+    Timeout,
+    Panic,
+}
+
+pub(crate) const ENDINGS: [Ending; 3] = [Ending::Cancellation, Ending::Timeout, Ending::Panic];
+
+/// Has a task drop `value` as it gives up in that way.
+pub(crate) fn end_by(cx: &Cx, ending: Ending, value: impl Sized + 'static) {
+    let limit = if matches!(ending, Ending::Timeout) { MOMENT } else { PATIENCE };
+    let task = cx.spawn(move |cx| {
+        cx.timeout(limit, move || {
+            let _value = value;
+            assert!(!matches!(ending, Ending::Panic), "as planned");
+            cx.sleep(PATIENCE)
+        })
+    });
+    let task = task.unwrap();
+    if matches!(ending, Ending::Cancellation) {
+        task.cancel();
+    }
+    assert!(!matches!(task.join(cx), Ok(Ok(()))));
+}
+
 /// The byte at `position` of test stream number `stream`. A lost or repeated piece shows.
 pub(crate) fn byte_at(stream: usize, position: usize) -> u8 {
     (position % 251 + position / 251 + stream * 7) as u8
@@ -144,6 +170,12 @@ impl Scratch {
         let name =
             format!("cokern-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         Self(std::env::temp_dir().join(name))
+    }
+
+    pub(crate) fn fifo() -> Self {
+        let path = Self::new();
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path.0, rustix::fs::Mode::RWXU).unwrap();
+        path
     }
 }
 

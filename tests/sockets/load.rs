@@ -114,8 +114,8 @@ fn soak(cx: &Cx, connections: usize) {
                     assert_eq!(near.receive(&client, 1), Ok(Vec::new()));
                 }
             };
-            scope.spawn(serve).unwrap();
-            scope.spawn(ask).unwrap();
+            scope.spawn(serve).unwrap().detach();
+            scope.spawn(ask).unwrap().detach();
         }
     });
     assert!(cut_short.get() > connections / 10, "only {} calls were cut short", cut_short.get());
@@ -185,13 +185,14 @@ fn calls_that_are_cut_short_lose_no_byte(cx: &Cx) {
             let ((near, far), data) = (pair(cx), bytes(number as usize, 0..400_000));
             near.set_nodelay(true).and(near.set_send_buffer_size(4096)).unwrap();
             let expected = data.clone();
-            scope.spawn(move |_| sender.send(&near, &data).unwrap()).unwrap();
+            scope.spawn(move |_| sender.send(&near, &data).unwrap()).unwrap().detach();
             scope
                 .spawn(move |_| {
                     receiver.expect(&far, &expected).unwrap();
                     assert_eq!(receiver.receive(&far, 1), Ok(Vec::new()));
                 })
-                .unwrap();
+                .unwrap()
+                .detach();
         }
     });
     assert!(cut_short.get() > 50, "only {} calls were cut short", cut_short.get());

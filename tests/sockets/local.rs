@@ -94,7 +94,7 @@ fn unix_datagrams_wait_for_room(cx: &Cx) {
     for (send, receiver) in ways {
         let queued = fill(cx, |_| send());
         cx.scope(|scope| {
-            scope.spawn(|_| send().unwrap()).unwrap();
+            scope.spawn(|_| send().unwrap()).unwrap().detach();
             cx.sleep(MOMENT).unwrap();
             (0..=queued).for_each(|_| assert_eq!(receiver.recv(&mut [0; 4]), Ok(1)));
         });

@@ -7,16 +7,20 @@ mod harness;
 
 // On the simulator too.
 mod endings;
+mod giving_up;
 mod tcp;
 mod udp;
 
 mod conformance;
+mod crowds;
 mod descriptors;
 mod embedding;
 mod files;
+mod like_std;
 mod load;
 mod local;
 mod process;
+mod sharing;
 mod stale_hint;
 mod streams;
 mod timing;

@@ -15,7 +15,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::harness::{LinuxPoller, MOMENT, connect, listen, open_descriptors, pair, run};
 
 /// Runs `child` in a fork, and waits for it to succeed.
-fn in_child(child: impl FnOnce()) {
+pub(crate) fn in_child(child: impl FnOnce()) {
+    assert_eq!(status_of_fork(child), 0);
+}
+
+pub(crate) fn status_of_fork(child: impl FnOnce()) -> i32 {
     let mut status = 0;
     // SAFETY: the test is alone in its process, and the child never returns from here.
     unsafe {
@@ -24,7 +28,7 @@ fn in_child(child: impl FnOnce()) {
             pid => while libc::waitpid(pid, &mut status, 0) != pid {},
         }
     }
-    assert_eq!(status, 0);
+    status
 }
 
 suite! {

@@ -5,14 +5,13 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, ptr};
 
-use cokern::net::UdpSocket;
 use cokern::{Budget, Error, Kernel};
 use cokern_uring::Uring;
 use rustix::io_uring::{IoringSqFlags, io_uring_params, io_uring_setup};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::embedding::{connected, finish, settle};
-use crate::harness::{MOMENT, run};
+use crate::harness::{MOMENT, pair, run};
 
 /// Raises the flag of this process's one ring.
 fn raise_the_hint() {
@@ -42,14 +41,15 @@ mod a_hosts_loop_comes_to_rest {
 
 fn a_close_returns(poller: fn() -> Uring) {
     run(poller, |cx| {
-        let socket = UdpSocket::bind(cx, "127.0.0.1:0").unwrap();
-        let address = socket.local_addr().unwrap();
-        // Only a socket that has waited has anything on the ring to end.
-        assert_eq!(cx.timeout(MOMENT, || socket.recv(&mut [0])), Err(Error::TimedOut));
-        cx.sleep(MOMENT).unwrap();
-        raise_the_hint();
-        drop(socket);
-        UdpSocket::bind(cx, address).unwrap();
+        let (near, far) = pair(cx);
+        cx.scope(|scope| {
+            // Only a socket that is being read has anything on the ring to end.
+            let reader = scope.spawn(|_| near.read(&mut [0])).unwrap();
+            cx.sleep(MOMENT).unwrap();
+            raise_the_hint();
+            near.close();
+            assert_eq!((reader.join(cx).unwrap(), far.read(&mut [0])), (Err(Error::Closed), Ok(0)));
+        });
     });
 }
 

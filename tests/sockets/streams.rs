@@ -144,7 +144,7 @@ fn a_port_is_free_as_soon_as_its_listener_is_closed<P: LinuxPoller>(poller: fn()
         let listener = listen(cx);
         let address = listener.local_addr().unwrap();
         cx.scope(|scope| {
-            scope.spawn(|_| listener.accept().unwrap_err()).unwrap();
+            scope.spawn(|_| listener.accept().unwrap_err()).unwrap().detach();
             cx.sleep(MOMENT).unwrap();
             listener.close();
             TcpListener::bind(cx, address).unwrap();
@@ -157,9 +157,9 @@ fn a_port_is_free_at_once_behind_many_completions(cx: &Cx) {
     let address = listener.local_addr().unwrap();
     let senders = Vec::from_iter(pairs.iter().map(|(_, far)| far.try_clone_fd().unwrap()));
     cx.scope(|scope| {
-        scope.spawn(|_| listener.accept().unwrap_err()).unwrap();
+        scope.spawn(|_| listener.accept().unwrap_err()).unwrap().detach();
         for (near, _) in &pairs {
-            scope.spawn(|_| near.read(&mut [0]).unwrap()).unwrap();
+            scope.spawn(|_| near.read(&mut [0]).unwrap()).unwrap().detach();
         }
         cx.sleep(MOMENT).unwrap();
         for sender in &senders {

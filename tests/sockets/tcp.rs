@@ -102,8 +102,14 @@ fn empty_buffers_do_not_wait(cx: &Cx) {
 fn one_task_reads_while_another_writes(cx: &Cx) {
     let ((client, server), sent) = (pair(cx), bytes(0, 0..300_000));
     cx.scope(|scope| {
-        scope.spawn(|_| io::copy(&mut &server, &mut &server).map(|_| server.close())).unwrap();
-        scope.spawn(|_| client.write_all(&sent).and(client.shutdown(Shutdown::Write))).unwrap();
+        scope
+            .spawn(|_| io::copy(&mut &server, &mut &server).map(|_| server.close()))
+            .unwrap()
+            .detach();
+        scope
+            .spawn(|_| client.write_all(&sent).and(client.shutdown(Shutdown::Write)))
+            .unwrap()
+            .detach();
         let mut echoed = Vec::new();
         (&client).read_to_end(&mut echoed).unwrap();
         assert!(echoed == sent);
@@ -139,7 +145,8 @@ fn readers_are_served_in_turn(cx: &Cx) {
                         served.borrow_mut().push(reader);
                     }
                 })
-                .unwrap();
+                .unwrap()
+                .detach();
             cx.sleep(MOMENT).unwrap();
         }
         far.write_all(b"abc").and(far.shutdown(Shutdown::Write)).unwrap();
@@ -172,7 +179,7 @@ fn long_writes_do_not_interleave(cx: &Cx) {
     let mut received = vec![0; size * 4];
     cx.scope(|scope| {
         for (mark, near) in [(1, &near), (2, &near)] {
-            scope.spawn(move |_| near.write_all(&vec![mark; size * 2]).unwrap()).unwrap();
+            scope.spawn(move |_| near.write_all(&vec![mark; size * 2]).unwrap()).unwrap().detach();
         }
         far.read_exact(&mut received).unwrap();
     });
@@ -266,8 +273,8 @@ fn a_busy_task_starves_neither_a_sleeper_nor_a_reader(cx: &Cx) {
     for busy in busy {
         let ((near, far), finished) = (pair(cx), Cell::new(false));
         cx.scope(|scope| {
-            scope.spawn(|_| finished.set(near.read(&mut [0]) == Ok(1))).unwrap();
-            scope.spawn(|cx| cx.sleep(MOMENT).and(far.write_all(b"x"))).unwrap();
+            scope.spawn(|_| finished.set(near.read(&mut [0]) == Ok(1))).unwrap().detach();
+            scope.spawn(|cx| cx.sleep(MOMENT).and(far.write_all(b"x"))).unwrap().detach();
             while !finished.get() {
                 busy();
             }

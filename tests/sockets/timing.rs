@@ -29,9 +29,9 @@ fn a_short_sleep_is_neither_early_nor_rounded_nor_spun(cx: &Cx) {
 
 fn parked_tasks_cost_nothing(cx: &Cx) {
     let (listener, (near, _far)) = (listen(cx), pair(cx));
-    cx.spawn(move |_| listener.accept().map(drop)).unwrap();
-    cx.spawn(move |_| near.read(&mut [0])).unwrap();
-    cx.spawn(|cx| cx.sleep(Duration::MAX)).unwrap();
+    cx.spawn(move |_| listener.accept().map(drop)).unwrap().detach();
+    cx.spawn(move |_| near.read(&mut [0])).unwrap().detach();
+    cx.spawn(|cx| cx.sleep(Duration::MAX)).unwrap().detach();
     assert_idle(cx);
 }
 

@@ -14,10 +14,7 @@
 //! # Ok::<(), cokern::Failure>(())
 //! ```
 
-mod key;
 mod poller;
-mod registry;
-mod watches;
 
 use cokern::{Cx, Failure};
 pub use poller::Epoll;
@@ -26,7 +23,8 @@ pub use poller::Epoll;
 /// are left then are cancelled, and run to their end.
 ///
 /// # Errors
-/// If the poller or the task cannot be made, `main` panics, or every task is stuck.
+/// If the poller or the task cannot be made, `main` panics, or tasks are stuck, before or after
+/// its end.
 pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
     cokern_linux::driver::run(Epoll::new()?, main)
 }

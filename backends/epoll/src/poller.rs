@@ -1,9 +1,8 @@
 //! The poller: one `epoll_wait` for sockets, watches, the timer and the waker.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::fmt;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,17 +10,7 @@ use std::task::Waker;
 use cokern::net::Sockets;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Instant, Poller, Result, Shared};
-use cokern_linux::driver::{Descriptors, Notifier, Origin, Timer, now, os};
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
-use rustix::io::Errno;
-
-use crate::key::Key;
-use crate::registry::{Registry, deliver};
-use crate::watches::Watches;
-
-/// Events taken in one call. Any more stay in the kernel, ahead of later ones.
-const BATCH: usize = 256;
+use cokern_linux::driver::{Descriptors, EpollSet, Notifier, Origin, Timer, now};
 
 /// A [`Poller`] on epoll. A [`Source`] is a descriptor, and the clock is `CLOCK_MONOTONIC`.
 ///
@@ -31,13 +20,10 @@ const BATCH: usize = 256;
 /// In the child of a `fork`, it and its sockets fail with [`Error::Forked`](cokern::Error::Forked),
 /// and can be dropped without disturbing the parent.
 pub struct Epoll {
-    epoll: Rc<OwnedFd>,
-    registry: Rc<Registry>,
     descriptors: Rc<Descriptors>,
     timer: Timer,
     notifier: Arc<Notifier>,
     origin: Origin,
-    batch: Box<[MaybeUninit<Event>]>,
     /// A host has asked for the descriptor, which therefore has to show when a step is due.
     exposed: Cell<bool>,
     /// When the last step said that the next is due.
@@ -51,20 +37,14 @@ impl Epoll {
     /// The system's, such as running out of descriptors.
     pub fn new() -> Result<Self> {
         let origin = Origin::here()?;
-        let epoll = Rc::new(epoll::create(CreateFlags::CLOEXEC).map_err(os)?);
-        let (timer, notifier) = (Timer::new()?, Notifier::new(origin)?);
-        let mut watches = Watches::new(Rc::clone(&epoll));
-        watches.claim(timer.as_fd(), Key::Timer, EventFlags::IN)?;
-        watches.claim(notifier.as_fd(), Key::Notifier, EventFlags::IN)?;
-        let registry = Rc::new(Registry { watches: RefCell::new(watches) });
+        let (epoll, timer, notifier) =
+            (EpollSet::new(origin)?, Timer::new()?, Notifier::new(origin)?);
+        epoll.include(&timer, &notifier)?;
         Ok(Self {
-            epoll,
-            descriptors: Descriptors::for_readiness(registry.clone(), origin),
-            registry,
+            descriptors: Descriptors::new(epoll, None, origin),
             timer,
             notifier,
             origin,
-            batch: Box::new_uninit_slice(BATCH),
             exposed: Cell::new(false),
             next_step: Timeout::Never,
         })
@@ -85,7 +65,7 @@ impl Epoll {
 
     fn announce_next_step(&self) -> Result<()> {
         self.origin.check()?;
-        let due = self.registry.watches.borrow().has_due();
+        let due = self.descriptors.epoll().has_due();
         self.timer.set(if due { Timeout::Immediate } else { self.next_step })
     }
 }
@@ -97,37 +77,22 @@ impl Poller for Epoll {
     }
 
     fn watch(&mut self, watch: Watch) -> Result<()> {
-        self.origin.check()?;
-        self.registry.watches.borrow_mut().watch(watch)
+        self.descriptors.epoll().watch(watch)
     }
 
     fn unwatch(&mut self, source: Source) {
-        if self.origin.check().is_ok() {
-            self.registry.watches.borrow_mut().unwatch(source);
-        }
+        self.descriptors.epoll().unwatch(source);
     }
 
     fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
         self.origin.check()?;
-        let mut watches = self.registry.watches.borrow_mut();
-        let waits = !watches.has_due() && self.prepare(timeout)?;
-        watches.report_due(events);
-        if !waits && watches.is_empty() && !self.descriptors.awaits_edges() && !self.exposed.get() {
-            // Edges keep, and nobody needs one now.
-            return Ok(());
-        }
-        let limit = (!waits).then(Timespec::default);
-        let batch = match epoll::wait(&self.epoll, &mut *self.batch, limit.as_ref()) {
-            Err(Errno::INTR) => return Ok(()),
-            outcome => outcome.map_err(os)?.0,
-        };
-        for &mut Event { flags, data, .. } in batch {
-            match data.into() {
-                Key::Socket(id) => _ = self.descriptors.get(id).map(|slot| deliver(&slot, flags)),
-                Key::Watch(fd, serial) => watches.report(fd, serial, flags, events),
-                Key::Timer => self.timer.fired(),
-                Key::Notifier => {}
-            }
+        let epoll = self.descriptors.epoll();
+        let waits = !epoll.has_due() && self.prepare(timeout)?;
+        epoll.report_due(events);
+        if (waits || epoll.is_awaited() || self.exposed.get())
+            && self.descriptors.collect(waits, events)?
+        {
+            self.timer.fired();
         }
         Ok(())
     }
@@ -152,7 +117,7 @@ impl AsFd for Epoll {
             // The next step meets the same error, and can report it.
             let _ = self.announce_next_step();
         }
-        self.epoll.as_fd()
+        self.descriptors.epoll().as_fd()
     }
 }
 

@@ -1,12 +1,11 @@
 //! Descriptors: waiting on any, and converting ours.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use cokern::net::{Socket, TcpListener, TcpStream, UdpSocket};
 use cokern::poller::{Interest, Source};
-use cokern::{Cx, Result};
-use rustix::io::{Errno, ioctl_fionbio};
-use rustix::net::{SocketType, ipproto, sockopt};
+use cokern::{Cx, Error, Result};
+use rustix::io::ioctl_fionbio;
 
 use crate::driver::{Descriptors, Kind, os};
 use crate::unix::{UnixDatagram, UnixListener, UnixStream};
@@ -31,25 +30,31 @@ mod sealed {
 /// is also how a connection moves to another thread's kernel.
 ///
 /// The calls fail with `Error::Unsupported` on a backend that is not Linux's, and with
-/// `Error::Closed` after `close`. Being non-blocking is shared with all duplicates of a descriptor.
+/// `Error::Closed` after `close`.
 pub trait FdExt: sealed::Sealed + From<Socket> + Into<Socket> + AsRef<Socket> {
     /// The same kind of thing in `std`.
     type Std: From<OwnedFd> + Into<OwnedFd>;
 
-    /// Takes over `fd`, and makes it non-blocking.
+    /// Takes over `fd`. Its flags, which its duplicates share, stay as they are. Only `accept` makes
+    /// its listener non-blocking, since Linux has no other way to try that call.
     fn from_fd(cx: &Cx, fd: impl Into<OwnedFd>) -> Result<Self> {
         let fd = fd.into();
-        let kind = kind_of(fd.as_fd()).map_err(os)?;
-        ioctl_fionbio(&fd, true).map_err(os)?;
-        Descriptors::adopt(cx, fd, kind)
+        let kind = Kind::of(fd.as_fd()).map_err(os)?;
+        Descriptors::adopt_foreign(cx, fd, kind)
     }
 
-    /// Gives the descriptor away, still non-blocking.
+    /// Gives the descriptor away. One that cokern has opened is non-blocking.
+    ///
+    /// It fails with `Error::CutShort` while it keeps bytes from a `read_exact` that was given up.
     fn into_fd(self) -> Result<OwnedFd> {
-        self.into().control(|_, cx, id| Descriptors::of(cx)?.remove(cx, id))
+        let socket: Socket = self.into();
+        if socket.has_unread() {
+            return Err(Error::CutShort);
+        }
+        socket.control(|_, cx, id| Descriptors::of(cx)?.remove(cx, id))
     }
 
-    /// Takes over one of `std`'s, and makes it non-blocking.
+    /// Takes over one of `std`'s, as [`from_fd`](Self::from_fd) does.
     fn from_std(cx: &Cx, socket: Self::Std) -> Result<Self> {
         Self::from_fd(cx, socket)
     }
@@ -63,23 +68,12 @@ pub trait FdExt: sealed::Sealed + From<Socket> + Into<Socket> + AsRef<Socket> {
 
     /// A duplicate of the descriptor, for instance to set an option that has no method here.
     fn try_clone_fd(&self) -> Result<OwnedFd> {
-        Descriptors::slot_of(self.as_ref())?.with_fd(|fd| Ok(fd.try_clone_to_owned()?))
+        Descriptors::expose(self.as_ref())?.with_fd(|fd| Ok(fd.try_clone_to_owned()?))
     }
 
     /// The descriptor's number, which is good until this is closed.
     fn raw_fd(&self) -> Result<RawFd> {
-        Descriptors::slot_of(self.as_ref())?.raw_fd()
-    }
-}
-
-fn kind_of(fd: BorrowedFd<'_>) -> Result<Kind, Errno> {
-    match sockopt::socket_type(fd) {
-        Ok(SocketType::STREAM) if sockopt::socket_protocol(fd)? == Some(ipproto::TCP) => {
-            Ok(Kind::Tcp)
-        }
-        Ok(_) => Ok(Kind::Socket),
-        Err(Errno::NOTSOCK) => Ok(Kind::Pipe),
-        Err(errno) => Err(errno),
+        Descriptors::expose(self.as_ref())?.raw_fd()
     }
 }
 

@@ -24,3 +24,8 @@ pub(crate) fn confine(processors: &[usize]) -> Result<()> {
     processors.iter().for_each(|&processor| set.set(processor));
     Ok(sched_setaffinity(None, &set).map_err(io::Error::from)?)
 }
+
+/// Lets the calling thread use all of the process's processors.
+pub(crate) fn unpin() -> Result<()> {
+    confine(&allowed_processors()?)
+}

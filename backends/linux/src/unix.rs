@@ -1,42 +1,40 @@
 //! Unix domain sockets, after `std::os::unix::net`.
 //!
-//! Their calls fail as [any socket call](cokern::net#errors). One that is cancelled or times out
-//! has had no effect, unless it says otherwise.
+//! Their calls fail as [any socket call](cokern::net#errors). One that fails because it is cancelled
+//! or times out has had no effect, unless it says otherwise.
 
 #![allow(unsafe_code)]
 
+use std::ffi::OsStr;
+use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self as blocking, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
-use std::{io, iter};
 
 use cokern::kernel::Wait;
-use cokern::net::{Direction, Socket};
+use cokern::net::{Direction, Socket, until_stopped};
 use cokern::{Cx, Error, Result, socket_methods};
-use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+use rustix::io::ioctl_fionbio;
+use rustix::net::{AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketType, recvfrom};
 
-use crate::FdExt;
-use crate::driver::{Descriptors, Kind, SOCKET_FLAGS, os};
+use crate::driver::{Descriptors, Kind, SEND_FLAGS, SOCKET_FLAGS, os};
 
-/// Lends `fd` to `std`, which alone can make every kind of its `SocketAddr`. The calls that are
+/// Lends the socket to `std`, which alone can make every kind of its `SocketAddr`. The calls that are
 /// made this way are the same for every type of socket.
-fn through_std<T>(
-    fd: BorrowedFd<'_>,
-    call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,
-) -> Result<T> {
-    // SAFETY: the descriptor is open, and is not closed here.
-    let socket = ManuallyDrop::new(unsafe { blocking::UnixDatagram::from_raw_fd(fd.as_raw_fd()) });
-    Ok(call(&socket)?)
-}
-
 fn ask_std<T>(
     socket: &Socket,
     call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,
 ) -> Result<T> {
-    Descriptors::slot_of(socket)?.with_fd(|fd| through_std(fd, call))
+    Descriptors::slot_of(socket)?.with_fd(|fd| {
+        // SAFETY: the descriptor is open, and is not closed here.
+        let lent =
+            ManuallyDrop::new(unsafe { blocking::UnixDatagram::from_raw_fd(fd.as_raw_fd()) });
+        Ok(call(&lent)?)
+    })
 }
 
 /// Repeats `call` after growing pauses. Linux has no event for room in the queue of a socket that
@@ -51,6 +49,24 @@ fn with_backoff<T>(cx: &Cx, wait: &Wait<'_>, mut call: impl FnMut() -> Result<T>
         }
         pause = Duration::from_millis(50).min(pause * 2);
     }
+}
+
+/// Takes over a socket that `std` has just opened for us.
+fn adopt_own<T: From<Socket>>(cx: &Cx, socket: impl Into<OwnedFd>) -> Result<T> {
+    let fd = socket.into();
+    ioctl_fionbio(&fd, true).map_err(os)?;
+    Descriptors::adopt(cx, fd, Kind::Socket)
+}
+
+/// The sender of a datagram, as `std` has it.
+fn sender(address: Option<SocketAddrAny>) -> Result<SocketAddr> {
+    let address = address.map(SocketAddrUnix::try_from).transpose().map_err(os)?;
+    Ok(match address.as_ref().map(|address| (address.abstract_name(), address.path_bytes())) {
+        Some((Some(name), _)) => SocketAddr::from_abstract_name(name),
+        Some((_, Some(path))) => SocketAddr::from_pathname(OsStr::from_bytes(path)),
+        // An empty path makes an unnamed address.
+        _ => SocketAddr::from_pathname(""),
+    }?)
 }
 
 fn pair<T: From<Socket>>(cx: &Cx, kind: SocketType) -> Result<(T, T)> {
@@ -71,7 +87,7 @@ impl UnixListener {
 
     /// Listens at a path or an abstract name.
     pub fn bind_addr(cx: &Cx, address: &SocketAddr) -> Result<Self> {
-        Self::from_std(cx, blocking::UnixListener::bind_addr(address)?)
+        adopt_own(cx, blocking::UnixListener::bind_addr(address)?)
     }
 
     /// Blocks until a peer connects, and returns the connection and the peer's address.
@@ -85,9 +101,10 @@ impl UnixListener {
         })
     }
 
-    /// Calls [`accept`](Self::accept) for ever. Cancellation is sticky, so stop at that error.
+    /// Calls [`accept`](Self::accept) again and again. An error that every later call would repeat,
+    /// such as a cancellation, is the last item.
     pub fn incoming(&self) -> impl Iterator<Item = Result<UnixStream>> {
-        iter::repeat_with(|| self.accept().map(|(stream, _)| stream))
+        until_stopped(|| self.accept().map(|(stream, _)| stream))
     }
 
     /// The address that it is bound to.
@@ -150,12 +167,12 @@ pub struct UnixDatagram(Socket);
 impl UnixDatagram {
     /// Binds to `path`, which must not exist, and stays when the socket is closed.
     pub fn bind(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_std(cx, blocking::UnixDatagram::bind(path)?)
+        adopt_own(cx, blocking::UnixDatagram::bind(path)?)
     }
 
     /// A socket with no address, which can send.
     pub fn unbound(cx: &Cx) -> Result<Self> {
-        Self::from_std(cx, blocking::UnixDatagram::unbound()?)
+        adopt_own(cx, blocking::UnixDatagram::unbound()?)
     }
 
     /// Two sockets that are connected to each other.
@@ -173,9 +190,11 @@ impl UnixDatagram {
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
         self.0.transfer(Direction::Read, "UnixDatagram::recv_from", |_, cx, id, wait| {
-            Descriptors::of(cx)?.when_ready(cx, id, Direction::Read, wait, |fd| {
-                through_std(fd, |socket| socket.recv_from(buffer))
-            })
+            let receive =
+                |fd: BorrowedFd<'_>| recvfrom(fd, &mut *buffer, RecvFlags::DONTWAIT).map_err(os);
+            let (count, _, address) =
+                Descriptors::of(cx)?.when_ready(cx, id, Direction::Read, wait, receive)?;
+            Ok((count, sender(address)?))
         })
     }
 
@@ -189,9 +208,8 @@ impl UnixDatagram {
     #[track_caller]
     pub fn send_to(&self, data: &[u8], path: impl AsRef<Path>) -> Result<usize> {
         let target = SocketAddrUnix::new(path.as_ref()).map_err(os)?;
-        let send = |fd: BorrowedFd<'_>| {
-            rustix::net::sendto(fd, data, SendFlags::NOSIGNAL, &target).map_err(os)
-        };
+        let send =
+            |fd: BorrowedFd<'_>| rustix::net::sendto(fd, data, SEND_FLAGS, &target).map_err(os);
         self.0.transfer(Direction::Write, "UnixDatagram::send_to", |_, cx, _, wait| {
             with_backoff(cx, wait, || Descriptors::slot_of(&self.0)?.with_fd(send))
         })

@@ -2,21 +2,20 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::{ptr, slice};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use cokern::kernel::{Seat, Wait, Watcher};
+use cokern::kernel::{Seat, Wait};
 use cokern::net::Direction::{self, Read, Write};
-use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Result};
-use cokern_linux::driver::{Accepted, Completion, FileOperation, SOCKET_FLAGS, Slot};
+use cokern_linux::driver::{Attempt, Completion, FileOperation, Slot};
 use io_uring::types::{CancelBuilder, Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
-use rustix::net::SocketAddrAny;
-use rustix::net::addr::{SocketAddrLen, SocketAddrStorage};
 
 use crate::key::Key;
 use crate::ring::Ring;
+
+/// To cancel a call that waits, Linux searches through the others. This keeps that search short.
+const MOST_WAITING: usize = 2048;
 
 /// `IORING_RECVSEND_POLL_FIRST`: skips an attempt that is known to be in vain.
 const POLL_FIRST: u16 = 1;
@@ -26,9 +25,14 @@ fn length(buffer: &[u8]) -> u32 {
     buffer.len().min(i32::MAX as usize) as u32
 }
 
+/// The flag of a call's message that `attempt` asks for.
+fn message_flags(attempt: Attempt) -> i32 {
+    if attempt == Attempt::Once { libc::MSG_DONTWAIT } else { 0 }
+}
+
 impl Ring {
     /// # Safety
-    /// What the entries point to is valid for their use during this call.
+    /// What `entry` points to is valid for its use during this call.
     #[inline(always)]
     unsafe fn transfer(
         &self,
@@ -36,74 +40,62 @@ impl Ring {
         slot: &Slot,
         direction: Direction,
         wait: &Wait<'_>,
-        mut entry: impl FnMut(Fd) -> squeue::Entry,
-    ) -> Result<u32> {
-        loop {
-            let waiter = &slot.side(direction).waiter;
-            // SAFETY: as the caller promises.
-            match unsafe { self.perform(cx, entry(Fd(slot.raw_fd()?)), waiter, wait) } {
-                Err(Error::WouldBlock) => self.wait(cx, slot, direction, wait)?,
-                outcome => return outcome,
-            }
-        }
+        entry: squeue::Entry,
+    ) -> Result<usize> {
+        let side = slot.side(direction);
+        side.in_flight.set(true);
+        self.socket_calls.update(|count| count + 1);
+        // SAFETY: as the caller promises.
+        let outcome =
+            unsafe { self.perform(cx, entry, &side.waiter, wait, || slot.raw_fd().map(drop)) };
+        self.socket_calls.update(|count| count - 1);
+        side.in_flight.set(false);
+        outcome
     }
 }
 
 impl Completion for Ring {
-    #[inline(never)]
-    fn wait(&self, cx: &Cx, slot: &Slot, direction: Direction, wait: &Wait<'_>) -> Result<()> {
-        let interest = if direction == Read { Interest::READABLE } else { Interest::WRITABLE };
-        let mut watcher = Watcher::new(Source(slot.raw_fd()? as u64), interest);
-        slot.registered.set(true);
-        cx.park_on(wait, slice::from_mut(&mut watcher))?;
-        slot.side(direction).ready.set(true);
-        Ok(())
+    fn has_room(&self) -> bool {
+        self.socket_calls.get() < MOST_WAITING
     }
 
-    fn release(&self, slot: &Slot, fd: BorrowedFd<'_>) {
-        let busy = [Read, Write].iter().any(|&direction| !slot.side(direction).waiter.is_empty());
-        if busy {
-            let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(fd.as_raw_fd())).all());
-            // SAFETY: it points to nothing. If it fails, the tasks cancel for themselves.
-            let _ = unsafe { self.push(cancel.build(), Key::Ignored) };
-        }
+    fn release(&self, fd: BorrowedFd<'_>) {
+        let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(fd.as_raw_fd())).all());
+        // SAFETY: it points to nothing. If it fails, the tasks cancel for themselves.
+        let _ = unsafe { self.push(cancel.build(), Key::Ignored) };
         // Queued entries name the descriptor by its number, which is about to be given out again,
         // and running ones keep the socket open.
-        if busy || slot.registered.get() {
-            let _ = self.catch_up();
-        }
+        let _ = self.catch_up();
     }
 
-    fn recv(&self, cx: &Cx, slot: &Slot, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
-        let ready = &slot.side(Read).ready;
-        let (length, start) = (length(buffer), buffer.as_mut_ptr());
-        let flags = if ready.get() { 0 } else { POLL_FIRST };
-        let entry = |fd| opcode::Recv::new(fd, start, length).ioprio(flags).build();
+    fn recv(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        buffer: &mut [u8],
+        attempt: Attempt,
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        let room = length(buffer);
+        let entry = opcode::Recv::new(Fd(slot.raw_fd()?), buffer.as_mut_ptr(), room);
+        let order = if attempt == Attempt::AfterWait { POLL_FIRST } else { 0 };
+        let entry = entry.flags(message_flags(attempt)).ioprio(order).build();
         // SAFETY: the buffer is borrowed mutably.
-        let count = unsafe { self.transfer(cx, slot, Read, wait, entry) }?;
-        ready.set(count == length);
-        Ok(count as usize)
+        unsafe { self.transfer(cx, slot, Read, wait, entry) }
     }
 
-    fn send(&self, cx: &Cx, slot: &Slot, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
-        let entry = |fd| {
-            opcode::Send::new(fd, data.as_ptr(), length(data)).flags(libc::MSG_NOSIGNAL).build()
-        };
+    fn send(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        data: &[u8],
+        attempt: Attempt,
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        let entry = opcode::Send::new(Fd(slot.raw_fd()?), data.as_ptr(), length(data));
+        let entry = entry.flags(libc::MSG_NOSIGNAL | message_flags(attempt)).build();
         // SAFETY: the data is borrowed.
-        Ok(unsafe { self.transfer(cx, slot, Write, wait, entry) }? as usize)
-    }
-
-    fn accept(&self, cx: &Cx, slot: &Slot, wait: &Wait<'_>) -> Result<Accepted> {
-        let (mut peer, mut size) =
-            (SocketAddrStorage::zeroed(), size_of::<SocketAddrStorage>() as SocketAddrLen);
-        let (peer_at, size_at) = (ptr::from_mut(&mut peer).cast(), ptr::from_mut(&mut size).cast());
-        let flags = SOCKET_FLAGS.bits() as i32;
-        let entry = |fd| opcode::Accept::new(fd, peer_at, size_at).flags(flags).build();
-        // SAFETY: both outlive the call. Its result is a new descriptor, and an address of that size.
-        unsafe {
-            let fd = OwnedFd::from_raw_fd(self.transfer(cx, slot, Read, wait, entry)? as i32);
-            Ok((fd, (size > 0).then(|| SocketAddrAny::read(&peer, size))))
-        }
+        unsafe { self.transfer(cx, slot, Write, wait, entry) }
     }
 
     fn on_file(
@@ -115,7 +107,7 @@ impl Completion for Ring {
     ) -> Result<usize> {
         let entry = file_entry(Fd(fd.as_raw_fd()), operation)?;
         // SAFETY: the operation, and so its buffer, is borrowed mutably.
-        Ok(unsafe { self.perform(cx, entry, &Seat::default(), wait) }? as usize)
+        unsafe { self.perform(cx, entry, &Seat::default(), wait, || Ok(())) }
     }
 }
 

@@ -26,9 +26,9 @@ struct Flight<'a> {
 
 impl Ring {
     /// Submits `entry`, parks in `waiter` until it completes, and returns its result. If `waiter` is
-    /// notified sooner, the operation is given up with [`Error::Closed`].
+    /// notified sooner and `is_wanted` then fails, the operation is given up with that error.
     ///
-    /// [`Error::WouldBlock`] means that nothing has happened, and that it is worth another try.
+    /// [`Error::WouldBlock`] means that nothing has happened.
     ///
     /// # Safety
     /// What `entry` points to is valid for its use during this call.
@@ -39,22 +39,24 @@ impl Ring {
         entry: squeue::Entry,
         waiter: &Seat,
         wait: &Wait<'_>,
-    ) -> Result<u32> {
+        is_wanted: impl Fn() -> Result<()>,
+    ) -> Result<usize> {
         let landing = Landing { result: Cell::new(None), waiter };
         // SAFETY: the flight keeps this frame until the completion. A frame that never ends is never
         // freed, and nor is what it borrows.
         unsafe { self.push(entry, Key::Task(&landing)) }?;
         let flight = Flight { ring: self, landing: &landing };
         let mut reason = Error::WouldBlock;
-        // Pushing may have reaped, but never this.
-        let woken = waiter.wait(cx, wait);
-        if landing.result.get().is_none() {
-            reason = woken.err().unwrap_or(Error::Closed);
-            flight.abandon(cx, waiter, wait);
+        while landing.result.get().is_none() {
+            if let Err(error) = waiter.wait(cx, wait).and_then(|()| is_wanted()) {
+                reason = error;
+                flight.abandon(cx, waiter, wait);
+                break;
+            }
         }
         drop(flight);
         match landing.result.get().ok_or(Error::Forked)? {
-            count @ 0.. => Ok(count as u32),
+            count @ 0.. => Ok(count as usize),
             code if [libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-code) => Err(reason),
             code => Err(Error::from_errno(-code)),
         }
@@ -78,9 +80,10 @@ impl Flight<'_> {
         }
     }
 
-    /// The last resort: blocks the whole thread until the operation has ended.
+    /// The last resort: blocks the whole thread until the operation has ended. Being `extern "C"`, it
+    /// cannot unwind out of a frame that the kernel still writes to.
     #[cold]
-    fn abandon_blocking(&self) {
+    extern "C" fn abandon_blocking(&self) {
         while self.landing.result.get().is_none() {
             let ring = self.ring;
             let round = (ring.cancel(Key::Task(self.landing)))
@@ -91,9 +94,9 @@ impl Flight<'_> {
                 // The operation is the parent's, and so is the memory that it uses.
                 Err(Error::Forked) => return,
                 Err(error) => {
-                    eprintln!(
-                        "cokern: io_uring failed while it was using a task's buffer: {error}"
-                    );
+                    cokern::report(format_args!(
+                        "io_uring failed while it was using a task's buffer: {error}"
+                    ));
                     std::process::abort();
                 }
             }

@@ -1,6 +1,5 @@
 //! What a completion is about, in the 64 bits that it carries.
 
-use std::os::fd::RawFd;
 use std::ptr;
 
 use crate::ring::Landing;
@@ -9,28 +8,26 @@ use crate::ring::Landing;
 pub(crate) enum Key {
     /// A task's operation, by where its result goes.
     Task(*const Landing),
-    /// A descriptor, and which watch on that number, in 30 bits.
-    Watch(RawFd, u32),
+    /// The epoll instance has events.
+    Epoll,
     Timer,
     Notifier,
     /// A cancellation, whose effect shows in what it cancels.
     Ignored,
 }
 
-/// A `Landing` is aligned, which leaves these bits to tell the kinds apart.
-const KIND: u64 = 0b11;
-const _: () = assert!(align_of::<Landing>() > KIND as usize);
-
-const TIMER: u64 = 0b010;
-const NOTIFIER: u64 = 0b110;
-const IGNORED: u64 = 0b011;
+// No `Landing` has such an address.
+const EPOLL: u64 = 1;
+const TIMER: u64 = 2;
+const NOTIFIER: u64 = 3;
+const IGNORED: u64 = 4;
 
 impl From<Key> for u64 {
     #[inline]
     fn from(key: Key) -> Self {
         match key {
             Key::Task(landing) => landing.expose_provenance() as u64,
-            Key::Watch(fd, serial) => (fd as u64) << 32 | u64::from(serial << 2) | 1,
+            Key::Epoll => EPOLL,
             Key::Timer => TIMER,
             Key::Notifier => NOTIFIER,
             Key::Ignored => IGNORED,
@@ -41,12 +38,12 @@ impl From<Key> for u64 {
 impl From<u64> for Key {
     #[inline]
     fn from(bits: u64) -> Self {
-        match (bits & KIND, bits) {
-            (0, _) => Self::Task(ptr::with_exposed_provenance(bits as usize)),
-            (1, _) => Self::Watch((bits >> 32) as RawFd, bits as u32 >> 2),
-            (_, TIMER) => Self::Timer,
-            (_, NOTIFIER) => Self::Notifier,
-            _ => Self::Ignored,
+        match bits {
+            EPOLL => Self::Epoll,
+            TIMER => Self::Timer,
+            NOTIFIER => Self::Notifier,
+            IGNORED => Self::Ignored,
+            _ => Self::Task(ptr::with_exposed_provenance(bits as usize)),
         }
     }
 }

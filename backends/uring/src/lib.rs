@@ -1,6 +1,6 @@
 //! cokern's backend for Linux 6.1 and later, on io_uring.
 //!
-//! Receiving, sending, accepting and file calls are queued, and one system call submits those of
+//! Receiving, sending and file calls are queued, and one system call submits those of
 //! all tasks. Code that runs on `cokern-epoll` runs here unchanged.
 //!
 //! ```
@@ -17,7 +17,7 @@ mod host;
 mod key;
 mod poller;
 mod ring;
-mod watches;
+mod teardown;
 
 use cokern::{Cx, Failure};
 pub use poller::Uring;
@@ -26,7 +26,8 @@ pub use poller::Uring;
 /// are left then are cancelled, and run to their end.
 ///
 /// # Errors
-/// As [`Uring::new`]; or if the task cannot be made, `main` panics, or every task is stuck.
+/// As [`Uring::new`]; or if the task cannot be made, `main` panics, or tasks are stuck, before
+/// or after its end.
 pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
     cokern_linux::driver::run(Uring::new()?, main)
 }

@@ -9,7 +9,7 @@ use std::task::Waker;
 use cokern::net::Sockets;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Error, Instant, Poller, Result, Shared};
-use cokern_linux::driver::{Descriptors, now};
+use cokern_linux::driver::{Descriptors, EpollSet, Origin, now};
 
 use crate::host::Doorbell;
 use crate::ring::{Patience, Ring};
@@ -25,6 +25,9 @@ const MOST_ENTRIES: u32 = 32_768;
 ///
 /// In the child of a `fork`, it and its sockets fail with [`Error::Forked`], and can be dropped
 /// without disturbing the parent.
+///
+/// Dropping it and its last socket waits for Linux to take the ring down, which takes some
+/// milliseconds. Linux would otherwise interrupt a later call of the thread's.
 pub struct Uring {
     ring: Rc<Ring>,
     descriptors: Rc<Descriptors>,
@@ -34,7 +37,7 @@ pub struct Uring {
 }
 
 impl Uring {
-    /// Opens a ring, which takes four descriptors.
+    /// Opens a ring, which takes six descriptors.
     ///
     /// # Errors
     /// [`Error::NoIoUring`]; or the system's, such as running out of descriptors.
@@ -51,9 +54,16 @@ impl Uring {
         if !(1..=MOST_ENTRIES).contains(&entries) {
             return Err(Error::InvalidInput);
         }
-        let ring = Rc::new(Ring::new(entries)?);
-        let descriptors = Descriptors::for_completion(ring.clone(), ring.origin);
+        let origin = Origin::here()?;
+        let epoll = EpollSet::new(origin)?;
+        let ring = Rc::new(Ring::new(entries, epoll.as_fd().as_raw_fd(), origin)?);
+        let descriptors = Descriptors::new(epoll, Some(ring.clone()), origin);
         Ok(Self { ring, descriptors, doorbell: Doorbell::new()?, next_step: Timeout::Never })
+    }
+
+    fn announce(&self, next: Timeout) -> Result<()> {
+        let due = self.descriptors.epoll().has_due();
+        self.doorbell.announce(&self.ring, if due { Timeout::Immediate } else { next })
     }
 
     fn submit(&self) -> Result<()> {
@@ -69,25 +79,31 @@ impl Poller for Uring {
     }
 
     fn watch(&mut self, watch: Watch) -> Result<()> {
-        self.ring.watch(watch)
+        self.descriptors.epoll().watch(watch)
     }
 
     fn unwatch(&mut self, source: Source) {
-        // A poll that is left running is cancelled when it first reports.
-        let _ = self.ring.unwatch(source);
+        self.descriptors.epoll().unwatch(source);
     }
 
     fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
         self.ring.origin.check()?;
+        let epoll = self.descriptors.epoll();
         match timeout {
             Timeout::Immediate => self.submit(),
-            _ if self.ring.has_news() => self.submit(),
+            _ if self.ring.has_news() || epoll.has_due() => self.submit(),
             Timeout::At(deadline) => self.ring.enter(Patience::For(deadline - now())),
             Timeout::Never => self.ring.enter(Patience::Endless),
         }?;
         self.ring.reap()?;
         self.ring.woken.set(false);
-        self.ring.watches.borrow_mut().report(events);
+        epoll.report_due(events);
+        // One entry runs only a part of the deferred work, and word of epoll's events may be in the rest.
+        if self.ring.epoll_is_due.replace(false)
+            || epoll.is_awaited() && self.ring.has_deferred_work()
+        {
+            self.descriptors.collect(false, events)?;
+        }
         Ok(())
     }
 
@@ -98,7 +114,7 @@ impl Poller for Uring {
     fn flush(&mut self, next: Timeout) -> Result<()> {
         self.next_step = next;
         self.submit()?;
-        if self.doorbell.exposed.get() { self.doorbell.announce(&self.ring, next) } else { Ok(()) }
+        if self.doorbell.exposed.get() { self.announce(next) } else { Ok(()) }
     }
 
     fn sockets(&self) -> Option<Shared<dyn Sockets>> {
@@ -106,18 +122,11 @@ impl Poller for Uring {
     }
 }
 
-impl Drop for Uring {
-    fn drop(&mut self) {
-        // Cancelled watches keep their files open until the kernel has heard.
-        let _ = self.submit();
-    }
-}
-
 impl AsFd for Uring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         if !self.doorbell.exposed.replace(true) {
             // The next step meets the same error, and can report it.
-            let _ = self.doorbell.announce(&self.ring, self.next_step);
+            let _ = self.announce(self.next_step);
         }
         self.doorbell.fd.as_fd()
     }

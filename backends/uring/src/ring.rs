@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,10 @@ use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use crate::key::Key;
-use crate::watches::Watches;
+use crate::teardown::Teardown;
+
+/// For calls on files. Linux's default is four for each processor, which a few slow calls use up.
+const FILE_WORKERS: u32 = 256;
 
 /// Where the result of a task's operation goes.
 pub(crate) struct Landing {
@@ -33,7 +36,14 @@ pub(crate) enum Patience {
 /// The part of the poller that sockets share, and may outlive it with.
 pub(crate) struct Ring {
     pub(crate) uring: RefCell<IoUring>,
-    pub(crate) watches: RefCell<Watches>,
+    /// Dropped after the ring.
+    _teardown: Teardown,
+    /// Where all that waits for readiness does so. The sockets' table owns it, and this too.
+    epoll: RawFd,
+    /// That has had an event since it was last asked.
+    pub(crate) epoll_is_due: Cell<bool>,
+    /// The calls on sockets that are queued or running.
+    pub(crate) socket_calls: Cell<usize>,
     pub(crate) notifier: Arc<Notifier>,
     /// Only a host's loop needs it: a poll passes its timeout to the kernel.
     pub(crate) timer: Timer,
@@ -42,31 +52,36 @@ pub(crate) struct Ring {
     pub(crate) origin: Origin,
 }
 
+/// The error for a call that sets a ring up.
+pub(crate) fn refusal(error: std::io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENOSYS | libc::EPERM | libc::EACCES | libc::EINVAL) => Error::NoIoUring,
+        _ => error.into(),
+    }
+}
+
 impl Ring {
-    pub(crate) fn new(entries: u32) -> Result<Self> {
-        let origin = Origin::here()?;
+    pub(crate) fn new(entries: u32, epoll: RawFd, origin: Origin) -> Result<Self> {
         // Deferred work runs only inside our own calls: it interrupts no task, and comes in batches.
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        let uring =
-            builder.setup_cqsize(entries * 2).build(entries).map_err(|error| {
-                match error.raw_os_error() {
-                    Some(libc::ENOSYS | libc::EPERM | libc::EACCES | libc::EINVAL) => {
-                        Error::NoIoUring
-                    }
-                    _ => error.into(),
-                }
-            })?;
+        let uring = builder.setup_cqsize(entries * 2).build(entries).map_err(refusal)?;
+        // With fewer, files are only slower.
+        let _ = uring.submitter().register_iowq_max_workers(&mut [FILE_WORKERS, 0]);
         let ring = Self {
+            _teardown: Teardown::of(&uring, origin)?,
             uring: RefCell::new(uring),
-            watches: RefCell::default(),
+            epoll,
+            epoll_is_due: Cell::new(false),
+            socket_calls: Cell::new(0),
             notifier: Notifier::new(origin)?,
             timer: Timer::new()?,
             woken: Cell::new(false),
             origin,
         };
-        ring.poll_edges(ring.notifier.as_fd().as_raw_fd(), libc::POLLIN as u32, Key::Notifier)?;
-        ring.poll_edges(ring.timer.as_fd().as_raw_fd(), libc::POLLIN as u32, Key::Timer)?;
+        [Key::Notifier, Key::Timer, Key::Epoll]
+            .into_iter()
+            .try_for_each(|key| ring.poll_edges(key))?;
         // A sandbox may let the ring be made, and deny only its use.
         ring.enter(Patience::None).map_err(|_| Error::NoIoUring)?;
         Ok(ring)
@@ -106,11 +121,18 @@ impl Ring {
         Ok(())
     }
 
-    /// Asks for a completion whenever `fd` gets one of `events`, and now if it has one.
-    pub(crate) fn poll_edges(&self, fd: i32, events: u32, key: Key) -> Result<()> {
-        assert!(!matches!(key, Key::Task(_)));
+    /// Asks for a completion whenever the descriptor of `key` becomes readable, and now if it is.
+    fn poll_edges(&self, key: Key) -> Result<()> {
+        let fd = match key {
+            Key::Epoll => self.epoll,
+            Key::Timer => self.timer.as_fd().as_raw_fd(),
+            Key::Notifier => self.notifier.as_fd().as_raw_fd(),
+            Key::Task(_) | Key::Ignored => return Ok(()),
+        };
         // SAFETY: neither points to anything.
-        unsafe { self.push(opcode::PollAdd::new(Fd(fd), events).multi(true).build(), key) }
+        unsafe {
+            self.push(opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build(), key)
+        }
     }
 
     /// Asks for the operation of `key` to end early. It may have ended, or be past stopping.
@@ -125,9 +147,14 @@ impl Ring {
     /// No loop may rely on this turning false. Linux raises its flag after it has queued deferred
     /// work, which can have run by then, and lowers it only when there is more to run.
     pub(crate) fn may_have_work(&self) -> bool {
+        self.has_deferred_work() || !self.uring.borrow_mut().submission().is_empty()
+    }
+
+    /// Whether completions may be missing from the queue until the next entry.
+    pub(crate) fn has_deferred_work(&self) -> bool {
         let mut uring = self.uring.borrow_mut();
         let queue = uring.submission();
-        !queue.is_empty() || queue.taskrun() || queue.cq_overflow()
+        queue.taskrun() || queue.cq_overflow()
     }
 
     /// Enters if that may be of use, and tells whether anything is left to submit or to reap.
@@ -144,7 +171,7 @@ impl Ring {
     /// Whether a poll would have something to report without entering.
     pub(crate) fn has_news(&self) -> bool {
         self.woken.get()
-            || self.watches.borrow().has_due()
+            || self.epoll_is_due.get()
             || !self.uring.borrow_mut().completion().is_empty()
     }
 
@@ -184,34 +211,24 @@ impl Ring {
         // Not borrowed in between: what follows from a completion may push, and so reap.
         let next = || self.uring.borrow_mut().completion().next();
         while let Some(completion) = next() {
-            let (result, lasts) = (completion.result(), cqueue::more(completion.flags()));
-            match completion.user_data().into() {
+            let key = completion.user_data().into();
+            match key {
                 // SAFETY: `push` was promised so, and each task's operation completes once.
                 Key::Task(landing) => unsafe {
-                    (*landing).result.set(Some(result));
+                    (*landing).result.set(Some(completion.result()));
                     (*(*landing).waiter).notify();
+                    continue;
                 },
-                Key::Watch(fd, serial) => self.watch_completed(fd, serial, result, lasts)?,
-                Key::Timer => {
-                    self.timer.fired();
-                    self.keep_polling(&self.timer, Key::Timer, lasts)?;
-                }
-                Key::Notifier => {
-                    self.woken.set(true);
-                    self.keep_polling(&*self.notifier, Key::Notifier, lasts)?;
-                }
+                Key::Epoll => self.epoll_is_due.set(true),
+                Key::Timer => self.timer.fired(),
+                Key::Notifier => self.woken.set(true),
                 Key::Ignored => {}
+            }
+            // The kernel ends a repeating poll when the completion queue overflows.
+            if !cqueue::more(completion.flags()) {
+                self.poll_edges(key)?;
             }
         }
         Ok(())
-    }
-
-    /// The kernel ends a repeating poll when the completion queue overflows.
-    fn keep_polling(&self, fd: impl AsFd, key: Key, lasts: bool) -> Result<()> {
-        if lasts {
-            Ok(())
-        } else {
-            self.poll_edges(fd.as_fd().as_raw_fd(), libc::POLLIN as u32, key)
-        }
     }
 }

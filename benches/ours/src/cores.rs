@@ -27,7 +27,7 @@ pub fn channel(params: Params) -> Sample {
                 reply.send(cx, value).unwrap();
             }
         };
-        runtime.job().core(1).spawn(echo).unwrap();
+        runtime.job().core(1).spawn(echo).unwrap().detach();
         let stopwatch = Stopwatch::start();
         let round_trip = |index| {
             request.send(cx, index).unwrap();

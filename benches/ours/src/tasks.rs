@@ -64,7 +64,7 @@ fn round_trips<const TIMED: bool>(cx: &Cx, params: Params) -> Sample {
             reply.send(cx, value).unwrap();
         }
     };
-    cx.spawn(echo).unwrap();
+    cx.spawn(echo).unwrap().detach();
     let mut timeouts = Timeouts::default();
     let stopwatch = Stopwatch::start();
     let mut sum = 0;
@@ -107,7 +107,7 @@ pub fn pool(params: Params) -> Sample {
         let stopwatch = Stopwatch::start();
         let pool = Pool::new(cx, params.size as usize).unwrap();
         for index in 0..params.operations {
-            pool.submit(cx, move |_| sum.add(index)).unwrap();
+            pool.submit(cx, move |_| sum.add(index)).unwrap().detach();
         }
         pool.wait(cx).unwrap();
         stopwatch.stop(sum.get())
@@ -122,7 +122,7 @@ fn start_sleepers(cx: &Cx, count: u64, mut draw: impl FnMut() -> Duration) -> u6
             asleep.add(1);
             cx.sleep(duration)
         };
-        cx.spawn(sleeper).unwrap();
+        cx.spawn(sleeper).unwrap().detach();
     }
     while asleep.get() < count {
         cx.yield_now().unwrap();

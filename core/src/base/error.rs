@@ -146,6 +146,10 @@ errors! {
         InvalidAddress, InvalidInput, EINVAL, "the address needs a host and a port, as in `example.com:80` or `[::1]:80`";
         /// A host name has no address.
         HostNotFound, NotFound, ENXIO, "the host name has no address";
+        /// The resolver could not say whether a host name has an address.
+        ResolverUnavailable, Other, EAGAIN, "no name server gave an answer: try again later";
+        /// An earlier call was given up in the middle of a message, so the stream is out of step.
+        CutShort, Other, EPROTO, "an earlier call on this stream was given up in the middle of a message";
         /// A stream ended in the middle of something.
         UnexpectedEof, UnexpectedEof, ENODATA, "the stream ended unexpectedly";
         /// Data is malformed.

@@ -12,6 +12,8 @@ pub(crate) static HOOKS: Usage = Usage::new();
 pub(crate) static PRIORITIES: Usage = Usage::new();
 /// A wait on a source.
 pub(crate) static SOURCES: Usage = Usage::new();
+/// A timeout.
+pub(crate) static TIMEOUTS: Usage = Usage::new();
 /// A host that steps a kernel.
 pub(crate) static STEPS: Usage = Usage::new();
 /// A wait for a task to end.

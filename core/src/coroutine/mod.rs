@@ -104,12 +104,12 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     pub(crate) fn resume_under<G>(
         &mut self,
         input: I,
-        enter: impl FnOnce(&Header) -> G,
+        enter: impl FnOnce(NonNull<Flow>) -> G,
     ) -> Result<Resumed<Y, R>, Failure> {
         if !self.plain {
             return self.resume_announced(input, enter);
         }
-        let (mut input, _entered) = (ManuallyDrop::new(input), enter(self.header()));
+        let (mut input, _entered) = (ManuallyDrop::new(input), enter(self.flow));
         // SAFETY: it is suspended and has no follower. It takes the input before it answers.
         unsafe {
             let reply = self.flow().enter((&raw mut input).cast());
@@ -121,7 +121,7 @@ impl<I, Y, R> Coroutine<I, Y, R> {
     fn resume_announced<G>(
         &mut self,
         input: I,
-        enter: impl FnOnce(&Header) -> G,
+        enter: impl FnOnce(NonNull<Flow>) -> G,
     ) -> Result<Resumed<Y, R>, Failure> {
         if self.phase == Phase::Ended {
             return Err(Error::Finished.into());
@@ -130,7 +130,7 @@ impl<I, Y, R> Coroutine<I, Y, R> {
         let mut input = ManuallyDrop::new(input);
         self.phase = Phase::Suspended;
         self.plain = self.listener.is_none() && self.header().follower().is_none();
-        let entered = enter(self.header());
+        let entered = enter(self.flow);
         // SAFETY: it has not ended, and takes the input before it answers.
         let resumed = unsafe { self.exchange((&raw mut input).cast()) };
         drop(entered);

@@ -22,11 +22,14 @@ impl<I, Y> Yielder<I, Y> {
     /// count as panicking until the coroutine is resumed, and every blocking call would fail.
     ///
     /// # Panics
-    /// If it is not called on the coroutine's own stack, as by a scoped task that borrowed it.
+    /// If it is not called on the coroutine's own stack, as by a scoped task that borrowed it; or
+    /// if it is called by a poller, a waker, a policy or a listener in the middle of a task's call.
     #[inline(always)]
     #[track_caller]
     pub fn suspend(&self, value: Y) -> I {
-        self.assert_running();
+        if !self.flow.may_leave() {
+            self.assert_on_segment_and_free();
+        }
         let mut value = ManuallyDrop::new(value);
         // SAFETY: we are on the flow. The resumer takes the value before anything else, and answers
         // with an `I` that it gives away, or with null.
@@ -39,7 +42,7 @@ impl<I, Y> Yielder<I, Y> {
     /// The bytes of stack that are left below the caller.
     ///
     /// # Panics
-    /// As [`suspend`](Self::suspend).
+    /// If it is not called on the coroutine's own stack.
     #[inline]
     #[track_caller]
     pub fn remaining_stack(&self) -> usize {
@@ -54,7 +57,7 @@ impl<I, Y> Yielder<I, Y> {
     /// As [`Stack::new`](crate::stack::Stack::new); `f` has then not run.
     ///
     /// # Panics
-    /// As [`suspend`](Self::suspend).
+    /// As [`remaining_stack`](Self::remaining_stack).
     #[cfg(feature = "libc")]
     #[inline]
     #[track_caller]
@@ -73,8 +76,18 @@ impl<I, Y> Yielder<I, Y> {
 
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn assert_running(&self) {
+    fn assert_running(&self) {
         assert!(self.header().is_running(), "a yielder was used outside its own coroutine");
+    }
+
+    #[cold]
+    #[track_caller]
+    fn assert_on_segment_and_free(&self) {
+        self.assert_running();
+        assert!(
+            !self.flow.is_held(),
+            "a yielder was used by a poller, a waker, a policy or a listener"
+        );
     }
 
     #[inline(always)]

@@ -23,8 +23,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// `tokio::time::sleep`. The future is not `Send`, since a started task never changes thread.
 ///
 /// When `function` returns, the tasks that it left are cancelled and run to their end. Dropping the
-/// future cancels them all, and blocks the thread until they have ended; those that still wait under
-/// a shield after one second are leaked.
+/// future drops that [`Kernel`], with a limit of one second for which it may block the thread.
 ///
 /// # Errors
 /// [`Failure::Panicked`], or the reason why there is no stack.
@@ -33,8 +32,9 @@ pub async fn from_fn<S: Future, T: 'static>(
     function: impl FnOnce(&Cx) -> T + 'static,
 ) -> Result<T, Failure> {
     let (relay, clock) = (Arc::new(Relay::default()), Rc::new(Clock::new()));
-    let mut kernel = Bounded(Kernel::new(RelayPoller(Arc::clone(&relay), Rc::clone(&clock))));
-    let task = kernel.0.spawn(function)?;
+    let mut kernel = Kernel::new(RelayPoller(Arc::clone(&relay), Rc::clone(&clock)));
+    kernel.grace = Some(GRACE);
+    let task = kernel.spawn(function)?;
 
     let mut idle = async |limit: Option<Duration>| {
         let due = limit.map(|limit| clock.now() + limit);
@@ -48,18 +48,10 @@ pub async fn from_fn<S: Future, T: 'static>(
             clock.catch_up(due);
         }
     };
-    kernel.0.run_async_until(|| task.is_finished(), &mut idle).await?;
-    kernel.0.close();
-    kernel.0.run_async(idle).await?;
-    kernel.0.join(task)
-}
-
-struct Bounded(Kernel<RelayPoller>);
-
-impl Drop for Bounded {
-    fn drop(&mut self) {
-        let _ = self.0.shutdown(GRACE);
-    }
+    kernel.run_async_until(|| task.is_finished(), &mut idle).await?;
+    kernel.close();
+    kernel.run_async(idle).await?;
+    kernel.join(task)
 }
 
 /// The system's clock, moved on where the executor's timer is ahead of it, as a paused one is.

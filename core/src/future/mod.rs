@@ -25,8 +25,8 @@ impl Cx {
     /// then dropped; pass a pinned reference to keep it.
     #[track_caller]
     pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
-        let mut task = self.begin("block_on")?;
-        let (mut waker, took_wake) = (Waker::from(task.waker()), Cell::new(false));
+        self.checkpoint("block_on")?;
+        let took_wake = Cell::new(false);
         // A future that blocks on another while it is polled must not lose its own wake to it.
         let _pass_on = Defer(|| {
             if let Some(task) = self.task_here().filter(|_| took_wake.get()) {
@@ -35,6 +35,9 @@ impl Cx {
         });
         let mut future = pin!(future.into_future());
         loop {
+            let task = self.own_task()?;
+            // Gone before the park, which can then tell whether the future has kept a waker.
+            let waker = Waker::from(task.waker());
             took_wake.update(|took| took || task.is(Status::WOKEN));
             let unparked_before = task.is(Status::UNPARKED);
             task.set(Status::WOKEN | Status::UNPARKED, false);
@@ -46,11 +49,10 @@ impl Cx {
                 return Ok(output);
             }
             // The future could have suspended a coroutine, and so changed task.
-            let polled_by = core::mem::replace(&mut task, self.own_task()?);
-            if task != polled_by {
-                waker = Waker::from(task.waker());
+            if self.own_task()? != task {
                 continue;
             }
+            drop(waker);
             self.interruption(task)?;
             let interrupted = task.is(Status::INTERRUPTED);
             // A park inside the future may have taken the future's own wake.
@@ -85,16 +87,41 @@ impl<P> Kernel<P> {
         done: impl Fn() -> bool,
         mut idle: impl AsyncFnMut(Option<Duration>),
     ) -> Result<()> {
+        let mut busy = Duration::ZERO;
         loop {
+            let start = self.cx().now();
             let step = self.step(Budget::default())?;
             if step.is_finished() || done() {
                 return Ok(());
             }
-            if step.has_ready() {
+            busy += self.cx().now() - start;
+            if busy >= LONGEST_BUSY {
+                busy = Duration::ZERO;
+                let_executor_poll(self.cx()).await;
+            } else if step.has_ready() {
                 yield_to_executor().await;
-            } else {
+            }
+            if !step.has_ready() {
                 idle(step.next_deadline().map(|deadline| deadline - self.cx().now())).await;
             }
+        }
+    }
+}
+
+/// How long a kernel runs tasks before its executor gets to look at timers and sockets.
+const LONGEST_BUSY: Duration = Duration::from_millis(1);
+
+/// Executors take a poll to be short, and count polls to know when to look at their timers and
+/// sockets: tokio does so after 61. A step can take milliseconds, so this yields that often at once.
+async fn let_executor_poll(cx: &Cx) {
+    // Beside other busy futures, so many yields would starve the kernel.
+    let mut slow_yields_left = 3;
+    for _ in 0..64 {
+        let start = cx.now();
+        yield_to_executor().await;
+        slow_yields_left -= u32::from(cx.now() - start >= LONGEST_BUSY);
+        if slow_yields_left == 0 {
+            return;
         }
     }
 }

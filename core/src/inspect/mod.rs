@@ -1,5 +1,7 @@
 //! The states of tasks and coroutines, and hearing them change.
 
+#[cfg(feature = "std")]
+mod spans;
 #[cfg(feature = "tracing")]
 mod tracing;
 
@@ -7,6 +9,11 @@ use core::fmt;
 use core::num::NonZeroUsize;
 use core::panic::Location;
 
+#[cfg(feature = "std")]
+pub(crate) use self::spans::Spans;
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use self::spans::in_current_span;
 #[cfg(feature = "tracing")]
 pub use self::tracing::Tracing;
 use crate::base::{Instant, shared_from_implementers};

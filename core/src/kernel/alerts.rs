@@ -49,7 +49,7 @@ impl Alerts {
             let mut next = Some(first);
             while let Some(cx) = next {
                 next = cx.scheduler().next_alert.take();
-                cx.scheduler().inbox().notifier.wake_by_ref();
+                cx.scheduler().inbox().notify();
             }
         }
         if let Some(first) = self.0 {

@@ -4,6 +4,7 @@ use core::cell::{RefCell, UnsafeCell};
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
+use core::time::Duration;
 
 // Never loom's: storage is static, and the flag guards no wake.
 use portable_atomic::{AtomicBool, Ordering};
@@ -168,6 +169,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     ) -> Kernel<P> {
         let (home, inbox) = (memory.cast::<Home>(), Inbox::new(self.poller.waker()));
         let sockets = self.poller.sockets();
+        super::spans::listen_for_subscribers();
         // SAFETY: as the caller promises; the home comes first.
         unsafe {
             let poller = NonNull::new_unchecked(&raw mut (*memory.as_ptr()).poller);
@@ -177,7 +179,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
             (scheduler.sockets, scheduler.stacks) = (sockets, self.stacks);
             scheduler.listener.replace(self.listener);
             scheduler.policy.replace(self.policy);
-            Kernel { cx: scheduler.cx(), poller, gave_up: false }
+            Kernel { cx: scheduler.cx(), poller, grace: Some(Duration::MAX) }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Cancellation, and the groups through which it reaches scoped tasks.
 
 use core::cell::{Cell, UnsafeCell};
-use core::iter;
 use core::ptr::NonNull;
+use core::{fmt, iter};
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
@@ -58,6 +58,13 @@ impl Group {
         unsafe { &*self.members.get() }.front().get().map(|member| member.task)
     }
 
+    /// `visit` must run none of the program's code.
+    #[cfg(feature = "std")]
+    pub(super) fn for_each(&self, visit: impl FnMut(TaskPtr)) {
+        // SAFETY: as in `first`.
+        unsafe { &*self.members.get() }.iter().map(|member| member.task).for_each(visit);
+    }
+
     /// Adds a task that has not started.
     ///
     /// # Safety
@@ -88,6 +95,12 @@ impl Group {
         if let Some(member) = self.first() {
             member.scheduler().alert_host();
         }
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").finish_non_exhaustive()
     }
 }
 
@@ -126,7 +139,7 @@ impl Pending {
             task.scheduler().wake_quietly(task);
         }
         task.header
-            .chain()
+            .owners()
             .flat_map(groups)
             .filter(|group| !group.shielded)
             .for_each(|group| self.add(group));

@@ -46,6 +46,10 @@ bitflags::bitflags! {
         const SHELTERED = 1 << 14;
         /// A park has used up a wake, which may have been meant for a future that is being polled.
         const UNPARKED = 1 << 15;
+        /// A count of the [transfers](super::Cx::begin_transfer) that its interruption has let through.
+        const LATE_CALLS = 0xFF << 16;
+        /// It is parked on a lock.
+        const ON_LOCK = 1 << 24;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::fmt;
 use core::mem::ManuallyDrop;
-
+use core::panic::Location;
 use core::ptr::NonNull;
 use core::task::Waker;
 use core::time::Duration;
@@ -24,7 +24,8 @@ use crate::inspect::TaskId;
 ///
 /// - [`Error::Cancelled`] if the task is cancelled or a [`timeout`](Cx::timeout) around the call
 ///   has expired, outside a [`shield`](Cx::shield). The call then has had no effect. A call that
-///   gets its result at the same moment succeeds, and the next one fails.
+///   gets its result at the same moment succeeds, and the next one fails. The first writes
+///   [that need not wait](crate::net#cancellation-and-timeouts) succeed too.
 /// - [`Error::WrongContext`] if it is not made by a task of this kernel, on that task's stack.
 /// - [`Error::Panicking`] in a destructor that runs because of a panic.
 /// - [`Error::Closed`] once the kernel has shut down.
@@ -77,7 +78,7 @@ impl Cx {
     pub(crate) fn blockable(&self) -> Result<TaskPtr> {
         assert_may_switch();
         match self.task_here() {
-            Some(task) if !unwind::panicking() => Ok(task),
+            Some(task) if !self.scheduler().bars_switching() => Ok(task),
             _ => Err(self.why_not_blockable()),
         }
     }
@@ -115,6 +116,20 @@ impl Cx {
     #[inline]
     pub fn task_id(&self) -> Option<TaskId> {
         self.task_here().map(|task| task.id)
+    }
+
+    /// Tells the calling task from all other live tasks in the process.
+    #[doc(hidden)]
+    #[inline]
+    pub fn task_address(&self) -> Option<usize> {
+        self.task_here().map(|task| task.0.addr().get())
+    }
+
+    /// When the timeouts around the caller expire, or else [`Instant::NEVER`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.task_here().map_or(Instant::NEVER, |task| task.deadline.get())
     }
 
     /// Whether a task is waiting for its turn. Timers and sources count from the next poll on.
@@ -183,8 +198,54 @@ impl Cx {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[track_caller]
     pub(crate) fn begin(&self, operation: &'static str) -> Result<TaskPtr> {
-        let task = self.take_turn(operation)?;
-        self.interruption(task).map(|()| task)
+        let task = self.blockable()?;
+        // SAFETY: `blockable` has shown that we run on the task.
+        if self.scheduler().pace.spend() || !unsafe { self.give_way(task, operation) } {
+            self.interruption(task)?;
+        }
+        Ok(task)
+    }
+
+    /// The checkpoint of a call that moves `bytes` in or out, and tries that before it waits.
+    ///
+    /// A cancelled, timed-out or panicking task may still write, or the `BufWriter` that it drops
+    /// would lose its contents. A timed-out one may still read, since the data may have come in time.
+    /// So that its loops end, that stops after 255 calls, of which each 64 KiB counts as one.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls).
+    #[doc(hidden)]
+    #[inline(always)]
+    #[track_caller]
+    pub fn begin_transfer(
+        &self,
+        operation: &'static str,
+        writes: bool,
+        bytes: usize,
+    ) -> Result<()> {
+        match self.begin(operation) {
+            Ok(_) => Ok(()),
+            Err(error) => self.admit_late(writes, bytes, error),
+        }
+    }
+
+    #[cold]
+    fn admit_late(&self, writes: bool, bytes: usize, error: Error) -> Result<()> {
+        const ALL: u32 = Status::LATE_CALLS.bits();
+        const ONE: u32 = 1 << ALL.trailing_zeros();
+        let task =
+            self.task_here().filter(|task| writes || !task.feels_cancelled()).ok_or(error)?;
+        let status = task.status.get().bits();
+        match error {
+            Error::Panicking if writes => {}
+            Error::Cancelled if status & ALL != ALL => {
+                let cost = (1 + bytes / (64 << 10)).min((ALL / ONE) as usize) as u32;
+                let count = ALL.min((status & ALL) + cost * ONE);
+                task.status.set(Status::from_bits_retain(status & !ALL | count));
+            }
+            _ => return Err(error),
+        }
+        Ok(())
     }
 
     /// [`Cx::begin`] for a call that may still succeed when cancelled. An interruption that is not
@@ -200,21 +261,28 @@ impl Cx {
         Ok(task)
     }
 
+    /// Yields if it is time to. Returns whether the call goes on whatever the clock says now: it
+    /// began in time, and only the other tasks can have made it late.
+    ///
     /// # Safety
     /// The caller runs on `task`, which is current.
     #[cold]
     #[track_caller]
-    unsafe fn give_way(&self, task: TaskPtr, operation: &'static str) {
-        let scheduler = self.scheduler();
-        let yields = match scheduler.policy.get() {
-            Some(policy) => policy.preempt(scheduler.call(task, operation)),
-            None => !scheduler.renew_pace(),
-        };
+    unsafe fn give_way(&self, task: TaskPtr, operation: &'static str) -> bool {
+        let (scheduler, location) = (self.scheduler(), Location::caller());
+        let (yields, in_time) = task.header.without_suspending(|| match scheduler.policy.get() {
+            Some(policy) => (policy.preempt(scheduler.call(task, operation, location)), false),
+            None => (
+                !scheduler.renew_pace(),
+                usage::TIMEOUTS.possible() && scheduler.now.get() < task.deadline.get(),
+            ),
+        });
         if yields {
             scheduler.ready.push(task);
             // SAFETY: as the caller promises.
             unsafe { scheduler.hand_over(task, None) };
         }
+        in_time && !task.feels_cancelled()
     }
 
     /// Blocks until `check` gives a value. It is called at once, and whenever the task is woken.
@@ -270,7 +338,8 @@ impl Cx {
     }
 
     /// Blocks until a [`waker`](Cx::waker) of this task is used. As with `std::thread::park`, a wake
-    /// since the last call counts, and it may return without one.
+    /// since the last call counts, and it may return without one, as it does when the last waker is
+    /// dropped. With no waker at all only cancellation can end it, so it can be part of a deadlock.
     ///
     /// # Errors
     /// As [any blocking call](Cx#errors-of-blocking-calls).
@@ -282,7 +351,11 @@ impl Cx {
     #[track_caller]
     pub(crate) fn await_wake(&self, operation: &'static str) -> Result<()> {
         let task = self.begin(operation)?;
-        self.park_until(&Wait::new(operation).external(), || task.is(Status::WOKEN).then_some(()))?;
+        let mut wait = Wait::new(operation);
+        wait.external = task.remote.watch_wakers();
+        let woken = self.park_until(&wait, || task.is(Status::WOKEN).then_some(()));
+        task.remote.unwatch_wakers();
+        woken?;
         task.set(Status::WOKEN, false);
         task.set(Status::UNPARKED, true);
         Ok(())

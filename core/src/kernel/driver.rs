@@ -8,6 +8,8 @@ use core::{mem, ptr};
 
 use super::pace::Pace;
 use super::scheduler::Scheduler;
+use super::shutdown::Standstill;
+use super::spans::Round;
 use super::step::Allowance;
 use super::{Budget, Priority, Status, Step, TaskPtr};
 use crate::base::{Deadlock, Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
@@ -62,12 +64,12 @@ impl Scheduler {
                 || limit.is_reached(self.now.get())
                 || !self.has_ready()
             {
-                return self.report();
+                return self.end_step();
             }
         }
     }
 
-    fn report(&self) -> Result<Step> {
+    fn end_step(&self) -> Result<Step> {
         self.wake_sleepers();
         self.drain_inbox(false);
         // A guard alone gives no reason to rank, and nothing would then look in those queues.
@@ -78,7 +80,7 @@ impl Scheduler {
         let has_ready = until.is_none();
         self.host_waits.set(!has_ready || self.policy.is_set());
         if has_ready && self.policy.is_set() && !self.inbox().fall_asleep() {
-            self.inbox().notifier.wake_by_ref();
+            self.inbox().notify();
         }
         self.with_poller(|poller| poller.flush(until))?;
         let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
@@ -103,12 +105,16 @@ impl Scheduler {
         let mut limit = Limit { awaited, ..Limit::NONE };
         let done = || awaited.map_or(self.live.get() == 0, |task| task.is(Status::FINISHED));
         let latest = deadline.unwrap_or(Instant::NEVER);
+        let mut standstill = Standstill::default();
         while !done() {
             let until = self.idle_until(latest);
             if until.is_some() && self.is_stuck() {
                 return Err(Failure::Deadlock(self.deadlock()));
             }
             self.poll(until, latest)?;
+            if self.is_closing() && until.is_some() && standstill.is_final(self) {
+                return Err(Error::TimedOut.into());
+            }
             self.run_ready(&mut limit);
             if deadline.is_some_and(|deadline| self.now.get() >= deadline) && !done() {
                 return Err(Error::TimedOut.into());
@@ -119,9 +125,9 @@ impl Scheduler {
 
     /// # Safety
     /// See [`Scheduler::step`].
-    pub(super) unsafe fn turn(&self, awake: impl FnOnce()) -> Result<()> {
+    pub(super) unsafe fn turn(&self, latest: Instant, awake: impl FnOnce()) -> Result<()> {
         self.enter_loop()?;
-        self.poll(self.idle_until(Instant::NEVER), Instant::NEVER)?;
+        self.poll(self.idle_until(latest), latest)?;
         awake();
         self.run_ready(&mut { Limit::NONE });
         Ok(())
@@ -129,7 +135,7 @@ impl Scheduler {
 
     fn enter_loop(&self) -> Result<()> {
         assert_may_switch();
-        if unwind::panicking() {
+        if self.bars_switching() {
             return Err(Error::Panicking);
         }
         self.host_waits.set(false);
@@ -156,9 +162,14 @@ impl Scheduler {
 
     #[cold]
     fn deadlock(&self) -> Deadlock {
+        #[cfg(feature = "alloc")]
+        let report = alloc::string::ToString::to_string(&self.cx().short_dump());
+        // The dump may have stopped before the tasks that matter.
+        #[cfg(feature = "std")]
+        let report = report + &self.rings_beyond_dump();
         Deadlock {
             #[cfg(feature = "alloc")]
-            report: alloc::string::ToString::to_string(&self.cx().dump().limit(100)),
+            report,
         }
     }
 
@@ -169,6 +180,8 @@ impl Scheduler {
             true => latest,
             false => latest.min(self.stacks.cache.trim(self.now.get())),
         };
+        #[cfg(feature = "std")]
+        let latest = latest.min(self.watch_for_rings());
         if self.has_ready() || !self.inbox().fall_asleep() {
             return None;
         }
@@ -209,9 +222,11 @@ impl Scheduler {
     /// Runs tasks until none is ready, the limit is reached or a poll is due.
     fn run_ready(&self, limit: &mut Limit) {
         self.ready.look_ahead();
+        let round = Round::begin(self);
+        let hears_all = limit.counts_every_slice() || round.moves_spans();
         while let Some(task) = self.pick() {
-            self.pace.allow_direct(!self.needs_sorting() && !limit.counts_every_slice());
-            self.run_slice(task);
+            self.pace.allow_direct(!self.needs_sorting() && !hears_all);
+            self.run_slice(task, &round);
             limit.slices = limit.slices.map(|left| left - 1);
             let now = if limit.end.is_some() { self.read_clock() } else { self.now.get() };
             if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
@@ -263,10 +278,11 @@ impl Scheduler {
     }
 
     /// Switches to `task`. The one that comes back may be another.
-    fn run_slice(&self, task: TaskPtr) {
+    fn run_slice(&self, task: TaskPtr, round: &Round) {
         // The task is in no queue, so a listener that panics would lose it.
         let requeue = unwind::Defer(|| self.ready.push(task));
         self.announce(task, || State::Running);
+        round.enter_spans(self, task.id);
         mem::forget(requeue);
         self.current.set(Some(task));
         self.switches.update(|count| count.wrapping_add(1));
@@ -276,9 +292,13 @@ impl Scheduler {
         });
         self.driver.detach();
         let Some(task) = self.current.take() else { return };
+        let id = task.id;
         if task.is(Status::FINISHED) {
             self.retire(task);
-        } else if task.is(Status::PARKED) {
+            return round.leave_spans(self, id, false);
+        }
+        round.leave_spans(self, id, true);
+        if task.is(Status::PARKED) {
             self.announce(task, || task.state());
         }
     }

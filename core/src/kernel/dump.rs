@@ -2,13 +2,15 @@
 
 use core::fmt;
 
-use super::{Cx, Priority, Status, TaskPtr};
+use super::{Cx, Priority, Status, TaskPtr, TaskWaker};
 use crate::base::{Instant, usage};
 use crate::inspect::{State, Suspension, TaskId};
 use crate::stack::MAX_NAME;
 
 /// A dump looks this far for the name of a task that is waited for, so that it stays linear.
 const NAME_SEARCH: usize = 1024;
+
+type Name = heapless::String<MAX_NAME>;
 
 /// What a kernel has done. The totals wrap after `usize::MAX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub struct Counters {
 pub struct TaskReport {
     /// Its number.
     pub id: TaskId,
-    name: heapless::String<MAX_NAME>,
+    name: Name,
     /// What it is doing.
     pub state: State<'static>,
     /// Its priority.
@@ -70,6 +72,11 @@ impl TaskPtr {
         }
     }
 
+    /// How messages name it.
+    pub(crate) fn label(&self) -> Label<'_> {
+        Label(self.id, self.header.name())
+    }
+
     fn report(self) -> TaskReport {
         let stack = self.header.innermost();
         let here = self.header.is_running();
@@ -103,7 +110,33 @@ impl Cx {
     /// The tasks that have not ended, oldest first. It is fine to block between items; tasks that
     /// are spawned meanwhile are left out.
     pub fn tasks(&self) -> Tasks<'_> {
-        Tasks { cx: self, last: None, newest: self.scheduler().last_id.get() }
+        Tasks { cx: self, last: None, place: None, newest: self.scheduler().last_id.get() }
+    }
+
+    /// The calling task, if there is one.
+    #[doc(hidden)]
+    pub fn own_report(&self) -> Option<TaskReport> {
+        self.task_here().map(TaskPtr::report)
+    }
+
+    /// The lines that a dump has for the oldest `most` of `chosen`, which name each other in full.
+    #[cfg(feature = "std")]
+    pub(super) fn describe_tasks(
+        &self,
+        chosen: &std::collections::BTreeSet<TaskId>,
+        most: usize,
+    ) -> std::string::String {
+        use std::string::ToString;
+        let tasks = std::vec::Vec::from_iter(self.tasks().filter(|task| chosen.contains(&task.id)));
+        let name_of = |id| tasks.iter().find(|task| task.id == id).map(|task| task.name.clone());
+        let lines = fmt::from_fn(|f| {
+            tasks
+                .iter()
+                .take(most)
+                .try_for_each(|task| write_task(f, task, self.scheduler().now.get(), &name_of))?;
+            write_rest(f, tasks.len().saturating_sub(most))
+        });
+        lines.to_string()
     }
 
     /// A report on every task, for people. It is made as it is displayed, and needs no heap.
@@ -125,6 +158,8 @@ impl Cx {
 pub struct Tasks<'a> {
     cx: &'a Cx,
     last: Option<TaskId>,
+    /// The task that it gave last, and a waker that keeps its control block readable.
+    place: Option<(TaskPtr, TaskWaker)>,
     newest: usize,
 }
 
@@ -135,8 +170,10 @@ impl Tasks<'_> {
         let age = |id: TaskId| scheduler.last_id.get().wrapping_sub(id.0.get());
         let task = scheduler.tasks(|tasks| {
             let Some(last) = self.last else { return tasks.front().get().map(TaskPtr::from) };
-            // Any task may have ended since, but the bookmark is kept alive and is usually near.
-            let mut place = match scheduler.bookmark.get() {
+            // If its own place has ended since, the bookmark has moved on from there, or is near.
+            let own =
+                self.place.as_ref().map(|place| place.0).filter(|task| !task.is(Status::FINISHED));
+            let mut place = match own.or(scheduler.bookmark.get()) {
                 // SAFETY: every live task is in the list.
                 Some(bookmark) => unsafe { tasks.cursor_from_ptr(bookmark.0.as_ptr()) },
                 None => tasks.cursor(),
@@ -154,6 +191,7 @@ impl Tasks<'_> {
         usage::LISTINGS.note();
         scheduler.bookmark.set(Some(task));
         self.last = Some(task.id);
+        self.place = Some((task, task.waker()));
         Some(task)
     }
 }
@@ -194,63 +232,68 @@ impl Dump<'_> {
         Self { backtraces: true, ..self }
     }
 
-    fn write_task(
-        &self,
-        f: &mut fmt::Formatter<'_>,
-        task: &TaskReport,
-        now: Instant,
-    ) -> fmt::Result {
-        write_identity(f, task.id, task.name())?;
-        match task.state {
-            State::Suspended(suspension) => self.write_suspension(f, suspension, now),
-            State::InSyscall(name) => write!(f, ": in system call {name}"),
-            State::Running => f.write_str(": running"),
-            _ => f.write_str(": ready"),
-        }?;
-        if task.cancelled {
-            f.write_str(", cancelled")?;
-        }
-        write!(f, " (stack: {} of {} bytes", task.stack_used, task.stack_size)?;
-        if let Some(mark) = task.stack_high_water_mark {
-            write!(f, ", at most {mark}")?;
-        }
-        f.write_str(")\n")
-    }
-
-    fn write_suspension(
-        &self,
-        f: &mut fmt::Formatter<'_>,
-        wait: Suspension,
-        now: Instant,
-    ) -> fmt::Result {
-        write!(f, ": waits in {}", wait.operation)?;
-        if let Some(id) = wait.task {
-            let name: Option<heapless::String<MAX_NAME>> = self.cx.scheduler().tasks(|tasks| {
-                tasks
-                    .iter()
-                    .take(NAME_SEARCH)
-                    .find(|task| task.id == id)?
-                    .header
-                    .name()
-                    .try_into()
-                    .ok()
-            });
-            f.write_str(" for ")?;
-            write_identity(f, id, &name.unwrap_or_default())?;
-        }
-        if let Some(source) = wait.source {
-            write!(f, " on source {}", source.0)?;
-        }
-        if let Some(time) = wait.wake_at {
-            write!(f, ", {:?} more", time - now)?;
-        }
-        wait.location.map_or(Ok(()), |at| write!(f, ", at {}:{}", at.file(), at.line()))
+    fn name_of(&self, id: TaskId) -> Option<Name> {
+        self.cx.scheduler().tasks(|tasks| {
+            tasks.iter().take(NAME_SEARCH).find(|task| task.id == id)?.header.name().try_into().ok()
+        })
     }
 }
 
-fn write_identity(f: &mut fmt::Formatter<'_>, id: TaskId, name: &str) -> fmt::Result {
-    write!(f, "task {id}")?;
-    if name.is_empty() { Ok(()) } else { write!(f, " '{}'", name.escape_debug()) }
+fn write_task(
+    f: &mut fmt::Formatter<'_>,
+    task: &TaskReport,
+    now: Instant,
+    name_of: &dyn Fn(TaskId) -> Option<Name>,
+) -> fmt::Result {
+    write!(f, "{}", Label(task.id, task.name()))?;
+    match task.state {
+        State::Suspended(suspension) => write_suspension(f, suspension, now, name_of),
+        State::InSyscall(name) => write!(f, ": in system call {name}"),
+        State::Running => f.write_str(": running"),
+        _ => f.write_str(": ready"),
+    }?;
+    if task.cancelled {
+        f.write_str(", cancelled")?;
+    }
+    write!(f, " (stack: {} of {} bytes", task.stack_used, task.stack_size)?;
+    if let Some(mark) = task.stack_high_water_mark {
+        write!(f, ", at most {mark}")?;
+    }
+    f.write_str(")\n")
+}
+
+fn write_suspension(
+    f: &mut fmt::Formatter<'_>,
+    wait: Suspension,
+    now: Instant,
+    name_of: &dyn Fn(TaskId) -> Option<Name>,
+) -> fmt::Result {
+    write!(f, ": waits in {}", wait.operation)?;
+    if let Some(id) = wait.task {
+        write!(f, " for {}", Label(id, &name_of(id).unwrap_or_default()))?;
+    }
+    if let Some(source) = wait.source {
+        write!(f, " on source {}", source.0)?;
+    }
+    if let Some(time) = wait.wake_at {
+        write!(f, ", {:?} more", time - now)?;
+    }
+    wait.location.map_or(Ok(()), |at| write!(f, ", at {}:{}", at.file(), at.line()))
+}
+
+fn write_rest(f: &mut fmt::Formatter<'_>, count: usize) -> fmt::Result {
+    if count == 0 { Ok(()) } else { writeln!(f, "and {count} more") }
+}
+
+/// Displays a task's number and, if it has one, its name.
+#[derive(Debug)]
+pub struct Label<'a>(pub TaskId, pub &'a str);
+
+impl fmt::Display for Label<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {}", self.0)?;
+        if self.1.is_empty() { Ok(()) } else { write!(f, " '{}'", self.1.escape_debug()) }
+    }
 }
 
 impl fmt::Display for Dump<'_> {
@@ -261,13 +304,10 @@ impl fmt::Display for Dump<'_> {
             // Taken first: writing may block, and the task end meanwhile.
             #[cfg(feature = "std")]
             let backtrace = self.backtraces.then(|| task.backtrace()).flatten();
-            self.write_task(f, &task.report(), now)?;
+            write_task(f, &task.report(), now, &|id| self.name_of(id))?;
             #[cfg(feature = "std")]
             backtrace.map_or(Ok(()), |text| f.write_str(&text))?;
         }
-        match core::iter::from_fn(|| tasks.next_task()).count() {
-            0 => Ok(()),
-            rest => writeln!(f, "and {rest} more"),
-        }
+        write_rest(f, core::iter::from_fn(|| tasks.next_task()).count())
     }
 }

@@ -15,11 +15,23 @@ const ASLEEP: *mut Task = ptr::without_provenance_mut(1);
 const CLOSED: *mut Task = ptr::without_provenance_mut(2);
 
 const QUEUED: usize = 1;
-const REFERENCE: usize = 2;
+/// Only a waker can end the task's wait, so it has to hear when the last one goes.
+const WATCHED: usize = 2;
+const REFERENCE: usize = 4;
+
+/// The state of a watched task with one waker.
+const LAST_WATCHED: usize = WATCHED | (2 * REFERENCE);
+
+/// See [`Remote::try_drop_waker`].
+pub(super) enum Parting {
+    Done,
+    LastReference,
+    LastWatchedWaker,
+}
 
 /// The part of a control block that other threads use.
 pub(crate) struct Remote {
-    /// `QUEUED`, plus a `REFERENCE` for each waker and one for the kernel and the join handle
+    /// `QUEUED` and `WATCHED`, plus a `REFERENCE` for each waker and one for the kernel and the join handle
     /// together. The control block is released when this is zero.
     state: AtomicUsize,
     next: AtomicPtr<Task>,
@@ -41,6 +53,31 @@ impl Remote {
     pub(super) fn add_reference(&self) {
         if self.state.fetch_add(REFERENCE, Ordering::Relaxed) > isize::MAX as usize {
             unwind::abort(&"too many wakers were leaked");
+        }
+    }
+
+    /// Whether a waker exists. From now on, dropping the last one wakes the task.
+    pub(super) fn watch_wakers(&self) -> bool {
+        self.state.fetch_or(WATCHED, Ordering::Relaxed) != REFERENCE
+    }
+
+    pub(super) fn unwatch_wakers(&self) {
+        self.state.fetch_and(!WATCHED, Ordering::Relaxed);
+    }
+
+    /// Gives up a waker's reference, unless it is the last waker of a watched task, or the last
+    /// reference of all.
+    ///
+    /// # Safety
+    /// The caller has a reference, and no longer if this returns [`Parting::Done`].
+    pub(super) unsafe fn try_drop_waker(task: NonNull<Task>) -> Parting {
+        // SAFETY: as the caller promises. Only the atomic is borrowed, since the rest may be freed.
+        let state = unsafe { &(*task.as_ptr()).remote.state };
+        let less = |state| (state != LAST_WATCHED && state != REFERENCE).then(|| state - REFERENCE);
+        match state.fetch_update(Ordering::Release, Ordering::Relaxed, less) {
+            Ok(_) => Parting::Done,
+            Err(REFERENCE) => Parting::LastReference,
+            Err(_) => Parting::LastWatchedWaker,
         }
     }
 
@@ -74,18 +111,51 @@ impl Inbox {
         let remote = unsafe { Remote::of(task) };
         // Release, for the loop to see what led to this wake even if the task is queued already.
         // Acquire, so that the loop has read `next` before it is written again.
-        if remote.state.fetch_or(QUEUED, Ordering::AcqRel) & QUEUED != 0 {
-            return;
+        if remote.state.fetch_or(QUEUED, Ordering::AcqRel) & QUEUED == 0 && !self.push(task, remote)
+        {
+            remote.state.fetch_sub(QUEUED, Ordering::Release);
         }
+    }
+
+    /// Trades the last waker of a watched task for a wake, in one step: the task must find no waker
+    /// when it looks again. Returns false, with the reference still the caller's, if it cannot.
+    ///
+    /// # Safety
+    /// As for [`Inbox::post`]. Something other than the task keeps the inbox alive.
+    pub(super) unsafe fn post_last(&self, task: NonNull<Task>) -> bool {
+        // SAFETY: the reference keeps it alive, and then `QUEUED` until it is pushed.
+        let remote = unsafe { Remote::of(task) };
+        let traded = remote.state.compare_exchange(
+            LAST_WATCHED,
+            REFERENCE | QUEUED,
+            Ordering::AcqRel,
+            Ordering::Relaxed,
+        );
+        traded.is_ok()
+            && (self.push(task, remote) || {
+                remote.state.fetch_add(REFERENCE - QUEUED, Ordering::Relaxed);
+                false
+            })
+    }
+
+    /// Adds a task whose `QUEUED` the caller has set. Fails if the kernel is gone.
+    #[inline(always)]
+    fn push(&self, task: NonNull<Task>, remote: &Remote) -> bool {
         let pushed = self.newest.fetch_update(Ordering::Release, Ordering::Relaxed, |newest| {
             remote.next.store(newest, Ordering::Relaxed);
             (newest != CLOSED).then_some(task.as_ptr())
         });
-        match pushed {
-            Ok(ASLEEP) => self.notifier.wake_by_ref(),
-            Ok(_) => {}
-            Err(_) => drop(remote.state.fetch_sub(QUEUED, Ordering::Release)),
+        if pushed == Ok(ASLEEP) {
+            self.notify();
         }
+        pushed.is_ok()
+    }
+
+    /// Uses the poller's waker. Its panic ends here, once the panic hook has reported it: the caller
+    /// is any code that happened to wake a task, and may be in no state to unwind.
+    #[inline]
+    pub(super) fn notify(&self) {
+        unwind::discard(unwind::catch(|| self.notifier.wake_by_ref()));
     }
 
     /// Asks for the notifier to be used from now on. Fails if a wake is waiting.

@@ -42,6 +42,13 @@ mod wait_queue;
 mod builder;
 mod driver;
 mod handle;
+#[cfg(feature = "std")]
+mod probe;
+#[cfg(feature = "std")]
+mod rings;
+mod shutdown;
+#[cfg_attr(not(feature = "std"), path = "no_spans.rs")]
+mod spans;
 mod step;
 
 pub(crate) use alerts::Alerts;
@@ -49,9 +56,14 @@ pub use builder::{KernelBuilder, KernelStorage};
 pub(crate) use cancel::{Group, Member};
 pub(crate) use control_block::{Status, TaskPtr};
 pub use cx::Cx;
+#[doc(hidden)]
+pub use dump::Label;
 pub use dump::{Counters, Dump, TaskReport, Tasks};
 pub use handle::Kernel;
 pub use policy::{Call, Policy, Priority};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use probe::{Probe, Sample};
 pub(crate) use ranked::Ranked;
 #[cfg(feature = "std")]
 #[doc(hidden)]

@@ -60,6 +60,13 @@ impl Pace {
         self.direct_above.set(if allowed { 0 } else { u32::MAX });
     }
 
+    /// Sends the next hand-over or blocking call to the loop, which then polls.
+    #[cfg(feature = "std")]
+    pub(super) fn end_round(&self) {
+        self.credit.set(0);
+        self.units_until_poll.set(0);
+    }
+
     /// Whether [`Pace::renew`] has already found it time to poll.
     #[inline]
     pub(super) fn awaits_poll(&self) -> bool {

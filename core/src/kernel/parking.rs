@@ -1,5 +1,6 @@
 //! How a task stops and becomes ready again: park, yield, hand over, wake.
 
+use core::panic::Location;
 use core::ptr::{self, NonNull};
 
 use super::scheduler::Scheduler;
@@ -86,15 +87,20 @@ impl Scheduler {
     #[track_caller]
     fn requeue_for_loop(&self, task: TaskPtr) {
         if let Some(policy) = self.policy.get() {
-            policy.preempt(self.call(task, "yield_now"));
+            let call = self.call(task, "yield_now", Location::caller());
+            task.header.without_suspending(|| policy.preempt(call));
         }
         self.ready.push(task);
     }
 
-    #[track_caller]
-    pub(super) fn call(&self, task: TaskPtr, operation: &'static str) -> Call {
+    pub(super) fn call(
+        &self,
+        task: TaskPtr,
+        operation: &'static str,
+        location: &'static Location<'static>,
+    ) -> Call {
         let woke_others = !self.ready.is_empty() || self.inbox().has_posts();
-        Call { task: task.id, operation, location: core::panic::Location::caller(), woke_others }
+        Call { task: task.id, operation, location, woke_others }
     }
 
     /// Switches to `next`, or else to the loop.

@@ -1,6 +1,7 @@
 //! A kernel's state, and the ways to reach its parts.
 
 use core::cell::{Cell, UnsafeCell};
+use core::fmt;
 use core::ptr::{self, NonNull};
 
 use cokern_asm::Parent;
@@ -17,7 +18,7 @@ use super::run_queue::{RankedQueues, RunQueue};
 use super::stacks::Stacks;
 use super::wait_set::WaitSet;
 use super::{Cx, Policy, TaskPtr};
-use crate::base::{Error, Instant, Result, Shared, usage};
+use crate::base::{self, Error, Instant, Result, Shared, unwind, usage};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::net::Sockets;
 
@@ -34,6 +35,10 @@ pub(crate) struct Scheduler {
     /// A step has left nothing ready, so the host may be waiting for the poller.
     pub(super) host_waits: Cell<bool>,
     pub(super) closing: Cell<bool>,
+    /// The tasks have had their last turns.
+    pub(super) given_up: Cell<bool>,
+    /// The kernel is being dropped in a panic, which is no reason for its tasks not to switch.
+    pub(super) host_unwinds: Cell<bool>,
     pub(super) pace: Pace,
 
     // Then what every program uses, which Thumb reaches with its short instructions.
@@ -67,6 +72,13 @@ pub(crate) struct Scheduler {
     pub(crate) sockets: Option<Shared<dyn Sockets>>,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
+    /// Valid while `closing`.
+    #[cfg(feature = "std")]
+    pub(super) closes_by: Cell<Instant>,
+    #[cfg(feature = "std")]
+    pub(super) rings: super::rings::RingWatch,
+    #[cfg(feature = "std")]
+    pub(super) spans: super::spans::TaskSpans,
 }
 
 impl Scheduler {
@@ -80,6 +92,8 @@ impl Scheduler {
             switches: Cell::new(0),
             host_waits: Cell::new(false),
             closing: Cell::new(false),
+            given_up: Cell::new(false),
+            host_unwinds: Cell::new(false),
             pace: Pace::new(),
             driver: Parent::empty(),
             home: ptr::null_mut(),
@@ -103,6 +117,12 @@ impl Scheduler {
             sockets: None,
             listener: Hook::none(),
             policy: Hook::none(),
+            #[cfg(feature = "std")]
+            closes_by: Cell::new(Instant::ZERO),
+            #[cfg(feature = "std")]
+            rings: super::rings::RingWatch::new(),
+            #[cfg(feature = "std")]
+            spans: super::spans::TaskSpans::new(),
         }
     }
 
@@ -170,6 +190,22 @@ impl Scheduler {
     pub(crate) fn announce<'a>(&self, task: TaskPtr, state: impl FnOnce() -> State<'a>) {
         if let Some(listener) = self.listener.get() {
             listener.transition(Subject { id: Some(task.id), name: task.header.name() }, state());
+        }
+    }
+
+    /// Tells the user of a fault that no call can return. A simulator makes its own reports.
+    pub(crate) fn report(&self, message: fmt::Arguments<'_>) {
+        if cfg!(feature = "std") && !self.policy.is_set() {
+            base::report(message);
+        }
+    }
+
+    /// Whether the caller is unwinding a panic, which other tasks must not see.
+    #[inline(always)]
+    pub(super) fn bars_switching(&self) -> bool {
+        unwind::panicking() && {
+            core::hint::cold_path();
+            !self.host_unwinds.get()
         }
     }
 

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::panic::Location;
 
-use super::TaskPtr;
+use super::{Group, TaskPtr};
 use crate::base::Instant;
 use crate::inspect::{Suspension, TaskId};
 use crate::poller::Source;
@@ -24,6 +24,9 @@ pub struct Wait<'a> {
 enum Target<'a> {
     Unknown,
     Task(&'a Cell<Option<TaskId>>),
+    /// One of the tasks that could end the wait.
+    Candidate(&'a Cell<Option<TaskId>>),
+    Members(&'a Group),
     Joined(&'a TaskPtr),
     Source(&'a Source),
 }
@@ -73,6 +76,18 @@ impl<'a> Wait<'a> {
         Self { target: Target::Task(task), ..self }
     }
 
+    /// [`Wait::for_task`], where another task could end the wait as well.
+    #[inline(always)]
+    pub(crate) fn for_candidate(self, task: &'a Cell<Option<TaskId>>) -> Self {
+        Self { target: Target::Candidate(task), ..self }
+    }
+
+    /// It lasts until all of `group` have ended. Reports name the oldest.
+    #[inline(always)]
+    pub(crate) fn for_members(self, group: &'a Group) -> Self {
+        Self { target: Target::Members(group), ..self }
+    }
+
     /// Names the task of a join handle, which may belong to another kernel.
     #[inline(always)]
     pub(crate) fn for_joined(self, task: &'a TaskPtr) -> Self {
@@ -90,10 +105,22 @@ impl<'a> Wait<'a> {
         Self { target: Target::Source(source), ..self }
     }
 
+    /// Passes each task to `needed` without which the wait of `waiter` cannot end.
+    #[cfg(feature = "std")]
+    pub(super) fn needs(&self, waiter: TaskPtr, mut needed: impl FnMut(TaskId)) {
+        match self.target {
+            _ if self.external || waiter.deadline.get() != Instant::NEVER => {}
+            Target::Candidate(_) => {}
+            Target::Members(group) => group.for_each(|member| needed(member.id)),
+            _ => self.describe(waiter).task.into_iter().for_each(needed),
+        }
+    }
+
     pub(super) fn describe(&self, waiter: TaskPtr) -> Suspension {
         let (task, source) = match self.target {
             Target::Unknown => (None, None),
-            Target::Task(task) => (task.get(), None),
+            Target::Task(task) | Target::Candidate(task) => (task.get(), None),
+            Target::Members(group) => (group.first().map(|oldest| oldest.id), None),
             // The task numbers of another kernel would mislead.
             Target::Joined(task) => ((task.home == waiter.home).then_some(task.id), None),
             Target::Source(source) => (None, Some(*source)),

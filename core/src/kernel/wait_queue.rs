@@ -105,18 +105,30 @@ impl WaitQueue {
     /// As [`Cx::park_until`]. A task that gets an error has not used up a notification.
     #[inline(always)]
     pub fn wait(&self, cx: &Cx, wait: &Wait<'_>) -> Result<()> {
-        self.wait_after(cx, wait, || ())
+        self.wait_in(cx, wait, NonNull::dangling(), |_| ())
     }
 
     /// [`WaitQueue::wait`], which calls `queued` once the task is in the queue. That may wake
-    /// tasks, but must not suspend.
+    /// tasks.
     #[inline(always)]
     pub(crate) fn wait_after(&self, cx: &Cx, wait: &Wait<'_>, queued: impl FnOnce()) -> Result<()> {
-        let waiter = Waiter::new(cx.blockable()?, NonNull::dangling(), None);
+        self.wait_in(cx, wait, NonNull::dangling(), |task| task.header.without_suspending(queued))
+    }
+
+    /// `slot` suits the queue, and `queued` does not suspend.
+    #[inline(always)]
+    fn wait_in(
+        &self,
+        cx: &Cx,
+        wait: &Wait<'_>,
+        slot: NonNull<()>,
+        queued: impl FnOnce(TaskPtr),
+    ) -> Result<()> {
+        let waiter = Waiter::new(cx.blockable()?, slot, None);
         // SAFETY: `blockable` has shown that we run on the task.
         unsafe {
             let _leave = self.admit(&waiter);
-            queued();
+            queued(waiter.task);
             waiter.wait(cx, wait)
         }
     }
@@ -288,12 +300,7 @@ impl<T> SlotQueue<T> {
     /// As [`WaitQueue::wait`].
     #[inline(always)]
     pub(crate) fn wait(&self, cx: &Cx, wait: &Wait<'_>, slot: &Slot<T>) -> Result<()> {
-        let waiter = Waiter::new(cx.blockable()?, NonNull::from(slot).cast(), None);
-        // SAFETY: `blockable` has shown that we run on the task, and the slot has the right type.
-        unsafe {
-            let _leave = self.queue.admit(&waiter);
-            waiter.wait(cx, wait)
-        }
+        self.queue.wait_in(cx, wait, NonNull::from(slot).cast(), |_| ())
     }
 
     /// [`SlotQueue::wait`], without the checks that [`Cx::begin`] has just made.

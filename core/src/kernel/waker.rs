@@ -6,7 +6,7 @@ use core::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::control_block::Task;
 use super::home::Home;
-use super::inbox::Remote;
+use super::inbox::{Parting, Remote};
 use super::{Status, TaskPtr};
 use crate::stack::Stack;
 
@@ -32,6 +32,35 @@ impl TaskWaker {
     pub(crate) fn wake(&self) {
         // SAFETY: the reference keeps the control block alive, and that holds the home.
         unsafe { Home::inbox((*self.0.as_ptr()).home).post(self.0) }
+    }
+
+    /// Without ending the watch, dropping this waker would wake the task a second time.
+    fn end_watch_and_wake(&self) {
+        // SAFETY: we have a reference.
+        unsafe { Remote::of(self.0) }.unwatch_wakers();
+        self.wake();
+    }
+
+    /// Drops it. A task that waits for nothing but its wakers hears when the last has gone.
+    fn drop_watched(self) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: each way out gives the reference up once. The extra hold keeps the inbox alive
+        // after that, when the task may end and be released at any moment.
+        unsafe {
+            let home = (*this.0.as_ptr()).home;
+            loop {
+                match Remote::try_drop_waker(this.0) {
+                    Parting::Done => return,
+                    Parting::LastReference => return drop(ManuallyDrop::into_inner(this)),
+                    Parting::LastWatchedWaker => Home::hold(home),
+                }
+                let posted = Home::inbox(home).post_last(this.0);
+                Home::release(home);
+                if posted {
+                    return;
+                }
+            }
+        }
     }
 
     /// # Safety
@@ -63,9 +92,13 @@ static VTABLE: RawWakerVTable = unsafe {
             Remote::of(ManuallyDrop::new(TaskWaker::from_data(data)).0).add_reference();
             RawWaker::new(data, &VTABLE)
         },
-        |data| TaskWaker::from_data(data).wake(),
-        |data| ManuallyDrop::new(TaskWaker::from_data(data)).wake(),
-        |data| drop(TaskWaker::from_data(data)),
+        |data| {
+            let waker = TaskWaker::from_data(data);
+            waker.end_watch_and_wake();
+            waker.drop_watched();
+        },
+        |data| ManuallyDrop::new(TaskWaker::from_data(data)).end_watch_and_wake(),
+        |data| TaskWaker::from_data(data).drop_watched(),
     )
 };
 

@@ -1,6 +1,7 @@
 //! Addresses, and host names that stand for them.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use core::time::Duration;
 
 use crate::base::{Error, Result};
 use crate::kernel::{Cx, Wait};
@@ -78,43 +79,85 @@ fn host_and_port(host: &str, port: u16) -> Result<Target<'_>> {
     }
 }
 
-const MOST_ADDRESSES: usize = 16;
+/// Less than this is too short for a handshake across the world, however many addresses are left.
+const LEAST_SHARE: Duration = Duration::from_millis(250);
+
+#[cfg(feature = "alloc")]
+type List = alloc::vec::Vec<SocketAddr>;
+#[cfg(not(feature = "alloc"))]
+type List = heapless::Vec<SocketAddr, 16>;
 
 /// The addresses that [`lookup_host`] found, best first.
 #[derive(Clone, Debug)]
-pub struct Addresses(heapless::Deque<SocketAddr, MOST_ADDRESSES>);
+pub struct Addresses {
+    list: List,
+    next: usize,
+}
+
+impl Addresses {
+    /// The addresses that `find` passes on.
+    fn collect(find: impl FnOnce(&mut dyn FnMut(SocketAddr)) -> Result<()>) -> Result<Self> {
+        let (mut list, mut count) = (List::new(), 0);
+        find(&mut |address| {
+            // Without a heap it can fail, which the count shows.
+            let _pushed = &list.push(address);
+            count += 1;
+        })?;
+        if list.len() < count { Err(Error::Full) } else { Ok(Self { list, next: 0 }) }
+    }
+}
 
 impl Iterator for Addresses {
     type Item = SocketAddr;
 
     fn next(&mut self) -> Option<SocketAddr> {
-        self.0.pop_front()
+        self.list.get(self.next).copied().inspect(|_| self.next += 1)
     }
 }
 
-/// The first 16 addresses of `host`, such as `"example.com:80"`. Only a name makes it block.
+/// The addresses of `host`, such as `"example.com:80"`. Only a name makes it block.
 ///
 /// # Errors
-/// [`Error::InvalidAddress`] if the host or port is missing or malformed; [`Error::HostNotFound`];
+/// [`Error::InvalidAddress`] if the host or port is missing or malformed; [`Error::HostNotFound`] or
+/// [`Error::ResolverUnavailable`]; without `alloc`, [`Error::Full`] for more than 16 addresses;
 /// otherwise as [any socket call](super#errors). A cancelled lookup has no effect.
 #[track_caller]
 pub fn lookup_host(cx: &Cx, host: impl ToSocketAddrs) -> Result<Addresses> {
-    let mut found = heapless::Deque::new();
-    match host.target()? {
-        Target::One(address) => _ = found.push_back(address),
-        Target::Many(list) => list.iter().for_each(|&address| _ = found.push_back(address)),
-        Target::Name(host, port) => return resolve(cx, host, port),
-    }
-    Ok(Addresses(found))
+    with_addresses(cx, host, |list| {
+        Addresses::collect(|found| {
+            list.iter().copied().for_each(found);
+            Ok(())
+        })
+    })
 }
 
+#[inline]
 #[track_caller]
-fn resolve(cx: &Cx, host: &str, port: u16) -> Result<Addresses> {
+fn with_addresses<T>(
+    cx: &Cx,
+    host: impl ToSocketAddrs,
+    f: impl FnOnce(&[SocketAddr]) -> Result<T>,
+) -> Result<T> {
+    match host.target()? {
+        Target::One(address) => f(&[address]),
+        Target::Many(list) => f(list),
+        Target::Name(host, port) => with_resolved(cx, host, port, f),
+    }
+}
+
+// Apart, so that a small stack holds the list only when it needs it.
+#[inline(never)]
+#[track_caller]
+fn with_resolved<T>(
+    cx: &Cx,
+    host: &str,
+    port: u16,
+    f: impl FnOnce(&[SocketAddr]) -> Result<T>,
+) -> Result<T> {
     cx.checkpoint("lookup_host")?;
-    let mut found = heapless::Deque::new();
-    let mut keep = |ip| _ = found.push_back(SocketAddr::new(ip, port));
-    cx.sockets()?.resolve(cx, host, &mut keep, &Wait::new("lookup_host"))?;
-    if found.is_empty() { Err(Error::HostNotFound) } else { Ok(Addresses(found)) }
+    let wait = Wait::new("lookup_host");
+    let found = Addresses::collect(|found| cx.sockets()?.lookup(cx, host, port, found, &wait))?;
+    if found.list.is_empty() { Err(Error::HostNotFound) } else { f(&found.list) }
 }
 
 /// Tries the addresses of `host` in order, and returns the first success or the last error.
@@ -125,35 +168,45 @@ pub(super) fn try_each<T>(
     host: impl ToSocketAddrs,
     mut attempt: impl FnMut(SocketAddr) -> Result<T>,
 ) -> Result<T> {
-    match host.target()? {
-        Target::One(address) => attempt(address),
-        Target::Many(list) => first_success(list.iter().copied(), attempt),
-        Target::Name(host, port) => try_name(cx, host, port, attempt),
-    }
-}
-
-// Apart, so that a small stack holds the list only when it needs it.
-#[inline(never)]
-#[track_caller]
-fn try_name<T>(
-    cx: &Cx,
-    host: &str,
-    port: u16,
-    attempt: impl FnMut(SocketAddr) -> Result<T>,
-) -> Result<T> {
-    first_success(resolve(cx, host, port)?, attempt)
-}
-
-fn first_success<T>(
-    addresses: impl Iterator<Item = SocketAddr>,
-    attempt: impl FnMut(SocketAddr) -> Result<T>,
-) -> Result<T> {
-    let mut last = Error::InvalidInput;
-    for outcome in addresses.map(attempt) {
-        match outcome {
-            Ok(_) | Err(Error::Cancelled | Error::TimedOut) => return outcome,
-            Err(error) => last = error,
+    with_addresses(cx, host, |list| {
+        let mut last = Error::InvalidInput;
+        for &address in list {
+            match attempt(address) {
+                outcome @ (Ok(_) | Err(Error::Cancelled | Error::TimedOut)) => return outcome,
+                Err(error) => last = error,
+            }
         }
-    }
-    Err(last)
+        Err(last)
+    })
+}
+
+/// [`try_each`], where an address may never answer. Each gets a share of the caller's time, and
+/// what the others leave goes to the first that was too slow.
+#[inline]
+#[track_caller]
+pub(super) fn connect_to_any<T>(
+    cx: &Cx,
+    host: impl ToSocketAddrs,
+    mut connect: impl FnMut(SocketAddr) -> Result<T>,
+) -> Result<T> {
+    with_addresses(cx, host, |list| {
+        let (mut last, mut too_slow) = (Error::InvalidInput, None);
+        for (&address, left) in list.iter().zip((1..=list.len()).rev()) {
+            let outcome = match cx.deadline().finite().filter(|_| left > 1) {
+                Some(end) => {
+                    let share = Duration::from_nanos(
+                        end.as_nanos().saturating_sub(cx.now().as_nanos()) / left as u64,
+                    );
+                    cx.timeout(share.max(LEAST_SHARE), || connect(address))
+                }
+                None => connect(address),
+            };
+            match outcome {
+                Ok(_) | Err(Error::Cancelled) => return outcome,
+                Err(Error::TimedOut) => too_slow = too_slow.or(Some(address)),
+                Err(error) => last = error,
+            }
+        }
+        too_slow.map_or(Err(last), connect)
+    })
 }

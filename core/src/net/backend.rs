@@ -45,6 +45,8 @@ impl SocketId {
 ///   made outside any task, or after the kernel has shut down.
 /// - A call that fails has moved no data and leaves no socket behind. One that has its result when
 ///   it is cancelled returns the result.
+/// - A call is tried before it parks, and once more if the park fails. It may be made by a task that
+///   [can no longer wait](super#cancellation-and-timeouts).
 /// - An id that has been closed fails with [`Error::Closed`], even if its place is in use again.
 #[allow(unused_variables, clippy::missing_errors_doc)]
 pub trait Sockets: Any {
@@ -161,6 +163,19 @@ pub trait Sockets: Any {
         wait: &Wait<'_>,
     ) -> Result<()> {
         Err(Error::Unsupported)
+    }
+
+    /// [`resolve`](Self::resolve) to whole socket addresses. A backend whose IPv6 addresses can have a
+    /// zone, as in `fe80::1%eth0`, implements this.
+    fn lookup(
+        &self,
+        cx: &Cx,
+        host: &str,
+        port: u16,
+        found: &mut dyn FnMut(SocketAddr),
+        wait: &Wait<'_>,
+    ) -> Result<()> {
+        self.resolve(cx, host, &mut |ip| found(SocketAddr::new(ip, port)), wait)
     }
 }
 

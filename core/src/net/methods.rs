@@ -53,8 +53,9 @@ macro_rules! socket_methods {
             /// Blocks until `buffer` is full. No other task reads in between.
             ///
             /// # Errors
-            /// `Error::UnexpectedEof` if the stream ends first; otherwise as any socket call. After
-            /// an error, cancellation and timeouts included, an unknown part has been read.
+            /// `Error::UnexpectedEof` if the stream ends first; otherwise as any socket call. One
+            /// that is cancelled or times out keeps what it had read for the next call. Without a
+            /// heap it cannot, and later reads fail with `Error::CutShort`.
             #[inline]
             #[track_caller]
             pub fn read_exact(&self, buffer: &mut [u8]) -> $crate::Result<()> {
@@ -78,8 +79,8 @@ macro_rules! socket_methods {
             /// Blocks until all of `data` is written. No other task writes in between.
             ///
             /// # Errors
-            /// As any socket call. After an error, cancellation and timeouts included, an unknown
-            /// part has been written.
+            /// As any socket call. If it is cancelled or times out with a part written, later writes
+            /// fail with `Error::CutShort`: the peer would take them for the rest of this one.
             #[inline(always)]
             #[track_caller]
             pub fn write_all(&self, data: &[u8]) -> $crate::Result<()> {
@@ -178,6 +179,10 @@ macro_rules! socket_methods {
             #[track_caller]
             fn write_vectored(&mut self, data: &[std::io::IoSlice<'_>]) -> std::io::Result<usize> {
                 Ok(self.0.write_vectored(concat!(stringify!($type), "::write_vectored"), data)?)
+            }
+
+            fn write_fmt(&mut self, text: ::core::fmt::Arguments<'_>) -> std::io::Result<()> {
+                self.0.write_fmt(concat!(stringify!($type), "::write_all"), text)
             }
 
             fn flush(&mut self) -> std::io::Result<()> {

@@ -17,12 +17,19 @@
 //! }
 //! ```
 //!
+//! # Cancellation and timeouts
+//!
+//! A task that is cancelled, timed out or panicking cannot wait, but its writes succeed if there is
+//! room, so that a `BufWriter` is flushed as it is dropped. One that has only timed out can also read
+//! what has arrived. So that its loops end, those calls fail too after 255 of them.
+//!
 //! # Errors
 //!
 //! Besides the network's errors, and those of [any blocking call](crate::Cx#errors-of-blocking-calls):
 //!
 //! - [`Error::Closed`](crate::Error::Closed) once the socket is closed, also in a call that waits.
 //! - [`Error::TimedOut`](crate::Error::TimedOut) after the socket's own read or write timeout.
+//! - [`Error::CutShort`](crate::Error::CutShort) in a write, after one that was given up halfway.
 //! - [`Error::Unsupported`](crate::Error::Unsupported) if the backend lacks the call, or sockets.
 
 mod address;
@@ -30,6 +37,7 @@ mod backend;
 mod methods;
 mod options;
 mod socket;
+mod stream;
 mod tcp;
 mod udp;
 
@@ -37,5 +45,7 @@ pub use address::{Addresses, ToSocketAddrs, lookup_host};
 pub use backend::{SocketId, Sockets};
 pub use options::{BindOptions, Multicast, Shutdown, SocketOption};
 pub use socket::{Direction, Socket};
+#[doc(hidden)]
+pub use tcp::until_stopped;
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;

@@ -6,9 +6,10 @@ use core::hint::cold_path;
 use core::num::NonZeroU64;
 use core::time::Duration;
 
+use super::stream::Remains;
 use super::{SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
-use crate::kernel::{Cx, Status, Wait, WaitQueue};
+use crate::kernel::{Cx, Wait, WaitQueue};
 
 /// One of the two ways in which a socket is used at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,13 +51,20 @@ pub struct Socket {
     id: SocketId,
     open: Cell<bool>,
     turns: [Turn; 2],
+    pub(super) remains: Remains,
 }
 
 impl Socket {
     /// Takes charge of `id`, which came from [`cx.sockets()`](Cx::sockets).
     #[inline]
     pub fn new(cx: &Cx, id: SocketId) -> Self {
-        Self { cx: cx.clone(), id, open: Cell::new(true), turns: Default::default() }
+        Self {
+            cx: cx.clone(),
+            id,
+            open: Cell::new(true),
+            turns: Default::default(),
+            remains: Remains::default(),
+        }
     }
 
     /// The kernel that it belongs to.
@@ -94,8 +102,15 @@ impl Socket {
         operation: &'static str,
         call: impl FnOnce(&dyn Sockets, &Cx, SocketId, &Wait<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.cx.checkpoint(operation)?;
+        self.begin(direction, operation)?;
         self.in_turn(direction, Wait::new(operation), call)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn begin(&self, direction: Direction, operation: &'static str) -> Result<()> {
+        // The socket's buffer already bounds the bytes of a call that does not wait.
+        self.cx.begin_transfer(operation, direction == Direction::Write, 0)
     }
 
     /// [`Socket::transfer`] after its checkpoint.
@@ -112,14 +127,7 @@ impl Socket {
             self.queue_up(turn, &wait)?;
         }
         let _held = Held(turn);
-        self.control(|sockets, cx, id| call(sockets, cx, id, &wait)).inspect_err(|&error| {
-            cold_path();
-            // A completion backend may get a result after its wait was cut short. The system says a
-            // reset only once, so a timeout must not take that error for its own doing.
-            if error != Error::Cancelled {
-                self.cx.task_here().inspect(|task| task.set(Status::INTERRUPTED, false));
-            }
-        })
+        self.control(|sockets, cx, id| call(sockets, cx, id, &wait))
     }
 
     #[cold]
@@ -128,7 +136,7 @@ impl Socket {
     }
 
     #[inline(always)]
-    fn deadline(&self, direction: Direction) -> Instant {
+    pub(super) fn deadline(&self, direction: Direction) -> Instant {
         #[inline(never)]
         fn after(cx: &Cx, nanos: NonZeroU64) -> Instant {
             cx.now() + Duration::from_nanos(nanos.get())
@@ -165,89 +173,6 @@ impl Socket {
         {
             sockets.close(&self.cx, self.id);
         }
-    }
-}
-
-/// The calls of a byte stream, for the types that wrap one.
-#[doc(hidden)]
-impl Socket {
-    #[inline(always)]
-    #[track_caller]
-    pub fn read(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
-        self.transfer(Direction::Read, operation, |sockets, cx, id, wait| match buffer {
-            [] => Ok(0),
-            _ => sockets.recv(cx, id, buffer, wait),
-        })
-    }
-
-    #[inline]
-    #[track_caller]
-    pub fn peek(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
-        self.transfer(Direction::Read, operation, |sockets, cx, id, wait| match buffer {
-            [] => Ok(0),
-            _ => sockets.peek(cx, id, buffer, wait),
-        })
-    }
-
-    #[inline]
-    #[track_caller]
-    pub fn read_exact(&self, operation: &'static str, mut buffer: &mut [u8]) -> Result<()> {
-        self.transfer(Direction::Read, operation, |sockets, cx, id, wait| {
-            let mut wait = *wait;
-            while !buffer.is_empty() {
-                let count = sockets.recv(cx, id, buffer, &wait)?;
-                buffer.split_off_mut(..count).filter(|_| count > 0).ok_or(Error::UnexpectedEof)?;
-                if !buffer.is_empty() {
-                    wait = self.go_on(Direction::Read, wait)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub fn write(&self, operation: &'static str, data: &[u8]) -> Result<usize> {
-        self.transfer(Direction::Write, operation, |sockets, cx, id, wait| match data {
-            [] => Ok(0),
-            _ => sockets.send(cx, id, data, wait),
-        })
-    }
-
-    #[cfg(feature = "std")]
-    #[track_caller]
-    pub fn write_vectored(
-        &self,
-        operation: &'static str,
-        data: &[std::io::IoSlice<'_>],
-    ) -> Result<usize> {
-        self.transfer(Direction::Write, operation, |sockets, cx, id, wait| {
-            let first = data.iter().position(|part| !part.is_empty());
-            first.map_or(Ok(0), |first| sockets.send_vectored(cx, id, &data[first..], wait))
-        })
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub fn write_all(&self, operation: &'static str, mut data: &[u8]) -> Result<()> {
-        self.transfer(Direction::Write, operation, |sockets, cx, id, wait| {
-            let mut wait = *wait;
-            while !data.is_empty() {
-                let count = sockets.send(cx, id, data, &wait)?;
-                data.split_off(..count).filter(|_| count > 0).ok_or(Error::BrokenPipe)?;
-                if !data.is_empty() {
-                    wait = self.go_on(Direction::Write, wait)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// Between two parts of a long transfer. As in `std`, progress restarts the timeout.
-    #[cold]
-    fn go_on<'a>(&self, direction: Direction, wait: Wait<'a>) -> Result<Wait<'a>> {
-        self.cx.checkpoint(wait.operation)?;
-        Ok(wait.until(self.deadline(direction)))
     }
 }
 

@@ -4,10 +4,10 @@ use core::iter;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::address::try_each;
+use super::address::{connect_to_any, try_each};
 use super::methods::option_methods;
 use super::{BindOptions, Direction, Socket, ToSocketAddrs};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::kernel::{Cx, Wait};
 use crate::socket_methods;
 
@@ -56,12 +56,24 @@ impl TcpListener {
         })
     }
 
-    /// Calls [`accept`](Self::accept) for ever. Cancellation is sticky, so stop at that error.
+    /// Calls [`accept`](Self::accept) again and again. An error that every later call would repeat,
+    /// such as a cancellation, is the last item.
     #[track_caller]
     pub fn incoming(&self) -> impl Iterator<Item = Result<TcpStream>> {
         let wait = Wait::new("TcpListener::accept");
-        iter::repeat_with(move || self.accept_as(wait).map(|(stream, _)| stream))
+        until_stopped(move || self.accept_as(wait).map(|(stream, _)| stream))
     }
+}
+
+/// Repeats a socket's `call`, up to an error that says that the task or the socket cannot go on.
+pub fn until_stopped<T>(mut call: impl FnMut() -> Result<T>) -> impl Iterator<Item = Result<T>> {
+    use Error::{Cancelled, Closed, Forked, Panicking, WrongContext};
+    let mut stopped = false;
+    iter::from_fn(move || {
+        let item = (!stopped).then(&mut call)?;
+        stopped = matches!(item, Err(Cancelled | Closed | Forked | Panicking | WrongContext));
+        Some(item)
+    })
 }
 
 socket_methods!(TcpListener:);
@@ -78,7 +90,8 @@ option_methods! { TcpListener:
 pub struct TcpStream(Socket);
 
 impl TcpStream {
-    /// Blocks until it has connected to one of the addresses, which it tries in order.
+    /// Blocks until it has connected to one of the addresses, which it tries in order. Inside a
+    /// timeout they share the time, so that one which never answers does not use it all.
     ///
     /// # Errors
     /// That of the last address, such as [`ConnectionRefused`](crate::Error::ConnectionRefused);
@@ -91,7 +104,7 @@ impl TcpStream {
     #[track_caller]
     fn connect_as(cx: &Cx, address: impl ToSocketAddrs, wait: &Wait<'_>) -> Result<Self> {
         cx.checkpoint(wait.operation)?;
-        let id = try_each(cx, address, |address| cx.sockets()?.connect(cx, address, wait))?;
+        let id = connect_to_any(cx, address, |address| cx.sockets()?.connect(cx, address, wait))?;
         Ok(Self(Socket::new(cx, id)))
     }
 

@@ -7,13 +7,14 @@ use super::erased::Erased;
 use super::record::{Record, Stage};
 use super::state::State;
 use crate::base::counted::Counted;
-use crate::base::{Error, Failure, Result};
+use crate::base::{Error, Failure, Panic, Result};
 use crate::inspect::TaskId;
 use crate::kernel::{Cx, Wait, WaitQueue};
 use crate::select::{Case, Target};
 
-/// The right to join or cancel a job of a [`Pool`](super::Pool). Dropping it detaches the job, which
-/// goes on.
+/// The right to join or cancel a job of a [`Pool`](super::Pool). Dropping it
+/// [detaches](Self::detach) the job.
+#[must_use = "the job's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct JobHandle<T> {
     // Dropped first, since the pool's storage holds it.
     record: Counted<Record>,
@@ -70,6 +71,10 @@ impl<T> JobHandle<T> {
         self.record.joiners.wait(cx, &wait)
     }
 
+    /// Lets the job go on alone, and throws its result away.
+    #[inline]
+    pub fn detach(self) {}
+
     /// If the job has not started, it is dropped instead. If it has, its blocking calls fail with
     /// [`Error::Cancelled`]. No other job is affected.
     pub fn cancel(&self) {
@@ -116,9 +121,23 @@ impl<T> Drop for JobHandle<T> {
     fn drop(&mut self) {
         self.record.has_handle.set(false);
         if self.is_finished() {
-            let _unclaimed =
+            let unclaimed =
                 (self.record.payload.replace(Erased::empty()), self.record.panic.take());
+            if let Some(panic) = &unclaimed.1 {
+                self.pool.report_unclaimed(panic);
+            }
             self.pool.spares.keep(self.record.clone(), self.pool.capacity.get());
+        }
+    }
+}
+
+impl State {
+    #[cold]
+    #[inline(never)]
+    fn report_unclaimed(&self, panic: &Panic) {
+        if self.settings.panic_handler.is_none() {
+            let (pool, message) = (self.settings.name.escape_debug(), panic.message());
+            self.cx.scheduler().report(format_args!("a job of '{pool}' panicked: {message}"));
         }
     }
 }

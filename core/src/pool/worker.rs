@@ -19,7 +19,7 @@ impl State {
             if let Some(bytes) = pool.settings.stack_size {
                 task = task.stack_size(bytes);
             }
-            task.spawn(move |cx| own.work(cx))?;
+            task.spawn(move |cx| own.work(cx))?.detach();
             pool.workers.update(|count| count + 1);
             pool.looking.update(|count| count + 1);
         }

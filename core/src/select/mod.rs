@@ -103,7 +103,7 @@ impl Cx {
         let locals = || cases.iter().filter_map(Case::local_waiter);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
         let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task(self)));
-        let wait = Wait::new("select").until(deadline).for_task(&joined);
+        let wait = Wait::new("select").until(deadline).for_candidate(&joined);
         let wait = if signals().next().is_some() { wait.external() } else { wait };
         // However late the task runs, a timeout that was due first has still expired first.
         let expired = || deadline <= self.scheduler().now.get().min(task.deadline.get());
@@ -113,7 +113,9 @@ impl Cx {
         // then. Enlisting with a signal can run user code, so it comes last; it never unwinds.
         unsafe {
             locals().for_each(|(operation, waiter)| operation.target.queue().enlist(waiter));
-            signals().for_each(|(signal, waiter)| signal.enlist(waiter));
+            task.header.without_suspending(|| {
+                signals().for_each(|(signal, waiter)| signal.enlist(waiter))
+            });
             let _leave = Defer(|| {
                 locals().for_each(|(operation, waiter)| {
                     operation.target.queue().withdraw(waiter);

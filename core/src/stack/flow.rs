@@ -1,5 +1,6 @@
 //! A stack that is entered like a call, and comes back to whoever entered it.
 
+use core::cell::Cell;
 use core::ops::Range;
 use core::ptr::NonNull;
 
@@ -14,6 +15,11 @@ pub(crate) struct Flow {
     pub(crate) header: Header,
     context: Context,
     pub(crate) parent: Parent,
+    /// The top of the stack, or zero while the flow [may not leave](Header::without_suspending).
+    /// One comparison then checks both that and where the caller runs.
+    pub(super) leaves_below: Cell<usize>,
+    /// While it is [part of a task](Header::nest): what the task pointed at before.
+    pub(super) outer: Cell<Option<NonNull<Header>>>,
 }
 
 const _: () = assert!(size_of::<Flow>() <= size_of::<Record>());
@@ -35,6 +41,8 @@ impl Flow {
         unsafe {
             (&raw mut (*raw).context).write(Context::empty());
             (&raw mut (*raw).parent).write(Parent::detached());
+            (&raw mut (*raw).leaves_below).write(Cell::new((*raw).header.high.addr()));
+            (&raw mut (*raw).outer).write(Cell::new(None));
             (*raw).context.prepare(frames, &(*raw).parent, entry, raw.cast());
         }
         flow
@@ -50,6 +58,18 @@ impl Flow {
         assert_may_switch();
         // SAFETY: as the caller promises; flows are `!Send`.
         unsafe { cokern_asm::switch_sharing(self.parent.context(), &self.context, message, self) }
+    }
+
+    /// Whether the caller runs on this flow's own stack, and may [leave](Flow::leave) it.
+    #[inline(always)]
+    pub(crate) fn may_leave(&self) -> bool {
+        let pointer = cokern_asm::stack_pointer();
+        self.header.low.addr() <= pointer && pointer < self.leaves_below.get()
+    }
+
+    /// Whether it [may not leave](Header::without_suspending), even from one of its segments.
+    pub(crate) fn is_held(&self) -> bool {
+        self.leaves_below.get() == 0
     }
 
     /// Goes back to whoever entered the flow.

@@ -19,7 +19,7 @@ use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr::NonNull;
-use core::{iter, slice, str};
+use core::{slice, str};
 
 use cokern_asm::{Context, STACK_ALIGN};
 
@@ -78,8 +78,8 @@ bitflags::bitflags! {
 /// The start of every control block.
 #[repr(C)]
 pub(crate) struct Header {
-    /// The segment or coroutine where this owner's code runs now. While the stack is unused, the
-    /// link of a free list.
+    /// The segment that this owner's code runs on or, for a task, the innermost coroutine that it
+    /// has resumed as part of itself. While the stack is unused, the link of a free list.
     pub(crate) inner: Cell<Option<NonNull<Header>>>,
     /// The owner's coroutine-locals.
     pub(super) locals: Cell<Option<NonNull<super::locals::Table>>>,
@@ -91,7 +91,7 @@ pub(crate) struct Header {
     marks: Cell<Marks>,
     // The bounds come last, next to the fields of a task that a switch also reads.
     pub(super) low: *mut u8,
-    high: *mut u8,
+    pub(super) high: *mut u8,
 }
 
 impl Header {
@@ -141,6 +141,19 @@ impl Header {
         let length = self.name_length.get().into();
         // SAFETY: `set_name` copied a `str` of this length to the very top.
         unsafe { str::from_utf8_unchecked(slice::from_raw_parts(self.high.sub(length), length)) }
+    }
+
+    /// [`Header::name`] for the header at `address`, from a `word` and `bytes` that are read there.
+    #[cfg(feature = "std")]
+    pub(crate) fn name_at(
+        address: usize,
+        word: impl Fn(usize) -> Option<usize>,
+        bytes: impl Fn(usize, usize) -> Option<std::vec::Vec<u8>>,
+    ) -> Option<std::vec::Vec<u8>> {
+        let length =
+            *bytes(address.wrapping_add(core::mem::offset_of!(Self, name_length)), 1)?.first()?;
+        let high = word(address.wrapping_add(core::mem::offset_of!(Self, high)))?;
+        bytes(high.wrapping_sub(length.into()), length.into())
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -197,42 +210,8 @@ impl Header {
     }
 
     #[inline(always)]
-    fn contains(&self, pointer: usize) -> bool {
+    pub(super) fn contains(&self, pointer: usize) -> bool {
         self.low.addr() <= pointer && pointer < self.high.addr()
-    }
-
-    /// Whether the caller runs on this stack, or on one that counts as it.
-    #[inline(always)]
-    pub(crate) fn is_running(&self) -> bool {
-        self.contains(cokern_asm::stack_pointer())
-            || usage::NESTING.possible() && self.is_running_inside()
-    }
-
-    #[cold]
-    fn is_running_inside(&self) -> bool {
-        self.innermost().contains(cokern_asm::stack_pointer())
-    }
-
-    /// This stack, each coroutine nested in it, and the last one's segment.
-    #[inline]
-    pub(crate) fn chain(&self) -> impl Iterator<Item = &Self> {
-        iter::successors(Some(self), |outer| {
-            let inner = if usage::NESTING.possible() { outer.inner.get() } else { None };
-            // SAFETY: an inner stack is linked only while a frame of its owner keeps it alive.
-            inner.map(|inner| unsafe { inner.as_ref() })
-        })
-    }
-
-    /// The stack on which this owner's code runs now.
-    #[inline]
-    pub(crate) fn innermost(&self) -> &Self {
-        self.chain().last().unwrap_or(self)
-    }
-
-    /// The task or coroutine whose code that is.
-    #[inline]
-    pub(crate) fn innermost_owner(&self) -> &Self {
-        self.chain().filter(|header| header.role() != Role::Segment).last().unwrap_or(self)
     }
 
     /// The guard that has to hear of switches to this stack.

@@ -12,6 +12,7 @@ mod lent;
 mod locals;
 #[cfg(feature = "libc")]
 pub(crate) mod mapped;
+mod nesting;
 mod options;
 mod segment;
 

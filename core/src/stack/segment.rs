@@ -1,6 +1,7 @@
 //! Continuing on another stack. No frame ever moves, so addresses stay valid.
 
 use core::mem::ManuallyDrop;
+use core::ptr::NonNull;
 
 use super::{Flow, Header, Role, Stack};
 use crate::base::unwind::{self, Outcome};
@@ -24,7 +25,7 @@ impl Header {
         segment.header().begin(Role::Segment, owner.name())?;
         let outcome = segment.call(|flow| {
             usage::NESTING.note();
-            let outer = owner.inner.replace(Some((&flow.header).into()));
+            let outer = owner.inner.replace(Some(NonNull::from(flow).cast()));
             let outcome = unwind::catch(f);
             owner.inner.set(outer);
             outcome

@@ -29,13 +29,12 @@ impl Condvar {
         cx: &Cx,
         guard: MutexGuard<'a, T>,
     ) -> Result<MutexGuard<'a, T>, Rejected<MutexGuard<'a, T>>> {
-        let task = match cx.begin("Condvar::wait") {
-            Ok(task) => task.id,
-            Err(error) => return Err(Rejected { value: guard, error }),
-        };
+        if let Err(error) = cx.begin("Condvar::wait") {
+            return Err(Rejected { value: guard, error });
+        }
         let mutex = guard.mutex;
         let waited = self.waiters.wait_after(cx, &Wait::new("Condvar::wait"), || drop(guard));
-        let guard = mutex.relock(cx, task);
+        let guard = mutex.relock(cx);
         match waited {
             Ok(()) => Ok(guard),
             Err(error) => Err(Rejected { value: guard, error }),

@@ -4,13 +4,13 @@ use core::cell::{RefCell, RefMut};
 
 use super::{Permit, Semaphore};
 use crate::base::Result;
-use crate::inspect::TaskId;
-use crate::kernel::{Cx, Wait};
+use crate::kernel::Cx;
 
 /// Gives one task at a time the use of a `T`, also across blocking calls.
 ///
 /// Unlocking hands it to the task that has waited longest. It is not re-entrant, and a panic does
-/// not poison it.
+/// not poison it. With `std`, tasks that wait for each other's locks, or one for its own, are named
+/// on standard error after a second or so.
 pub struct Mutex<T: ?Sized> {
     permits: Semaphore,
     value: RefCell<T>,
@@ -27,11 +27,11 @@ pub struct MutexGuard<'a, T: ?Sized> {
 
 /// What [`Mutex`] and [`RwLock`](super::RwLock) have in common.
 macro_rules! lock {
-    ($lock:ident, $permits:expr) => {
+    ($lock:ident, $permits:expr $(, $field:ident: $initial:expr)*) => {
         impl<T> $lock<T> {
             /// An unlocked lock around `value`.
             pub const fn new(value: T) -> Self {
-                Self { permits: Semaphore::new($permits), value: RefCell::new(value) }
+                Self { permits: Semaphore::new($permits), $($field: $initial,)* value: RefCell::new(value) }
             }
 
             /// The value.
@@ -130,10 +130,10 @@ impl<T: ?Sized> Mutex<T> {
         self.permits.try_acquire().map(|permit| self.guard(permit))
     }
 
-    /// Locks for `task`, which is the caller and may block, whether or not it is cancelled.
+    /// Locks for the calling task, which may block, whether or not it is cancelled.
     #[track_caller]
-    pub(super) fn relock(&self, cx: &Cx, task: TaskId) -> MutexGuard<'_, T> {
-        match self.permits.obtain(cx, task, 1, Wait::new("Mutex::lock").uncancellable()) {
+    pub(super) fn relock(&self, cx: &Cx) -> MutexGuard<'_, T> {
+        match self.permits.acquire_uncancellable(cx, "Mutex::lock") {
             Ok(permit) => self.guard(permit),
             Err(_) => unreachable!("an uncancellable wait with no deadline failed"),
         }

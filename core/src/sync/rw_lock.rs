@@ -1,10 +1,12 @@
 //! A lock for many readers or one writer.
 
-use core::cell::{Ref, RefCell, RefMut};
+use core::cell::{Cell, Ref, RefCell, RefMut};
+use core::num::NonZeroUsize;
 
 use super::mutex::{guard, lock};
 use super::{Permit, Semaphore};
 use crate::base::Result;
+use crate::inspect::TaskId;
 use crate::kernel::Cx;
 
 /// A reader takes one permit, and a writer all. A `RefCell` counts this many borrows.
@@ -13,9 +15,11 @@ const ALL: usize = isize::MAX as usize;
 /// Gives the use of a `T` to any number of readers or to one writer, also across blocking calls.
 ///
 /// Tasks get it in order of arrival, neighbouring readers together, so neither side starves. A
-/// second read by one task therefore deadlocks if a writer waits. A panic does not poison it.
+/// second read by one task therefore deadlocks if a writer waits, which is reported as for a
+/// [`Mutex`](super::Mutex). A panic does not poison it.
 pub struct RwLock<T: ?Sized> {
     permits: Semaphore,
+    readers: Readers,
     value: RefCell<T>,
 }
 
@@ -24,7 +28,7 @@ pub struct RwLock<T: ?Sized> {
 pub struct RwLockReadGuard<'a, T: ?Sized> {
     // Dropped before the permit, here and below.
     value: Ref<'a, T>,
-    _permit: Permit<'a>,
+    _permit: ReadPermit<'a>,
 }
 
 /// Sole use of an [`RwLock`]'s value. Dropping it unlocks.
@@ -34,7 +38,7 @@ pub struct RwLockWriteGuard<'a, T: ?Sized> {
     _permit: Permit<'a>,
 }
 
-lock!(RwLock, ALL);
+lock!(RwLock, ALL, readers: Readers::new());
 guard!(RwLockReadGuard);
 guard!(mut RwLockWriteGuard);
 
@@ -46,7 +50,7 @@ impl<T: ?Sized> RwLock<T> {
     #[inline]
     #[track_caller]
     pub fn read(&self, cx: &Cx) -> Result<RwLockReadGuard<'_, T>> {
-        let _permit = self.permits.acquire_as(cx, 1, "RwLock::read")?;
+        let _permit = self.readers.add(self.permits.acquire_as(cx, 1, "RwLock::read")?);
         Ok(RwLockReadGuard { value: self.value.borrow(), _permit })
     }
 
@@ -67,7 +71,7 @@ impl<T: ?Sized> RwLock<T> {
     /// [`Error::WouldBlock`](crate::Error::WouldBlock) otherwise.
     #[inline]
     pub fn try_read(&self) -> Result<RwLockReadGuard<'_, T>> {
-        let _permit = self.permits.try_acquire()?;
+        let _permit = self.readers.add(self.permits.try_acquire()?);
         Ok(RwLockReadGuard { value: self.value.borrow(), _permit })
     }
 
@@ -79,5 +83,39 @@ impl<T: ?Sized> RwLock<T> {
     pub fn try_write(&self) -> Result<RwLockWriteGuard<'_, T>> {
         let _permit = self.permits.try_acquire_many(ALL)?;
         Ok(RwLockWriteGuard { value: self.value.borrow_mut(), _permit })
+    }
+}
+
+/// The readers that reports can name: how many, and the XOR of their numbers. When one is left, as
+/// a stuck one will be, that is its number.
+struct Readers(Cell<(usize, usize)>);
+
+impl Readers {
+    const fn new() -> Self {
+        Self(Cell::new((0, 0)))
+    }
+
+    #[inline]
+    fn add<'a>(&'a self, permit: Permit<'a>) -> ReadPermit<'a> {
+        if let Some(task) = permit.task() {
+            self.0.update(|(count, numbers)| (count + 1, numbers ^ task.0.get()));
+        }
+        ReadPermit { readers: self, permit }
+    }
+}
+
+struct ReadPermit<'a> {
+    readers: &'a Readers,
+    permit: Permit<'a>,
+}
+
+impl Drop for ReadPermit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(task) = self.permit.task() else { return };
+        self.readers.0.update(|(count, numbers)| (count - 1, numbers ^ task.0.get()));
+        if let (1, number) = self.readers.0.get() {
+            self.permit.name_as_holder(NonZeroUsize::new(number).map(TaskId));
+        }
     }
 }

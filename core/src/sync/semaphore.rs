@@ -1,5 +1,7 @@
 //! A counting semaphore, which the locks are also made of.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::fmt;
 use core::num::NonZeroUsize;
@@ -7,7 +9,7 @@ use core::ptr::NonNull;
 
 use crate::base::{Error, Result};
 use crate::inspect::TaskId;
-use crate::kernel::{Alerts, Cx, SlotQueue, Wait};
+use crate::kernel::{Alerts, Cx, Slot, SlotQueue, TaskPtr, Wait};
 
 /// A number of permits, granted in order of arrival: a large request holds up smaller ones behind
 /// it, and so never starves.
@@ -54,9 +56,17 @@ impl Semaphore {
     #[inline]
     #[track_caller]
     pub fn acquire_many(&self, cx: &Cx, count: usize) -> Result<Permit<'_>> {
-        self.acquire_as(cx, count, "Semaphore::acquire")
+        let task = cx.begin("Semaphore::acquire")?;
+        let request = self.request(cx, task, count);
+        if !self.admit(request) {
+            let wait = Wait::new("Semaphore::acquire");
+            let wait = request.task.map_or(wait, |_| wait.for_candidate(&self.holder));
+            self.wait_for(request, |slot| self.waiters.wait(cx, &wait, slot))?;
+        }
+        Ok(Permit { semaphore: self, request })
     }
 
+    /// For a lock, where only the holders can give permits back.
     #[inline]
     #[track_caller]
     pub(super) fn acquire_as(
@@ -66,31 +76,58 @@ impl Semaphore {
         operation: &'static str,
     ) -> Result<Permit<'_>> {
         let task = cx.begin(operation)?;
-        self.obtain(cx, task.id, count, Wait::new(operation))
+        // SAFETY: `begin` has just returned.
+        unsafe { self.obtain(cx, task, count, Wait::new(operation)) }
     }
 
-    /// Takes permits for `task`, which is the caller, with no checkpoint.
-    #[inline]
-    pub(super) fn obtain(
+    /// Takes one permit of a lock, whether or not the calling task is cancelled.
+    #[track_caller]
+    pub(super) fn acquire_uncancellable(
         &self,
         cx: &Cx,
-        task: TaskId,
+        operation: &'static str,
+    ) -> Result<Permit<'_>> {
+        // SAFETY: `blockable` has just returned.
+        unsafe { self.obtain(cx, cx.blockable()?, 1, Wait::new(operation).uncancellable()) }
+    }
+
+    /// # Safety
+    /// The caller runs on `task`, which is current.
+    #[inline]
+    unsafe fn obtain(
+        &self,
+        cx: &Cx,
+        task: TaskPtr,
         count: usize,
         wait: Wait<'_>,
     ) -> Result<Permit<'_>> {
-        let kernel = Some(NonNull::from(cx.scheduler()).addr());
-        self.kernel.update(|first| first.or(kernel));
-        let request = Request { count, task: (self.kernel.get() == kernel).then_some(task) };
+        let request = self.request(cx, task, count);
         if !self.admit(request) {
-            self.wait_for(cx, request, wait)?;
+            self.wait_for(request, |slot| {
+                let wait = if request.task.is_some() { wait.for_task(&self.holder) } else { wait };
+                #[cfg(feature = "std")]
+                let _waiting = cx.scheduler().note_lock_wait(task);
+                // SAFETY: as the caller promises, and nothing here has run the program's code.
+                unsafe { self.waiters.wait_begun(cx, task, wait, slot) }
+            })?;
         }
         Ok(Permit { semaphore: self, request })
     }
 
-    fn wait_for(&self, cx: &Cx, request: Request, wait: Wait<'_>) -> Result<()> {
-        let wait = if request.task.is_some() { wait.for_task(&self.holder) } else { wait };
+    #[inline]
+    fn request(&self, cx: &Cx, task: TaskPtr, count: usize) -> Request {
+        let kernel = Some(NonNull::from(cx.scheduler()).addr());
+        self.kernel.update(|first| first.or(kernel));
+        Request { count, task: (self.kernel.get() == kernel).then_some(task.id) }
+    }
+
+    fn wait_for(
+        &self,
+        request: Request,
+        park: impl FnOnce(&Slot<Request>) -> Result<()>,
+    ) -> Result<()> {
         // Those behind a request that gives up may need fewer.
-        self.waiters.wait(cx, &wait, &Cell::new(Some(request))).inspect_err(|_| self.serve())
+        park(&Cell::new(Some(request))).inspect_err(|_| self.serve())
     }
 
     /// Takes a permit, if one is available and no task waits.
@@ -164,6 +201,17 @@ pub struct Permit<'a> {
 }
 
 impl Permit<'_> {
+    /// The task that got them, if reports can name it.
+    pub(super) fn task(&self) -> Option<TaskId> {
+        self.request.task
+    }
+
+    /// Makes reports name `other`, which has permits too, once these have gone back.
+    pub(super) fn name_as_holder(&mut self, other: Option<TaskId>) {
+        self.semaphore.holder.set(other);
+        self.request.task = None;
+    }
+
     /// Uses the permits up. [`Semaphore::add_permits`] makes new ones.
     pub fn forget(mut self) {
         self.request.count = 0;

@@ -110,7 +110,7 @@ impl Signal {
         // SAFETY: nothing here unwinds, so the waiter is granted or withdrawn in time. `begin` has shown that
         // we run on the task.
         unsafe {
-            self.enlist(&waiter);
+            task.header.without_suspending(|| self.enlist(&waiter));
             while !waiter.is_granted() {
                 if let Err(error) = cx.interruption(task) {
                     return if self.withdraw(&waiter) { Ok(()) } else { Err(error) };
@@ -125,6 +125,7 @@ impl Signal {
     ///
     /// # Safety
     /// `waiter` is new, and stays in place until it is granted or [withdrawn](Signal::withdraw).
+    #[inline(always)]
     pub(crate) unsafe fn enlist(&self, waiter: &Waiter) {
         self.lock();
         // SAFETY: we hold the lock; the caller vouches for the waiter.
@@ -167,8 +168,8 @@ impl Signal {
         }
     }
 
-    /// Passes raises on to waiters, and unlocks. A poller's waker that panics here stops the
-    /// program, since the caller may have a waiter in the list.
+    /// Passes raises on to waiters, and unlocks. Dropping a waker can drop a poller's. A panic
+    /// in that stops the program, since the caller may have a waiter in the list.
     ///
     /// # Safety
     /// The caller holds the lock.

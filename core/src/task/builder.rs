@@ -53,6 +53,29 @@ impl<'a> TaskBuilder<'a> {
         unsafe { self.spawn_under(Unsupervised, function) }
     }
 
+    /// [`spawn`](Self::spawn) for work that was accepted earlier. If the kernel has been closed since,
+    /// the task is cancelled from the start.
+    ///
+    /// # Errors
+    /// As [`spawn`](Self::spawn), but for a kernel that is only closed.
+    #[doc(hidden)]
+    pub fn spawn_accepted<F, T>(self, function: F) -> Result<JoinHandle<T>, Rejected<F>>
+    where
+        F: FnOnce(&Cx) -> T + 'static,
+        T: 'static,
+    {
+        let scheduler = self.cx.scheduler();
+        if let Err(error) = scheduler.check_attached() {
+            return Err(Rejected { value: function, error });
+        }
+        // SAFETY: the closure and its result borrow nothing, and the kernel is attached.
+        let task = unsafe { self.spawn_under(Unsupervised, function) }?;
+        if scheduler.is_closing() {
+            task.cancel();
+        }
+        Ok(task)
+    }
+
     /// # Safety
     /// Whatever `F`, `T` and `S` borrow outlives the task, and the kernel has not been dropped.
     #[inline]

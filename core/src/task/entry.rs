@@ -28,7 +28,8 @@ pub(super) trait Supervisor: Copy {
 
     /// Nobody will join the task, and this is its panic.
     #[inline]
-    unsafe fn unobserved(self, panic: Panic) {
+    unsafe fn unobserved(self, task: TaskPtr, panic: Panic) {
+        report_panic(task, &panic);
         unwind::discard(panic);
     }
 
@@ -68,7 +69,7 @@ where
                 task.header.payload::<Outcome<T>>().write(outcome)
             }
             Ok(value) => unwind::discard(value),
-            Err(panic) => supervisor.unobserved(panic),
+            Err(panic) => supervisor.unobserved(task, panic),
         }
         // The destructor of a result may have made new ones.
         task.header.drop_locals();
@@ -88,4 +89,10 @@ fn conclude(task: TaskPtr, panic: Option<&Panic>) {
     if let Err(panic) = unwind::catch(|| scheduler.announce(task, state)) {
         unwind::discard(panic);
     }
+}
+
+/// Names the task of a panic that nobody will receive. The panic hook could name only its thread.
+#[cold]
+pub(super) fn report_panic(task: TaskPtr, panic: &Panic) {
+    task.scheduler().report(format_args!("{} panicked: {}", task.label(), panic.message()));
 }

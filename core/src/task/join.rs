@@ -5,14 +5,16 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
+use super::entry::report_panic;
 use crate::base::unwind::Outcome;
 use crate::base::{Error, Failure, Result, usage};
 use crate::inspect::{State, TaskId};
 use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
 
-/// The right to join or cancel a task. Dropping it detaches the task, which goes on.
+/// The right to join or cancel a task. Dropping it [detaches](Self::detach) the task.
 ///
 /// An ended task keeps its storage until its handle is joined or dropped.
+#[must_use = "the task's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct JoinHandle<T> {
     pub(crate) cx: Cx,
     task: TaskPtr,
@@ -102,6 +104,11 @@ impl<T> JoinHandle<T> {
         }
     }
 
+    /// Lets the task go on alone, and throws its result away. A panic is reported on standard error,
+    /// with the task's name.
+    #[inline]
+    pub fn detach(self) {}
+
     /// Makes the task's present and later blocking calls fail with [`Error::Cancelled`], and those
     /// of its scoped children. It is not stopped: even one that has not started still runs.
     pub fn cancel(&self) {
@@ -166,7 +173,10 @@ impl<T> Drop for JoinHandle<T> {
         if !self.is_finished() {
             return self.task.set(Status::DETACHED, true);
         }
-        let _outcome = self.take_outcome();
+        let outcome = self.take_outcome();
+        if let Some(Err(panic)) = &outcome {
+            report_panic(self.task, panic);
+        }
         // SAFETY: no user code runs between `FINISHED` and the loop retiring the task.
         unsafe { self.cx.scheduler().release(self.task) };
     }

@@ -4,6 +4,7 @@
 
 mod builder;
 mod entry;
+mod expire;
 mod join;
 mod local;
 mod nested;
@@ -12,7 +13,7 @@ mod syscall;
 mod timeout;
 
 pub use builder::TaskBuilder;
+pub use expire::Expire;
 pub use join::JoinHandle;
 pub use local::{LocalKey, LocalOwner};
 pub use scope::{Scope, ScopedJoinHandle};
-pub use timeout::Expire;

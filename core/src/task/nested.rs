@@ -2,7 +2,7 @@
 
 use super::timeout::Outer;
 use crate::base::unwind::Defer;
-use crate::base::{Failure, Result, usage};
+use crate::base::{Failure, Result};
 use crate::coroutine::{Coroutine, Resumed};
 use crate::kernel::Cx;
 
@@ -11,9 +11,6 @@ impl Cx {
     ///
     /// The task's cancellation and timeouts apply inside. A timeout or shield that the coroutine
     /// itself enters lasts only until it suspends.
-    ///
-    /// Where coroutines resume each other this way, this call and every blocking call take time in
-    /// proportion to the depth. Nest generators that never block with [`Coroutine::resume`].
     ///
     /// # Errors
     /// As [`Coroutine::resume`]. [`Error::WrongContext`](crate::Error::WrongContext) outside a task,
@@ -24,17 +21,14 @@ impl Cx {
         input: I,
     ) -> Result<Resumed<Y, R>, Failure> {
         let task = self.own_task()?;
-        let owner = task.header.innermost_owner();
-        owner.may_nest(coroutine.header())?;
-        // Linked only for the switch: a listener runs on the caller's stack, and may block there.
-        coroutine.resume_under(input, |inner| {
-            usage::NESTING.note();
-            let (outer, bounds) = (owner.inner.replace(Some(inner.into())), Outer::save(task));
-            Defer(move || {
-                owner.inner.set(outer);
-                bounds.restore(task);
-            })
-        })
+        task.header.innermost_owner().may_nest(coroutine.header())?;
+        // Nested only for the switch: a listener runs on the caller's stack, and may block there.
+        let nest = |flow| {
+            let bounds = Outer::save(task);
+            // SAFETY: nothing could suspend the caller since `own_task`, so it still runs on `task`.
+            (unsafe { task.header.nest(flow) }, Defer(move || bounds.restore(task)))
+        };
+        task.header.without_suspending(|| coroutine.resume_under(input, nest))
     }
 
     /// The bytes of stack that are left below the caller.

@@ -11,7 +11,6 @@ use super::entry::Supervisor;
 use super::timeout::Bounds;
 use super::{JoinHandle, TaskBuilder};
 use crate::base::{Error, Failure, Instant, Panic, Rejected, Result, unwind};
-use crate::inspect::TaskId;
 use crate::kernel::{Cx, Group, Member, Status, TaskPtr, Wait, WaitQueue};
 use crate::stack::Header;
 
@@ -28,7 +27,8 @@ struct Family {
     /// What children inherit, or why the scope can have none: its end could not wait for them.
     deadline: Result<Instant>,
     parent: WaitQueue,
-    oldest: Cell<Option<TaskId>>,
+    /// Children that have panicked, and whose panic is still in their handle.
+    unclaimed: Cell<usize>,
     /// The first panic that no handle has reported.
     panic: Cell<Option<Panic>>,
 }
@@ -56,7 +56,7 @@ impl Cx {
     ///
     /// # Panics
     /// When `body` or a child panics, all children are cancelled. Once they have ended the panic
-    /// continues here, unless it was a child's and a `join` has returned it, or its handle is leaked.
+    /// continues here, unless it was a child's and a `join` has returned it.
     #[track_caller]
     pub fn scope<'env, T>(
         &self,
@@ -77,7 +77,7 @@ impl Cx {
             ),
             deadline: bounds.map(|bounds| bounds.deadline),
             parent: WaitQueue::new(),
-            oldest: Cell::new(None),
+            unclaimed: Cell::new(0),
             panic: Cell::new(None),
         };
         let scope = Scope { family, lifetimes: PhantomData };
@@ -87,7 +87,7 @@ impl Cx {
         owner.inspect(|owner| owner.scopes.set(Some(NonNull::from(&family.group).cast())));
         family.inherit_cancellation();
         let outcome = unwind::catch(|| body(&scope));
-        let wait = Wait::new("scope").uncancellable().for_task(&family.oldest);
+        let wait = Wait::new("scope").uncancellable().for_members(&family.group);
         if !matches!(unwind::catch(|| family.join(&wait, outcome.is_err())), Ok(Ok(()))) {
             unwind::abort(&"a scope cannot wait for its children outside a task");
         }
@@ -95,6 +95,10 @@ impl Cx {
 
         match (outcome, family.panic.take()) {
             (Err(panic), _) | (_, Some(panic)) => panic.resume(),
+            // Its siblings were cancelled, so the body's value cannot be trusted.
+            _ if family.unclaimed.get() > 0 => {
+                panic!("a scoped task panicked, and its handle was leaked")
+            }
             (Ok(value), None) => value,
         }
     }
@@ -115,8 +119,7 @@ impl Family {
         }
         // A cancellation misses a scope whose coroutine is suspended.
         self.inherit_cancellation();
-        while let Some(oldest) = self.group.first() {
-            self.oldest.set(Some(oldest.id));
+        while self.group.first().is_some() {
             self.parent.wait(&self.cx, wait)?;
         }
         if let Some(task) = self.cx.task_here() {
@@ -127,6 +130,7 @@ impl Family {
     }
 
     fn keep_panic(&self, panic: Panic) {
+        self.unclaimed.update(|count| count - 1);
         if let Some(first) = self.panic.replace(Some(panic)) {
             unwind::discard(self.panic.replace(Some(first)));
         }
@@ -165,10 +169,12 @@ impl Supervisor for Child {
 
     unsafe fn failed(self) {
         // SAFETY: the child has not ended.
-        unsafe { self.family() }.group.cancel();
+        let family = unsafe { self.family() };
+        family.unclaimed.update(|count| count + 1);
+        family.group.cancel();
     }
 
-    unsafe fn unobserved(self, panic: Panic) {
+    unsafe fn unobserved(self, _: TaskPtr, panic: Panic) {
         // SAFETY: the child has not ended.
         unsafe { self.family() }.keep_panic(panic);
     }
@@ -179,8 +185,7 @@ impl Supervisor for Child {
             self.family().group.remove(self.member);
             self.family()
         };
-        family.oldest.set(family.group.first().map(|oldest| oldest.id));
-        if family.oldest.get().is_none() {
+        if family.group.first().is_none() {
             family.parent.notify_one();
         }
     }
@@ -246,7 +251,8 @@ impl TaskBuilder<'_> {
     }
 }
 
-/// The [`JoinHandle`] of a scope's child. Dropping it leaves the child to the scope.
+/// The [`JoinHandle`] of a scope's child. Dropping it [detaches](Self::detach) the child.
+#[must_use = "the task's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct ScopedJoinHandle<'scope, T> {
     handle: JoinHandle<T>,
     family: &'scope Family,
@@ -261,8 +267,12 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[track_caller]
     pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
         self.handle.wait(cx)?;
-        self.handle.take_result()
+        self.handle.take_result().inspect_err(|_| self.family.unclaimed.update(|count| count - 1))
     }
+
+    /// Leaves the child to its scope, and throws its result away. A panic continues in the scope.
+    #[inline]
+    pub fn detach(self) {}
 }
 
 impl<T> Deref for ScopedJoinHandle<'_, T> {

@@ -2,27 +2,9 @@
 
 use core::time::Duration;
 
-use crate::base::{Error, Instant, Rejected, Result};
+use super::Expire;
+use crate::base::{Instant, Result, usage};
 use crate::kernel::{Cx, Status, TaskPtr};
-
-/// An error that can say that a [`timeout`](Cx::timeout) expired. Any that converts from [`Error`]
-/// can, and so can [`Rejected`], which keeps its value.
-pub trait Expire {
-    /// Turns the error that the expiry caused into the one that reports it.
-    fn expire(self) -> Self;
-}
-
-impl<E: From<Error>> Expire for E {
-    fn expire(self) -> Self {
-        Error::TimedOut.into()
-    }
-}
-
-impl<T> Expire for Rejected<T> {
-    fn expire(self) -> Self {
-        Self { error: Error::TimedOut, ..self }
-    }
-}
 
 /// What bounds a task's blocking calls.
 #[derive(Clone, Copy)]
@@ -46,7 +28,8 @@ pub(super) struct Outer {
 }
 
 impl Outer {
-    const SAVED: Status = Status::SHIELDED.union(Status::INTERRUPTED).union(Status::IN_REGION);
+    const INTERRUPTION: Status = Status::INTERRUPTED.union(Status::LATE_CALLS);
+    const SAVED: Status = Self::INTERRUPTION.union(Status::SHIELDED).union(Status::IN_REGION);
 
     /// Leaves `task` with its bounds, but in no region and not yet interrupted.
     #[inline]
@@ -62,7 +45,9 @@ impl Outer {
         task.deadline.set(self.deadline);
         // An interruption counts outside only if its cause reaches that far.
         if inner.contains(Status::INTERRUPTED) && self.interrupts(task) {
-            task.set(Status::INTERRUPTED, true);
+            task.status.update(|status| {
+                status.difference(Self::INTERRUPTION) | inner & Self::INTERRUPTION
+            });
         }
     }
 
@@ -115,9 +100,10 @@ impl Drop for Region<'_> {
 impl Cx {
     /// Runs `f`, whose blocking calls fail once `duration` has passed.
     ///
-    /// Inside, they fail with [`Error::Cancelled`]. If `f` then returns an error, it is replaced by
-    /// [`Error::TimedOut`]; a value is returned as it is, so nothing is lost. Timeouts nest, and each
-    /// reports only its own expiry: that of an outer one passes through as `Cancelled`.
+    /// Inside, they fail with [`Cancelled`](crate::Error::Cancelled). If `f` returns that error, it
+    /// is [replaced](Expire) by [`TimedOut`](crate::Error::TimedOut). A value or any other error is
+    /// returned as it is, so nothing is lost. Timeouts nest, and each reports only its own expiry:
+    /// that of an outer one passes through as `Cancelled`.
     ///
     /// ```
     /// # use core::time::Duration;
@@ -151,6 +137,7 @@ impl Cx {
         deadline: Instant,
         f: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        usage::TIMEOUTS.note();
         let region = self.task_here().map(|task| {
             let outer = Bounds::of(task);
             Region::enter(self, task, Bounds { deadline: deadline.min(outer.deadline), ..outer })

@@ -118,20 +118,6 @@ fn dropping_a_kernel_runs_its_tasks_to_their_end() {
 }
 
 #[test]
-fn a_shutdown_gives_up_on_stragglers_and_leaves_their_stacks_alone() {
-    let (mut kernel, log) = (Kernel::new(Mock::new()), Log::new());
-    let guard = log.on_drop(());
-    let body = move |cx: &cokern::Cx| (guard, cx.shield(|| cx.sleep(ms(100)))).1;
-    let task = kernel.task().name("straggler").spawn(body).unwrap();
-    assert!(matches!(kernel.shutdown(ms(10)), Err(Failure::Error(Error::TimedOut))));
-    assert_eq!(kernel.cx().now(), at(10));
-    assert_eq!(kernel.cx().tasks().next().unwrap().name(), "straggler");
-    drop(kernel);
-    task.cancel();
-    assert!(!task.is_finished() && log.take().is_empty());
-}
-
-#[test]
 fn a_deadlock_names_who_waits_for_whom_and_where() {
     let mut kernel = Kernel::new(Mock::new());
     let handles = Rc::new(RefCell::new(Vec::<JoinHandle<_>>::new()));

@@ -211,3 +211,27 @@ fn a_scoped_task_cannot_use_its_parents_yielder() {
         assert_eq!(cx.resume(&mut parent, ()).unwrap(), Resumed::Returned(message));
     });
 }
+
+#[test]
+fn a_cancellation_reaches_the_scopes_of_every_nested_coroutine() {
+    fn nest(cx: &cokern::Cx, depth: u32) -> u32 {
+        let Some(below) = depth.checked_sub(1) else {
+            return cx.shield(|| cx.sleep(ms(10))).map_or(0, |()| 0);
+        };
+        cx.scope(|scope| {
+            let child = scope.spawn(|cx| (cx.sleep(ms(100)), cx.now())).unwrap();
+            let own = cx.clone();
+            let mut inner = Coroutine::<(), (), _>::new(move |_, ()| nest(&own, below)).unwrap();
+            let resumed = cx.maybe_grow(usize::MAX, 256 << 10, || cx.resume(&mut inner, ()));
+            let Ok(Ok(Resumed::Returned(count))) = resumed else { panic!("{resumed:?}") };
+            let at_once = (Err(Error::Cancelled), cokern::Instant::ZERO + ms(1));
+            count + u32::from(child.join(cx).unwrap() == at_once)
+        })
+    }
+    run(|cx| {
+        let task = cx.spawn(|cx| nest(cx, 5)).unwrap();
+        cx.sleep(ms(1)).unwrap();
+        task.cancel();
+        assert_eq!(task.join(cx).unwrap(), 5);
+    });
+}

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use cokern::inspect::{State, Subject};
 use cokern::kernel::{Wait, WaitQueue};
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Signal};
@@ -25,7 +24,7 @@ fn a_time_budget_is_over_by_at_most_one_slice() {
             mock.advance(slice);
             cx.sleep_until(at(1000))
         };
-        kernel.spawn(body).unwrap();
+        kernel.spawn(body).unwrap().detach();
     }
     for _ in 0..100 {
         let start = mock.now();
@@ -49,7 +48,7 @@ fn a_time_budget_also_stops_a_task_that_never_has_to_wait() {
             clock.advance(ms(1) / 10);
         }
     };
-    kernel.spawn(body).unwrap();
+    kernel.spawn(body).unwrap().detach();
     for _ in 0..20 {
         let start = mock.now();
         let step = kernel.step(Budget::time(ms(2))).unwrap();
@@ -62,7 +61,7 @@ fn a_time_budget_also_stops_a_task_that_never_has_to_wait() {
 fn slices_are_counted_and_the_default_budget_ends() {
     let mut kernel = Kernel::new(Mock::new());
     for _ in 0..3 {
-        kernel.spawn(|cx| while cx.yield_now().is_ok() {}).unwrap();
+        kernel.spawn(|cx| while cx.yield_now().is_ok() {}).unwrap().detach();
     }
     for (budget, switches) in [(0, 0), (1, 1), (500, 501)] {
         kernel.step(Budget::slices(budget)).unwrap();
@@ -138,7 +137,7 @@ fn the_host_hears_of_whatever_makes_a_task_ready_between_steps() {
     expect_one_ring(&mut |_| (0..3).for_each(|_| SIGNAL.raise()), true);
     expect_one_ring(&mut |_| task.as_ref().unwrap().cancel(), false);
     assert_eq!(kernel.join(task.unwrap()).unwrap(), Err(Error::Cancelled));
-    kernel.spawn(|_| ()).unwrap();
+    kernel.spawn(|_| ()).unwrap().detach();
     assert_eq!(rings.0.load(Ordering::Relaxed), 1);
 }
 
@@ -159,26 +158,12 @@ fn a_turn_waits_even_without_tasks_and_says_so_before_it_runs_any() {
     let mut kernel = Kernel::new(Mock::new());
     let (waker, cx) = (kernel.waker(), kernel.cx().clone());
     let outside = std::thread::spawn(|| waker.wake());
-    kernel.turn(|| assert!(!cx.has_ready())).unwrap();
+    kernel.turn(Instant::NEVER, || assert!(!cx.has_ready())).unwrap();
     outside.join().unwrap();
 
     let task = kernel.spawn(|cx| cx.sleep(ms(5))).unwrap();
-    kernel.turn(|| assert!(cx.has_ready())).unwrap();
+    kernel.turn(Instant::NEVER, || assert!(cx.has_ready())).unwrap();
     assert!(!cx.has_ready());
-    kernel.turn(|| assert!(cx.has_ready() && !task.is_finished())).unwrap();
+    kernel.turn(Instant::NEVER, || assert!(cx.has_ready() && !task.is_finished())).unwrap();
     assert!(task.is_finished());
-}
-
-#[test]
-fn a_listener_can_be_replaced_between_steps() {
-    let (mut kernel, heard) = (Kernel::new(Mock::new()), Rc::new(AtomicUsize::new(0)));
-    let count = Rc::clone(&heard);
-    let listener = move |_: Subject<'_>, _: State<'_>| _ = count.fetch_add(1, Ordering::Relaxed);
-    assert!(kernel.replace_listener(Some(Rc::new(listener).into())).is_none());
-    for is_set in [true, false] {
-        kernel.spawn(|_| {}).unwrap();
-        kernel.run().unwrap();
-        assert_eq!(heard.swap(0, Ordering::Relaxed) > 0, is_set);
-        assert_eq!(kernel.replace_listener(None).is_some(), is_set);
-    }
 }

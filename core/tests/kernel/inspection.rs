@@ -35,8 +35,8 @@ fn eventful(cx: &Cx) {
 fn a_listener_hears_every_transition_of_a_task() {
     let log = Log::new();
     let mut kernel = Kernel::builder(Mock::new()).listener(recorder(&log)).build();
-    kernel.task().name("a").spawn(eventful).unwrap();
-    kernel.task().name("b").spawn(|_| ()).unwrap();
+    kernel.task().name("a").spawn(eventful).unwrap().detach();
+    kernel.task().name("b").spawn(|_| ()).unwrap().detach();
     kernel.run().unwrap();
     let expected = "a Ready, b Ready, a Running, a Ready, b Running, b Complete, a Running, \
         a InSyscall(\"read\"), a Running, a sleep Some(3ms), a Ready, a Running, a Failed(\"oops\")";
@@ -75,7 +75,7 @@ fn reports_say_what_each_task_waits_on() {
 fn a_name_stays_on_its_line_of_a_dump() {
     let kernel = Kernel::new(Mock::new());
     for _ in 0..3 {
-        kernel.task().name("a'\ntask 9\u{1b}[2J").spawn(|_| ()).unwrap();
+        kernel.task().name("a'\ntask 9\u{1b}[2J").spawn(|_| ()).unwrap().detach();
     }
     let dump = kernel.cx().dump().limit(1).to_string();
     assert!(dump.starts_with(r"task 1 'a\'\ntask 9\u{1b}[2J': ready (stack: "), "{dump}");
@@ -87,14 +87,14 @@ fn a_dump_can_go_to_a_writer_that_blocks_while_tasks_come_and_go() {
     struct Slow<'a>(&'a Cx, String);
     impl Write for Slow<'_> {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0.spawn(|_| ()).unwrap();
+            self.0.spawn(|_| ()).unwrap().detach();
             self.0.sleep(ms(1)).unwrap();
             self.1.write_str(text)
         }
     }
     run(|cx| {
         for life in [5, 10_000, 20, 10_000] {
-            cx.task().name(&life.to_string()).spawn(move |cx| cx.sleep(ms(life))).unwrap();
+            cx.task().name(&life.to_string()).spawn(move |cx| cx.sleep(ms(life))).unwrap().detach();
         }
         let mut out = Slow(cx, String::new());
         write!(out, "{}", cx.dump()).unwrap();
@@ -116,7 +116,8 @@ fn a_dump_has_the_backtrace_of_each_parked_task() {
     let mut kernel = Kernel::new(Mock::new());
     kernel
         .spawn(|cx| cx.maybe_grow(usize::MAX, 64 << 10, || black_box(where_it_parks)(cx)))
-        .unwrap();
+        .unwrap()
+        .detach();
     kernel.step(Budget::default()).unwrap();
     let from_outside = take_dump(kernel.cx());
     let task = kernel.spawn(take_dump).unwrap();
@@ -158,7 +159,7 @@ fn the_tracing_listener_emits_events() {
     let text = Arc::default();
     tracing::subscriber::with_default(Lines(Arc::clone(&text)), || {
         let mut kernel = Kernel::builder(Mock::new()).listener(&Tracing).build();
-        kernel.task().name("a").spawn(eventful).unwrap();
+        kernel.task().name("a").spawn(eventful).unwrap().detach();
         kernel.run().unwrap();
     });
     let text = text.lock().unwrap();

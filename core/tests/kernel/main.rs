@@ -1,8 +1,10 @@
 //! Coroutines, stacks and the scheduler, on the scripted poller.
 
+mod callbacks;
 mod cancellation;
 mod checkers;
 mod coroutines;
+mod expiry;
 mod growth;
 mod hosting;
 mod inspection;
@@ -10,6 +12,7 @@ mod locals;
 mod panics;
 mod scheduling;
 mod scopes;
+mod shutdown;
 mod sources;
 mod stacks;
 #[path = "../support/mod.rs"]

@@ -10,7 +10,7 @@ use crate::support::{Log, ms, on_drop, panic_message, run};
 #[test]
 fn a_panic_ends_only_its_task() {
     run(|cx| {
-        cx.spawn(|_| panic!("detached")).unwrap();
+        cx.spawn(|_| panic!("detached")).unwrap().detach();
         let task = cx.spawn(|cx| panic!("task {}", cx.task_id().unwrap())).unwrap();
         task.wait(cx).unwrap();
         assert_eq!(task.state(), State::Failed("task 3"));
@@ -48,25 +48,31 @@ fn a_result_or_payload_whose_destructor_panics_is_contained() {
         }
     }
     run(|cx| {
-        cx.spawn(|_| Bomb).unwrap();
-        cx.spawn(|_| panic_any(Bomb)).unwrap();
+        cx.spawn(|_| Bomb).unwrap().detach();
+        cx.spawn(|_| panic_any(Bomb)).unwrap().detach();
         cx.yield_now().unwrap();
         assert_eq!((cx.counters().live, thread::panicking()), (1, false));
     });
 }
 
 #[test]
-fn no_task_runs_while_the_host_unwinds() {
+fn no_task_runs_while_the_host_unwinds_until_the_kernel_is_dropped() {
     let log = Log::new();
     let inner = log.clone();
     let unwound = catch_unwind(AssertUnwindSafe(|| {
         let mut kernel = Kernel::new(Mock::new());
-        kernel.spawn(move |_| inner.push(Ok(()))).unwrap();
+        let tidy = move |cx: &cokern::Cx| {
+            cx.scope(|scope| scope.spawn(|cx| inner.push(cx.sleep(ms(1)))).unwrap().detach());
+            inner.push(cx.shield(|| cx.sleep(ms(1))));
+            inner.push(cx.shield(|| cx.sleep(ms(60_000))));
+        };
+        kernel.spawn(tidy).unwrap().detach();
         let _guard = on_drop(|| log.push(kernel.step(Budget::default()).map(drop)));
         panic!("host");
     }));
     assert!(unwound.is_err());
-    assert_eq!(log.take(), [Err(Error::Panicking)]);
+    let cancelled = Err(Error::Cancelled);
+    assert_eq!(log.take(), [Err(Error::Panicking), cancelled, Ok(()), cancelled]);
 }
 
 #[test]

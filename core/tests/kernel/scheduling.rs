@@ -18,7 +18,7 @@ fn tasks_take_turns_in_order_of_arrival() {
         let log = log.clone();
         let body =
             move |cx: &Cx| (0..rounds).try_for_each(|_| cx.yield_now().map(|()| log.push(task)));
-        kernel.spawn(body).unwrap();
+        kernel.spawn(body).unwrap().detach();
     }
     kernel.run().unwrap();
     assert!(log.take().into_iter().eq((0..rounds).flat_map(|_| 0..tasks)));
@@ -54,9 +54,13 @@ fn several_tasks_can_wait_for_one() {
         cx.scope(|scope| {
             scope
                 .spawn(|cx| assert_eq!(cx.timeout(ms(1), || slow.wait(cx)), Err(Error::TimedOut)))
-                .unwrap();
+                .unwrap()
+                .detach();
             for _ in 0..3 {
-                scope.spawn(|cx| assert_eq!((slow.wait(cx), cx.now()), (Ok(()), at(5)))).unwrap();
+                scope
+                    .spawn(|cx| assert_eq!((slow.wait(cx), cx.now()), (Ok(()), at(5))))
+                    .unwrap()
+                    .detach();
             }
         });
         assert_eq!(slow.try_join().unwrap().unwrap(), Ok(()));
@@ -109,7 +113,7 @@ fn higher_priorities_go_first_and_none_starves() {
                 cx.yield_now().unwrap();
             }
         };
-        kernel.task().priority(priority).spawn(body).unwrap();
+        kernel.task().priority(priority).spawn(body).unwrap().detach();
     }
     kernel.run().unwrap();
     let log = log.take();
@@ -126,9 +130,11 @@ fn order_is_kept_when_the_last_prioritised_task_ends() {
         move |cx| {
             for task in 0..5 {
                 let log = log.clone();
-                cx.spawn(move |cx| (log.push(task), cx.yield_now(), log.push(task))).unwrap();
+                cx.spawn(move |cx| (log.push(task), cx.yield_now(), log.push(task)))
+                    .unwrap()
+                    .detach();
             }
-            cx.task().priority(Priority::High).spawn(|cx| cx.yield_now()).unwrap();
+            cx.task().priority(Priority::High).spawn(|cx| cx.yield_now()).unwrap().detach();
         }
     });
     assert_eq!(log.take(), [0, 1, 2, 3, 4, 0, 1, 2, 3, 4]);
@@ -156,7 +162,7 @@ fn a_policy_makes_every_choice() {
     for task in 0..3 {
         let log = log.clone();
         let twice = |cx: &Cx| (0..2).try_for_each(|_| cx.checkpoint("work"));
-        kernel.spawn(move |cx| (twice(cx), log.push((task, cx.choose(5))))).unwrap();
+        kernel.spawn(move |cx| (twice(cx), log.push((task, cx.choose(5))))).unwrap().detach();
     }
     kernel.run().unwrap();
     assert_eq!(log.take(), [(2, 4), (1, 4), (0, 4)]);
@@ -165,7 +171,7 @@ fn a_policy_makes_every_choice() {
 
     assert!(calls.iter().all(|call| !call.woke_others));
 
-    kernel.spawn(|cx| cx.spawn(|_| ()).map(|_| cx.yield_now()).is_ok()).unwrap();
+    kernel.spawn(|cx| cx.spawn(|_| ()).map(|_| cx.yield_now()).is_ok()).unwrap().detach();
     let line = line!() - 1;
     kernel.run().unwrap();
     let calls = policy.0.take();

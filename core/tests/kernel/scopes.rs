@@ -16,7 +16,7 @@ fn children_borrow_spawn_siblings_and_are_all_awaited() {
                 total.update(|total| total + 1);
                 fan_out(scope, total, depth - 1);
             };
-            scope.spawn(child).unwrap();
+            scope.spawn(child).unwrap().detach();
         }
     }
     run(|cx| {
@@ -36,7 +36,8 @@ fn a_borrowing_result_is_dropped_before_the_scope_ends() {
                     let (cx, log) = (cx.clone(), &log);
                     crate::support::on_drop(move || log.push(cx.sleep(ms(1))))
                 })
-                .unwrap();
+                .unwrap()
+                .detach();
             std::mem::forget(scope.spawn(|cx| log.push(cx.yield_now())).unwrap());
         });
         assert_eq!(log.take(), [Ok(()); 2]);
@@ -56,7 +57,7 @@ fn a_panic_cancels_the_children_and_continues_after_they_end() {
                         assert!(!std::thread::panicking());
                         inner.push(cx.shield(|| cx.sleep(ms(4))));
                     };
-                    scope.spawn(sibling).unwrap();
+                    scope.spawn(sibling).unwrap().detach();
                     let _kept = scope.spawn(|_| assert!(panicker != "child", "child")).unwrap();
                     cx.yield_now().unwrap();
                     assert!(panicker != "body", "body");
@@ -151,7 +152,7 @@ fn shutdown_reaches_the_children_of_a_suspended_coroutine() {
     let coroutine = cokern::Coroutine::new(move |yielder, ()| {
         let sleeper = |cx: &Cx| log.push(cx.sleep(ms(1000)));
         own.scope(|scope| {
-            scope.spawn(|cx| (sleeper(cx), scope.spawn(sleeper).unwrap()).0).unwrap();
+            scope.spawn(|cx| (sleeper(cx), scope.spawn(sleeper).unwrap()).0).unwrap().detach();
             yielder.suspend(());
         });
     });
@@ -160,4 +161,19 @@ fn shutdown_reaches_the_children_of_a_suspended_coroutine() {
     let _suspended = kernel.join(opener).unwrap().unwrap();
     kernel.shutdown(ms(1)).unwrap();
     assert_eq!(results.take(), [Err(Error::Cancelled); 2]);
+}
+
+#[test]
+fn a_childs_panic_continues_in_the_scope_even_if_its_handle_is_leaked() {
+    run(|cx| {
+        let leaky = |cx: &cokern::Cx| {
+            cx.scope(|scope| {
+                let [joined, dropped] = [(); 2].map(|()| scope.spawn(|_| ()).unwrap());
+                std::mem::forget((scope.spawn(|_| panic!("hidden")), dropped));
+                joined.join(cx).unwrap();
+            });
+        };
+        let message = panic_message(cx.spawn(leaky).unwrap().join(cx));
+        assert_eq!(message, "a scoped task panicked, and its handle was leaked");
+    });
 }

@@ -26,7 +26,9 @@ fn a_reader_and_a_writer_wake_by_themselves() {
 fn the_watch_narrows_and_ends_as_waiters_leave() {
     run_with(|cx, mock| {
         for (interest, limit) in [(Interest::READABLE, 2), (Interest::WRITABLE, 4)] {
-            cx.spawn(move |cx| cx.timeout(ms(limit), || cx.wait(SOURCE, interest))).unwrap();
+            cx.spawn(move |cx| cx.timeout(ms(limit), || cx.wait(SOURCE, interest)))
+                .unwrap()
+                .detach();
         }
         let watched =
             [1, 3, 5].map(|time| cx.sleep_until(at(time)).map(|()| mock.watched(SOURCE)).unwrap());
@@ -139,7 +141,8 @@ fn a_waker_can_end_a_wait_on_sources() {
                 waker.wake_by_ref();
             }
         })
-        .unwrap();
+        .unwrap()
+        .detach();
         let mut watchers = [Watcher::new(SOURCE, Interest::READABLE)];
         cx.park_on_until(&Wait::new("either"), &mut watchers, || stop.get()).unwrap();
         assert_eq!(cx.now(), at(2));

@@ -216,7 +216,7 @@ fn raises_from_two_threads_at_once_each_end_a_wait() {
         let (mut kernel, signal) = (Kernel::new(Mock::new()), Arc::new(Signal::new()));
         for _ in 0..2 * EACH {
             let signal = Arc::clone(&signal);
-            kernel.task().stack_size(32 << 10).spawn(move |cx| signal.wait(cx)).unwrap();
+            kernel.task().stack_size(32 << 10).spawn(move |cx| signal.wait(cx)).unwrap().detach();
         }
         while kernel.step(Budget::default()).unwrap().has_ready() {}
         let arrived = AtomicUsize::new(0);

@@ -40,7 +40,7 @@ fn two_raises_at_once_end_two_waits() {
     model(|| {
         let (signal, mut kernel) = (Arc::new(Signal::new()), kernel());
         for signal in [signal.clone(), signal.clone()] {
-            kernel.spawn(move |cx| signal.wait(cx).unwrap()).unwrap();
+            kernel.spawn(move |cx| signal.wait(cx).unwrap()).unwrap().detach();
         }
         while kernel.step(Budget::default()).unwrap().has_ready() {}
         let thread = raise_from_thread(&signal);

@@ -64,7 +64,7 @@ fn two_threads_wake_two_tasks_through_one_inbox() {
                 wakers.borrow_mut().push(cx.waker().unwrap());
                 cx.park().unwrap();
             };
-            kernel.spawn(waiter).unwrap();
+            kernel.spawn(waiter).unwrap().detach();
         }
         while kernel.step(Budget::default()).unwrap().has_ready() {}
         let [ours, theirs] = <[Waker; 2]>::try_from(wakers.take()).unwrap();
@@ -134,5 +134,41 @@ fn a_host_that_waits_between_steps_hears_of_a_wake() {
             }
         }
         kernel.join(task.unwrap()).unwrap().unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn dropping_the_last_waker_ends_a_park_or_is_seen_before_it() {
+    model(|| {
+        let mut kernel = kernel();
+        let threads = Rc::new(RefCell::new(Vec::new()));
+        let started = Rc::clone(&threads);
+        let task = kernel.spawn(move |cx| {
+            for waker in [cx.waker().unwrap(), cx.waker().unwrap()] {
+                started.borrow_mut().push(thread::spawn(|| drop(waker)));
+            }
+            while cx.park().is_ok() {}
+        });
+        assert!(matches!(kernel.join(task.unwrap()), Err(cokern::Failure::Deadlock(_))));
+        drop(kernel);
+        threads.take().into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+#[test]
+fn the_last_waker_may_go_while_its_parked_task_and_kernel_do() {
+    model(|| {
+        let mut kernel = kernel();
+        let waker = Rc::new(RefCell::new(None));
+        let made = Rc::clone(&waker);
+        kernel
+            .spawn(move |cx| cx.waker().map(|own| made.replace(Some(own))).and(cx.park()))
+            .unwrap()
+            .detach();
+        kernel.step(Budget::default()).unwrap();
+        let waker = waker.take();
+        let thread = thread::spawn(|| drop(waker));
+        drop(kernel);
+        thread.join().unwrap();
     });
 }

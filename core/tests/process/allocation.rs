@@ -8,9 +8,9 @@ fn the_steady_state_allocates_nothing() {
     fn round(cx: &Cx) {
         let signal = Signal::new();
         let named = cx.task().name("named").stack_size(32 << 10).spawn(Cx::yield_now).unwrap();
-        cx.spawn(|cx| cx.sleep(Duration::from_millis(1))).unwrap();
+        cx.spawn(|cx| cx.sleep(Duration::from_millis(1))).unwrap().detach();
         cx.scope(|scope| {
-            scope.spawn(|cx| signal.wait(cx)).unwrap();
+            scope.spawn(|cx| signal.wait(cx)).unwrap().detach();
             cx.timeout(Duration::from_millis(2), || cx.park()).unwrap_err();
             signal.raise();
         });

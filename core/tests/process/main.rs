@@ -1,4 +1,4 @@
-//! What takes a process of its own: crashes, limits, resident memory and allocation counts.
+//! What takes a process of its own: crashes, reports, limits, resident memory and allocation counts.
 
 #![allow(unsafe_code)]
 
@@ -7,4 +7,5 @@ mod forks;
 mod limits;
 mod memory;
 mod overflow;
+mod reports;
 mod support;

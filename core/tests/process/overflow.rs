@@ -16,9 +16,9 @@ fn recurse(depth: u64) -> u64 {
 /// Runs `body` between two tasks with neighbouring stacks.
 fn run_among_others(body: fn(&Cx) -> u64) {
     let mut kernel = Kernel::builder(Mock::new()).stack_size(64 << 10).build();
-    kernel.task().name("below").spawn(Cx::yield_now).unwrap();
-    kernel.task().name("runaway").spawn(body).unwrap();
-    kernel.task().name("above").spawn(Cx::yield_now).unwrap();
+    kernel.task().name("below").spawn(Cx::yield_now).unwrap().detach();
+    kernel.task().name("runaway").spawn(body).unwrap().detach();
+    kernel.task().name("above").spawn(Cx::yield_now).unwrap().detach();
     kernel.run().unwrap();
 }
 
@@ -53,7 +53,7 @@ fn a_reused_stack_is_still_guarded() {
         let _held = cokern::stack::Stack::new(64 << 10).unwrap();
         let mut kernel = Kernel::builder(Mock::new()).stack_size(64 << 10).build();
         (0..10).for_each(|_| drop(kernel.task().name("earlier").spawn(|_| ()).unwrap()));
-        kernel.spawn(|cx| cx.sleep(std::time::Duration::from_secs(1))).unwrap();
+        kernel.spawn(|cx| cx.sleep(std::time::Duration::from_secs(1))).unwrap().detach();
         kernel.run().unwrap();
         drop(kernel);
         run_among_others(|_| recurse(0));

@@ -28,8 +28,15 @@ pub(crate) fn in_child<F: FnOnce()>(body: F) -> Ending {
 
 #[track_caller]
 pub(crate) fn passes_in_child<F: FnOnce()>(body: F) {
+    reports_of(body);
+}
+
+/// What `body` writes to standard error, in a process of its own.
+#[track_caller]
+pub(crate) fn reports_of<F: FnOnce()>(body: F) -> String {
     let ending = in_child(body);
     assert_eq!(ending.code, Some(SUCCESS), "signal {:?}: {}", ending.signal, ending.stderr);
+    ending.stderr
 }
 
 /// A line of `/proc/self/status`, in bytes.

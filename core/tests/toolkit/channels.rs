@@ -27,12 +27,15 @@ fn waiting_senders_and_receivers_are_served_in_order() {
             let ((sender, receiver), log) = (&channel::bounded(capacity), &Log::new());
             cx.scope(|scope| {
                 for id in 0..5 {
-                    scope.spawn(move |cx| sender.send(cx, id).unwrap()).unwrap();
+                    scope.spawn(move |cx| sender.send(cx, id).unwrap()).unwrap().detach();
                 }
                 settle(cx);
                 assert_eq!([(); 5].map(|()| receiver.recv(cx).unwrap()), [0, 1, 2, 3, 4]);
                 for id in 0..5 {
-                    scope.spawn(move |cx| log.push((id, receiver.recv(cx).unwrap()))).unwrap();
+                    scope
+                        .spawn(move |cx| log.push((id, receiver.recv(cx).unwrap())))
+                        .unwrap()
+                        .detach();
                 }
                 settle(cx);
                 (0..5).for_each(|message| sender.try_send(message).unwrap());
@@ -66,7 +69,7 @@ fn iterating_ends_with_the_last_sender_and_reports_a_timeout() {
         sender.send(cx, 1).unwrap();
         let seen = cx.timeout(ms(1), || Ok::<Vec<_>, Error>(receiver.iter(cx).collect())).unwrap();
         assert_eq!(seen, [Ok(1), Err(Error::Cancelled)]);
-        cx.spawn(move |cx| sender.send(cx, 2)).unwrap();
+        cx.spawn(move |cx| sender.send(cx, 2)).unwrap().detach();
         assert_eq!(receiver.iter(cx).collect::<Vec<_>>(), [Ok(2)]);
     });
 }
@@ -133,7 +136,7 @@ fn a_oneshot_delivers_once_or_closes() {
     static STORAGE: ChannelStorage<u8, 1> = ChannelStorage::new();
     run(|cx| {
         let (sender, receiver) = STORAGE.oneshot().unwrap();
-        cx.spawn(move |_| sender.send(1)).unwrap();
+        cx.spawn(move |_| sender.send(1)).unwrap().detach();
         assert_eq!([receiver.recv(cx), receiver.recv(cx)], [Ok(1), Err(Error::Closed)]);
         let (_, unanswered) = channel::oneshot::<u8>();
         assert_eq!(unanswered.recv(cx), Err(Error::Closed));

@@ -25,8 +25,9 @@ fn two_kernels_take_turns_at_a_mutex_and_a_channel() {
     let other = mutex.clone();
     kernels[0]
         .spawn(move |cx| (0..5).try_for_each(|n| other.lock(cx).map(|mut it| it.push(n))))
-        .unwrap();
-    kernels[0].spawn(move |cx| (0..5).try_for_each(|n| sender.send(cx, n))).unwrap();
+        .unwrap()
+        .detach();
+    kernels[0].spawn(move |cx| (0..5).try_for_each(|n| sender.send(cx, n))).unwrap().detach();
     let shared = mutex.clone();
     let task = kernels[1].spawn(move |cx| {
         let mut guard = shared.lock(cx)?;
@@ -43,7 +44,10 @@ fn a_report_does_not_mistake_a_holder_of_another_kernel() {
     let mutex = Rc::new(Mutex::new(()));
     for kernel in [&mut first, &mut second] {
         let mutex = mutex.clone();
-        kernel.spawn(move |cx| mutex.lock(cx).and_then(|_held| cx.sleep(Duration::MAX))).unwrap();
+        kernel
+            .spawn(move |cx| mutex.lock(cx).and_then(|_held| cx.sleep(Duration::MAX)))
+            .unwrap()
+            .detach();
         step(kernel);
     }
     let report = second.run().unwrap_err().to_string();
@@ -56,8 +60,8 @@ fn a_report_names_the_worker_of_a_job_only_on_its_own_kernel() {
     let pool = Pool::new(home.cx(), 2).unwrap();
     let stuck = |cx: &Cx| cx.sleep(Duration::MAX);
     let started = pool.try_submit(stuck).unwrap();
-    home.spawn(move |cx| pool.submit(cx, stuck).unwrap().wait(cx)).unwrap();
-    away.spawn(move |cx| started.wait(cx)).unwrap();
+    home.spawn(move |cx| pool.submit(cx, stuck).unwrap().wait(cx)).unwrap().detach();
+    away.spawn(move |cx| started.wait(cx)).unwrap().detach();
     let [home, away] = [&mut home, &mut away].map(|kernel| kernel.run().unwrap_err().to_string());
     assert!(home.contains("task 2: waits in JobHandle::join for task 3"), "{home}");
     assert!(away.contains("task 1: waits in JobHandle::join, at"), "{away}");
@@ -70,9 +74,9 @@ fn a_report_does_not_mistake_a_joined_task_or_job_of_another_kernel() {
     let [joined, selected] = [(); 2].map(|()| home.spawn(stuck).unwrap());
     let job = Pool::new(home.cx(), 1).unwrap().try_submit(stuck).unwrap();
     step(&mut home);
-    away.spawn(move |cx| joined.wait(cx)).unwrap();
-    away.spawn(move |cx| select!(cx; () = join(&selected) => ())).unwrap();
-    away.spawn(move |cx| select!(cx; () = job(&job) => ())).unwrap();
+    away.spawn(move |cx| joined.wait(cx)).unwrap().detach();
+    away.spawn(move |cx| select!(cx; () = join(&selected) => ())).unwrap().detach();
+    away.spawn(move |cx| select!(cx; () = job(&job) => ())).unwrap().detach();
     let report = away.run().unwrap_err().to_string();
     assert!(!report.contains("for task"), "{report}");
 }
@@ -92,7 +96,11 @@ fn a_task_can_use_the_pool_of_another_kernel() {
 fn a_leaked_waiter_is_harmless() {
     let (sender, receiver) = channel::bounded(1);
     let kernel = Kernel::new(Mock::new());
-    kernel.spawn(move |cx| cx.shield(|| select!(cx; it = recv(&receiver) => it))).unwrap();
+    // Each wait has a new shield, so dropping the kernel cannot end it.
+    let stubborn = move |cx: &cokern::Cx| {
+        while cx.shield(|| select!(cx; it = recv(&receiver) => it)).is_err() {}
+    };
+    kernel.spawn(stubborn).unwrap().detach();
     drop(kernel);
     run(move |cx| {
         (0..2).for_each(|n| sender.send(cx, n).unwrap());
@@ -156,12 +164,14 @@ fn a_woken_task_may_run_before_the_call_that_woke_it_returns() {
     let (sender, receiver) = channel::bounded(1);
     for first in [0, 2] {
         let sender = sender.clone();
-        cx.spawn(move |cx| (first..first + 2).try_for_each(|n| sender.send(cx, n))).unwrap();
+        cx.spawn(move |cx| (first..first + 2).try_for_each(|n| sender.send(cx, n)))
+            .unwrap()
+            .detach();
     }
     assert_eq!([(); 4].map(|()| receiver.try_recv().unwrap()), [0, 1, 2, 3]);
     for _ in 0..3 {
         let (receiver, log) = (receiver.clone(), log.clone());
-        pool.try_submit(move |cx| log.push(receiver.recv(cx))).unwrap();
+        pool.try_submit(move |cx| log.push(receiver.recv(cx))).unwrap().detach();
     }
     sender.try_send(7).unwrap();
     drop(sender);

@@ -23,7 +23,7 @@ fn a_mutex_goes_round_in_order_of_arrival() {
                         order.push(id);
                     }
                 };
-                scope.spawn(greedy).unwrap();
+                scope.spawn(greedy).unwrap().detach();
             }
         });
         assert_eq!(mutex.into_inner(), [0, 1, 2, 0, 1, 2]);
@@ -36,7 +36,7 @@ fn try_lock_cannot_overtake_a_waiter() {
         let mutex = Mutex::new(());
         cx.scope(|scope| {
             let guard = mutex.try_lock().unwrap();
-            scope.spawn(|cx| drop(mutex.lock(cx))).unwrap();
+            scope.spawn(|cx| drop(mutex.lock(cx))).unwrap().detach();
             settle(cx);
             drop(guard);
             assert_eq!(mutex.try_lock().unwrap_err(), Error::WouldBlock);
@@ -105,7 +105,7 @@ fn readers_share_and_neither_side_starves() {
                     log.push(cokern::Cx::now(cx));
                     cx.sleep(ms(1)).unwrap();
                 };
-                scope.spawn(user).unwrap();
+                scope.spawn(user).unwrap().detach();
             }
             settle(cx);
             assert!(lock.try_read().is_err() && lock.try_write().is_err());
@@ -120,7 +120,7 @@ fn a_writer_that_gives_up_lets_the_readers_behind_it_in() {
         let lock = RwLock::new(());
         let _reading = lock.read(cx).unwrap();
         cx.scope(|scope| {
-            scope.spawn(|cx| cx.timeout(ms(5), || lock.write(cx)).unwrap_err()).unwrap();
+            scope.spawn(|cx| cx.timeout(ms(5), || lock.write(cx)).unwrap_err()).unwrap().detach();
             let reader = scope.spawn(|cx| lock.read(cx).map(|_| cx.now())).unwrap();
             assert_eq!(reader.join(cx).unwrap(), Ok(at(5)));
         });
@@ -137,7 +137,7 @@ fn a_large_request_holds_up_smaller_ones() {
                     semaphore.acquire_many(cx, count).unwrap().forget();
                     log.push(count);
                 };
-                scope.spawn(take).unwrap();
+                scope.spawn(take).unwrap().detach();
             }
             settle(cx);
             assert!(semaphore.try_acquire().is_err() && semaphore.try_acquire_many(0).is_ok());
@@ -157,7 +157,7 @@ fn a_condvar_notifies_in_order_of_arrival() {
             for id in 0..4 {
                 let waiter =
                     move |cx: &_| condvar.wait(cx, mutex.lock(cx).unwrap()).unwrap().push(id);
-                scope.spawn(waiter).unwrap();
+                scope.spawn(waiter).unwrap().detach();
             }
             settle(cx);
             condvar.notify_one();
@@ -180,7 +180,7 @@ fn a_condvar_locks_again_even_after_its_timeout() {
                 cx.sleep(ms(9)).unwrap();
                 *value = 7;
             };
-            scope.spawn(holder).unwrap();
+            scope.spawn(holder).unwrap().detach();
             let late = cx.timeout(ms(1), || condvar.wait_while(cx, guard, |_| true)).unwrap_err();
             assert_eq!((late.error, *late.value, cx.now()), (Error::TimedOut, 7, at(9)));
         });
@@ -241,7 +241,7 @@ fn a_barrier_has_one_leader_a_round_and_forgets_who_gave_up() {
                         log.push((cx.now(), leader));
                     }
                 };
-                scope.spawn(party).unwrap();
+                scope.spawn(party).unwrap().detach();
             }
         });
         let round = |time| [true, false, false].map(|leader| (at(time), leader));

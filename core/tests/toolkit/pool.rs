@@ -37,7 +37,7 @@ fn a_worker_takes_the_next_job_without_a_switch() {
         let (pool, sum) = (Pool::new(cx, 100).unwrap(), Rc::new(Cell::new(0)));
         for index in 0..50_000u64 {
             let sum = sum.clone();
-            pool.submit(cx, move |_| sum.set(sum.get() + index)).unwrap();
+            pool.submit(cx, move |_| sum.set(sum.get() + index)).unwrap().detach();
         }
         pool.wait(cx).unwrap();
         assert_eq!(sum.get(), (0..50_000).sum::<u64>());
@@ -89,12 +89,12 @@ fn a_panic_admits_the_next_submitter_and_a_close_refuses_the_rest() {
 fn a_panic_that_nobody_hears_of_fails_its_worker_alone() {
     run(|cx| {
         let pool = Pool::new(cx, 1).unwrap();
-        pool.submit(cx, |_| panic!("unheard")).unwrap();
+        pool.submit(cx, |_| panic!("unheard")).unwrap().detach();
         assert_eq!(pool.submit(cx, |_| 1).unwrap().join(cx).unwrap(), 1);
         assert_eq!(cx.counters().failed, 1);
 
         let pool = Pool::builder(1).panic_handler(|_| panic!("worse")).build(cx).unwrap();
-        pool.submit(cx, |_| panic!("heard")).unwrap();
+        pool.submit(cx, |_| panic!("heard")).unwrap().detach();
         assert_eq!(pool.submit(cx, |_| 2).unwrap().join(cx).unwrap(), 2);
     });
 }
@@ -121,13 +121,13 @@ fn a_job_and_its_children_never_wait_for_their_own_pool() {
 fn each_way_of_submitting_to_a_full_pool_hands_the_function_back() {
     run(|cx| {
         let pool = Pool::builder(1).max_waiting(1).build(cx).unwrap();
-        pool.submit(cx, nap(9)).unwrap();
+        pool.submit(cx, nap(9)).unwrap().detach();
         let refused = pool.try_submit(|_| 5).unwrap_err();
         assert_eq!((refused.error, (refused.value)(cx)), (Error::WouldBlock, 5));
         let late = pool.job().deadline(at(2)).submit(cx, nap(1)).unwrap_err();
         assert_eq!((late.error, cx.now()), (Error::TimedOut, at(2)));
         cx.scope(|scope| {
-            scope.spawn(|cx| pool.submit(cx, nap(1)).unwrap()).unwrap();
+            scope.spawn(|cx| pool.submit(cx, nap(1)).unwrap()).unwrap().detach();
             settle(cx);
             assert_eq!(pool.submit(cx, late.value).unwrap_err().error, Error::Full);
         });
@@ -211,18 +211,18 @@ fn higher_priorities_go_first_and_lower_ones_do_not_starve() {
     for capacity in [1, 100] {
         run(move |cx| {
             let (pool, log) = (Pool::new(cx, capacity).unwrap(), Log::new());
-            pool.submit(cx, nap(1)).unwrap();
+            pool.submit(cx, nap(1)).unwrap().detach();
             let submit = |cx: &Cx, priority| {
                 let log = log.clone();
                 let record = move |cx: &Cx| {
                     let own = cx.tasks().find(|task| Some(task.id) == cx.task_id());
                     log.push(own.unwrap().priority);
                 };
-                pool.job().priority(priority).submit(cx, record).unwrap();
+                pool.job().priority(priority).submit(cx, record).unwrap().detach();
             };
             cx.scope(|scope| {
                 for priority in [Priority::Low].into_iter().chain([Priority::High; 40]) {
-                    scope.spawn(move |cx| submit(cx, priority)).unwrap();
+                    scope.spawn(move |cx| submit(cx, priority)).unwrap().detach();
                 }
             });
             pool.wait(cx).unwrap();
@@ -274,7 +274,7 @@ fn a_wait_ends_when_the_pool_drains_even_if_it_fills_again() {
         cx.scope(|scope| {
             // A job's joiner runs first, and so has submitted the next before the waiter looks.
             let busy = |cx: &Cx| (0..5).for_each(|_| _ = pool.submit(cx, nap(1)).unwrap().join(cx));
-            scope.spawn(busy).unwrap();
+            scope.spawn(busy).unwrap().detach();
             settle(cx);
             assert_eq!((pool.wait(cx), cx.now(), pool.running()), (Ok(()), at(1), 1));
         });

@@ -73,7 +73,10 @@ fn run_tasks(cx: &Cx, tasks: &[(Vec<Step>, u64)], step: &dyn Fn(&Cx, u8, usize) 
                     let _ = cx.timeout(ms(limit), || step(cx, kind, which));
                 }
             });
-            scope.spawn(|cx| cx.sleep(ms(*cancel_at)).map(|()| task.unwrap().cancel())).unwrap();
+            scope
+                .spawn(|cx| cx.sleep(ms(*cancel_at)).map(|()| task.unwrap().cancel()))
+                .unwrap()
+                .detach();
         }
     });
 }

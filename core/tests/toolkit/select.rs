@@ -95,7 +95,7 @@ fn a_closed_channel_is_ready_and_a_disabled_case_is_not() {
     run(|cx| {
         let (sender, receiver) = channel::bounded(0);
         let (closer, mut unsent) = (sender.clone(), Some(1));
-        cx.spawn(move |_| closer.close()).unwrap();
+        cx.spawn(move |_| closer.close()).unwrap().detach();
         assert_eq!(select!(cx; sent = send(&sender, &mut unsent) => sent), Ok(Err(Error::Closed)));
         assert_eq!(select!(cx; message = recv(&receiver) => message), Ok(Err(Error::Closed)));
         let mut nothing = None;
@@ -170,7 +170,7 @@ fn the_earliest_deadline_or_timeout_wins_however_late_the_task_runs() {
         let task = kernel.spawn(move |cx| {
             cx.timeout(ms(limit), || cx.select(&mut [5, 2].map(|time| Case::deadline(at(time)))))
         });
-        kernel.spawn(move |_| mock.advance(ms(10))).unwrap();
+        kernel.spawn(move |_| mock.advance(ms(10))).unwrap().detach();
         assert_eq!(kernel.join(task.unwrap()).unwrap(), expected);
     }
 }

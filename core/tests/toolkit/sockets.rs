@@ -118,8 +118,8 @@ fn a_slow_lookup_holds_up_no_other_sender() {
 #[test]
 fn a_report_shows_where_the_user_made_the_call() {
     let mut kernel = Kernel::new(Networked(Mock::new()));
-    kernel.spawn(|cx| TcpListener::bind(cx, ADDRESS).unwrap().incoming().next()).unwrap();
-    kernel.spawn(|cx| TcpStream::connect_timeout(cx, ADDRESS, Duration::MAX)).unwrap();
+    kernel.spawn(|cx| TcpListener::bind(cx, ADDRESS).unwrap().incoming().next()).unwrap().detach();
+    kernel.spawn(|cx| TcpStream::connect_timeout(cx, ADDRESS, Duration::MAX)).unwrap().detach();
     let report = kernel.run().unwrap_err().to_string();
     assert_eq!(report.matches(file!()).count(), 2, "{report}");
 }

@@ -41,7 +41,14 @@ fn main() -> ! {
     // SAFETY: nothing else uses SysTick.
     let poller = Tickless::new(unsafe { SysTick::new(board::HERTZ) });
     let mut kernel = Kernel::builder(poller).guard(&GUARD).build_in(&KERNEL).unwrap();
-    kernel.task().name("blink").storage(&BLINK_STACK).measure_stack().spawn(blink).unwrap();
+    kernel
+        .task()
+        .name("blink")
+        .storage(&BLINK_STACK)
+        .measure_stack()
+        .spawn(blink)
+        .unwrap()
+        .detach();
     let shell = kernel.task().name("shell").storage(&SHELL_STACK).measure_stack().spawn(shell::run);
     kernel.join(shell.unwrap()).unwrap().unwrap();
     semihosting::process::exit(0)

@@ -91,7 +91,7 @@ pub unsafe extern "C" fn cokern_run(
         check_no_task()?;
         inside(|| {
             let mut kernel = hosted(cokern_epoll::Epoll::new()?);
-            kernel.spawn(body)?;
+            kernel.spawn(body)?.detach();
             Ok(kernel.run()?)
         })
     })
@@ -195,9 +195,10 @@ pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int
     status(|| {
         // SAFETY: the header's contract.
         unsafe {
-            // The tasks may use the handle until they end. As in a drop, one that cannot is leaked.
+            // The tasks may use the handle until they end.
             drive(kernel, |driver| {
-                Ok(with_kernel!(driver, |kernel| kernel.shutdown(Duration::MAX)).ok())
+                with_kernel!(driver, |kernel| kernel.end_tasks());
+                Ok(())
             })?;
             inside(|| handle::open(kernel)?.free().map(drop))
         }

@@ -54,7 +54,7 @@ pub fn run_on<const BYTES: usize, const COUNT: usize>(poller: Poller, main: fn(&
     let stacks = [const { TaskStorage::<BYTES>::new() }; COUNT];
     // SAFETY: the kernel and its tasks end before this frame does.
     let mut kernel = builder(poller).stacks(unsafe { forever(&stacks) }).build_in(&KERNEL).unwrap();
-    kernel.task().name("main").spawn(main).unwrap();
+    kernel.task().name("main").spawn(main).unwrap().detach();
     kernel.run().unwrap();
 }
 

@@ -1,14 +1,15 @@
-//! The pool of helper threads.
+//! The pools of helper threads.
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
-use std::time::Duration;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 use std::{mem, process};
 
 use cokern::Result;
@@ -19,26 +20,38 @@ use crate::{mask, threads};
 static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(256);
 static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
 
-/// Sets the most helper threads that run at once; 256 at first. Work in progress is not affected.
+/// Each kind of work has threads and a limit of its own, so that one which hangs holds up no other.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// The program's own.
+    Closures,
+    Files,
+    Names,
+    /// Calls that wait for another process: opening a FIFO, or a close that lingers.
+    Peers,
+}
+
+/// Sets the most helper threads that run closures at once; 256 at first. Files and host names each
+/// have as many again. Work in progress is not affected.
 pub fn set_thread_limit(threads: NonZeroUsize) {
     THREAD_LIMIT.store(threads.get(), Ordering::Relaxed);
-    let pool = Pool::get();
-    // Work that gets no new thread still has those that are running.
-    let _ = pool.staff(&mut lock(&pool.state));
-    pool.work_or_settings.notify_all();
+    for pool in Pool::all() {
+        let mut state = lock(&pool.state);
+        // Work that gets no new thread still has those that are running.
+        let _ = pool.staff(&mut state);
+        state.idle.iter().for_each(Thread::unpark);
+    }
 }
 
 /// Sets how long a helper thread waits for more work before it ends; ten seconds at first.
 pub fn set_idle_timeout(time: Duration) {
-    let pool = Pool::get();
-    let _state = lock(&pool.state);
     IDLE_MILLIS.store(time.as_millis().try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
-    pool.work_or_settings.notify_all();
+    Pool::all().iter().for_each(|pool| lock(&pool.state).idle.iter().for_each(Thread::unpark));
 }
 
 /// The number of helper threads, busy or idle.
 pub fn threads() -> usize {
-    lock(&Pool::get().state).threads
+    Pool::all().iter().map(|pool| lock(&pool.state).threads).sum()
 }
 
 pub(super) type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
@@ -49,19 +62,20 @@ struct Job {
     waker: Waker,
 }
 
+#[derive(Default)]
 struct Pool {
-    process: u32,
     state: Mutex<State>,
-    work_or_settings: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    /// By order of arrival. Each has a parked task, which bounds their number.
+    /// By order of arrival. Each has a parked task or a descriptor, which bounds their number.
     queue: BTreeMap<u64, Job>,
     submitted: u64,
     threads: usize,
     busy: usize,
+    /// Longest idle first. Work goes to the last, so that the others can reach their timeout.
+    idle: VecDeque<Thread>,
 }
 
 /// Work that has been submitted.
@@ -73,8 +87,8 @@ pub(super) struct Ticket {
 
 impl Ticket {
     /// Queues `work`. `waker` is woken when it is done.
-    pub(super) fn submit(work: Work<'static>, waker: Waker) -> Result<Self> {
-        let (pool, done) = (Pool::get(), Arc::new(AtomicBool::new(false)));
+    pub(super) fn submit(purpose: Purpose, work: Work<'static>, waker: Waker) -> Result<Self> {
+        let (pool, done) = (&Pool::all()[purpose as usize], Arc::new(AtomicBool::new(false)));
         let mut state = lock(&pool.state);
         state.submitted += 1;
         let number = state.submitted;
@@ -86,8 +100,9 @@ impl Ticket {
             drop(state);
             return Err(error);
         }
+        let idle = state.idle.pop_back();
         drop(state);
-        pool.work_or_settings.notify_one();
+        idle.inspect(Thread::unpark);
         Ok(Self { pool, number, done })
     }
 
@@ -104,22 +119,22 @@ impl Ticket {
 }
 
 impl Pool {
-    /// The child of a `fork` gets a new pool: the old one has no threads there, and may be locked.
-    fn get() -> &'static Self {
-        static CURRENT: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+    /// By [`Purpose`]. The child of a `fork` gets new ones: the old have no threads there, and may be
+    /// locked.
+    fn all() -> &'static [Self; 4] {
+        static CURRENT: AtomicPtr<(u32, [Pool; 4])> = AtomicPtr::new(std::ptr::null_mut());
         let process = process::id();
         loop {
             let known = CURRENT.load(Ordering::Acquire);
-            // SAFETY: a pool that has been published is never freed.
-            if let Some(pool) = unsafe { known.as_ref() }.filter(|pool| pool.process == process) {
-                return pool;
+            // SAFETY: pools that have been published are never freed.
+            if let Some((_, pools)) = unsafe { known.as_ref() }.filter(|known| known.0 == process) {
+                return pools;
             }
-            let pool = Self { process, state: Mutex::default(), work_or_settings: Condvar::new() };
-            let pool = Box::into_raw(Box::new(pool));
-            if CURRENT.compare_exchange(known, pool, Ordering::Release, Ordering::Relaxed).is_err()
+            let pools = Box::into_raw(Box::new((process, Default::default())));
+            if CURRENT.compare_exchange(known, pools, Ordering::Release, Ordering::Relaxed).is_err()
             {
-                // SAFETY: no other thread has seen it.
-                drop(unsafe { Box::from_raw(pool) });
+                // SAFETY: no other thread has seen them.
+                drop(unsafe { Box::from_raw(pools) });
             }
         }
     }
@@ -136,32 +151,67 @@ impl Pool {
 
     fn help(&self) {
         // The thread that started this one may be pinned.
-        let _ = threads::allowed_processors().and_then(|processors| threads::confine(&processors));
-        let (mut state, mut idled) = (lock(&self.state), false);
-        while state.threads <= THREAD_LIMIT.load(Ordering::Relaxed) {
-            if let Some((_, Job { work, done, waker })) = state.queue.pop_first() {
-                state.busy += 1;
-                drop(state);
-                // Only the destructor of a result that nobody waits for can still panic here.
-                mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
-                // Free before the task hears, so that its next call starts no second thread.
-                lock(&self.state).busy -= 1;
-                done.store(true, Ordering::Release);
-                waker.wake();
-                (state, idled) = (lock(&self.state), false);
-            } else if idled {
+        let _ = threads::unpin();
+        let mut state = lock(&self.state);
+        while !state.is_over_limit() {
+            let Some((_, Job { work, done, waker })) = state.queue.pop_first() else {
+                let wanted;
+                (state, wanted) = self.rest(state);
+                if wanted {
+                    continue;
+                }
                 break;
-            } else {
-                let time = Duration::from_millis(IDLE_MILLIS.load(Ordering::Relaxed));
-                let waited = self.work_or_settings.wait_timeout(state, time);
-                let (guard, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-                (state, idled) = (guard, timeout.timed_out());
-            }
+            };
+            state.busy += 1;
+            drop(state);
+            // Only the destructor of a result that nobody waits for can still panic here.
+            mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
+            // Free before the task hears, so that its next call starts or wakes no second thread.
+            state = lock(&self.state);
+            state.busy -= 1;
+            state.idle.push_back(thread::current());
+            drop(state);
+            done.store(true, Ordering::Release);
+            waker.wake();
+            state = lock(&self.state);
+            state.stop_idling();
         }
         state.threads -= 1;
         // This thread may have been woken for work that it now leaves to another.
         if !state.queue.is_empty() {
-            self.work_or_settings.notify_one();
+            state.idle.pop_back().inspect(Thread::unpark);
+        }
+    }
+
+    /// Waits for work, and returns whether some has come.
+    fn rest<'a>(&'a self, mut state: MutexGuard<'a, State>) -> (MutexGuard<'a, State>, bool) {
+        let since = Instant::now();
+        loop {
+            let limit = Duration::from_millis(IDLE_MILLIS.load(Ordering::Relaxed));
+            let left = limit.saturating_sub(since.elapsed());
+            if !state.queue.is_empty() || state.is_over_limit() || left.is_zero() {
+                let wanted = !state.queue.is_empty();
+                return (state, wanted);
+            }
+            state.idle.push_back(thread::current());
+            drop(state);
+            thread::park_timeout(left);
+            state = lock(&self.state);
+            state.stop_idling();
+        }
+    }
+}
+
+impl State {
+    fn is_over_limit(&self) -> bool {
+        self.threads > THREAD_LIMIT.load(Ordering::Relaxed)
+    }
+
+    /// Takes the calling thread out of `idle`, unless whoever woke it has.
+    fn stop_idling(&mut self) {
+        let own = thread::current().id();
+        if let Some(index) = self.idle.iter().rposition(|thread| thread.id() == own) {
+            self.idle.remove(index);
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Work that would block a kernel's thread, run on helper threads while the task parks.
 //!
-//! A process has one pool of helpers. A thread is started when work finds none free, up to the
-//! [limit](set_thread_limit); past it, work waits its turn. A thread that is not needed for the
-//! [idle timeout](set_idle_timeout) ends.
+//! A thread is started when work finds none free, up to the [limit](set_thread_limit); past it, work
+//! waits its turn. Closures, files and host names have a pool each, so none can starve another. A
+//! thread that is not needed for the [idle timeout](set_idle_timeout) ends.
 
 mod helpers;
 mod resolve;
 mod unblock;
 
+pub(crate) use helpers::Purpose;
 pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
-pub(crate) use unblock::unblock_as;
 #[doc(hidden)]
 pub use unblock::unblock_scoped_as;
+pub(crate) use unblock::{drop_on_helper, run_detachable, run_scoped, run_to_end};
 pub use unblock::{unblock, unblock_scoped};

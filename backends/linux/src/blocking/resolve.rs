@@ -1,30 +1,38 @@
 //! Name resolution.
 
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 
 use cokern::kernel::Wait;
 use cokern::{Cx, Error, Result};
+use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind, getaddrinfo};
 
-use super::unblock_as;
+use super::{Purpose, run_detachable};
 
 /// Asks the system's resolver, on a helper thread. A lookup that is given up has no effect.
-pub(crate) fn resolve(
-    cx: &Cx,
-    host: &str,
-    found: &mut dyn FnMut(IpAddr),
-    wait: &Wait<'_>,
-) -> Result<()> {
+pub(crate) fn resolve(cx: &Cx, host: &str, port: u16, wait: &Wait<'_>) -> Result<Vec<SocketAddr>> {
     let host = host.to_owned();
-    let addresses = unblock_as(cx, *wait, move || (host, 0).to_socket_addrs())?;
-    addresses.map_err(classify)?.for_each(|address| found(address.ip()));
-    Ok(())
+    run_detachable(cx, Purpose::Names, *wait, move || {
+        // Otherwise each address comes once for each type of socket.
+        let hints = AddrInfoHints { socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+        let found = getaddrinfo(Some(&host), None, Some(hints)).map_err(classify)?;
+        let mut addresses = Vec::from_iter(found.flatten().map(|info| info.sockaddr));
+        addresses.iter_mut().for_each(|address| address.set_port(port));
+        Ok(addresses)
+    })?
 }
 
-fn classify(error: io::Error) -> Error {
-    // The resolver's own errors come with neither an `errno` nor a kind.
-    match Error::from(error) {
-        Error::Other => Error::HostNotFound,
-        error => error,
+fn classify(error: LookupError) -> Error {
+    match error.kind() {
+        LookupErrorKind::Again | LookupErrorKind::Fail => Error::ResolverUnavailable,
+        LookupErrorKind::Memory => Error::OutOfMemory,
+        LookupErrorKind::System => io::Error::from(error).into(),
+        _ => Error::HostNotFound,
     }
+}
+
+#[test]
+fn a_resolver_that_did_not_answer_is_not_taken_to_have_found_nothing() {
+    let errors = [libc::EAI_AGAIN, libc::EAI_NONAME].map(|code| classify(LookupError::new(code)));
+    assert_eq!(errors, [Error::ResolverUnavailable, Error::HostNotFound]);
 }

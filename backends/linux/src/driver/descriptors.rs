@@ -1,15 +1,17 @@
 //! The table of a kernel's descriptors.
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use cokern::net::{Socket, SocketId};
+use cokern::poller::Events;
 use cokern::{Cx, Error, Result};
 
-use super::{Completion, Engine, Kind, Origin, Readiness, Slot};
+use super::engine::Engine;
+use super::{Completion, EpollSet, Kind, Origin, Slot};
 
 struct Place {
     /// Of the slot while it is open, and otherwise of the next.
@@ -27,24 +29,22 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    /// An empty table for a poller that reports readiness.
-    pub fn for_readiness(poller: Rc<dyn Readiness>, origin: Origin) -> Rc<Self> {
-        Self::new(Engine::Readiness { poller, parked: Cell::new(0) }, origin)
-    }
-
-    /// An empty table for a poller that completes calls.
-    pub fn for_completion(poller: Rc<dyn Completion>, origin: Origin) -> Rc<Self> {
-        Self::new(Engine::Completion(poller), origin)
-    }
-
-    fn new(engine: Engine, origin: Origin) -> Rc<Self> {
+    /// An empty table. With a `ring`, that makes the reads and writes of streams and files.
+    pub fn new(epoll: EpollSet, ring: Option<Rc<dyn Completion>>, origin: Origin) -> Rc<Self> {
+        let engine = Engine { epoll, ring };
         Rc::new(Self { places: RefCell::default(), free: RefCell::default(), engine, origin })
     }
 
-    /// Whether a task waits for an edge.
+    /// Where its descriptors wait for readiness.
     #[inline]
-    pub fn awaits_edges(&self) -> bool {
-        matches!(&self.engine, Engine::Readiness { parked, .. } if parked.get() > 0)
+    pub fn epoll(&self) -> &EpollSet {
+        &self.engine.epoll
+    }
+
+    /// Passes on the events of [`epoll`](Self::epoll), and if it `waits`, at least one. Returns
+    /// whether the timer has fired.
+    pub fn collect(&self, waits: bool, events: &mut Events<'_>) -> Result<bool> {
+        self.epoll().collect(waits, events, |id| self.get(id).ok())
     }
 
     /// The table of `cx`'s kernel, if it has a Linux poller.
@@ -55,6 +55,17 @@ impl Descriptors {
     /// Makes a non-blocking descriptor a socket of `cx`'s kernel.
     pub(crate) fn adopt<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
         Ok(Socket::new(cx, Self::of(cx)?.insert(fd, kind)?).into())
+    }
+
+    /// [`adopt`](Self::adopt) for a descriptor that other code has made, and may share.
+    pub(crate) fn adopt_foreign<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
+        let socket = Self::adopt(cx, fd, kind)?;
+        Self::expose(&socket).map(|_| socket.into())
+    }
+
+    /// The slot of an open socket, whose descriptor other code is about to get.
+    pub(crate) fn expose(socket: &Socket) -> Result<Rc<Slot>> {
+        Self::slot_of(socket).inspect(|slot| slot.exposed.set(true))
     }
 
     /// The slot of an open socket.

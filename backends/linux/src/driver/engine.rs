@@ -1,45 +1,82 @@
-//! What differs between the two pollers' sockets.
+//! How a socket's calls are made, and how they wait.
+//!
+//! Calls say `MSG_DONTWAIT` themselves. A descriptor's own flag is shared with every duplicate, also
+//! in other processes, so it is neither set nor trusted.
 
-use std::cell::Cell;
+use std::iter;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
 use cokern::poller::Source;
 use cokern::{Cx, Error, Result};
+use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{RecvFlags, SendFlags, SocketAddrAny};
 
-use super::{FileOperation, Kind, Slot, os, sys};
+use super::{EpollSet, FileOperation, Kind, Slot, os, sys};
 
-/// A poller that says when a call is worth trying, through [`Side::set_ready`](super::Side).
-pub trait Readiness {
-    /// Starts reporting the edges of `slot`.
-    fn register(&self, slot: &Slot) -> Result<()>;
+pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
-    /// Stops that.
-    fn unregister(&self, fd: BorrowedFd<'_>);
+/// Linux has no event when the peer of a full Unix stream shuts down only its reading side. So a
+/// writer that waits tries again this often.
+const UNIX_WRITE_RETRY: Duration = Duration::from_millis(500);
+
+/// accept(2): these are the new connection's errors, and no fault of the listener.
+const LOST_CONNECTION: [Errno; 9] = [
+    Errno::CONNABORTED,
+    Errno::HOSTDOWN,
+    Errno::HOSTUNREACH,
+    Errno::NETDOWN,
+    Errno::NETUNREACH,
+    Errno::NONET,
+    Errno::NOPROTOOPT,
+    Errno::OPNOTSUPP,
+    Errno::PROTO,
+];
+
+/// What a [`Completion`] does with a call that cannot be made yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// It fails with [`Error::WouldBlock`].
+    Once,
+    /// It waits.
+    ThenWait,
+    /// It waits without trying first, since that is likely to be in vain.
+    AfterWait,
 }
 
-/// A poller that makes the calls itself.
+/// A poller that makes calls itself, many with one system call.
 pub trait Completion {
-    /// Parks until a call in `direction` is worth trying or the slot is closed, and then marks that
-    /// side as ready.
-    fn wait(&self, cx: &Cx, slot: &Slot, direction: Direction, wait: &Wait<'_>) -> Result<()>;
+    /// Whether one more call may wait in it.
+    fn has_room(&self) -> bool;
 
-    /// Stops the operations on a descriptor that is about to be closed or given away.
-    fn release(&self, slot: &Slot, fd: BorrowedFd<'_>);
+    /// Stops the calls on a descriptor that is about to be closed or given away.
+    fn release(&self, fd: BorrowedFd<'_>);
 
     /// Receives from a stream socket.
-    fn recv(&self, cx: &Cx, slot: &Slot, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize>;
+    fn recv(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        buffer: &mut [u8],
+        attempt: Attempt,
+        wait: &Wait<'_>,
+    ) -> Result<usize>;
 
     /// Sends on a stream socket.
-    fn send(&self, cx: &Cx, slot: &Slot, data: &[u8], wait: &Wait<'_>) -> Result<usize>;
+    fn send(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        data: &[u8],
+        attempt: Attempt,
+        wait: &Wait<'_>,
+    ) -> Result<usize>;
 
-    /// Takes a listener's next connection, as a non-blocking descriptor.
-    fn accept(&self, cx: &Cx, slot: &Slot, wait: &Wait<'_>) -> Result<Accepted>;
-
-    /// Performs `operation`, and returns the bytes moved.
+    /// Performs `operation` on a regular file, and returns the bytes moved. [`Error::WouldBlock`]
+    /// means that it has done nothing, and cannot.
     fn on_file(
         &self,
         cx: &Cx,
@@ -49,42 +86,48 @@ pub trait Completion {
     ) -> Result<usize>;
 }
 
-/// A connection, and its peer's address.
-pub type Accepted = (OwnedFd, Option<SocketAddrAny>);
-
-/// How calls wait.
-///
 /// It is no trait, so that one frame lies between a task's code and its system call: the system
 /// overwrites the processor's return predictor, and each further frame would cost a misprediction.
-pub(crate) enum Engine {
-    Readiness { poller: Rc<dyn Readiness>, parked: Cell<usize> },
-    Completion(Rc<dyn Completion>),
+pub(crate) struct Engine {
+    pub(super) epoll: EpollSet,
+    pub(crate) ring: Option<Rc<dyn Completion>>,
+}
+
+#[inline(always)]
+fn recv_now(fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize> {
+    Ok(rustix::net::recv(fd, buffer, RecvFlags::DONTWAIT).map_err(os)?.0)
+}
+
+#[inline(always)]
+fn send_now(fd: BorrowedFd<'_>, data: &[u8]) -> Result<usize> {
+    rustix::net::send(fd, data, SEND_FLAGS).map_err(os)
+}
+
+/// Whether a read of `count` bytes has left none. Knowing saves the call that would only say so.
+#[inline(always)]
+fn has_drained(slot: &Slot, count: usize, room: usize) -> bool {
+    (1..room).contains(&count) && slot.kind == Kind::Tcp && !slot.irregular.get()
 }
 
 impl Engine {
     /// Lets go of a descriptor that is about to be closed or given away, and ends the waits on it.
     pub(super) fn release(&self, cx: &Cx, slot: &Slot, fd: BorrowedFd<'_>) {
-        cx.wake_source(Source(fd.as_raw_fd() as u64));
-        match self {
-            // Closing would not do it while a duplicate is open.
-            Self::Readiness { poller, .. } if slot.registered.get() => poller.unregister(fd),
-            Self::Readiness { .. } => {}
-            Self::Completion(poller) => poller.release(slot, fd),
+        self.epoll.unregister(slot, fd);
+        if let Some(ring) = &self.ring
+            && [Read, Write].iter().any(|&direction| slot.side(direction).in_flight.get())
+        {
+            ring.release(fd);
         }
+        cx.wake_source(Source(fd.as_raw_fd() as u64));
         [Read, Write].into_iter().for_each(|direction| slot.side(direction).set_ready());
     }
 
-    /// Makes a writer that waits for readiness try again.
-    pub(super) fn retry_write(&self, cx: &Cx, slot: &Slot) -> Result<()> {
-        match self {
-            Self::Readiness { .. } => slot.side(Write).set_ready(),
-            // The system itself tries a running send again.
-            Self::Completion(_) => {
-                slot.side(Write).ready.set(true);
-                cx.wake_source(Source(slot.raw_fd()? as u64));
-            }
-        }
-        Ok(())
+    /// From now on the ring, if there is one, does the waiting for a stream that has just connected.
+    pub(super) fn connected(&self, slot: &Slot) -> Result<()> {
+        slot.with_fd(|fd| {
+            self.ring.iter().for_each(|_| self.epoll.unregister(slot, fd));
+            Ok(())
+        })
     }
 
     #[inline(always)]
@@ -95,14 +138,11 @@ impl Engine {
         buffer: &mut [u8],
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        if let Self::Completion(poller) = self {
-            return poller.recv(cx, slot, buffer, wait);
+        if let Some(ring) = &self.ring {
+            return self.recv_on(&**ring, cx, slot, buffer, wait);
         }
-        let (count, _) = self.when_ready(cx, slot, Read, wait, |fd| {
-            rustix::net::recv(fd, &mut *buffer, RecvFlags::empty()).map_err(os)
-        })?;
-        // This saves the call that would only say so.
-        if (1..buffer.len()).contains(&count) && slot.kind == Kind::Tcp && !slot.irregular.get() {
+        let count = self.when_ready(cx, slot, Read, wait, |fd| recv_now(fd, buffer))?;
+        if has_drained(slot, count, buffer.len()) {
             slot.side(Read).ready.set(false);
         }
         Ok(count)
@@ -110,24 +150,97 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn send(&self, cx: &Cx, slot: &Slot, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
-        if let Self::Completion(poller) = self {
-            return poller.send(cx, slot, data, wait);
+        if let Some(ring) = &self.ring {
+            return self.send_on(&**ring, cx, slot, data, wait);
         }
-        self.when_ready(cx, slot, Write, wait, |fd| {
-            rustix::net::send(fd, data, SendFlags::NOSIGNAL).map_err(os)
-        })
+        self.when_ready(cx, slot, Write, wait, |fd| send_now(fd, data))
     }
 
-    pub(crate) fn accept(&self, cx: &Cx, slot: &Slot, wait: &Wait<'_>) -> Result<Accepted> {
-        if let Self::Completion(poller) = self {
-            return poller.accept(cx, slot, wait);
+    #[inline(never)]
+    fn recv_on(
+        &self,
+        ring: &dyn Completion,
+        cx: &Cx,
+        slot: &Slot,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        let room = buffer.len();
+        let call = |attempt| ring.recv(cx, slot, buffer, attempt, wait);
+        self.on_ring(ring, cx, slot, Read, wait, call, |count| has_drained(slot, count, room))
+            .or_else(|error| last_try(slot, error, |fd| recv_now(fd, buffer)))
+    }
+
+    #[inline(never)]
+    fn send_on(
+        &self,
+        ring: &dyn Completion,
+        cx: &Cx,
+        slot: &Slot,
+        data: &[u8],
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        let call = |attempt| ring.send(cx, slot, data, attempt, wait);
+        self.on_ring(ring, cx, slot, Write, wait, call, |_| false)
+            .or_else(|error| last_try(slot, error, |fd| send_now(fd, data)))
+    }
+
+    /// Makes `call` on the ring. It waits there while there is room, and otherwise for an edge.
+    #[inline(always)]
+    #[allow(clippy::too_many_arguments)]
+    fn on_ring(
+        &self,
+        ring: &dyn Completion,
+        cx: &Cx,
+        slot: &Slot,
+        direction: Direction,
+        wait: &Wait<'_>,
+        mut call: impl FnMut(Attempt) -> Result<usize>,
+        has_drained: impl Fn(usize) -> bool,
+    ) -> Result<usize> {
+        let ready = &slot.side(direction).ready;
+        let mut may_wait_there = !slot.registered.get() && ring.has_room();
+        loop {
+            if !may_wait_there && !ready.get() {
+                self.wait(cx, slot, direction, wait)?;
+            }
+            // Cleared first, since an edge can come between the call and its result.
+            let outcome = call(match (may_wait_there, ready.replace(false)) {
+                (false, _) => Attempt::Once,
+                (true, true) => Attempt::ThenWait,
+                (true, false) => Attempt::AfterWait,
+            });
+            if outcome != Err(Error::WouldBlock) {
+                ready.update(|edge| edge || !outcome.is_ok_and(&has_drained));
+                return outcome;
+            }
+            may_wait_there = false;
         }
+    }
+
+    /// Takes a listener's next connection, and gives its peer's address.
+    pub(crate) fn accept(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        wait: &Wait<'_>,
+    ) -> Result<(OwnedFd, Option<SocketAddrAny>)> {
         self.when_ready(cx, slot, Read, wait, |fd| {
-            rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS).map_err(os)
+            // This call alone has no flag of its own not to block.
+            if slot.exposed.get() {
+                ioctl_fionbio(fd, true).map_err(os)?;
+            }
+            let accept = || rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS);
+            let is_lost = |errno: &Errno| LOST_CONNECTION.contains(errno);
+            // Bounded, since a sandbox, or a socket of another kind, gives such an error every time.
+            let found =
+                iter::repeat_with(accept).take(1024).find(|one| !one.as_ref().is_err_and(is_lost));
+            found.unwrap_or_else(accept).map_err(os)
         })
     }
 
-    /// Repeats a non-blocking `call`, each time that `slot` is ready, until it would not block.
+    /// Repeats a non-blocking `call`, each time that `slot` is ready, until it would not block. It
+    /// has the last word before a timeout, since what came in time may not have been noticed yet.
     #[inline(always)]
     pub(super) fn when_ready<T>(
         &self,
@@ -139,30 +252,42 @@ impl Engine {
     ) -> Result<T> {
         let ready = &slot.side(direction).ready;
         loop {
-            if !ready.get() {
-                self.wait(cx, slot, direction, wait)?;
-            }
+            let waited = if ready.get() { Ok(()) } else { self.wait(cx, slot, direction, wait) };
             match slot.with_fd(&mut call) {
                 Err(Error::WouldBlock) => ready.set(false),
                 outcome => return outcome,
             }
+            waited?;
         }
     }
 
     #[inline(always)]
     fn wait(&self, cx: &Cx, slot: &Slot, direction: Direction, wait: &Wait<'_>) -> Result<()> {
-        let (poller, parked) = match self {
-            Self::Readiness { poller, parked } => (poller, parked),
-            Self::Completion(poller) => return poller.wait(cx, slot, direction, wait),
-        };
-        if !slot.registered.get() {
-            std::hint::cold_path();
-            poller.register(slot)?;
-            slot.registered.set(true);
+        if direction == Write && slot.kind == Kind::Socket {
+            return self.wait_to_write(cx, slot, wait);
         }
-        parked.update(|count| count + 1);
-        let woken = slot.side(direction).waiter.wait(cx, wait);
-        parked.update(|count| count - 1);
-        woken
+        self.epoll.wait(cx, slot, direction, wait)
     }
+
+    #[cold]
+    fn wait_to_write(&self, cx: &Cx, slot: &Slot, wait: &Wait<'_>) -> Result<()> {
+        let retry_at = cx.now() + UNIX_WRITE_RETRY;
+        match self.epoll.wait(cx, slot, Write, &wait.until(retry_at.min(wait.deadline()))) {
+            Err(Error::TimedOut) if retry_at < wait.deadline() => Ok(()),
+            waited => waited,
+        }
+    }
+}
+
+/// After the ring has given a call up: it drops even one whose data has come, if that is unread.
+#[cold]
+fn last_try(
+    slot: &Slot,
+    error: Error,
+    call: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
+) -> Result<usize> {
+    if !matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking) {
+        return Err(error);
+    }
+    slot.with_fd(call).map_err(|other| if other == Error::WouldBlock { error } else { other })
 }

@@ -2,7 +2,9 @@
 
 mod clock;
 mod descriptors;
+mod device;
 mod engine;
+mod epoll;
 mod file;
 mod fork;
 mod notifier;
@@ -11,20 +13,20 @@ mod slot;
 mod sockets;
 mod sys;
 
-use std::os::fd::RawFd;
+use std::time::Duration;
 
 pub use clock::{Timer, now};
-use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Failure, Kernel, Poller, Result};
 pub use descriptors::Descriptors;
-pub(crate) use engine::Engine;
-pub use engine::{Accepted, Completion, Readiness};
+pub(crate) use engine::SEND_FLAGS;
+pub use engine::{Attempt, Completion};
+pub use epoll::EpollSet;
 pub use file::FileOperation;
 pub use fork::Origin;
 pub use notifier::Notifier;
-use rustix::event::PollFlags;
 pub use slot::{Kind, Side, Slot};
-pub use sys::{SOCKET_FLAGS, check_open, os};
+pub(crate) use sys::SOCKET_FLAGS;
+pub use sys::os;
 
 /// As much as a process's main thread usually has. Only what is used is committed.
 const MAIN_STACK_BYTES: usize = 8 << 20;
@@ -36,32 +38,10 @@ pub fn run<T: 'static>(
 ) -> Result<T, Failure> {
     let mut kernel = Kernel::new(poller);
     let task = kernel.task().name("main").stack_size(MAIN_STACK_BYTES).spawn(main)?;
-    kernel.join(task)
-}
-
-/// The descriptor that a source stands for.
-pub fn descriptor(source: Source) -> Result<RawFd> {
-    source.0.try_into().map_err(|_| Error::from_errno(libc::EBADF))
-}
-
-const WAYS: [(Interest, PollFlags); 3] = [
-    (Interest::READABLE, PollFlags::IN),
-    (Interest::WRITABLE, PollFlags::OUT),
-    (Interest::PRIORITY, PollFlags::PRI),
-];
-
-/// The `poll` events to ask for. epoll and io_uring use the same bits.
-pub fn events_for(interest: Interest) -> u32 {
-    let asked = WAYS.iter().filter(|(way, _)| interest.contains(*way));
-    asked.map(|(_, flag)| u32::from(flag.bits())).sum()
-}
-
-/// What reported `poll` events amount to.
-#[inline]
-pub fn readiness(events: u32) -> Interest {
-    let events = PollFlags::from_bits_retain(events as u16);
-    if events.intersects(PollFlags::ERR | PollFlags::HUP | PollFlags::NVAL) {
-        return Interest::all();
+    let value = kernel.join(task)?;
+    match kernel.shutdown(Duration::MAX) {
+        // In the child of a `fork`, the other tasks are the parent's business.
+        Ok(()) | Err(Failure::Error(Error::Forked)) => Ok(value),
+        Err(failure) => Err(failure),
     }
-    WAYS.iter().filter(|(_, flag)| events.contains(*flag)).map(|(way, _)| *way).collect()
 }

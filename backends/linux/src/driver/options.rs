@@ -38,14 +38,19 @@ pub(super) fn set(fd: BorrowedFd<'_>, option: SocketOption, value: u32) -> Resul
             sockopt::set_socket_linger(fd, flag.then_some(Duration::ZERO))
         }
         SocketOption::Broadcast => sockopt::set_socket_broadcast(fd, flag),
-        SocketOption::Ttl if is_v6(fd)? => sockopt::set_ipv6_unicast_hops(fd, Some(hops?)),
-        SocketOption::Ttl => sockopt::set_ip_ttl(fd, hops?.into()),
-        SocketOption::MulticastTtl if is_v6(fd)? => {
-            sockopt::set_ipv6_multicast_hops(fd, hops?.into())
+        // An IPv6 socket may have IPv4 peers too, and keeps a setting for each version.
+        SocketOption::Ttl => {
+            sockopt::set_ip_ttl(fd, hops?.into())?;
+            if is_v6(fd)? { sockopt::set_ipv6_unicast_hops(fd, Some(hops?)) } else { Ok(()) }
         }
-        SocketOption::MulticastTtl => sockopt::set_ip_multicast_ttl(fd, hops?.into()),
-        SocketOption::MulticastLoop if is_v6(fd)? => sockopt::set_ipv6_multicast_loop(fd, flag),
-        SocketOption::MulticastLoop => sockopt::set_ip_multicast_loop(fd, flag),
+        SocketOption::MulticastTtl => {
+            sockopt::set_ip_multicast_ttl(fd, hops?.into())?;
+            if is_v6(fd)? { sockopt::set_ipv6_multicast_hops(fd, hops?.into()) } else { Ok(()) }
+        }
+        SocketOption::MulticastLoop => {
+            sockopt::set_ip_multicast_loop(fd, flag)?;
+            if is_v6(fd)? { sockopt::set_ipv6_multicast_loop(fd, flag) } else { Ok(()) }
+        }
         SocketOption::RecvBufferSize => sockopt::set_socket_recv_buffer_size(fd, value as usize),
         SocketOption::SendBufferSize => sockopt::set_socket_send_buffer_size(fd, value as usize),
         _ => Err(Errno::OPNOTSUPP),

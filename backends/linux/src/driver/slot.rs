@@ -1,11 +1,15 @@
 //! One descriptor of ours, and what is known of its readiness.
 
 use std::cell::{Cell, RefCell};
+use std::io::IsTerminal;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use cokern::kernel::Seat;
 use cokern::net::{Direction, SocketId};
 use cokern::{Error, Result};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
 
@@ -16,8 +20,37 @@ pub enum Kind {
     Tcp,
     /// Any other socket.
     Socket,
-    /// Not a socket: a pipe, a terminal or a device.
+    /// A pipe or a FIFO.
     Pipe,
+    /// A terminal or a serial port.
+    Terminal,
+    /// Any other device.
+    Device,
+    /// A regular file or a block device, which is always ready and still makes a call wait.
+    Disk,
+}
+
+impl Kind {
+    pub(crate) fn of(fd: BorrowedFd<'_>) -> Result<Self, Errno> {
+        Ok(match FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode) {
+            FileType::Socket
+                if sockopt::socket_type(fd)? == SocketType::STREAM
+                    && sockopt::socket_protocol(fd)? == Some(ipproto::TCP) =>
+            {
+                Self::Tcp
+            }
+            FileType::Socket => Self::Socket,
+            FileType::Fifo => Self::Pipe,
+            FileType::RegularFile | FileType::BlockDevice | FileType::Directory => Self::Disk,
+            _ if fd.is_terminal() => Self::Terminal,
+            _ => Self::Device,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_socket(self) -> bool {
+        matches!(self, Self::Tcp | Self::Socket)
+    }
 }
 
 /// What belongs to one [`Direction`], in which one task at a time makes calls.
@@ -25,6 +58,8 @@ pub enum Kind {
 pub struct Side {
     /// A call is worth trying. It is cleared when one would block.
     pub ready: Cell<bool>,
+    /// The task's call is queued or running on the ring.
+    pub in_flight: Cell<bool>,
     /// Where the engine parks the task.
     pub waiter: Seat,
 }
@@ -38,7 +73,7 @@ impl Side {
     }
 }
 
-/// A non-blocking descriptor. A call that parks holds its slot, which is not reused meanwhile.
+/// A descriptor. A call that parks holds its slot, which is not reused meanwhile.
 #[derive(Debug)]
 pub struct Slot {
     fd: RefCell<Option<OwnedFd>>,
@@ -47,19 +82,25 @@ pub struct Slot {
     pub id: SocketId,
     /// Which calls it takes.
     pub kind: Kind,
-    /// The engine has registered it.
+    /// The epoll set reports its edges.
     pub registered: Cell<bool>,
     /// It has hung up or had urgent data, so a read can stop short with more to report.
     pub irregular: Cell<bool>,
+    /// Other code has had the descriptor, so its flags and options could be anything.
+    pub exposed: Cell<bool>,
     sides: [Side; 2],
 }
 
 impl Slot {
     pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
-        let side = || Side { ready: Cell::new(true), waiter: Seat::default() };
-        let (registered, irregular) = Default::default();
+        let side = || Side {
+            ready: Cell::new(true),
+            in_flight: Cell::new(false),
+            waiter: Seat::default(),
+        };
+        let (registered, irregular, exposed) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
-        Self { fd, origin, id, kind, registered, irregular, sides }
+        Self { fd, origin, id, kind, registered, irregular, exposed, sides }
     }
 
     /// The state of one direction.

@@ -2,16 +2,18 @@
 
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
 use cokern::net::{BindOptions, Multicast, Shutdown, SocketId, SocketOption, Sockets};
-use cokern::{Cx, Error, Result};
+use cokern::{Cx, Result};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags, SocketType};
+use rustix::net::{self, RecvFlags, SocketType, sockopt};
 
-use super::{Descriptors, Kind, options, os, sys};
+use super::{Descriptors, Kind, SEND_FLAGS, options, os, sys};
+use crate::blocking;
 
 impl Descriptors {
     fn at_once<T>(
@@ -32,19 +34,6 @@ impl Descriptors {
     ) -> Result<T> {
         self.engine.when_ready(cx, &*self.get(id)?, direction, wait, call)
     }
-
-    // Apart, to keep the code and the frame of a socket's read small.
-    #[cold]
-    #[inline(never)]
-    fn read_pipe(
-        &self,
-        cx: &Cx,
-        id: SocketId,
-        buffer: &mut [u8],
-        wait: &Wait<'_>,
-    ) -> Result<usize> {
-        self.when_ready(cx, id, Read, wait, |fd| rustix::io::read(fd, &mut *buffer).map_err(os))
-    }
 }
 
 fn datagram(
@@ -52,7 +41,7 @@ fn datagram(
     buffer: &mut [u8],
     flags: RecvFlags,
 ) -> Result<(usize, SocketAddr)> {
-    let (count, _, sender) = net::recvfrom(fd, buffer, flags).map_err(os)?;
+    let (count, _, sender) = net::recvfrom(fd, buffer, flags | RecvFlags::DONTWAIT).map_err(os)?;
     Ok((count, sys::ip_address(sender)?))
 }
 
@@ -63,44 +52,40 @@ impl Sockets for Descriptors {
 
     fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
         let listener = self.get(id)?;
-        loop {
-            match self.engine.accept(cx, &listener, wait) {
-                // That connection is gone, which is no fault of the listener.
-                Err(Error::ConnectionAborted) => {}
-                accepted => {
-                    let (fd, peer) = accepted?;
-                    let peer = sys::ip_address(peer)?;
-                    return Ok((self.insert(fd, listener.kind)?, peer));
-                }
-            }
-        }
+        let (fd, peer) = self.engine.accept(cx, &listener, wait)?;
+        let (peer, id) = (sys::ip_address(peer)?, self.insert(fd, listener.kind)?);
+        // It inherits the listener's options.
+        self.get(id)?.exposed.set(listener.exposed.get());
+        Ok((id, peer))
     }
 
     fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId> {
         let fd = sys::socket_for(address, SocketType::STREAM).map_err(os)?;
         let id = self.insert(fd, Kind::Tcp)?;
         let connected = self.when_ready(cx, id, Write, wait, |fd| sys::connect(fd, address));
-        connected.map(|()| id).inspect_err(|_| self.close(cx, id))
+        connected
+            .and_then(|()| self.engine.connected(&*self.get(id)?))
+            .map(|()| id)
+            .inspect_err(|_| self.close(cx, id))
     }
 
     fn recv(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
         let slot = self.get(id)?;
-        if slot.kind != Kind::Pipe {
+        if slot.kind.is_socket() {
             return self.engine.recv(cx, &slot, buffer, wait);
         }
-        self.read_pipe(cx, id, buffer, wait)
+        self.engine.read_device(cx, &slot, buffer, wait)
     }
 
     fn send(&self, cx: &Cx, id: SocketId, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
         let slot = self.get(id)?;
-        if slot.kind != Kind::Pipe {
+        if slot.kind.is_socket() {
             return self.engine.send(cx, &slot, data, wait);
         }
-        std::hint::cold_path();
-        self.send_vectored(cx, id, &[IoSlice::new(data)], wait)
+        self.engine.write_device(cx, &slot, &[IoSlice::new(data)], wait)
     }
 
-    fn shutdown(&self, cx: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
+    fn shutdown(&self, _: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
         let how = match how {
             Shutdown::Read => net::Shutdown::Read,
             Shutdown::Write => net::Shutdown::Write,
@@ -110,13 +95,20 @@ impl Sockets for Descriptors {
         slot.with_fd(|fd| net::shutdown(fd, how).map_err(os))?;
         // A Unix socket with a full buffer does not become writable by this.
         if how != net::Shutdown::Read && slot.kind == Kind::Socket {
-            self.engine.retry_write(cx, &slot)?;
+            slot.side(Write).set_ready();
         }
         Ok(())
     }
 
     fn close(&self, cx: &Cx, id: SocketId) {
-        drop(self.remove(cx, id));
+        let may_linger =
+            self.get(id).is_ok_and(|slot| slot.exposed.get() && slot.kind == Kind::Tcp);
+        let lingers =
+            |fd: &OwnedFd| sockopt::socket_linger(fd).is_ok_and(|time| time > Some(Duration::ZERO));
+        // Such a close waits for the peer, even on a non-blocking socket.
+        if let Some(fd) = self.remove(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
+            blocking::drop_on_helper(fd);
+        }
     }
 
     fn local_addr(&self, _: &Cx, id: SocketId) -> Result<SocketAddr> {
@@ -129,7 +121,7 @@ impl Sockets for Descriptors {
 
     fn peek(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
         self.when_ready(cx, id, Read, wait, |fd| {
-            Ok(net::recv(fd, &mut *buffer, RecvFlags::PEEK).map_err(os)?.0)
+            Ok(net::recv(fd, &mut *buffer, RecvFlags::PEEK | RecvFlags::DONTWAIT).map_err(os)?.0)
         })
     }
 
@@ -141,10 +133,12 @@ impl Sockets for Descriptors {
         data: &[IoSlice<'_>],
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        let (data, kind) = (&data[..data.len().min(libc::UIO_MAXIOV as usize)], self.get(id)?.kind);
-        self.when_ready(cx, id, Write, wait, |fd| match kind {
-            Kind::Pipe => sys::without_sigpipe(|| rustix::io::writev(fd, data)),
-            _ => net::sendmsg(fd, data, &mut Default::default(), SendFlags::NOSIGNAL).map_err(os),
+        let (data, slot) = (&data[..data.len().min(libc::UIO_MAXIOV as usize)], self.get(id)?);
+        if !slot.kind.is_socket() {
+            return self.engine.write_device(cx, &slot, data, wait);
+        }
+        self.engine.when_ready(cx, &slot, Write, wait, |fd| {
+            net::sendmsg(fd, data, &mut Default::default(), SEND_FLAGS).map_err(os)
         })
     }
 
@@ -185,8 +179,8 @@ impl Sockets for Descriptors {
         wait: &Wait<'_>,
     ) -> Result<usize> {
         self.when_ready(cx, id, Write, wait, |fd| match target {
-            Some(target) => net::sendto(fd, data, SendFlags::NOSIGNAL, &target).map_err(os),
-            None => net::send(fd, data, SendFlags::NOSIGNAL).map_err(os),
+            Some(target) => net::sendto(fd, data, SEND_FLAGS, &target).map_err(os),
+            None => net::send(fd, data, SEND_FLAGS).map_err(os),
         })
     }
 
@@ -197,7 +191,19 @@ impl Sockets for Descriptors {
         found: &mut dyn FnMut(IpAddr),
         wait: &Wait<'_>,
     ) -> Result<()> {
-        crate::blocking::resolve(cx, host, found, wait)
+        self.lookup(cx, host, 0, &mut |address| found(address.ip()), wait)
+    }
+
+    fn lookup(
+        &self,
+        cx: &Cx,
+        host: &str,
+        port: u16,
+        found: &mut dyn FnMut(SocketAddr),
+        wait: &Wait<'_>,
+    ) -> Result<()> {
+        blocking::resolve(cx, host, port, wait)
+            .map(|addresses| addresses.into_iter().for_each(found))
     }
 
     fn set_membership(&self, _: &Cx, id: SocketId, group: Multicast, member: bool) -> Result<()> {

@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrAny, SocketFlags, SocketType, sockopt};
 
 /// What every socket of ours is opened with.
-pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+pub(crate) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// The error that a system call's stands for.
 #[inline]
@@ -71,7 +71,9 @@ pub(super) fn connect(fd: BorrowedFd<'_>, address: SocketAddr) -> Result<()> {
 }
 
 /// Makes a write to something other than a socket, and discards the `SIGPIPE` that it may raise.
-pub(super) fn without_sigpipe(write: impl FnOnce() -> Result<usize, Errno>) -> Result<usize> {
+pub(super) fn without_sigpipe(
+    write: impl FnOnce() -> Result<usize, Errno>,
+) -> Result<usize, Errno> {
     let [mut sigpipe, mut mask, mut pending] = [MaybeUninit::<libc::sigset_t>::zeroed(); 3];
     let (sigpipe, mask, pending) = (sigpipe.as_mut_ptr(), mask.as_mut_ptr(), pending.as_mut_ptr());
     // SAFETY: the sets are initialised, and outlive the calls.
@@ -87,15 +89,6 @@ pub(super) fn without_sigpipe(write: impl FnOnce() -> Result<usize, Errno>) -> R
             libc::sigtimedwait(sigpipe, ptr::null_mut(), &std::mem::zeroed());
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, mask, ptr::null_mut());
-        written.map_err(os)
-    }
-}
-
-/// Fails unless `fd` is the number of an open descriptor.
-pub fn check_open(fd: std::os::fd::RawFd) -> Result<()> {
-    // SAFETY: the call changes nothing, and takes any number.
-    match unsafe { libc::fcntl(fd, libc::F_GETFD) } {
-        -1 => Err(std::io::Error::last_os_error().into()),
-        _ => Ok(()),
+        written
     }
 }

@@ -1,17 +1,21 @@
 //! An open file.
 
+use std::cell::Cell;
+use std::fmt;
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use cokern::sync::Mutex;
-use cokern::{Cx, Result};
+use cokern::kernel::Wait;
+use cokern::net::Socket;
+use cokern::sync::{Mutex, MutexGuard};
+use cokern::{Cx, Error, Result};
+use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::on_path;
-use crate::blocking::unblock_scoped_as;
-use crate::driver::FileOperation;
+use super::path;
+use crate::blocking::{Purpose, run_scoped, run_to_end};
+use crate::driver::{Descriptors, FileOperation, Kind};
 
 /// An open file, with [`Read`], [`Write`] and [`Seek`]. It has no buffer, and each call may cost a
 /// round trip to a helper thread, so wrap it in a `BufReader` or `BufWriter` for small pieces.
@@ -22,22 +26,54 @@ use crate::driver::FileOperation;
 pub struct File {
     cx: Cx,
     file: fs::File,
-    /// io_uring does not lock the position, so two calls could use the same one.
+    is_stored: bool,
+    /// For a pipe, a socket or a device: a duplicate that reads and writes as the backend's own do.
+    stream: Option<Socket>,
+    /// Whether the ring may use the position. It does not lock it against other processes, and with
+    /// `O_DIRECT` does not move it. So the file must be without that flag, and ours alone.
+    position_suits_ring: Cell<bool>,
+    /// Held by a call that uses the position.
     turn: Mutex<()>,
-    /// Only where there is no position, since a read may then wait for what a write brings about.
-    turn_to_read: Option<Mutex<()>>,
 }
 
-/// Unlike a pipe, a socket or a terminal.
-fn has_position(file: &fs::File) -> bool {
-    file.metadata().is_ok_and(|about| about.is_file() || about.file_type().is_block_device())
+/// A file, with what is known of it. Finding that out may block, so the helper that opens it does.
+struct Opened {
+    file: fs::File,
+    kind: Option<Kind>,
+    flags: OFlags,
+}
+
+impl Opened {
+    fn new(file: fs::File) -> Self {
+        let (kind, flags) =
+            (Kind::of(file.as_fd()).ok(), fcntl_getfl(&file).unwrap_or(OFlags::all()));
+        Self { file, kind, flags }
+    }
+
+    fn into_file(self, cx: &Cx, is_own: bool) -> File {
+        let is_stored = self.kind == Some(Kind::Disk);
+        // One that is non-blocking must say `WouldBlock`, as a helper's plain call does.
+        let waits = self.kind.filter(|_| !is_stored && !self.flags.contains(OFlags::NONBLOCK));
+        let adopt =
+            |kind| Descriptors::adopt_foreign(cx, self.file.try_clone().ok()?.into(), kind).ok();
+        File {
+            cx: cx.clone(),
+            is_stored,
+            stream: waits.and_then(adopt),
+            position_suits_ring: Cell::new(is_own && !self.flags.contains(OFlags::DIRECT)),
+            turn: Mutex::new(()),
+            file: self.file,
+        }
+    }
 }
 
 impl File {
     /// Opens a file to read it.
     #[track_caller]
     pub fn open(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(cx, path, OpenOptions::new().read(true))
+        let open = |path: &Path| fs::File::open(path).map(Opened::new);
+        let opened = path::read_if_stored(cx, "File::open", path.as_ref(), open)?;
+        Self::or_special(cx, opened, path.as_ref(), OpenOptions::new().read(true))
     }
 
     /// Opens a file to write it. It is created, or else emptied.
@@ -49,24 +85,37 @@ impl File {
     /// Opens a file as `options` say.
     #[track_caller]
     pub fn open_with(cx: &Cx, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
-        let options = options.clone();
-        let open = move |path: &Path| options.open(path).map(|file| (has_position(&file), file));
-        let (has_position, file) = on_path(cx, "File::open", path.as_ref(), open)?;
-        Ok(Self::new(cx, has_position, file))
+        let open = |path: &Path| options.open(path).map(Opened::new);
+        let opened = path::change_if_stored(cx, "File::open", path.as_ref(), open)?;
+        Self::or_special(cx, opened, path.as_ref(), options)
+    }
+
+    #[track_caller]
+    fn or_special(
+        cx: &Cx,
+        opened: Option<Opened>,
+        path: &Path,
+        options: &OpenOptions,
+    ) -> Result<Self> {
+        let opened = match opened {
+            Some(opened) => opened,
+            None => Opened::new(path::open_special(cx, path, options)?),
+        };
+        Ok(opened.into_file(cx, true))
     }
 
     /// Takes over a file that is open.
     pub fn from_std(cx: &Cx, file: fs::File) -> Self {
-        Self::new(cx, has_position(&file), file)
-    }
-
-    fn new(cx: &Cx, has_position: bool, file: fs::File) -> Self {
-        let turn_to_read = (!has_position).then(|| Mutex::new(()));
-        Self { cx: cx.clone(), file, turn: Mutex::new(()), turn_to_read }
+        Opened::new(file).into_file(cx, false)
     }
 
     /// Gives the file up, perhaps to send it to another thread.
     pub fn into_std(self) -> fs::File {
+        if self.stream.is_some_and(|stream| stream.has_unread()) {
+            cokern::report(format_args!(
+                "`File::into_std` drops what an unfinished `read_exact` had read"
+            ));
+        }
         self.file
     }
 
@@ -97,68 +146,162 @@ impl File {
     /// Shortens the file, or extends it with zeroes.
     #[track_caller]
     pub fn set_len(&self, size: u64) -> Result<()> {
-        self.on_helper("File::set_len", |file| file.set_len(size))
+        self.cx.begin_transfer("File::set_len", true, 0)?;
+        let file = &self.file;
+        Ok(run_to_end(&self.cx, &Wait::new("File::set_len"), || file.set_len(size))??)
     }
 
     /// What is known of the file.
     #[track_caller]
     pub fn metadata(&self) -> Result<Metadata> {
-        self.on_helper("File::metadata", fs::File::metadata)
+        self.cx.checkpoint("File::metadata")?;
+        let file = &self.file;
+        Ok(run_scoped(&self.cx, Purpose::Files, Wait::new("File::metadata"), || file.metadata())??)
     }
 
+    /// For a call that does not use the position.
     #[track_caller]
     fn perform(&self, operation: FileOperation<'_>) -> Result<usize> {
-        operation.perform(&self.cx, &self.file)
+        match &operation {
+            FileOperation::Read { .. } => self.cx.checkpoint(operation.name()),
+            FileOperation::Write { buffer, .. } => {
+                self.cx.begin_transfer(operation.name(), true, buffer.len())
+            }
+            FileOperation::Sync { .. } => self.cx.begin_transfer(operation.name(), true, 0),
+        }?;
+        operation.perform(&self.cx, &self.file, self.is_stored)
+    }
+
+    /// Begins a call that reads at the position. Without one, it may wait for what a write brings.
+    #[track_caller]
+    fn turn_to_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
+        match self.is_stored {
+            true => self.turn.lock(&self.cx).map(Some),
+            false => self.cx.checkpoint("File::read").map(|()| None),
+        }
+    }
+
+    /// Begins a call that writes `bytes` at the position, or moves it.
+    #[track_caller]
+    fn turn_to_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
+        self.cx.begin_transfer(operation, true, bytes)?;
+        self.turn.try_lock().or_else(|_| self.cx.shield(|| self.turn.lock(&self.cx)))
     }
 
     #[track_caller]
-    fn on_helper<T: Send>(
+    fn at_position(&self, operation: FileOperation<'_>) -> Result<usize> {
+        operation.perform(&self.cx, &self.file, self.is_stored && self.position_suits_ring.get())
+    }
+
+    /// Repeats `part`, which gets the bytes done so far, to the end. Stopping halfway would leave the
+    /// position inside a record.
+    fn in_parts(
         &self,
-        operation: &'static str,
-        call: impl FnOnce(&fs::File) -> io::Result<T> + Send,
-    ) -> Result<T> {
-        let file = &self.file;
-        Ok(unblock_scoped_as(&self.cx, operation, move || call(file))??)
+        total: usize,
+        short: Error,
+        mut part: impl FnMut(usize) -> Result<usize>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < total {
+            let count = if done == 0 { part(0) } else { self.cx.shield(|| part(done)) }?;
+            done += Some(count).filter(|&count| count > 0).ok_or(short)?;
+        }
+        Ok(())
     }
 }
 
-macro_rules! io_traits {
-    ($($file:ty),*) => {$(
-        impl Read for $file {
-            #[track_caller]
-            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                let _turn = self.turn_to_read.as_ref().unwrap_or(&self.turn).lock(&self.cx)?;
-                Ok(self.perform(FileOperation::Read { buffer, offset: None })?)
-            }
+impl Read for &File {
+    #[track_caller]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(stream) = &self.stream {
+            return Ok(stream.read("File::read", buffer)?);
         }
+        let _turn = self.turn_to_read()?;
+        Ok(self.at_position(FileOperation::Read { buffer, offset: None })?)
+    }
 
-        impl Write for $file {
-            #[track_caller]
-            fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-                let _turn = self.turn.lock(&self.cx)?;
-                Ok(self.perform(FileOperation::Write { buffer, offset: None })?)
-            }
-
-            fn flush(&mut self) -> io::Result<()> {
-                Ok(())
-            }
+    #[track_caller]
+    fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        if let Some(stream) = &self.stream {
+            return Ok(stream.read_exact("File::read", buffer)?);
         }
-
-        impl Seek for $file {
-            #[track_caller]
-            fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-                let _turn = self.turn.lock(&self.cx)?;
-                // It waits for the position's lock, which a duplicate's slow read may hold.
-                Ok(self.on_helper("File::seek", move |mut file| file.seek(position))?)
-            }
-        }
-    )*};
+        let _turn = self.turn_to_read()?;
+        Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
+            self.at_position(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
+        })?)
+    }
 }
 
-io_traits!(File, &File);
+impl Write for &File {
+    #[track_caller]
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        if let Some(stream) = &self.stream {
+            return Ok(stream.write("File::write", buffer)?);
+        }
+        let _turn = self.turn_to_write("File::write", buffer.len())?;
+        Ok(self.at_position(FileOperation::Write { buffer, offset: None })?)
+    }
+
+    #[track_caller]
+    fn write_all(&mut self, buffer: &[u8]) -> io::Result<()> {
+        if let Some(stream) = &self.stream {
+            return Ok(stream.write_all("File::write", buffer)?);
+        }
+        let _turn = self.turn_to_write("File::write", buffer.len())?;
+        Ok(self.in_parts(buffer.len(), Error::Other, |done| {
+            self.at_position(FileOperation::Write { buffer: &buffer[done..], offset: None })
+        })?)
+    }
+
+    /// In one piece, so that giving up leaves no part of a line.
+    #[track_caller]
+    fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
+        self.write_all(fmt::format(text).as_bytes())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for &File {
+    #[track_caller]
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        let (_turn, mut file) = (self.turn_to_write("File::seek", 0)?, &self.file);
+        // It waits for the position's lock, which a duplicate's slow read may hold.
+        run_to_end(&self.cx, &Wait::new("File::seek"), move || file.seek(position))?
+    }
+}
+
+/// Implements a trait for `File` by its implementation for `&File`.
+macro_rules! by_reference {
+    ($trait:ident: $($method:ident($($argument:ident: $type:ty)?) -> $output:ty;)*) => {
+        impl $trait for File {$(
+            #[track_caller]
+            fn $method(&mut self $(, $argument: $type)?) -> io::Result<$output> {
+                (&*self).$method($($argument)?)
+            }
+        )*}
+    };
+}
+
+by_reference! { Read:
+    read(buffer: &mut [u8]) -> usize;
+    read_exact(buffer: &mut [u8]) -> ();
+}
+by_reference! { Write:
+    write(buffer: &[u8]) -> usize;
+    write_all(buffer: &[u8]) -> ();
+    write_fmt(text: fmt::Arguments<'_>) -> ();
+    flush() -> ();
+}
+by_reference! { Seek:
+    seek(position: SeekFrom) -> u64;
+}
 
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.position_suits_ring.set(false);
         self.file.as_fd()
     }
 }

@@ -2,22 +2,25 @@
 //!
 //! # Cancellation and timeouts
 //!
-//! Opening a file, and the functions here, return at once, as [`unblock`](crate::unblock) does: one
-//! that has started still has its effect. A call on an open [`File`] fails only if it has moved
-//! nothing yet, so no byte is read or written unreported.
+//! A call that has begun to change a file finishes, and returns its result: nothing lands later, and
+//! no byte is written unreported. As on [sockets](cokern::net#cancellation-and-timeouts), a task that
+//! is cancelled, timed out or panicking can still write, sync and seek for a while, so that a
+//! `BufWriter` is flushed as it is dropped. Calls that wait for another process, as on a pipe, and
+//! the functions here that only read, return at once.
 
 mod file;
 mod operation;
+mod path;
 
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
+use std::io::{Read, Write};
 use std::path::Path;
-use std::{fs, io};
 
 use cokern::kernel::Wait;
-use cokern::{Cx, Result};
+use cokern::{Cx, Error, Result};
 pub use file::File;
 
-use crate::blocking::unblock_as;
+use crate::blocking::{Purpose, run_detachable};
 
 /// The whole contents of a file.
 ///
@@ -25,7 +28,14 @@ use crate::blocking::unblock_as;
 /// As [`std::fs::read`], or as the [module](self) says.
 #[track_caller]
 pub fn read(cx: &Cx, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-    on_path(cx, "fs::read", path.as_ref(), |path| fs::read(path))
+    if let Some(contents) =
+        path::read_if_stored(cx, "fs::read", path.as_ref(), |path| fs::read(path))?
+    {
+        return Ok(contents);
+    }
+    let mut contents = Vec::new();
+    File::open(cx, path)?.read_to_end(&mut contents)?;
+    Ok(contents)
 }
 
 /// The whole contents of a file, as text.
@@ -34,7 +44,7 @@ pub fn read(cx: &Cx, path: impl AsRef<Path>) -> Result<Vec<u8>> {
 /// As [`std::fs::read_to_string`], or as the [module](self) says.
 #[track_caller]
 pub fn read_to_string(cx: &Cx, path: impl AsRef<Path>) -> Result<String> {
-    on_path(cx, "fs::read_to_string", path.as_ref(), |path| fs::read_to_string(path))
+    String::from_utf8(read(cx, path)?).map_err(|_| Error::InvalidData)
 }
 
 /// Makes `contents` the whole of a file, which is created if need be.
@@ -43,8 +53,11 @@ pub fn read_to_string(cx: &Cx, path: impl AsRef<Path>) -> Result<String> {
 /// As [`std::fs::write`], or as the [module](self) says.
 #[track_caller]
 pub fn write(cx: &Cx, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
-    let contents = contents.as_ref().to_owned();
-    on_path(cx, "fs::write", path.as_ref(), |path| fs::write(path, contents))
+    let (path, contents) = (path.as_ref(), contents.as_ref());
+    match path::change_if_stored(cx, "fs::write", path, |path| fs::write(path, contents))? {
+        Some(()) => Ok(()),
+        None => Ok(File::create(cx, path)?.write_all(contents)?),
+    }
 }
 
 /// What is known of a file or a directory, following symbolic links.
@@ -53,17 +66,7 @@ pub fn write(cx: &Cx, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Res
 /// As [`std::fs::metadata`], or as the [module](self) says.
 #[track_caller]
 pub fn metadata(cx: &Cx, path: impl AsRef<Path>) -> Result<Metadata> {
-    on_path(cx, "fs::metadata", path.as_ref(), |path| fs::metadata(path))
-}
-
-#[track_caller]
-fn on_path<T: Send + 'static>(
-    cx: &Cx,
-    operation: &'static str,
-    path: &Path,
-    call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-) -> Result<T> {
-    cx.checkpoint(operation)?;
-    let path = path.to_owned();
-    Ok(unblock_as(cx, Wait::new(operation), move || call(&path))??)
+    cx.checkpoint("fs::metadata")?;
+    let path = path.as_ref().to_owned();
+    Ok(run_detachable(cx, Purpose::Files, Wait::new("fs::metadata"), || fs::metadata(path))??)
 }

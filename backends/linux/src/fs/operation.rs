@@ -1,32 +1,47 @@
-//! Reading, writing and syncing a file: through the backend if it can, or else on a helper thread.
+//! Reading, writing and syncing a file: through the backend's ring if it can, or else on a helper.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::thread;
 
 use cokern::kernel::Wait;
-use cokern::{Cx, Result};
+use cokern::{Cx, Error, Result};
 
-use crate::blocking::unblock_scoped_as;
-use crate::driver::{Descriptors, Engine, FileOperation};
+use crate::blocking::{Purpose, run_scoped, run_to_end};
+use crate::driver::{Descriptors, FileOperation};
 
 impl FileOperation<'_> {
-    /// Every read, write and sync of a file goes through here. Returns the bytes moved.
+    /// Makes the call after its checkpoint, and returns the bytes moved. Only a read can be given up.
     #[track_caller]
-    pub(crate) fn perform(mut self, cx: &Cx, mut file: &File) -> Result<usize> {
-        if let Ok(Descriptors { engine: Engine::Completion(poller), .. }) = Descriptors::of(cx) {
-            cx.checkpoint(self.name())?;
-            let wait = Wait::new(self.name());
-            return poller.on_file(cx, file.as_fd(), &mut self, &wait);
+    pub(super) fn perform(mut self, cx: &Cx, file: &File, suits_ring: bool) -> Result<usize> {
+        let (wait, reads) = (Wait::new(self.name()), matches!(self, Self::Read { .. }));
+        let ring = Descriptors::of(cx).ok().and_then(|table| table.engine.ring.as_ref());
+        if let Some(ring) = ring.filter(|_| suits_ring && !thread::panicking()) {
+            let wait = if reads { wait } else { wait.uncancellable() };
+            match ring.on_file(cx, file.as_fd(), &mut self, &wait) {
+                // The ring could start no worker. A helper can, or says why not.
+                Err(Error::WouldBlock) => {}
+                outcome => return outcome,
+            }
         }
-        Ok(unblock_scoped_as(cx, self.name(), move || match self {
+        let call = move || self.call(file);
+        Ok(if reads {
+            run_scoped(cx, Purpose::Files, wait, call)
+        } else {
+            run_to_end(cx, &wait, call)
+        }??)
+    }
+
+    fn call(self, mut file: &File) -> io::Result<usize> {
+        match self {
             Self::Read { buffer, offset: None } => file.read(buffer),
             Self::Read { buffer, offset: Some(offset) } => file.read_at(buffer, offset),
             Self::Write { buffer, offset: None } => file.write(buffer),
             Self::Write { buffer, offset: Some(offset) } => file.write_at(buffer, offset),
             Self::Sync { data_only: true } => file.sync_data().map(|()| 0),
             Self::Sync { data_only: false } => file.sync_all().map(|()| 0),
-        })??)
+        }
     }
 }

@@ -112,15 +112,15 @@ impl<T> Board<T> {
         }
     }
 
-    /// Moves what `core` should start now to `batch`. Returns false once the board is closed.
+    /// Moves the next bound items of `core` to `batch`. Returns false once the board is closed.
     ///
-    /// That is only one loose item, since the others could no longer be stolen if it ran for long.
-    pub(super) fn collect(&self, core: usize, batch: &mut Vec<T>) -> bool {
+    /// If it `wants_loose`, it gets one of those too. More could no longer be stolen if it ran for long.
+    pub(super) fn collect(&self, core: usize, wants_loose: bool, batch: &mut Vec<T>) -> bool {
         let mut queues = self.desks[core].queues();
         let count = queues.bound.len().min(BATCH);
         batch.extend(queues.bound.drain(..count));
         release_spare(&mut queues.bound);
-        batch.extend(self.take_loose(&mut queues));
+        batch.extend(wants_loose.then(|| self.take_loose(&mut queues)).flatten());
         !queues.closed
     }
 
@@ -145,17 +145,24 @@ impl<T> Board<T> {
         self.desks[core].asleep.swap(false, Ordering::AcqRel);
     }
 
-    /// Refuses further items, wakes every core, and returns what was queued.
-    pub(super) fn close(&self) -> Vec<T> {
-        let mut left = Vec::new();
+    /// Refuses further items, and wakes every core. What is queued can still be taken.
+    pub(super) fn close(&self) {
         for desk in &self.desks {
-            let mut queues = desk.queues();
-            queues.closed = true;
-            left.extend(queues.bound.drain(..));
-            left.extend(std::iter::from_fn(|| self.take_loose(&mut queues)));
-            drop(queues);
+            desk.queues().closed = true;
             desk.rouse();
         }
+    }
+
+    /// Whether `core` has nothing left to take or to steal.
+    pub(super) fn is_empty(&self, core: usize) -> bool {
+        self.desks[core].queues().bound.is_empty() && self.loose.load(Ordering::Relaxed) == 0
+    }
+
+    /// Takes all that is queued on `core`.
+    pub(super) fn drain(&self, core: usize) -> Vec<T> {
+        let mut queues = self.desks[core].queues();
+        let mut left = Vec::from_iter(queues.bound.drain(..));
+        left.extend(std::iter::from_fn(|| self.take_loose(&mut queues)));
         left
     }
 

@@ -8,26 +8,33 @@ use std::{fmt, panic, thread};
 use cokern::{Error, Kernel, Poller};
 
 use super::worker::Worker;
-use super::{Handle, Runtime, Stall, watchdog};
+use super::{Handle, Runtime, Stall};
 use crate::driver::Origin;
 use crate::threads;
 
 const MOST_CORES: usize = 8192;
 
-type Watchdog = (Duration, Box<dyn FnMut(&Stall) + Send>);
+/// Few tasks compute for this long on purpose.
+const STALL_LIMIT: Duration = Duration::from_secs(4);
 
 /// The settings of a new [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder {
     cores: Option<usize>,
     pin: bool,
-    watchdog: Option<Watchdog>,
+    stall_limit: Duration,
+    report_stall: Box<dyn FnMut(&Stall) + Send>,
 }
 
 impl Runtime {
     /// Starts making a runtime.
     pub fn builder() -> RuntimeBuilder {
-        RuntimeBuilder { cores: None, pin: false, watchdog: None }
+        let report_stall = Box::new(|stall: &Stall| {
+            cokern::report(format_args!(
+                "{stall}: it has not blocked or yielded, and no other task there can run"
+            ));
+        });
+        RuntimeBuilder { cores: None, pin: false, stall_limit: STALL_LIMIT, report_stall }
     }
 }
 
@@ -39,15 +46,17 @@ impl RuntimeBuilder {
     }
 
     /// Keeps each core on one of the processors that the process may use, in order, and round again
-    /// if there are more cores than those. A thread that a task starts inherits that.
+    /// if there are more cores than those. Linux passes that on to a thread or a process that a task
+    /// starts, so start those inside [`unblock`](crate::unblock).
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
 
     /// Calls `report`, on a thread of its own, whenever a task has run for `limit` without blocking
-    /// or yielding. The task is not interrupted. Each switch then reads the clock.
+    /// or yielding. The task is not interrupted. Otherwise the limit is four seconds, and the report goes
+    /// to standard error.
     pub fn watchdog(self, limit: Duration, report: impl FnMut(&Stall) + Send + 'static) -> Self {
-        Self { watchdog: Some((limit, Box::new(report))), ..self }
+        Self { stall_limit: limit, report_stall: Box::new(report), ..self }
     }
 
     /// Starts the cores. Each calls `poller` on its own thread.
@@ -86,8 +95,8 @@ impl RuntimeBuilder {
             if self.pin { threads::allowed_processors()? } else { Vec::new() }.into_iter().cycle();
         let (reporter, reports) = mpsc::channel();
         // If this function fails, dropping the runtime stops the cores that have started.
-        let mut runtime = Runtime::new(Handle::new(cores, Origin::here()?), reports);
-        let (kernel, watched) = (Arc::new(kernel), self.watchdog.is_some());
+        let mut runtime = Runtime::new(Handle::new(cores, Origin::here()?)?, reports);
+        let kernel = Arc::new(kernel);
         for core in 0..cores {
             let (handle, kernel, reporter) =
                 (runtime.handle().clone(), kernel.clone(), reporter.clone());
@@ -97,7 +106,7 @@ impl RuntimeBuilder {
                 match pinned.map_err(E::from).and_then(|()| kernel(core)) {
                     Ok(kernel) => {
                         let _ = answer.send(Ok(()));
-                        let _ = reporter.send(Worker::run(handle, core, kernel, watched));
+                        Worker::run(handle, core, kernel, &reporter);
                     }
                     Err(error) => _ = answer.send(Err(error)),
                 }
@@ -110,11 +119,10 @@ impl RuntimeBuilder {
                 }
             }
         }
-        if let Some((limit, report)) = self.watchdog {
-            let (handle, (running, ended)) = (runtime.handle().clone(), mpsc::channel());
-            threads::spawn("watchdog", move || watchdog::patrol(&handle, limit, report, &ended))?;
-            runtime.watchdog = Some(running);
-        }
+        let (Handle(shared), Self { stall_limit, report_stall, .. }) =
+            (runtime.handle().clone(), self);
+        let watch = move || shared.watchdog.run(&shared.activity, stall_limit, report_stall);
+        runtime.watchdog = Some(threads::spawn("watchdog", watch)?);
         Ok(runtime)
     }
 }

@@ -2,20 +2,20 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 use std::{fmt, mem, ptr};
 
 use cokern::inspect::TaskId;
-use cokern::kernel::Priority;
+use cokern::kernel::{Priority, Probe};
 use cokern::stack::MAX_NAME;
 use cokern::{Cx, Error, Rejected, Result};
 
 use super::board::{Board, Kind};
 use super::job::{Job, JobHandle, Progress, Settings};
 use super::pool::Place;
-use super::watchdog::Slice;
+use super::watchdog::Watchdog;
 use crate::driver::Origin;
 use crate::sync::{Semaphore, lock};
 
@@ -39,6 +39,9 @@ pub(super) struct Cores {
     pub(super) origin: Origin,
     /// A full pool may have no job left whose end would wake its submitters.
     pools: Mutex<Vec<Weak<Semaphore>>>,
+    /// Jobs that could get no stack, and whose handles have not said so.
+    pub(super) refused: AtomicIsize,
+    pub(super) watchdog: Watchdog,
     turn: AtomicUsize,
 }
 
@@ -47,8 +50,10 @@ pub(super) struct Cores {
 #[repr(align(128))]
 pub(super) struct Activity {
     pub(super) jobs: Mutex<BTreeMap<TaskId, Arc<Progress>>>,
-    /// Kept only with a watchdog, and during shutdown.
-    pub(super) slice: Mutex<Option<Slice>>,
+    /// Set while the core has its kernel.
+    pub(super) probe: Mutex<Option<Probe>>,
+    /// It waits in its poller, with no task ready.
+    pub(super) idle: AtomicBool,
 }
 
 /// Spawns jobs on a [`Runtime`](super::Runtime), from any task or thread. It does not keep the
@@ -57,15 +62,17 @@ pub(super) struct Activity {
 pub struct Handle(pub(super) Arc<Cores>);
 
 impl Handle {
-    pub(super) fn new(cores: usize, origin: Origin) -> Self {
-        Self(Arc::new(Cores {
+    pub(super) fn new(cores: usize, origin: Origin) -> Result<Self> {
+        Ok(Self(Arc::new(Cores {
             board: Board::new(cores),
             activity: (0..cores).map(|_| Activity::default()).collect(),
             deadline: OnceLock::new(),
             origin,
             pools: Mutex::default(),
+            refused: AtomicIsize::new(0),
+            watchdog: Watchdog::new()?,
             turn: AtomicUsize::new(0),
-        }))
+        })))
     }
 
     /// The number of cores.
@@ -108,16 +115,20 @@ impl Handle {
         pools.push(Arc::downgrade(places));
     }
 
-    /// Refuses new jobs, drops those that have not started, and tells the cores to shut down.
+    /// Refuses new jobs, and tells the cores to shut down.
     pub(super) fn close(&self, deadline: Option<Instant>) {
         self.0.deadline.get_or_init(|| deadline);
         let pools = mem::take(&mut *lock(&self.0.pools));
         pools.iter().filter_map(Weak::upgrade).for_each(|places| places.close());
-        for mail in self.0.board.close() {
-            if let Mail::Start(job) = mail {
-                job.abandon();
-            }
-        }
+        self.0.board.close();
+    }
+
+    /// Takes the jobs that are still queued on `core`.
+    pub(super) fn unstarted(&self, core: usize) -> impl Iterator<Item = Job> {
+        self.0.board.drain(core).into_iter().filter_map(|mail| match mail {
+            Mail::Start(job) => Some(job),
+            Mail::Cancel(_) => None,
+        })
     }
 }
 
@@ -170,8 +181,8 @@ impl JobBuilder<'_> {
     ///
     /// # Errors
     /// Hands `function` back with [`Error::Closed`] once shutdown has begun, [`Error::InvalidInput`]
-    /// if there is no such core, [`Error::NameTooLong`] or [`Error::Forked`]. If the core can get no
-    /// stack for it, [`join`](JobHandle::join) says so.
+    /// if there is no such core, [`Error::NameTooLong`] or [`Error::Forked`]. When stacks run out, the job
+    /// waits for a task to end. If none that could make room exists, [`join`](JobHandle::join) says so.
     pub fn spawn<F, T>(self, function: F) -> Result<JobHandle<T>, Rejected<F>>
     where
         F: FnOnce(&Cx) -> T + Send + 'static,

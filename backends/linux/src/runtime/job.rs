@@ -1,6 +1,7 @@
 //! A job's life, as seen from any thread.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
@@ -24,13 +25,16 @@ pub(super) struct Settings {
 /// A job that has not started.
 pub(super) struct Job {
     pub(super) progress: Arc<Progress>,
-    pub(super) body: Box<dyn FnOnce(&Cx) + Send>,
+    pub(super) body: Body,
 }
 
+pub(super) type Body = Box<dyn FnOnce(&Cx) + Send>;
+
 impl Job {
-    pub(super) fn abandon(self) {
-        discard(self.body);
+    /// Tells its handle that it will never run. Dropping the result runs the program's code.
+    pub(super) fn abandon(self) -> Body {
         self.progress.end(Some(Error::Closed.into()));
+        self.body
     }
 }
 
@@ -81,7 +85,26 @@ impl Progress {
     }
 }
 
-/// The right to join or cancel a job, from any task or thread. Dropping it detaches the job.
+/// Whether it is the error of a spawn.
+fn is_refusal(failure: &Failure) -> bool {
+    matches!(failure, Failure::Error(error) if *error != Error::Closed)
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        let failure = self.state.lock().failure.take();
+        if let Some(failure) = failure.filter(is_refusal) {
+            cokern::report(format_args!(
+                "job '{}' never ran: {failure}",
+                self.settings.name.escape_debug()
+            ));
+        }
+    }
+}
+
+/// The right to join or cancel a job, from any task or thread. Dropping it
+/// [detaches](Self::detach) the job.
+#[must_use = "the job's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct JobHandle<T> {
     runtime: Handle,
     progress: Arc<Progress>,
@@ -109,8 +132,8 @@ impl<T> JobHandle<T> {
     /// Blocks until the job has ended, and returns its result.
     ///
     /// # Errors
-    /// [`Failure::Panicked`] if it panicked; [`Error::Closed`] if a shutdown dropped it unstarted or
-    /// gave up on it; the spawn's error if it got no stack. If it has not ended, as
+    /// [`Failure::Panicked`] if it panicked; [`Error::Closed`] if a shutdown gave up on
+    /// it; the spawn's error if it got no stack. If it has not ended, as
     /// [any blocking call](Caller#errors-of-blocking-calls), and it is then detached; call
     /// [`wait`](Self::wait) first to keep the handle.
     #[track_caller]
@@ -126,8 +149,14 @@ impl<T> JobHandle<T> {
 
     fn take_result(&self) -> Result<T, Failure> {
         let failure = self.progress.state.lock().failure.take();
-        lock(&self.value).take().ok_or_else(|| failure.unwrap_or(Error::Closed.into()))
+        if failure.as_ref().is_some_and(is_refusal) {
+            self.runtime.0.refused.fetch_sub(1, Ordering::Relaxed);
+        }
+        failure.map_or_else(|| lock(&self.value).take().ok_or(Error::Closed.into()), Err)
     }
+
+    /// Lets the job go on alone, and throws its result away.
+    pub fn detach(self) {}
 
     /// Blocks until the job has ended. Several callers may wait at once.
     ///

@@ -61,7 +61,7 @@ impl Pool {
         let caller = caller.into();
         let admitted = match self.is_own_job(caller) {
             true => caller.checkpoint("Pool::submit").and_then(|()| self.places.try_acquire()),
-            false => self.places.acquire(caller, "Pool::submit"),
+            false => self.places.acquire(caller, "Pool::submit", || ()),
         };
         self.spawn(admitted, function)
     }

@@ -1,25 +1,26 @@
 //! Noticing a task that keeps its core.
+//!
+//! A thread samples each busy core now and then, so a switch pays nothing for it.
+
+#![allow(unsafe_code)]
 
 use std::fmt;
-use std::rc::Rc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use cokern::Kernel;
-use cokern::inspect::{State, Subject, TaskId};
-use cokern::stack::MAX_NAME;
+use cokern::Result;
+use cokern::inspect::TaskId;
+use cokern::kernel::{Label, Sample};
+use rustix::pipe::{PipeFlags, pipe_with};
 
-use super::Handle;
+use super::handle::Activity;
+use crate::driver::os;
 use crate::sync::lock;
 
-/// A task's present turn on its core.
-#[derive(Clone, Debug)]
-pub(super) struct Slice {
-    pub(super) task: TaskId,
-    pub(super) name: heapless::String<MAX_NAME>,
-    since: Instant,
-    reported: bool,
-}
+const SAMPLES_PER_LIMIT: u32 = 4;
+const LEAST_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A task that has kept its core for longer than the [watchdog](super::RuntimeBuilder::watchdog)
 /// allows.
@@ -32,60 +33,112 @@ pub struct Stall {
     pub task: TaskId,
     /// The task's name; empty if it has none.
     pub name: String,
-    /// How long it has run so far without blocking or yielding.
+    /// How long it has been seen to run without blocking or yielding.
     pub held: Duration,
 }
 
 impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { core, task, name, held } = self;
-        write!(f, "task {task} '{}' has held core {core} for {held:.0?}", name.escape_debug())
+        write!(f, "{} has held core {core} for {held:.0?}", Label(*task, name))
     }
 }
 
-/// Keeps the [`Slice`] of `core` up to date from now on. The kernel's own listener still hears all.
-pub(super) fn follow<P>(kernel: &mut Kernel<P>, runtime: Handle, core: usize) {
-    let earlier = kernel.replace_listener(None);
-    let listener = move |subject: Subject<'_>, state: State<'_>| {
-        if let Some(task) = subject.id {
-            let mut slice = lock(&runtime.0.activity[core].slice);
-            match (state, slice.as_ref().is_some_and(|slice| slice.task == task)) {
-                (State::Running, false) => {
-                    let name = subject.name.try_into().unwrap_or_default();
-                    *slice = Some(Slice { task, name, since: Instant::now(), reported: false });
-                }
-                (State::Running | State::InSyscall(_), _) | (_, false) => {}
-                (_, true) => *slice = None,
-            }
-        }
-        earlier.iter().for_each(|earlier| earlier.transition(subject, state));
-    };
-    kernel.replace_listener(Some(Rc::new(listener).into()));
+/// What the watchdog's thread shares with the cores.
+pub(super) struct Watchdog {
+    /// The reading end and the writing end.
+    pipe: Mutex<(OwnedFd, OwnedFd)>,
+    /// Every core is idle, so the thread waits to hear of one that is not.
+    resting: AtomicBool,
+    stopped: Mutex<bool>,
+    changed: Condvar,
 }
 
-/// Reports each slice that passes `limit`, once, until the sender of `running` is dropped.
-pub(super) fn patrol(
-    runtime: &Handle,
-    limit: Duration,
-    mut report: impl FnMut(&Stall),
-    running: &Receiver<()>,
-) {
-    let mut rest = limit;
-    while running.recv_timeout(rest.max(Duration::from_millis(1))) == Err(RecvTimeoutError::Timeout)
-    {
-        rest = limit;
-        for (core, activity) in runtime.0.activity.iter().enumerate() {
-            let mut guard = lock(&activity.slice);
-            let Some(slice) = guard.as_mut().filter(|slice| !slice.reported) else { continue };
-            let held = slice.since.elapsed();
-            if held < limit {
-                rest = rest.min(limit - held);
-                continue;
+/// A sample that has stayed the same.
+struct Streak {
+    sample: Sample,
+    since: Instant,
+    /// The limit, less the intervals since. Time for which the whole process was stopped does not count.
+    left: Duration,
+}
+
+impl Watchdog {
+    pub(super) fn new() -> Result<Self> {
+        let pipe = Mutex::new(pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?);
+        let (resting, stopped, changed) = Default::default();
+        Ok(Self { pipe, resting, stopped, changed })
+    }
+
+    /// The task that `core` is running, if any.
+    pub(super) fn sample(&self, core: &Activity) -> Option<Sample> {
+        let (pipe, probe) = (lock(&self.pipe), lock(&core.probe));
+        // The core may be changing or unmapping the memory, so the system copies it, through a pipe.
+        (*probe)?.sample(|address, length| {
+            // SAFETY: the system only reads, and fails if it cannot. It is a raw call, which no
+            // sanitizer takes for a race.
+            let sent =
+                unsafe { libc::syscall(libc::SYS_write, pipe.1.as_raw_fd(), address, length) };
+            let mut bytes = vec![0; length];
+            let received = rustix::io::read(&pipe.0, &mut bytes[..]);
+            (usize::try_from(sent) == Ok(length) && received == Ok(length)).then_some(bytes)
+        })
+    }
+
+    /// A core calls this when it stops being idle.
+    pub(super) fn note_busy(&self, core: &Activity) {
+        // Either the watchdog sees this store before it rests, or the load sees that it does.
+        core.idle.store(false, Ordering::SeqCst);
+        if self.resting.load(Ordering::SeqCst) {
+            let _locked = lock(&self.stopped);
+            self.resting.store(false, Ordering::SeqCst);
+            self.changed.notify_one();
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        *lock(&self.stopped) = true;
+        self.changed.notify_one();
+    }
+
+    /// Waits until a core is busy, and then for `interval`. Returns false once it is stopped.
+    fn pause(&self, cores: &[Activity], interval: Duration) -> bool {
+        let stopped = lock(&self.stopped);
+        self.resting.store(true, Ordering::SeqCst);
+        if !cores.iter().all(|core| core.idle.load(Ordering::SeqCst)) {
+            self.resting.store(false, Ordering::SeqCst);
+        }
+        let rests = |stopped: &mut bool| !*stopped && self.resting.load(Ordering::SeqCst);
+        let stopped =
+            self.changed.wait_while(stopped, rests).unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_timeout_while(stopped, interval, |stopped| !*stopped);
+        !*waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Reports each task that keeps a core for `limit`, once, until it is stopped.
+    pub(super) fn run(&self, cores: &[Activity], limit: Duration, mut report: impl FnMut(&Stall)) {
+        let interval = (limit / SAMPLES_PER_LIMIT).max(LEAST_INTERVAL);
+        let mut streaks = Vec::from_iter(cores.iter().map(|_| None::<Streak>));
+        while self.pause(cores, interval) {
+            for (core, (activity, streak)) in cores.iter().zip(&mut streaks).enumerate() {
+                let sample = (!activity.idle.load(Ordering::Relaxed))
+                    .then(|| self.sample(activity))
+                    .flatten();
+                let Some(same) =
+                    streak.as_mut().filter(|streak| Some(&streak.sample) == sample.as_ref())
+                else {
+                    *streak = sample.map(|sample| Streak {
+                        sample,
+                        since: Instant::now(),
+                        left: limit.max(interval),
+                    });
+                    continue;
+                };
+                if !same.left.is_zero() && same.left <= interval {
+                    let Sample { task, name, .. } = same.sample.clone();
+                    report(&Stall { core, task, name, held: same.since.elapsed() });
+                }
+                same.left = same.left.saturating_sub(interval);
             }
-            slice.reported = true;
-            let stall = Stall { core, task: slice.task, name: slice.name.as_str().into(), held };
-            drop(guard);
-            report(&stall);
         }
     }
 }

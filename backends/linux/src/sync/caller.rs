@@ -53,6 +53,21 @@ impl<'a> Caller<'a> {
         self.cx().map_or(Ok(()), |cx| cx.checkpoint(operation))
     }
 
+    /// A number that no other live task or thread has: the address of something of its own.
+    pub(super) fn identity(self) -> usize {
+        thread_local!(static THREAD: u8 = const { 0 });
+        self.cx()
+            .and_then(Cx::task_address)
+            .unwrap_or_else(|| THREAD.with(|own| std::ptr::from_ref(own).addr()))
+    }
+
+    pub(super) fn has_deadline(self) -> bool {
+        match self.0 {
+            Kind::Task(cx) => cx.deadline() != cokern::Instant::NEVER,
+            Kind::Thread(deadline) => deadline.is_some(),
+        }
+    }
+
     /// Whether it has nothing else to do, and has time left. A task yields to find out.
     pub(super) fn can_linger(self) -> bool {
         match self.0 {

@@ -21,6 +21,7 @@ mod channel;
 mod monitor;
 mod mutex;
 mod queue;
+mod rings;
 mod semaphore;
 mod spin;
 

@@ -6,17 +6,20 @@ use std::cell::UnsafeCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 
 use cokern::Result;
 
+use super::rings::Holder;
 use super::{Caller, Semaphore};
 
 /// Mutual exclusion between tasks on any core, and plain threads.
 ///
-/// The holder may block. A panic releases the lock and does not poison it. Locking it twice waits
-/// for ever.
+/// The holder may block. A panic releases the lock and does not poison it. Callers that wait for
+/// each other's locks, or one for its own, are named on standard error.
 pub struct Mutex<T: ?Sized> {
     place: Semaphore,
+    holder: Holder,
     value: UnsafeCell<T>,
 }
 
@@ -34,7 +37,7 @@ pub struct MutexGuard<'a, T: ?Sized> {
 impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
-        Self { place: Semaphore::new(1), value: UnsafeCell::new(value) }
+        Self { place: Semaphore::new(1), holder: Holder::new(), value: UnsafeCell::new(value) }
     }
 
     /// The value.
@@ -50,7 +53,10 @@ impl<T: ?Sized> Mutex<T> {
     /// As [any blocking call](Caller#errors-of-blocking-calls).
     #[track_caller]
     pub fn lock<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<MutexGuard<'_, T>> {
-        self.guard(self.place.acquire(caller.into(), "Mutex::lock"))
+        let (caller, location) = (caller.into(), Location::caller());
+        let acquired =
+            self.place.acquire(caller, "Mutex::lock", || self.holder.wait_for(caller, location));
+        self.guard(acquired.inspect(|()| self.holder.set(Some(caller))))
     }
 
     /// Takes the lock if it is free.
@@ -102,6 +108,7 @@ impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
 
 impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
+        self.mutex.holder.set(None);
         self.mutex.place.release();
     }
 }

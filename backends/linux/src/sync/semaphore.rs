@@ -54,8 +54,14 @@ impl Semaphore {
         self.places().take()
     }
 
+    /// If it has to park, it holds the result of `parking` meanwhile.
     #[track_caller]
-    pub(crate) fn acquire(&self, caller: Caller<'_>, operation: &'static str) -> Result<()> {
+    pub(crate) fn acquire<G>(
+        &self,
+        caller: Caller<'_>,
+        operation: &'static str,
+        parking: impl FnOnce() -> G,
+    ) -> Result<()> {
         caller.checkpoint(operation)?;
         // Behind others who wait, a spin is in vain.
         let mut places =
@@ -63,6 +69,7 @@ impl Semaphore {
         if !places.must_wait() {
             return places.take();
         }
+        let _parked = parking();
         self.0.wait(places, caller, operation, |places| &mut places.takers, Err(Error::Closed))?
     }
 

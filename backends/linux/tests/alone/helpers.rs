@@ -44,7 +44,7 @@ fn work_that_is_given_up_before_its_start_never_runs() {
         on_epoll(|cx| {
             blocking::set_thread_limit(NonZeroUsize::MIN);
             let (release, released) = mpsc::channel();
-            cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap();
+            cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap().detach();
             while blocking::threads() == 0 {
                 cx.sleep(MOMENT).unwrap();
             }
@@ -88,5 +88,37 @@ fn the_child_of_a_fork_gets_helpers_of_its_own() {
             };
         }
         assert_eq!(libc::WEXITSTATUS(status), SUCCESS);
+    });
+}
+
+#[test]
+fn spare_threads_end_while_a_trickle_of_work_goes_on() {
+    passes_in_child(|| {
+        on_epoll(|cx| {
+            let barrier = Barrier::new(16);
+            cx.scope(|scope| {
+                (0..16).for_each(|_| {
+                    scope.spawn(|cx| unblock_scoped(cx, || barrier.wait())).unwrap().detach()
+                })
+            });
+            blocking::set_idle_timeout(MOMENT * 200);
+            while blocking::threads() > 2 {
+                unblock(cx, || ()).and(cx.sleep(MOMENT / 5)).unwrap();
+            }
+        })
+    });
+}
+
+#[test]
+fn closures_that_wait_hold_up_neither_files_nor_names() {
+    passes_in_child(|| {
+        on_epoll(|cx| {
+            blocking::set_thread_limit(NonZeroUsize::MIN);
+            let (_release, released) = mpsc::channel::<()>();
+            cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap().detach();
+            cx.sleep(MOMENT).unwrap();
+            cokern_linux::fs::read(cx, "/proc/self/status").unwrap();
+            cokern::net::lookup_host(cx, "localhost:80").unwrap();
+        })
     });
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod helpers;
+mod reports;
 mod resources;
 mod signals;
 #[allow(dead_code)]

@@ -40,7 +40,7 @@ fn an_idle_runtime_uses_no_processor() {
     passes_in_child(|| {
         let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
         let (sender, receiver) = bounded(1);
-        runtime.spawn(move |cx| receiver.iter(cx).count()).unwrap();
+        runtime.spawn(move |cx| receiver.iter(cx).count()).unwrap().detach();
         (0..100).for_each(|n| sender.send(Caller::thread(), n).unwrap());
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
         thread::sleep(Duration::from_millis(200));
@@ -95,4 +95,26 @@ fn the_child_of_a_fork_is_refused_by_a_runtime_and_can_drop_it() {
         go.send(Caller::thread(), 7).unwrap();
         assert_eq!(job.join(Caller::thread()).unwrap(), Ok(7));
     });
+}
+
+#[test]
+fn jobs_wait_while_there_is_no_stack_for_them() {
+    static STACKS: [cokern::TaskStorage<{ 256 << 10 }>; 2] =
+        [const { cokern::TaskStorage::new() }; 2];
+    // SAFETY: a job that only sleeps needs a small part of its stack.
+    let guard = unsafe { cokern::stack::Unguarded::promise() };
+    let kernel = move |_| {
+        Ok::<_, Error>(cokern::Kernel::builder(Epoll::new()?).stacks(&STACKS).guard(guard).build())
+    };
+    let runtime = Runtime::builder().cores(1).start_with(kernel).unwrap();
+    let job = |cx: &Cx| cx.shield(|| cx.sleep(Duration::from_millis(1)));
+    let submit =
+        || [runtime.job(), runtime.job().core(0)].map(|builder| builder.spawn(job).unwrap());
+    let all_ran = |jobs: [[cokern_linux::runtime::JobHandle<_>; 2]; 20]| {
+        jobs.into_iter().flatten().all(|job| matches!(job.join(Caller::thread()), Ok(Ok(()))))
+    };
+    assert!(all_ran([(); 20].map(|()| submit())));
+    let queued = [(); 20].map(|()| submit());
+    runtime.shutdown(Duration::from_secs(60)).unwrap();
+    assert!(all_ran(queued));
 }

@@ -24,7 +24,7 @@ fn every_listener_hears_each_signal_whether_it_waits_yet_or_not() {
             for (number, signal) in
                 [(libc::SIGINT, StopSignal::Interrupt), (libc::SIGTERM, StopSignal::Terminate)]
             {
-                cx.spawn(move |cx| cx.sleep(moment).map(|()| raise(number))).unwrap();
+                cx.spawn(move |cx| cx.sleep(moment).map(|()| raise(number))).unwrap().detach();
                 assert_eq!(cx.timeout(LONG, || task.wait(cx)), Ok(signal));
                 assert_eq!(thread.wait(Caller::thread_for(LONG)), Ok(signal));
             }

@@ -15,7 +15,7 @@ fn messages_pass_in_order_from_a_thread_through_two_cores_and_back() {
             let (output, next) = bounded(capacity);
             let input = std::mem::replace(&mut last, next);
             let relay = move |cx: &_| input.iter(cx).try_for_each(|n| output.send(cx, n.unwrap()));
-            runtime.job().core(core).spawn(relay).unwrap();
+            runtime.job().core(core).spawn(relay).unwrap().detach();
         }
         thread::spawn(move || (0..500).try_for_each(|n| first.send(this_thread(), n)));
         assert!(last.iter(this_thread()).eq((0..500).map(Ok)));

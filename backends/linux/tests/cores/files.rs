@@ -58,7 +58,9 @@ fn a_timeout_loses_no_byte_of_a_slow_read() {
     run(|cx| {
         let (reader, mut writer) = io::pipe().unwrap();
         let mut file = File::from_std(cx, OwnedFd::from(reader).into());
-        cx.spawn(move |cx| cx.sleep(SHORT * 5).map(|()| writer.write_all(b"late"))).unwrap();
+        cx.spawn(move |cx| cx.sleep(SHORT * 5).map(|()| writer.write_all(b"late")))
+            .unwrap()
+            .detach();
         let mut got = Vec::new();
         while cx.timeout(SHORT, || file.read_to_end(&mut got)).is_err() {}
         assert_eq!(got, b"late");

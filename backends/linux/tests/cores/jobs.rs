@@ -83,7 +83,7 @@ fn a_job_cancelled_before_its_start_runs_cancelled() {
     let (runtime, go) = (runtime(1), Arc::new(AtomicBool::new(false)));
     let (released, (started, has_started)) = (Arc::clone(&go), bounded(0));
     let hog = move |cx: &Cx| started.send(cx, ()).map(|()| hold_until(|| released.load(SeqCst)));
-    runtime.spawn(hog).unwrap();
+    runtime.spawn(hog).unwrap().detach();
     has_started.recv(this_thread()).unwrap();
     let job = runtime.spawn(|cx| cx.sleep(Duration::MAX)).unwrap();
     job.cancel();
@@ -123,7 +123,7 @@ fn a_runtime_that_cannot_start_leaves_no_core_running() {
     let witness = Arc::clone(&alive);
     let started = Runtime::builder().cores(3).start_with(move |core| {
         let (kernel, witness) = (Kernel::new(Mock::new()), Arc::clone(&witness));
-        kernel.spawn(move |cx| (cx.sleep(Duration::MAX), witness))?;
+        kernel.spawn(move |cx| (cx.sleep(Duration::MAX), witness))?.detach();
         if core == 2 { Err(Error::Unsupported) } else { Ok(kernel) }
     });
     assert_eq!(started.err(), Some(Error::Unsupported));
@@ -157,10 +157,10 @@ fn each_core_listens_on_one_port_and_hands_connections_to_the_other() {
             loop {
                 let fd = listener.accept()?.0.into_fd()?;
                 let greet = move |cx: &Cx| TcpStream::from_fd(cx, fd)?.write_all(&[core as u8]);
-                handle.job().core(1 - core).spawn(greet)?;
+                handle.job().core(1 - core).spawn(greet)?.detach();
             }
         };
-        runtime.job().core(core).spawn(serve).unwrap();
+        runtime.job().core(core).spawn(serve).unwrap().detach();
         address = is_bound.recv(this_thread()).unwrap();
     }
     let greeting = |_| {

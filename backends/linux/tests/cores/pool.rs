@@ -31,7 +31,7 @@ fn a_panic_admits_the_next_submit_and_closing_refuses_the_rest() {
     let runtime = runtime(2);
     let (pool, (go, gate)) = (Pool::new(&runtime, 1), bounded::<()>(0));
     let first = gate.clone();
-    pool.try_submit(move |cx| first.recv(cx).map(|()| panic!("in a pool"))).unwrap();
+    pool.try_submit(move |cx| first.recv(cx).map(|()| panic!("in a pool"))).unwrap().detach();
     let submitters = [1, 2, 3].map(|waiting| {
         let (shared, gate) = (pool.clone(), gate.clone());
         let submit = move || shared.submit(this_thread(), move |cx| gate.recv(cx)).err();

@@ -48,7 +48,7 @@ fn tasks_are_cancelled_and_may_clean_up() {
 #[test]
 fn stragglers_are_named_with_what_they_wait_for() {
     let runtime = runtime(2);
-    start(&runtime, 0, "polite", |cx| cx.sleep(Duration::MAX));
+    start(&runtime, 0, "polite", |cx| cx.sleep(Duration::MAX)).detach();
     let slow = start(&runtime, 1, "slow\nflush", |cx| cx.shield(|| cx.sleep(LONG)));
     let error = runtime.shutdown(SHORT).unwrap_err();
     assert_eq!(names(&error), [(1, "slow\nflush")]);
@@ -67,7 +67,11 @@ fn a_task_that_keeps_its_core_cannot_hold_up_the_shutdown() {
     let hog = start(&runtime, 0, "hog", move |_| early());
     let behind = runtime.job().core(0).spawn(|_| {}).unwrap();
     let spawn_local = |cx: &Cx| {
-        cx.task().name("local").spawn(move |cx| (cx.sleep(Duration::MAX), late())).unwrap();
+        cx.task()
+            .name("local")
+            .spawn(move |cx| (cx.sleep(Duration::MAX), late()))
+            .unwrap()
+            .detach();
     };
     join(start(&runtime, 1, "", spawn_local));
     let error = runtime.shutdown(SHORT).unwrap_err();
@@ -120,4 +124,87 @@ fn a_failed_poller_stops_every_core_and_is_reported() {
     assert!(is_closed(victim));
     let error = runtime.shutdown(LONG).unwrap_err();
     assert!(matches!(error.failure(), Some(Failure::Error(Error::Other))), "{error}");
+}
+
+#[test]
+fn every_job_that_was_accepted_runs_cancelled() {
+    let (runtime, go) = (runtime(2), Arc::new(AtomicBool::new(false)));
+    for core in 0..2 {
+        let go = Arc::clone(&go);
+        start(&runtime, core, "", move |_| hold_until(|| go.load(SeqCst))).detach();
+    }
+    let job = |number: usize| {
+        if number % 3 == 2 { runtime.job() } else { runtime.job().core(number % 3) }
+    };
+    let jobs =
+        Vec::from_iter((0..1_000).map(|number| job(number).spawn(|cx| cx.sleep(LONG)).unwrap()));
+    let handle = runtime.clone();
+    let releaser = std::thread::spawn(move || {
+        hold_until(|| handle.job().core(1).spawn(|_| ()).is_err());
+        go.store(true, SeqCst);
+    });
+    runtime.shutdown(LONG).unwrap();
+    releaser.join().unwrap();
+    assert!(jobs.into_iter().all(|job| join(job) == Err(Error::Cancelled)));
+}
+
+#[test]
+fn a_shutdown_waits_for_unblocked_work_or_names_it() {
+    let (patient, hasty) = (runtime(1), runtime(1));
+    let (started, has_started) = bounded(2);
+    let (release, released) = bounded::<()>(0);
+    let work = |started: cokern_linux::sync::Sender<()>, rest: Box<dyn FnOnce() + Send>| {
+        move |cx: &Cx| cokern_linux::unblock(cx, move || (started.try_send(()), rest()).1)
+    };
+    let slow =
+        patient.spawn(work(started.clone(), Box::new(|| std::thread::sleep(SHORT * 20)))).unwrap();
+    let stuck = work(started, Box::new(move || _ = released.recv(this_thread())));
+    hasty.job().name("stuck").spawn(stuck).unwrap().detach();
+    assert_eq!(has_started.iter(this_thread()).take(2).count(), 2);
+    patient.shutdown(LONG).unwrap();
+    assert_eq!(join(slow), Ok(()));
+    assert_eq!(names(&hasty.shutdown(SHORT).unwrap_err()), [(0, "stuck")]);
+    drop(release);
+}
+
+#[test]
+fn no_destructor_holds_up_a_shutdown() {
+    static RETURNED: AtomicBool = AtomicBool::new(false);
+    struct Slow;
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            hold_until(|| RETURNED.load(SeqCst));
+        }
+    }
+    thread_local!(static SLOW: Slow = const { Slow });
+    let (runtime, slow) = (runtime(2), Slow);
+    join(start(&runtime, 0, "", |_| SLOW.with(|_| ())));
+    start(&runtime, 1, "hog", |_| drop(Slow)).detach();
+    runtime.job().core(1).spawn(move |_| drop(slow)).unwrap().detach();
+    let error = runtime.shutdown(SHORT).unwrap_err();
+    RETURNED.store(true, SeqCst);
+    assert_eq!((names(&error), error.unstarted()), (vec![(1, "hog")], 1), "{error}");
+}
+
+#[test]
+fn a_job_that_can_never_get_a_stack_is_counted_unless_its_handle_has_said_so() {
+    let runtime = runtime(1);
+    start(&runtime, 0, "bystander", |cx| cx.sleep(Duration::MAX)).detach();
+    let [joined, ignored] =
+        [(); 2].map(|()| runtime.job().stack_size(usize::MAX).spawn(|_| ()).unwrap());
+    assert!(matches!(joined.join(this_thread()), Err(Failure::Error(Error::OutOfMemory))));
+    ignored.detach();
+    assert_eq!(runtime.shutdown(LONG).unwrap_err().unstarted(), 1);
+}
+
+#[test]
+fn run_fails_if_a_task_is_stuck_after_its_function() {
+    let flush = |cx: &Cx| {
+        let (_sender, receiver) = cokern::channel::bounded::<()>(0);
+        cx.shield(|| receiver.recv(cx))
+    };
+    let failure =
+        cokern_epoll::run(move |cx| cx.task().name("flusher").spawn(flush).map(drop).is_ok())
+            .unwrap_err();
+    assert!(failure.to_string().contains("'flusher': waits in Receiver::recv"), "{failure}");
 }

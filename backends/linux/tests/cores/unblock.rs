@@ -13,7 +13,7 @@ use crate::support::{LONG, SHORT, run};
 fn other_tasks_run_while_a_helper_blocks() {
     run(|cx| {
         let (sender, receiver) = mpsc::channel();
-        cx.spawn(move |cx| cx.sleep(SHORT).map(|()| sender.send(7))).unwrap();
+        cx.spawn(move |cx| cx.sleep(SHORT).map(|()| sender.send(7))).unwrap().detach();
         let (got, helper) =
             unblock(cx, move || (receiver.recv_timeout(LONG), thread::current().id())).unwrap();
         assert_eq!(got, Ok(7));

@@ -31,7 +31,7 @@ pub(crate) fn together(cx: &Cx, count: usize, body: impl Fn(&Cx, usize) -> Resul
     cx.scope(|scope| {
         for index in 0..count {
             let body = &body;
-            scope.spawn(move |cx| body(cx, index)).unwrap();
+            scope.spawn(move |cx| body(cx, index)).unwrap().detach();
         }
     });
 }
@@ -47,7 +47,7 @@ pub(crate) fn serve(cx: &Cx, session: impl Fn(&Cx, &TcpStream) -> Result<()>) ->
     cx.scope(|scope| {
         loop {
             let (stream, _) = listener.accept()?;
-            scope.spawn(move |cx| session(cx, &stream))?;
+            scope.spawn(move |cx| session(cx, &stream))?.detach();
         }
     })
 }

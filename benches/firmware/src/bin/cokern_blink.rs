@@ -31,7 +31,7 @@ fn main() -> ! {
         Kernel::builder(poller()).guard(GUARD).build_in(&KERNEL).unwrap_or_else(|_| fail());
     for (index, storage) in STACKS.iter().enumerate() {
         let task = if index == 0 { ticker } else { blinker };
-        kernel.task().storage(storage).spawn(task).unwrap_or_else(|_| fail());
+        kernel.task().storage(storage).spawn(task).unwrap_or_else(|_| fail()).detach();
     }
     let _ = kernel.run();
     fail()

@@ -22,7 +22,7 @@ fn main() -> ! {
     let mut kernel =
         Kernel::builder(poller()).guard(GUARD).stacks(&STACKS).build_in(&KERNEL).unwrap();
     for _ in 0..2 {
-        kernel.spawn(yielder).unwrap();
+        kernel.spawn(yielder).unwrap().detach();
     }
     kernel.run().unwrap();
     fail()

@@ -21,7 +21,7 @@ fn std_parks_only_after_the_opt_in() {
         // SAFETY: a socket's read uses no thread-local and no lock.
         (unhooked, unsafe { with_hooks(cx, || near.read(&mut [0; 9]).unwrap()) })
     });
-    kernel.spawn(move |_| far.write_all(b"hello").unwrap()).unwrap();
+    kernel.spawn(move |_| far.write_all(b"hello").unwrap()).unwrap().detach();
     assert_eq!(kernel.join(reader.unwrap()).unwrap(), (Err(std::io::ErrorKind::WouldBlock), Ok(5)));
     // SAFETY: the closure does nothing.
     assert_eq!(unsafe { with_hooks(kernel.cx(), || ()) }, Err(Error::WrongContext));

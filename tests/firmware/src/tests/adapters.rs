@@ -89,7 +89,7 @@ tests!(
                         ticks.update(|n| n + 1)
                     }
                 };
-                scope.spawn(ticker).unwrap();
+                scope.spawn(ticker).unwrap().detach();
                 let (mut delay, config) =
                     (Delay::new(cx), Config::default().set_measure_delay(1_000));
                 let mut driver = SDS011::new(port(cx), config).init(&mut delay).unwrap();

@@ -25,13 +25,17 @@ tests!(
     fn the_handler_gets_the_name_of_the_task() {
         run(|cx| {
             let turns = |cx: &Cx| (0..3).for_each(|_| cx.yield_now().unwrap());
-            cx.task().name("bystander").spawn(move |cx| [(); 2].map(|()| turns(cx))).unwrap();
+            cx.task()
+                .name("bystander")
+                .spawn(move |cx| [(); 2].map(|()| turns(cx)))
+                .unwrap()
+                .detach();
             let task = cx.task().name("runaway").storage(&SPARE.1).spawn(move |cx| {
                 turns(cx);
                 expect(Ending::Overflow("runaway"));
                 runaway();
             });
-            task.unwrap();
+            task.unwrap().detach();
         });
     }
 
@@ -74,7 +78,7 @@ tests!(
         run(|cx| {
             expect(Ending::Overflow("jumper"));
             let jump = |_: &Cx| _ = black_box(&core::mem::MaybeUninit::<[u8; 64 * 1024]>::uninit());
-            cx.task().name("jumper").storage(&SPARE.1).spawn(jump).unwrap();
+            cx.task().name("jumper").storage(&SPARE.1).spawn(jump).unwrap().detach();
         });
     }
 
@@ -95,7 +99,7 @@ tests!(
                     )
                 }
             });
-            task.unwrap();
+            task.unwrap().detach();
         });
     }
 
@@ -115,7 +119,7 @@ tests!(
                     )
                 }
             });
-            task.unwrap();
+            task.unwrap().detach();
         });
     }
 

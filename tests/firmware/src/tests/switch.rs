@@ -39,7 +39,7 @@ tests!(
         run(|cx| {
             storm();
             for seed in [0x1000, 0x2000, 0x3000] {
-                cx.spawn(move |cx| keep_registers(cx, seed)).unwrap();
+                cx.spawn(move |cx| keep_registers(cx, seed)).unwrap().detach();
             }
         });
     }

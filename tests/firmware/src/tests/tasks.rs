@@ -96,7 +96,7 @@ tests!(
         // SAFETY: the kernel ends before the stacks do.
         let builder = builder(Poller::new(board::timer())).stacks(unsafe { forever(&stacks) });
         let mut kernel = builder.build_in(&KERNEL).unwrap();
-        kernel.spawn(|cx| (0..3).try_for_each(|_| cx.yield_now())).unwrap();
+        kernel.spawn(|cx| (0..3).try_for_each(|_| cx.yield_now())).unwrap().detach();
         assert!((0..10).any(|_| kernel.step(Budget::slices(1)).unwrap().is_finished()));
     }
 
@@ -110,7 +110,7 @@ tests!(
             // SAFETY: each kernel ends before the stacks do.
             let builder = builder(Poller::new(board::timer())).stacks(unsafe { forever(&stacks) });
             let mut kernel = builder.listener(&listen).build_in(&KERNEL).unwrap();
-            kernel.spawn(|cx| cx.sleep(MILLISECOND)).unwrap();
+            kernel.spawn(|cx| cx.sleep(MILLISECOND)).unwrap().detach();
             while !kernel.step(Budget::slices(1)).unwrap().is_finished() {}
             assert_eq!(SUSPENSIONS.load(Relaxed), round);
         }

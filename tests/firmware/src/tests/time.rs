@@ -95,8 +95,8 @@ tests!(
                 wakes.set(wakes.get() + 1);
             };
             cx.scope(|scope| {
-                scope.spawn(sleeper).unwrap();
-                scope.spawn(sleeper).unwrap();
+                scope.spawn(sleeper).unwrap().detach();
+                scope.spawn(sleeper).unwrap().detach();
                 cx.yield_now().unwrap();
                 critical_section::with(|_| {
                     let mut last = cx.now();

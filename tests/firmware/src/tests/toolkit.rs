@@ -21,7 +21,7 @@ tests!(
             for _ in 0..2 {
                 let (sender, receiver) = CHANNEL.channel().unwrap();
                 assert_eq!(CHANNEL.channel().err(), Some(Error::NoStorage));
-                cx.spawn(move |cx| (0..100).try_for_each(|n| sender.send(cx, n))).unwrap();
+                cx.spawn(move |cx| (0..100).try_for_each(|n| sender.send(cx, n))).unwrap().detach();
                 assert!(receiver.iter(cx).eq((0..100).map(Ok)));
             }
         });

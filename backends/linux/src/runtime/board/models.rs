@@ -24,7 +24,7 @@ fn core(board: &Arc<Board<u32>>, core: usize, gets_busy: bool) -> JoinHandle<Opt
     board.attend(core, Arc::clone(&bell).into());
     thread::spawn(move || {
         let mut batch = Vec::new();
-        while board.collect(core, &mut batch) {
+        while board.collect(core, true, &mut batch) {
             if let Some(item) = batch.pop().or_else(|| board.steal(core)) {
                 board.recruit(core);
                 return Some(item);
@@ -39,7 +39,7 @@ fn core(board: &Arc<Board<u32>>, core: usize, gets_busy: bool) -> JoinHandle<Opt
             }
             thread::yield_now();
         }
-        None
+        batch.pop()
     })
 }
 
@@ -99,7 +99,8 @@ fn closing_wakes_a_core_and_loses_no_item() {
     model(3, |board| {
         let (taker, shared) = (core(board, 1, false), Arc::clone(board));
         let poster = thread::spawn(move || shared.post(0, Kind::Loose, 1, |item| item).err());
-        let left = board.close();
+        board.close();
+        let left = board.drain(0);
         let ends = [taker, poster].into_iter().flat_map(|thread| thread.join().unwrap());
         assert!(ends.chain(left).eq([1]));
     });

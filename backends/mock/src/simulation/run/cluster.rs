@@ -98,7 +98,7 @@ impl Cluster {
         let Some((_, server)) = server else { return false };
         if !self.boots.borrow().iter().any(|boot| boot.hooks.node() == node) {
             self.host_event("restart", node);
-            self.boot(node, move |cx| server(cx));
+            self.boot(node, move |cx| server(cx)).detach();
         }
         true
     }

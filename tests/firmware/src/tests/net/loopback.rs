@@ -127,7 +127,8 @@ fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
         .name("network")
         .storage(large)
         .spawn(|cx| network.run(cx, &mut Loopback::default()))
-        .unwrap();
+        .unwrap()
+        .detach();
     let main = kernel.task().name("main").spawn(main).unwrap();
     kernel.join(main).unwrap();
 }

@@ -6,7 +6,7 @@ use cokern::net::SocketId;
 use rustix::event::epoll::EventData;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Key {
+pub(super) enum Key {
     Socket(SocketId),
     /// A foreign descriptor, and which watch on that number.
     Watch(RawFd, u32),

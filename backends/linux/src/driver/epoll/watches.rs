@@ -6,16 +6,17 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
-use cokern::Result;
 use cokern::poller::{Events, Interest, Source, Watch};
-use cokern_linux::driver::{descriptor, events_for, os, readiness};
+use cokern::{Error, Result};
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 
-use crate::key::Key;
+use super::key::Key;
+use crate::driver::os;
 
 /// What is known of one descriptor number.
 #[derive(Debug, Default)]
@@ -31,12 +32,12 @@ struct Entry {
 }
 
 #[derive(Debug)]
-pub(crate) struct Watches {
+pub(super) struct Watches {
     epoll: Rc<OwnedFd>,
     entries: Vec<Entry>,
     active: usize,
     /// Watches that the next poll reports without asking: epoll refuses files, which never block.
-    due: Vec<Watch>,
+    due: BTreeMap<Source, Watch>,
 }
 
 fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
@@ -46,15 +47,15 @@ fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
 }
 
 impl Watches {
-    pub(crate) fn new(epoll: Rc<OwnedFd>) -> Self {
-        Self { epoll, entries: Vec::new(), active: 0, due: Vec::new() }
+    pub(super) fn new(epoll: Rc<OwnedFd>) -> Self {
+        Self { epoll, entries: Vec::new(), active: 0, due: BTreeMap::new() }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.active == 0
     }
 
-    pub(crate) fn has_due(&self) -> bool {
+    pub(super) fn has_due(&self) -> bool {
         !self.due.is_empty()
     }
 
@@ -86,30 +87,30 @@ impl Watches {
     }
 
     /// Lists a descriptor of ours for edges, until [`disclaim`](Self::disclaim).
-    pub(crate) fn claim(&mut self, fd: BorrowedFd<'_>, key: Key, events: EventFlags) -> Result<()> {
+    pub(super) fn claim(&mut self, fd: BorrowedFd<'_>, key: Key, events: EventFlags) -> Result<()> {
         self.list(fd, key, events | EventFlags::ET, false).map_err(os)?;
         let entry = self.entry(fd.as_raw_fd());
         (entry.claimed, entry.listed) = (true, false);
         // This has displaced any watch. A spurious report makes its tasks start another.
         if let Some(watch) = self.end(fd.as_raw_fd()) {
-            self.due.push(watch);
+            self.due.insert(watch.source(), watch);
         }
         Ok(())
     }
 
-    pub(crate) fn disclaim(&mut self, fd: BorrowedFd<'_>) {
+    pub(super) fn disclaim(&mut self, fd: BorrowedFd<'_>) {
         self.entry(fd.as_raw_fd()).claimed = false;
         let _ = epoll::delete(&self.epoll, fd);
     }
 
-    pub(crate) fn watch(&mut self, watch: Watch) -> Result<()> {
+    pub(super) fn watch(&mut self, watch: Watch) -> Result<()> {
         let fd = descriptor(watch.source())?;
         let blank = Entry::default();
         let known = self.entries.get(fd as usize).unwrap_or(&blank);
         let serial = known.serial.wrapping_add(1);
         let stand_in = known.claimed.then(|| borrow(fd).try_clone_to_owned()).transpose()?;
         let target = stand_in.as_ref().map_or(borrow(fd), AsFd::as_fd);
-        let events = EventFlags::from_bits_retain(events_for(watch.interest()));
+        let events = events_for(watch.interest());
         let listed =
             self.list(target, Key::Watch(fd, serial), events | EventFlags::ONESHOT, known.listed);
         if listed != Err(Errno::PERM) {
@@ -122,12 +123,12 @@ impl Watches {
             (entry.watch, entry.stand_in) = (Some(watch), stand_in);
             self.active += 1;
         } else if watch.interest() != Interest::PRIORITY {
-            self.due.push(watch);
+            self.due.insert(watch.source(), watch);
         }
         Ok(())
     }
 
-    pub(crate) fn unwatch(&mut self, source: Source) {
+    pub(super) fn unwatch(&mut self, source: Source) {
         let Ok(fd) = descriptor(source) else { return };
         if self.end(fd).is_some() && std::mem::take(&mut self.entry(fd).listed) {
             // It may have been closed.
@@ -137,7 +138,7 @@ impl Watches {
 
     /// Forgets the watch on `fd`, and returns it if epoll had it.
     fn end(&mut self, fd: RawFd) -> Option<Watch> {
-        self.due.retain(|due| due.source() != Source(fd as u64));
+        self.due.remove(&Source(fd as u64));
         let entry = self.entries.get_mut(fd as usize)?;
         if let Some(stand_in) = entry.stand_in.take() {
             let _ = epoll::delete(&self.epoll, stand_in);
@@ -145,7 +146,7 @@ impl Watches {
         entry.watch.take().inspect(|_| self.active -= 1)
     }
 
-    pub(crate) fn report(
+    pub(super) fn report(
         &mut self,
         fd: RawFd,
         serial: u32,
@@ -155,13 +156,35 @@ impl Watches {
         if self.entry(fd).serial == serial
             && let Some(watch) = self.end(fd)
         {
-            events.push(watch, readiness(flags.bits()));
+            events.push(watch, readiness(flags));
         }
     }
 
-    pub(crate) fn report_due(&mut self, events: &mut Events<'_>) {
-        for watch in self.due.drain(..) {
+    pub(super) fn report_due(&mut self, events: &mut Events<'_>) {
+        while let Some((_, watch)) = self.due.pop_first() {
             events.push(watch, Interest::READABLE | Interest::WRITABLE);
         }
     }
+}
+
+/// The descriptor that a source stands for.
+fn descriptor(source: Source) -> Result<RawFd> {
+    source.0.try_into().map_err(|_| Error::from_errno(libc::EBADF))
+}
+
+const WAYS: [(Interest, EventFlags); 3] = [
+    (Interest::READABLE, EventFlags::IN),
+    (Interest::WRITABLE, EventFlags::OUT),
+    (Interest::PRIORITY, EventFlags::PRI),
+];
+
+fn events_for(interest: Interest) -> EventFlags {
+    WAYS.iter().filter(|(way, _)| interest.contains(*way)).map(|(_, flag)| *flag).collect()
+}
+
+fn readiness(events: EventFlags) -> Interest {
+    if events.intersects(super::FAILED) {
+        return Interest::all();
+    }
+    WAYS.iter().filter(|(_, flag)| events.contains(*flag)).map(|(way, _)| *way).collect()
 }

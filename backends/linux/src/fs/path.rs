@@ -1,0 +1,49 @@
+//! Calls on a path, which may name a stored file, or a FIFO or a device that waits for a peer.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::{fs, io};
+
+use cokern::kernel::Wait;
+use cokern::{Cx, Result};
+
+use crate::blocking::{Purpose, run_detachable, run_scoped};
+
+/// Makes `call`, unless opening `path` could wait for ever.
+fn if_stored<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
+    let kind = fs::metadata(path).map(|about| about.file_type());
+    let waits = kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device());
+    (!waits).then(|| call(path)).transpose()
+}
+
+/// For a call that changes nothing, so the task can give it up at any time.
+#[track_caller]
+pub(super) fn read_if_stored<T: Send + 'static>(
+    cx: &Cx,
+    operation: &'static str,
+    path: &Path,
+    call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<Option<T>> {
+    cx.checkpoint(operation)?;
+    let path = path.to_owned();
+    Ok(run_detachable(cx, Purpose::Files, Wait::new(operation), move || if_stored(&path, call))??)
+}
+
+/// For a call that may change the file. Left to itself, it could undo a later one.
+#[track_caller]
+pub(super) fn change_if_stored<T: Send>(
+    cx: &Cx,
+    operation: &'static str,
+    path: &Path,
+    call: impl FnOnce(&Path) -> io::Result<T> + Send,
+) -> Result<Option<T>> {
+    cx.checkpoint(operation)?;
+    Ok(run_scoped(cx, Purpose::Files, Wait::new(operation), || if_stored(path, call))??)
+}
+
+/// Opens what the other two have passed over.
+#[track_caller]
+pub(super) fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
+    let (path, options) = (path.to_owned(), options.clone());
+    Ok(run_detachable(cx, Purpose::Peers, Wait::new("File::open"), move || options.open(path))??)
+}

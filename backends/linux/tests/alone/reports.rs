@@ -1,0 +1,93 @@
+//! What is said on standard error with no settings at all.
+
+use std::sync::{Arc, Barrier, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use cokern::Cx;
+use cokern_epoll::Epoll;
+use cokern_linux::sync::{Caller, Mutex};
+use cokern_linux::{Runtime, unblock};
+
+use crate::support::reports_of;
+
+fn runtime(cores: usize) -> Runtime {
+    Runtime::builder().cores(cores).start(Epoll::new).unwrap()
+}
+
+#[test]
+fn a_core_that_is_stuck_on_a_std_mutex_names_its_task() {
+    static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let text = reports_of(|| {
+        let (runtime, held) = (runtime(2), LOCK.lock());
+        // The watchdog has gone to rest by then.
+        thread::sleep(Duration::from_millis(1_500));
+        let start = |cx: &Cx| cx.task().name("victim").spawn(|_| drop(LOCK.lock())).is_ok();
+        runtime.job().core(1).spawn(start).unwrap().detach();
+        thread::sleep(Duration::from_secs(9));
+        drop(held);
+    });
+    assert_eq!(text.lines().count(), 1, "{text}");
+    assert!(text.starts_with("cokern: task 2 'victim' has held core 1 for "), "{text}");
+}
+
+#[test]
+fn a_ring_of_mutexes_across_cores_names_its_tasks() {
+    let text = reports_of(|| {
+        let (runtime, shared) = (runtime(2), Arc::new(([(); 2].map(Mutex::new), Barrier::new(2))));
+        let (parked, is_parked) = mpsc::channel();
+        for (core, name) in ["left", "right"].into_iter().enumerate() {
+            let (shared, parked) = (Arc::clone(&shared), parked.clone());
+            let transfer = move |cx: &Cx| {
+                let _from = shared.0[core].lock(cx)?;
+                shared.1.wait();
+                // With another task ready the lock does not spin, so that one runs once this has parked.
+                cx.spawn(move |cx| cx.sleep(Duration::from_millis(100)).map(|()| parked.send(())))?
+                    .detach();
+                shared.0[1 - core].lock(cx).map(drop)
+            };
+            runtime.job().core(core).name(name).spawn(transfer).unwrap().detach();
+        }
+        assert_eq!(is_parked.iter().take(2).count(), 2);
+        // A wait with a time limit is no deadlock.
+        let own = Mutex::new(());
+        let _held = own.lock(Caller::thread());
+        own.lock(Caller::thread_for(Duration::from_millis(1))).unwrap_err();
+    });
+    assert_eq!(text.matches("cokern: deadlock").count(), 1, "{text}");
+    for line in
+        ["task 1 'left' on thread 'cokern-core-0'", "task 1 'right' on thread 'cokern-core-1'"]
+    {
+        assert!(text.contains(&format!("{line}: waits in Mutex::lock, at {}", file!())), "{text}");
+    }
+}
+
+#[test]
+fn run_names_unblocked_work_that_outlasts_it() {
+    let text = reports_of(|| {
+        let main = |cx: &Cx| {
+            let (started, has_started) = cokern_linux::sync::bounded(1);
+            let work =
+                move || started.try_send(()).map(|()| thread::sleep(Duration::from_secs(600)));
+            cx.task().name("prompt").spawn(|cx| unblock(cx, work))?.detach();
+            has_started.recv(cx)
+        };
+        cokern_epoll::run(main).unwrap().unwrap();
+    });
+    assert!(
+        text.starts_with("cokern: task 2 'prompt' has shut down, but its `unblock` at "),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_dropped_runtime_reports_the_jobs_that_never_ran() {
+    let text = reports_of(|| {
+        runtime(1).job().name("huge").stack_size(usize::MAX).spawn(|_| ()).unwrap().detach()
+    });
+    assert!(
+        text.contains("job 'huge' never ran: out of memory")
+            && text.contains("jobs that got no stack: 1"),
+        "{text}"
+    );
+}

@@ -1,0 +1,134 @@
+//! Keeping `tracing` spans with their task.
+//!
+//! A subscriber keeps one stack of entered spans for each thread. So once there is a subscriber,
+//! every switch goes through the loop, which exits the spans of the task that stops and enters
+//! those of the next. Until then the loop only tests a flag.
+
+use core::cell::{Cell, RefCell};
+use core::mem::ManuallyDrop;
+use std::collections::BTreeMap;
+use std::sync::Once;
+
+use tracing_core::callsite::{self, Callsite};
+use tracing_core::dispatcher::has_been_set;
+use tracing_core::field::FieldSet;
+use tracing_core::span::Id;
+use tracing_core::{Interest, Kind, Level, Metadata};
+
+use super::Cx;
+use super::scheduler::Scheduler;
+use crate::inspect::{Spans, TaskId};
+
+/// The spans of the tasks that are not running.
+pub(super) struct TaskSpans(RefCell<BTreeMap<TaskId, Spans>>);
+
+impl TaskSpans {
+    pub(super) const fn new() -> Self {
+        Self(RefCell::new(BTreeMap::new()))
+    }
+}
+
+std::thread_local! {
+    /// The kernel whose tasks are switching straight to each other. It needs no destructor, since
+    /// each round takes it out again.
+    static DIRECT: Cell<Option<ManuallyDrop<Cx>>> = const { Cell::new(None) };
+}
+
+/// Puts `next` in [`DIRECT`]. The kernel that was there goes back to its loop, and looks again.
+fn set_direct(next: Option<Cx>) {
+    if let Some(earlier) = DIRECT.replace(next.map(ManuallyDrop::new)) {
+        ManuallyDrop::into_inner(earlier).scheduler().pace.end_round();
+    }
+}
+
+/// Each callsite hears of each new subscriber. So a task that sets one is noticed before it switches,
+/// with no check in the hand-over.
+struct NewSubscribers;
+
+impl Callsite for NewSubscribers {
+    fn set_interest(&self, _: Interest) {
+        set_direct(None);
+    }
+
+    fn metadata(&self) -> &Metadata<'_> {
+        static METADATA: Metadata<'static> = {
+            let fields = FieldSet::new(&[], tracing_core::identify_callsite!(&NewSubscribers));
+            Metadata::new(
+                "new subscribers",
+                "cokern",
+                Level::TRACE,
+                None,
+                None,
+                None,
+                fields,
+                Kind::HINT,
+            )
+        };
+        &METADATA
+    }
+}
+
+/// Call it before a kernel first runs.
+pub(super) fn listen_for_subscribers() {
+    static LISTENING: Once = Once::new();
+    LISTENING.call_once(|| callsite::register(&NewSubscribers));
+}
+
+/// The loop's care for spans, between two polls.
+pub(super) struct Round {
+    traced: bool,
+    /// The host's own span, which stays entered.
+    host: Option<Id>,
+}
+
+impl Round {
+    #[inline]
+    pub(super) fn begin(scheduler: &Scheduler) -> Self {
+        let traced = has_been_set();
+        set_direct((!traced).then(|| scheduler.cx()));
+        Self { traced, host: traced.then(Spans::current_id).flatten() }
+    }
+
+    #[inline(always)]
+    pub(super) fn moves_spans(&self) -> bool {
+        self.traced
+    }
+
+    #[inline(always)]
+    pub(super) fn enter_spans(&self, scheduler: &Scheduler, task: TaskId) {
+        #[cold]
+        fn enter(scheduler: &Scheduler, task: TaskId) {
+            let spans = scheduler.spans.0.borrow_mut().remove(&task);
+            spans.inspect(Spans::enter);
+        }
+        if self.traced {
+            enter(scheduler, task);
+        }
+    }
+
+    /// Exits the spans of a task that has stopped, and keeps them if it `goes_on`.
+    #[inline(always)]
+    pub(super) fn leave_spans(&self, scheduler: &Scheduler, task: TaskId, goes_on: bool) {
+        // The subscriber may be new.
+        if has_been_set() {
+            self.exit(scheduler, task, goes_on);
+        }
+    }
+
+    #[cold]
+    fn exit(&self, scheduler: &Scheduler, task: TaskId, goes_on: bool) {
+        if !self.traced {
+            scheduler.pace.end_round();
+        }
+        if let Some(spans) = Spans::exit_down_to(self.host.as_ref()).filter(|_| goes_on) {
+            scheduler.spans.0.borrow_mut().insert(task, spans);
+        }
+    }
+}
+
+impl Drop for Round {
+    #[inline]
+    fn drop(&mut self) {
+        set_direct(None);
+    }
+}

@@ -1,0 +1,221 @@
+//! The calls of a byte stream, and keeping it in step when one is given up halfway.
+
+#[cfg(feature = "alloc")]
+use alloc::{boxed::Box, collections::VecDeque};
+use core::cell::Cell;
+use core::hint::cold_path;
+
+use super::Direction::{self, Read, Write};
+use super::Socket;
+use crate::base::{Error, Result};
+use crate::kernel::Wait;
+
+/// What a `read_exact` or a `write_all` has left behind.
+#[derive(Default)]
+pub(super) struct Remains {
+    /// By direction: the last message stopped halfway.
+    cut: [Cell<bool>; 2],
+    /// The start of that message, unless there was no memory for it. Boxed, as it is rare.
+    #[cfg(feature = "alloc")]
+    #[allow(clippy::box_collection)]
+    unread: Cell<Option<Box<VecDeque<u8>>>>,
+}
+
+impl Remains {
+    #[inline(always)]
+    fn is_cut(&self, direction: Direction) -> bool {
+        self.cut[direction as usize].get()
+    }
+
+    /// Notes that a call has failed with `error` after it had moved some bytes.
+    #[cold]
+    fn note(&self, direction: Direction, error: Error) -> bool {
+        // After any other error the stream has ended, and says so itself.
+        let given_up = matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking);
+        self.cut[direction as usize].update(|cut| cut || given_up);
+        given_up
+    }
+
+    /// Keeps what a failed `read_exact` had taken, for the next read.
+    #[cold]
+    fn put_back(&self, taken: &[u8], error: Error) {
+        if !taken.is_empty() && self.note(Read, error) {
+            #[cfg(feature = "alloc")]
+            {
+                let mut unread = self.unread.take().unwrap_or_default();
+                if unread.try_reserve(taken.len()).is_ok() {
+                    unread.extend(taken);
+                    unread.rotate_right(taken.len());
+                    self.unread.set(Some(unread));
+                }
+            }
+        }
+    }
+
+    /// Copies what was put back into `buffer`, and forgets it if it is `taken`.
+    #[cold]
+    fn reread(&self, _buffer: &mut [u8], _taken: bool) -> Result<usize> {
+        #[cfg(feature = "alloc")]
+        if let Some(mut unread) = self.unread.take() {
+            let count = _buffer.iter_mut().zip(unread.iter()).map(|(to, from)| *to = *from).count();
+            unread.drain(..if _taken { count } else { 0 });
+            self.cut[Read as usize].set(!unread.is_empty());
+            self.unread.set(Some(unread).filter(|unread| !unread.is_empty()));
+            return Ok(count);
+        }
+        Err(Error::CutShort)
+    }
+
+    #[inline(always)]
+    fn check_write(&self) -> Result<()> {
+        if self.is_cut(Write) {
+            cold_path();
+            return Err(Error::CutShort);
+        }
+        Ok(())
+    }
+}
+
+/// The calls of a byte stream, for the types that wrap one.
+#[doc(hidden)]
+impl Socket {
+    #[inline(always)]
+    #[track_caller]
+    pub fn read(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
+        self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
+            [] => Ok(0),
+            _ if self.remains.is_cut(Read) => self.remains.reread(buffer, true),
+            _ => sockets.recv(cx, id, buffer, wait),
+        })
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn peek(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
+        self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
+            [] => Ok(0),
+            _ if self.remains.is_cut(Read) => self.remains.reread(buffer, false),
+            _ => sockets.peek(cx, id, buffer, wait),
+        })
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn read_exact(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
+        self.transfer(Read, operation, |sockets, cx, id, wait| {
+            let (done, outcome) = self.in_parts(Read, wait, buffer.len(), |done, wait| match self
+                .remains
+                .is_cut(Read)
+            {
+                true => self.remains.reread(&mut buffer[done..], true),
+                false => sockets.recv(cx, id, &mut buffer[done..], wait),
+            });
+            outcome.inspect_err(|&error| self.remains.put_back(&buffer[..done], error))
+        })
+    }
+
+    /// Whether it holds bytes that the backend has already given it.
+    pub fn has_unread(&self) -> bool {
+        self.remains.is_cut(Read)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub fn write(&self, operation: &'static str, data: &[u8]) -> Result<usize> {
+        self.transfer(Write, operation, |sockets, cx, id, wait| {
+            self.remains.check_write()?;
+            if data.is_empty() { Ok(0) } else { sockets.send(cx, id, data, wait) }
+        })
+    }
+
+    #[cfg(feature = "std")]
+    #[track_caller]
+    pub fn write_vectored(
+        &self,
+        operation: &'static str,
+        data: &[std::io::IoSlice<'_>],
+    ) -> Result<usize> {
+        self.transfer(Write, operation, |sockets, cx, id, wait| {
+            self.remains.check_write()?;
+            let first = data.iter().position(|part| !part.is_empty());
+            first.map_or(Ok(0), |first| sockets.send_vectored(cx, id, &data[first..], wait))
+        })
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub fn write_all(&self, operation: &'static str, data: &[u8]) -> Result<()> {
+        self.transfer(Write, operation, |sockets, cx, id, wait| {
+            self.remains.check_write()?;
+            let send = |done, wait: &Wait<'_>| sockets.send(cx, id, &data[done..], wait);
+            let (done, outcome) = self.in_parts(Write, wait, data.len(), send);
+            outcome.inspect_err(|&error| _ = done > 0 && self.remains.note(Write, error))
+        })
+    }
+
+    /// A formatted message is written in pieces, and can be given up between two of them.
+    #[cfg(feature = "std")]
+    pub fn write_fmt(
+        &self,
+        operation: &'static str,
+        text: core::fmt::Arguments<'_>,
+    ) -> std::io::Result<()> {
+        use std::io;
+        struct Pieces<F>(F);
+        impl<F: FnMut(&[u8]) -> Result<()>> io::Write for Pieces<F> {
+            fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+                Ok(self.0(piece).map(|()| piece.len())?)
+            }
+
+            fn write_all(&mut self, piece: &[u8]) -> io::Result<()> {
+                Ok(self.0(piece)?)
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let mut begun = false;
+        let write = |piece: &[u8]| {
+            let written = self.write_all(operation, piece);
+            written.inspect_err(|&error| _ = begun && self.remains.note(Write, error))?;
+            begun |= !piece.is_empty();
+            Ok(())
+        };
+        io::Write::write_fmt(&mut Pieces(write), text)
+    }
+
+    /// Calls `part` with the bytes done so far until that is `total`. Returns how far it got.
+    #[inline(always)]
+    fn in_parts(
+        &self,
+        direction: Direction,
+        wait: &Wait<'_>,
+        total: usize,
+        mut part: impl FnMut(usize, &Wait<'_>) -> Result<usize>,
+    ) -> (usize, Result<()>) {
+        let (mut wait, mut done) = (*wait, 0);
+        while done < total {
+            match part(done, &wait) {
+                Ok(count) if (1..=total - done).contains(&count) => done += count,
+                Ok(_) if direction == Read => return (done, Err(Error::UnexpectedEof)),
+                Ok(_) => return (done, Err(Error::BrokenPipe)),
+                Err(error) => return (done, Err(error)),
+            }
+            if done < total {
+                match self.go_on(direction, wait) {
+                    Ok(next) => wait = next,
+                    Err(error) => return (done, Err(error)),
+                }
+            }
+        }
+        (done, Ok(()))
+    }
+
+    /// Between two parts of a long transfer. As in `std`, progress restarts the timeout.
+    #[cold]
+    fn go_on<'a>(&self, direction: Direction, wait: Wait<'a>) -> Result<Wait<'a>> {
+        self.begin(direction, wait.operation)?;
+        Ok(wait.until(self.deadline(direction)))
+    }
+}

@@ -1,0 +1,32 @@
+//! `growth WORK SIZE` does work whose instructions `.ci/checks/instructions` counts at two sizes.
+
+use cokern::{Coroutine, Cx, Kernel};
+use cokern_mock::Mock;
+
+/// Coroutines that resume each other as part of a task, and each make blocking calls.
+fn nest(cx: &Cx, depth: usize) {
+    (0..20).for_each(|_| cx.checkpoint("nest").unwrap());
+    if let Some(below) = depth.checked_sub(1) {
+        let own = cx.clone();
+        let mut inner = Coroutine::<(), (), ()>::new(move |_, ()| nest(&own, below)).unwrap();
+        cx.resume(&mut inner, ()).unwrap();
+    }
+}
+
+/// Two listings of the tasks that take turns, far apart.
+fn list(cx: &Cx, tasks: usize) {
+    (0..tasks).for_each(|_| cx.spawn(|_| ()).unwrap().detach());
+    assert_eq!(cx.tasks().zip(cx.tasks().skip(tasks / 2)).count(), tasks / 2 + 1);
+}
+
+fn main() {
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let (work, size): (fn(&Cx, usize), _) = match &arguments[..] {
+        [work, size] if work == "nest" => (nest, size),
+        [work, size] if work == "list" => (list, size),
+        _ => panic!("usage: growth nest|list SIZE"),
+    };
+    let (mut kernel, size) = (Kernel::new(Mock::new()), size.parse().unwrap());
+    let task = kernel.spawn(move |cx| work(cx, size)).unwrap();
+    kernel.join(task).unwrap();
+}
