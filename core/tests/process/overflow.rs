@@ -41,8 +41,8 @@ fn endless_recursion_names_the_task_and_its_stack_size() {
 #[test]
 fn one_frame_of_many_pages_is_caught() {
     // Without stack probes, only a frame that ends inside the guard is caught.
-    const PROBED: bool = !cfg!(any(target_arch = "arm", target_arch = "riscv64"));
-    let huge_frame = |_: &Cx| black_box(&mut [0u64; if PROBED { 1 << 17 } else { 12 << 10 }])[0];
+    const BYTES: usize = if cfg!(target_arch = "arm") { 160 << 10 } else { 1 << 20 };
+    let huge_frame = |_: &Cx| black_box(&mut [0u64; BYTES / 8])[0];
     assert_aborts_with(in_child(|| run_among_others(huge_frame)), RUNAWAY);
 }
 

@@ -22,7 +22,13 @@ use crate::stack::{CACHE_LINE, Header, Origin, RECORD_STRIDE, Record};
 
 /// Stack tops are spread over this many cache lines, or they would all share one cache set.
 const STAGGERED_LINES: usize = 32;
+/// Whether Rust touches each page of a large frame, so that none can step over a guard.
+const HAS_STACK_PROBES: bool =
+    cfg!(any(target_arch = "x86_64", target_arch = "x86", target_arch = "aarch64"));
+/// With probes, the guard only has to stop the frames of C, which seldom has them.
 const MOST_GUARD_BYTES: usize = 64 << 10;
+/// Without, it stops every frame that its stack could hold, and at least this much.
+const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else { 1 << 20 };
 const MOST_STACKS: usize = 256;
 const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 
@@ -46,8 +52,12 @@ impl Geometry {
         }
         let page = pages::page_size();
         let size = (size.max(1) + page - 1) & !(page - 1);
-        // Code without stack probes, such as most C, can step over a single page.
-        let guard = (size.min(MOST_GUARD_BYTES) + page - 1) & !(page - 1);
+        let guard = if HAS_STACK_PROBES {
+            size.min(MOST_GUARD_BYTES)
+        } else {
+            size.max(LEAST_UNPROBED_GUARD_BYTES)
+        };
+        let guard = (guard + page - 1) & !(page - 1);
         // One more page pays for the stagger. An odd number of pages spreads the tops over the TLB.
         let stride = (guard + size + page) | page;
         Ok(Self { size, guard, stride })
