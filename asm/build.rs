@@ -26,22 +26,39 @@ fn main() {
             || flag.contains("branch-protection=") && flag.contains("gcs")
     };
     if flags.split('\x1f').any(shadow_stack) {
-        disclaim_shadow_stack(&target);
+        disclaim_shadow_stack(&target, &flags);
     }
+    assert!(
+        !flags.contains("shadow-call-stack"),
+        "cokern does not switch the register of a ShadowCallStack, so tasks would return into each other"
+    );
 }
 
 /// A hardware shadow stack would fault after the first switch. A program claims to support one only
-/// if all of its objects do, so this adds an empty object that does not.
-fn disclaim_shadow_stack(target: &str) {
+/// if all of its objects do, so this adds an empty object that does not. That still claims the other
+/// protections in `flags`, which the program would lose in the same way.
+fn disclaim_shadow_stack(target: &str, flags: &str) {
     let directory = var("OUT_DIR");
     let source = format!("{directory}/unprotected.rs");
     std::fs::write(&source, "#![no_std]").expect("OUT_DIR is writable");
     let mut rustc = Command::new(var("RUSTC"));
+    rustc.args(flags.split('\x1f').filter_map(without_shadow_stack));
     rustc.args([&source, "--crate-type=rlib", "--target", target, "-o"]);
     let status = rustc.arg(format!("{directory}/libcokern_unprotected.a")).status();
     assert!(status.is_ok_and(|status| status.success()), "cannot compile {source}");
     println!("cargo::rustc-link-search=native={directory}");
     println!("cargo::rustc-link-lib=static:+whole-archive=cokern_unprotected");
+}
+
+/// What is left of a flag for branch protection without its shadow stack.
+fn without_shadow_stack(flag: &str) -> Option<String> {
+    let (name, value) = flag.trim_start_matches("-Z").split_once('=')?;
+    let kept = match name {
+        "cf-protection" if ["full", "branch"].contains(&value) => vec!["branch"],
+        "branch-protection" => value.split(',').filter(|part| *part != "gcs").collect(),
+        _ => Vec::new(),
+    };
+    (!kept.is_empty()).then(|| format!("-Z{name}={}", kept.join(",")))
 }
 
 fn switch(target: &str) -> &'static str {

@@ -25,6 +25,12 @@
 #include <sys/socket.h>
 #endif
 
+#if defined(__has_feature)
+#if __has_feature(shadow_call_stack)
+#error "cokern does not switch the register of a ShadowCallStack"
+#endif
+#endif
+
 /**
  * A source can be read, or has simply happened.
  */
