@@ -35,12 +35,16 @@
 //! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |
 //!
-//! # The one limit
+//! # Limits of safety
 //!
 //! Do not suspend or block inside a thread-local borrow, or inside a per-thread guard that must be
 //! released in reverse order, such as `scoped-tls`. Such code assumes that a thread has one stack.
+//!
+//! On 32-bit ARM and RISC-V Linux, Rust has no stack probes. As on a thread, one frame that is far
+//! larger than its whole stack can then jump the guard.
 
 #![no_std]
+#![doc(test(attr(deny(unused_must_use))))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "alloc")]

@@ -3,7 +3,7 @@
 //! ```
 //! # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
 //! let (sender, receiver) = cokern::channel::bounded(2);
-//! kernel.spawn(move |cx| (1..=10).try_for_each(|n| sender.send(cx, n)))?;
+//! kernel.spawn(move |cx| (1..=10).try_for_each(|n| sender.send(cx, n)))?.detach();
 //! let sum = kernel.spawn(move |cx| receiver.iter(cx).sum::<cokern::Result<u32>>())?;
 //! assert_eq!(kernel.join(sum)??, 55);
 //! # Ok::<(), cokern::Failure>(())

@@ -42,7 +42,7 @@ impl Cx {
     /// let mut halves = [vec![3, 1], vec![4, 2]];
     /// cx.scope(|scope| {
     ///     for half in &mut halves {
-    ///         scope.spawn(|_| half.sort()).unwrap();
+    ///         scope.spawn(|_| half.sort()).unwrap().detach();
     ///     }
     /// });
     /// assert_eq!(halves, [[1, 3], [2, 4]]);
