@@ -51,6 +51,12 @@ pub trait Poller {
         Ok(())
     }
 
+    /// Whether its clock jumps to a timeout in place of waiting for it. The kernel then sets no
+    /// timer to search for deadlocks, which would move the program's time.
+    fn is_virtual(&self) -> bool {
+        false
+    }
+
     /// The backend's network, if it has one. The kernel asks once, and keeps it until the last
     /// [`Cx`](crate::Cx) is gone, which may be after the poller.
     fn sockets(&self) -> Option<Shared<dyn Sockets>> {

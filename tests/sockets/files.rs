@@ -22,6 +22,8 @@ suite! {
     linux a_fifo_that_nobody_opens_can_be_given_up,
     linux buffered_writers_are_flushed_however_their_task_ends,
     linux a_timed_out_writer_stops_and_leaves_whole_lines,
+    linux one_large_write_leaves_room_for_the_flush,
+    host a_buffered_writer_is_flushed_after_its_kernel_has_gone,
     linux a_change_that_is_given_up_never_lands_later,
     linux direct_reads_and_writes_move_the_position,
     host at_the_limit_on_threads_a_call_works_or_says_so,
@@ -113,14 +115,20 @@ fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
         cx.timeout(MOMENT, || cokern_linux::fs::read(cx, &unwritten.0)),
         Err(Error::TimedOut)
     );
-    let path = Scratch::fifo();
-    cx.scope(|scope| {
-        scope
-            .spawn(|cx| cokern_linux::fs::write(cx, &path.0, "through").unwrap())
-            .unwrap()
-            .detach();
-        assert_eq!(cokern_linux::fs::read_to_string(cx, &path.0).unwrap(), "through");
-    });
+    // Nothing is left of either to pair with the next peer, whichever end comes first.
+    for (path, delays, text) in [
+        (&unread, [MOMENT, Duration::ZERO], "through"),
+        (&unwritten, [Duration::ZERO, MOMENT], "x"),
+        (&unread, [MOMENT; 2], ""),
+    ] {
+        cx.scope(|scope| {
+            let write =
+                |cx: &Cx| cx.sleep(delays[0]).and(cokern_linux::fs::write(cx, &path.0, text));
+            scope.spawn(move |cx| write(cx).unwrap()).unwrap().detach();
+            cx.sleep(delays[1]).unwrap();
+            assert_eq!(cokern_linux::fs::read_to_string(cx, &path.0).unwrap(), text);
+        });
+    }
 }
 
 fn buffered_writers_are_flushed_however_their_task_ends(cx: &Cx) {
@@ -141,7 +149,26 @@ fn a_timed_out_writer_stops_and_leaves_whole_lines(cx: &Cx) {
     let mut file = create(cx, &path);
     let endless = || (0..).try_for_each(|line: u8| writeln!(file, "{line:3}{filler}"));
     assert_eq!(cx.timeout(Duration::ZERO, endless).unwrap_err().kind(), ErrorKind::TimedOut);
-    assert_eq!(fs::metadata(&path.0).unwrap().len(), 15 * ((1 << 20) + 4));
+    assert_eq!(fs::metadata(&path.0).unwrap().len(), 12 * ((1 << 20) + 4));
+}
+
+fn one_large_write_leaves_room_for_the_flush(cx: &Cx) {
+    let path = Scratch::new();
+    let mut writer = BufWriter::new(create(cx, &path));
+    let save = move || writer.write_all(&vec![0; 16 << 20]).and(writer.write_all(b"END"));
+    cx.timeout(Duration::ZERO, save).unwrap();
+    assert!(fs::read(&path.0).unwrap().ends_with(b"END"));
+}
+
+fn a_buffered_writer_is_flushed_after_its_kernel_has_gone<P: LinuxPoller>(poller: fn() -> P) {
+    let path = Scratch::new();
+    let name = path.0.clone();
+    let mut kernel = cokern::Kernel::new(poller());
+    let task = kernel.spawn(|cx| BufWriter::new(File::create(cx, name).unwrap())).unwrap();
+    let mut writer = kernel.join(task).unwrap();
+    writeln!(writer, "paid").unwrap();
+    drop((kernel, writer));
+    assert_eq!(fs::read(&path.0).unwrap(), b"paid\n");
 }
 
 fn a_change_that_is_given_up_never_lands_later(cx: &Cx) {

@@ -17,6 +17,8 @@ suite! {
     portable each_timeout_lets_late_calls_through_afresh,
     portable a_read_exact_that_times_out_keeps_its_bytes,
     portable no_message_starts_inside_one_that_was_cut,
+    portable a_loop_that_never_waits_ends_and_is_flushed,
+    portable a_peek_sees_past_the_bytes_that_are_kept,
     portable an_accept_loop_ends_with_its_task,
     linux bytes_that_are_kept_are_not_given_away_in_silence,
     linux a_silent_address_leaves_time_for_the_next,
@@ -45,7 +47,7 @@ fn a_cancelled_task_can_write_for_a_while_and_read_nothing(cx: &Cx) {
     });
     let task = task.unwrap();
     task.cancel();
-    assert_eq!(task.join(cx).unwrap(), (Err(Error::Cancelled), 255));
+    assert_eq!(task.join(cx).unwrap(), (Err(Error::Cancelled), 200));
 }
 
 fn each_timeout_lets_late_calls_through_afresh(cx: &Cx) {
@@ -53,7 +55,7 @@ fn each_timeout_lets_late_calls_through_afresh(cx: &Cx) {
     for _ in 0..2 {
         let late =
             cx.timeout(Duration::ZERO, || (0..).try_for_each(|_: u32| near.write(b"x").map(drop)));
-        assert_eq!((late, far.read_exact(&mut [0; 254])), (Err(Error::TimedOut), Ok(())));
+        assert_eq!((late, far.read_exact(&mut [0; 199])), (Err(Error::TimedOut), Ok(())));
         far.peek(&mut [0]).unwrap();
         assert_eq!(cx.timeout(Duration::ZERO, || far.read(&mut [0; 2])), Ok(1));
     }
@@ -96,6 +98,40 @@ fn no_message_starts_inside_one_that_was_cut(cx: &Cx) {
     assert_eq!(near.write_all(b"x"), Ok(()));
 }
 
+fn a_loop_that_never_waits_ends_and_is_flushed(cx: &Cx) {
+    for reads in [false, true] {
+        let ((source, input), (near, far), mut accepted) = (pair(cx), pair(cx), 0);
+        source.write_all(&[0; 1_000]).and(input.peek(&mut [0])).unwrap();
+        let relay = || -> std::io::Result<()> {
+            let mut buffered = BufWriter::with_capacity(4, near);
+            loop {
+                if reads {
+                    input.read_exact(&mut [0])?;
+                }
+                buffered.write_all(b"x")?;
+                accepted += 1;
+            }
+        };
+        cx.timeout(Duration::ZERO, relay).unwrap_err();
+        assert_eq!(read_to_string(far).unwrap().len(), accepted);
+    }
+}
+
+fn a_peek_sees_past_the_bytes_that_are_kept(cx: &Cx) {
+    let ((near, far), mut header) = (pair(cx), [0; 4]);
+    far.write_all(b"ab").unwrap();
+    cx.timeout(MOMENT * 5, || near.read_exact(&mut header)).unwrap_err();
+    assert_eq!(near.peek(&mut header), Ok(2));
+    far.write_all(b"cd").unwrap();
+    let whole = || {
+        while near.peek(&mut header)? < 4 {
+            cx.sleep(MOMENT)?;
+        }
+        Ok::<_, Error>(header)
+    };
+    assert_eq!(cx.timeout(PATIENCE, whole), Ok(*b"abcd"));
+}
+
 fn an_accept_loop_ends_with_its_task(cx: &Cx) {
     let listener = listen(cx);
     let server =
@@ -108,6 +144,10 @@ fn bytes_that_are_kept_are_not_given_away_in_silence(cx: &Cx) {
     let (near, far) = UnixStream::pair(cx).unwrap();
     far.write_all(b"a").unwrap();
     cx.timeout(MOMENT, || near.read_exact(&mut [0; 2])).unwrap_err();
+    assert_eq!(near.into_fd().unwrap_err(), Error::CutShort);
+
+    let (near, _far) = UnixStream::pair(cx).unwrap();
+    cx.timeout(MOMENT, || near.write_all(&vec![0; 32 << 20])).unwrap_err();
     assert_eq!(near.into_fd().unwrap_err(), Error::CutShort);
 }
 

@@ -14,10 +14,13 @@ use rustix::fs::{Mode, OFlags, fcntl_getfl, fcntl_setfl, open};
 use rustix::net::sockopt;
 use rustix::pty::{OpenptFlags, openpt, unlockpt};
 
-use crate::harness::{LinuxPoller, MOMENT, Scratch, bytes, fill, pair, run};
+use crate::harness::{LinuxPoller, MOMENT, PATIENCE, Scratch, bytes, fill, pair, run};
 
 suite! {
     linux a_shared_pipe_fifo_or_terminal_stays_blocking_and_blocks_only_its_task,
+    linux a_reader_that_loses_the_input_to_another_can_give_up,
+    linux a_writer_to_a_terminal_that_nobody_reads_can_give_up,
+    linux a_terminal_that_is_set_to_time_out_reads_nothing,
     linux a_shared_socket_stays_blocking_and_blocks_only_its_task,
     linux a_lingering_close_stops_no_task,
     linux a_foreign_descriptor_is_closed_as_soon_as_its_wait_is_over,
@@ -65,6 +68,54 @@ fn a_shared_pipe_fifo_or_terminal_stays_blocking_and_blocks_only_its_task(cx: &C
         });
         assert!(sent == received && is_blocking(&out) && is_blocking(&into));
     }
+}
+
+fn a_reader_that_loses_the_input_to_another_can_give_up(cx: &Cx) {
+    let (master, other) = terminal();
+    for (out, into) in [fifo(), terminal(), (other, master)] {
+        let readers = [(); 2].map(|()| PipeReader::from_fd(cx, out.try_clone().unwrap()).unwrap());
+        let read = |reader: &PipeReader| cx.timeout(MOMENT * 20, || reader.read(&mut [0]));
+        let counts = cx.scope(|scope| {
+            let tasks =
+                readers.each_ref().map(|reader| scope.spawn(move |_| read(reader)).unwrap());
+            cx.sleep(MOMENT).unwrap();
+            rustix::io::write(&into, b"x").unwrap();
+            tasks.map(|task| task.join(cx).unwrap())
+        });
+        assert!(counts.contains(&Err(Error::TimedOut)), "{counts:?}");
+        // Whichever call gets the next byte, even one that was given up, it is not lost.
+        rustix::io::write(&into, b"y").unwrap();
+        let later = readers.iter().chain(&readers).map(read);
+        assert_eq!(counts.into_iter().chain(later).flatten().sum::<usize>(), 2);
+    }
+}
+
+fn a_writer_to_a_terminal_that_nobody_reads_can_give_up(cx: &Cx) {
+    let (master, other) = terminal();
+    for (out, into) in [terminal(), (other, master)] {
+        let writer = PipeWriter::from_fd(cx, into).unwrap();
+        writer.set_write_timeout(Some(MOMENT * 5)).unwrap();
+        let mut total = 0;
+        while let Ok(count) = writer.write(&bytes(0, total..total + 1_001)) {
+            total += count;
+        }
+        let mut received = vec![0; total];
+        PipeReader::from_fd(cx, out).unwrap().read_exact(&mut received).unwrap();
+        assert!(total > 0 && received == bytes(0, 0..total));
+    }
+}
+
+fn a_terminal_that_is_set_to_time_out_reads_nothing(cx: &Cx) {
+    use rustix::termios::{OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
+    let (master, other) = terminal();
+    let mut mode = tcgetattr(&other).unwrap();
+    mode.special_codes[SpecialCodeIndex::VMIN] = 0;
+    mode.special_codes[SpecialCodeIndex::VTIME] = 1;
+    tcsetattr(&other, OptionalActions::Now, &mode).unwrap();
+    let [master, other] = [master, other].map(|fd| PipeReader::from_fd(cx, fd).unwrap());
+    let read = |end: &PipeReader, limit| cx.timeout(limit, || end.read(&mut [0]));
+    assert_eq!(read(&other, PATIENCE), Ok(0));
+    assert_eq!(read(&master, Duration::from_millis(200)), Err(Error::TimedOut));
 }
 
 fn a_shared_socket_stays_blocking_and_blocks_only_its_task(cx: &Cx) {

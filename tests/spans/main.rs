@@ -117,3 +117,35 @@ fn jobs_helpers_and_simulated_hosts_keep_theirs() {
         assert_eq!(OPEN.load(SeqCst), 0);
     });
 }
+
+#[test]
+fn a_guard_may_be_dropped_by_another_task() {
+    passes_in_child(|| {
+        subscribe();
+        let main = |cx: &Cx| {
+            let guard = info_span!("request").entered();
+            cx.spawn(|_| drop(guard))?.detach();
+            (0..3).try_for_each(|_| cx.yield_now())
+        };
+        cokern_epoll::run(main).unwrap().unwrap();
+        assert_eq!(OPEN.load(SeqCst), 0);
+    });
+}
+
+#[test]
+fn a_subscriber_that_comes_unannounced_counts_from_the_next_round() {
+    passes_in_child(|| {
+        let main = |cx: &Cx| {
+            let bystander = cx.spawn(|cx| {
+                (0..3_000).filter(|_| cx.yield_now().is_ok() && !path().is_empty()).count()
+            });
+            (0..310).for_each(|_| cx.yield_now().unwrap());
+            std::thread::spawn(subscribe).join().unwrap();
+            let _guard = info_span!("own").entered();
+            (0..1_000).for_each(|_| cx.yield_now().unwrap());
+            bystander.unwrap().join(cx).unwrap()
+        };
+        // Until the round ends, tasks switch straight to each other.
+        assert!(cokern_epoll::run(main).unwrap() <= 128);
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use cokern::net::{Socket, TcpListener, TcpStream, UdpSocket};
+use cokern::net::{Direction, Socket, TcpListener, TcpStream, UdpSocket};
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Result};
 use rustix::io::ioctl_fionbio;
@@ -45,10 +45,11 @@ pub trait FdExt: sealed::Sealed + From<Socket> + Into<Socket> + AsRef<Socket> {
 
     /// Gives the descriptor away. One that cokern has opened is non-blocking.
     ///
-    /// It fails with `Error::CutShort` while it keeps bytes from a `read_exact` that was given up.
+    /// In the middle of a `read_exact` or a `write_all` that was given up, it fails with
+    /// `Error::CutShort` and closes the stream, which the next owner would misread.
     fn into_fd(self) -> Result<OwnedFd> {
         let socket: Socket = self.into();
-        if socket.has_unread() {
+        if socket.is_cut(Direction::Read) || socket.is_cut(Direction::Write) {
             return Err(Error::CutShort);
         }
         socket.control(|_, cx, id| Descriptors::of(cx)?.remove(cx, id))
@@ -59,7 +60,7 @@ pub trait FdExt: sealed::Sealed + From<Socket> + Into<Socket> + AsRef<Socket> {
         Self::from_fd(cx, socket)
     }
 
-    /// Turns into one of `std`'s, which blocks its thread.
+    /// Turns into one of `std`'s, which blocks its thread. Its duplicates then block too.
     fn into_std(self) -> Result<Self::Std> {
         let fd = self.into_fd()?;
         ioctl_fionbio(&fd, false).map_err(os)?;

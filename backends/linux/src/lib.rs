@@ -6,6 +6,7 @@
 #[doc(hidden)]
 pub mod driver;
 
+mod backoff;
 pub mod blocking;
 mod fd;
 pub mod fs;

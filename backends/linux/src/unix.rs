@@ -13,7 +13,6 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self as blocking, SocketAddr};
 use std::path::Path;
-use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::{Direction, Socket, until_stopped};
@@ -21,6 +20,7 @@ use cokern::{Cx, Error, Result, socket_methods};
 use rustix::io::ioctl_fionbio;
 use rustix::net::{AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketType, recvfrom};
 
+use crate::backoff::with_backoff;
 use crate::driver::{Descriptors, Kind, SEND_FLAGS, SOCKET_FLAGS, os};
 
 /// Lends the socket to `std`, which alone can make every kind of its `SocketAddr`. The calls that are
@@ -35,20 +35,6 @@ fn ask_std<T>(
             ManuallyDrop::new(unsafe { blocking::UnixDatagram::from_raw_fd(fd.as_raw_fd()) });
         Ok(call(&lent)?)
     })
-}
-
-/// Repeats `call` after growing pauses. Linux has no event for room in the queue of a socket that
-/// one is not connected to.
-fn with_backoff<T>(cx: &Cx, wait: &Wait<'_>, mut call: impl FnMut() -> Result<T>) -> Result<T> {
-    let mut pause = Duration::from_micros(100);
-    loop {
-        match call() {
-            Err(Error::WouldBlock) if cx.now() >= wait.deadline() => return Err(Error::TimedOut),
-            Err(Error::WouldBlock) => cx.sleep_until(wait.deadline().min(cx.now() + pause))?,
-            outcome => return outcome,
-        }
-        pause = Duration::from_millis(50).min(pause * 2);
-    }
 }
 
 /// Takes over a socket that `std` has just opened for us.

@@ -92,6 +92,10 @@ impl State {
 }
 
 impl Poller for Mock {
+    fn is_virtual(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> Instant {
         self.state.borrow().now
     }

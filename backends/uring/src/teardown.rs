@@ -1,6 +1,6 @@
 //! Waiting until Linux has taken a ring down.
 //!
-//! It does that some milliseconds after the last close, and then interrupts the thread that used the
+//! It does that some tens of milliseconds after the last close, and then interrupts the thread that used the
 //! ring, as a signal would. Whatever call that thread had gone on to make would fail with `EINTR`.
 
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -168,7 +168,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
         free: unsafe fn(NonNull<Home>),
     ) -> Kernel<P> {
         let (home, inbox) = (memory.cast::<Home>(), Inbox::new(self.poller.waker()));
-        let sockets = self.poller.sockets();
+        let (sockets, is_virtual) = (self.poller.sockets(), self.poller.is_virtual());
         super::spans::listen_for_subscribers();
         // SAFETY: as the caller promises; the home comes first.
         unsafe {
@@ -177,6 +177,9 @@ impl<P: Poller + 'static> KernelBuilder<P> {
             let scheduler = Home::open(home, inbox, free);
             scheduler.attach(home, poller);
             (scheduler.sockets, scheduler.stacks) = (sockets, self.stacks);
+            if cfg!(feature = "std") {
+                scheduler.has_virtual_clock = is_virtual;
+            }
             scheduler.listener.replace(self.listener);
             scheduler.policy.replace(self.policy);
             Kernel { cx: scheduler.cx(), poller, grace: Some(Duration::MAX) }

@@ -24,7 +24,7 @@ pub(crate) struct Group {
     members: UnsafeCell<LinkedList<Members>>,
     cancelled: Cell<bool>,
     /// It was opened under a shield, so its owner's cancellation stops here.
-    pub(crate) shielded: bool,
+    pub(crate) shielded: Cell<bool>,
     /// Its members are [`Status::SHELTERED`].
     sheltered: bool,
     /// The [root](TaskPtr::root) of the task that opened it.
@@ -45,7 +45,7 @@ impl Group {
         Self {
             members,
             cancelled: Cell::new(false),
-            shielded,
+            shielded: Cell::new(shielded),
             sheltered: shielded || opener.is_some_and(|task| task.is(Status::SHELTERED)),
             root: opener.map(TaskPtr::root),
             outer,
@@ -141,7 +141,7 @@ impl Pending {
         task.header
             .owners()
             .flat_map(groups)
-            .filter(|group| !group.shielded)
+            .filter(|group| !group.shielded.get())
             .for_each(|group| self.add(group));
     }
 

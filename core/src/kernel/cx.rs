@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use super::home::Home;
 use super::scheduler::Scheduler;
-use super::{Status, TaskPtr, Wait};
+use super::{Status, TaskPtr, Wait, late_calls};
 use crate::base::{Error, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::TaskId;
 
@@ -210,7 +210,7 @@ impl Cx {
     ///
     /// A cancelled, timed-out or panicking task may still write, or the `BufWriter` that it drops
     /// would lose its contents. A timed-out one may still read, since the data may have come in time.
-    /// So that its loops end, that stops after 255 calls, of which each 64 KiB counts as one.
+    /// The module `late_calls` limits both.
     ///
     /// # Errors
     /// As [any blocking call](Cx#errors-of-blocking-calls).
@@ -231,21 +231,13 @@ impl Cx {
 
     #[cold]
     fn admit_late(&self, writes: bool, bytes: usize, error: Error) -> Result<()> {
-        const ALL: u32 = Status::LATE_CALLS.bits();
-        const ONE: u32 = 1 << ALL.trailing_zeros();
         let task =
             self.task_here().filter(|task| writes || !task.feels_cancelled()).ok_or(error)?;
-        let status = task.status.get().bits();
         match error {
-            Error::Panicking if writes => {}
-            Error::Cancelled if status & ALL != ALL => {
-                let cost = (1 + bytes / (64 << 10)).min((ALL / ONE) as usize) as u32;
-                let count = ALL.min((status & ALL) + cost * ONE);
-                task.status.set(Status::from_bits_retain(status & !ALL | count));
-            }
-            _ => return Err(error),
+            Error::Panicking if writes => Ok(()),
+            Error::Cancelled if late_calls::admit(task, writes, bytes) => Ok(()),
+            _ => Err(error),
         }
-        Ok(())
     }
 
     /// [`Cx::begin`] for a call that may still succeed when cancelled. An interruption that is not

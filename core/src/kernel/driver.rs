@@ -84,6 +84,8 @@ impl Scheduler {
         }
         self.with_poller(|poller| poller.flush(until))?;
         let next_timer = self.sleepers(|sleepers| sleepers.next_deadline());
+        #[cfg(feature = "std")]
+        let next_timer = next_timer.min(self.in_real_time(self.rings.next_look.get()));
         Ok(Step {
             next_deadline: if has_ready { Some(self.now.get()) } else { next_timer.finite() },
             has_ready,
@@ -181,11 +183,17 @@ impl Scheduler {
             false => latest.min(self.stacks.cache.trim(self.now.get())),
         };
         #[cfg(feature = "std")]
-        let latest = latest.min(self.watch_for_rings());
+        let latest = latest.min(self.in_real_time(self.watch_for_rings()));
         if self.has_ready() || !self.inbox().fall_asleep() {
             return None;
         }
         Some(latest.min(self.sleepers(|sleepers| sleepers.next_deadline())))
+    }
+
+    /// A timer for the search for deadlocks. A virtual clock gets none, since it would jump there.
+    #[cfg(feature = "std")]
+    fn in_real_time(&self, due: Instant) -> Instant {
+        if self.has_virtual_clock { Instant::NEVER } else { due }
     }
 
     /// Collects every kind of wake. The loop will need control again by `latest`.

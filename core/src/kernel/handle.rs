@@ -21,7 +21,8 @@ use crate::base::{Failure, Instant, Result};
 /// Dropping it is a [`shutdown`](Kernel::shutdown), unless there has been one. That has no time
 /// limit, or one of a second during a panic, and its failure is reported on standard error. Tasks
 /// that remain then lose their [shields](Cx::shield), and get a few more turns in which nothing is
-/// waited for. One that still has not ended is leaked with its stack.
+/// waited for. One that still has not ended is leaked with its stack. If it was itself unwinding,
+/// which it can be only during the host's panic, its thread counts as panicking from then on.
 pub struct Kernel<P> {
     pub(super) cx: Cx,
     pub(super) poller: NonNull<RefCell<P>>,

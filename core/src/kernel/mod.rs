@@ -32,6 +32,7 @@ mod waker;
 mod backtrace;
 mod cx;
 mod dump;
+mod late_calls;
 #[cfg(feature = "std")]
 mod seat;
 mod sources;

@@ -22,7 +22,7 @@ const INTERVAL_PER_TASK_NANOS: u64 = 10_000;
 
 pub(super) struct RingWatch {
     lock_waits: Cell<usize>,
-    next_look: Cell<Instant>,
+    pub(super) next_look: Cell<Instant>,
     /// Until a task has run, another look would find the same.
     switches_at_last_look: Cell<usize>,
     reported: RefCell<BTreeSet<TaskId>>,
@@ -57,7 +57,7 @@ impl Scheduler {
     /// Reports new rings if a look is due, and returns when to call again.
     pub(super) fn watch_for_rings(&self) -> Instant {
         let (watch, now) = (&self.rings, self.now.get());
-        // A simulator looks for itself, and would take the timer for work.
+        // A simulator looks for itself.
         if watch.lock_waits.get() == 0 || self.policy.is_set() {
             watch.next_look.set(Instant::NEVER);
         } else if now >= watch.next_look.get() {
@@ -66,7 +66,7 @@ impl Scheduler {
             let ring = self.tasks_in_rings(Status::ON_LOCK);
             if !ring.is_subset(&watch.reported.replace(ring.clone())) {
                 self.report(format_args!(
-                    "deadlock: tasks wait for each other\n{}",
+                    "deadlock: tasks wait for each other, unless one has passed its guard on\n{}",
                     self.list(&ring)
                 ));
             }

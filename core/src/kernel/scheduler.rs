@@ -72,6 +72,8 @@ pub(crate) struct Scheduler {
     pub(crate) sockets: Option<Shared<dyn Sockets>>,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
+    /// As [`Poller::is_virtual`](crate::Poller::is_virtual).
+    pub(super) has_virtual_clock: bool,
     /// Valid while `closing`.
     #[cfg(feature = "std")]
     pub(super) closes_by: Cell<Instant>,
@@ -117,6 +119,7 @@ impl Scheduler {
             sockets: None,
             listener: Hook::none(),
             policy: Hook::none(),
+            has_virtual_clock: false,
             #[cfg(feature = "std")]
             closes_by: Cell::new(Instant::ZERO),
             #[cfg(feature = "std")]

@@ -54,9 +54,12 @@ impl<P> Kernel<P> {
         if cfg!(feature = "std") && deadline == Instant::NEVER {
             match self.run_until(None, Some(now + SILENT_WAIT)) {
                 Err(Failure::Error(Error::TimedOut)) if cx.now() >= now + SILENT_WAIT => {
-                    let tasks = cx.short_dump();
-                    cx.scheduler()
-                        .report(format_args!("a shutdown is still waiting for:\n{tasks}"));
+                    let (scheduler, tasks) = (cx.scheduler(), cx.short_dump());
+                    // Otherwise a virtual clock has jumped here only because of this limit.
+                    let has_timer = scheduler.sleepers(|all| all.next_deadline()) != Instant::NEVER;
+                    if has_timer || !scheduler.has_virtual_clock {
+                        scheduler.report(format_args!("a shutdown is still waiting for:\n{tasks}"));
+                    }
                 }
                 outcome => return outcome,
             }
@@ -72,6 +75,8 @@ impl<P> Kernel<P> {
         if scheduler.given_up.replace(true) {
             return;
         }
+        // Before the poller is asked for the time, in which it may panic.
+        scheduler.closing.set(true);
         // Otherwise each task would keep its sockets and its locks for good.
         scheduler.host_unwinds.set(unwind::panicking());
         let limit = if unwind::panicking() { SHORT_WAIT } else { Duration::MAX };

@@ -41,6 +41,13 @@ fn set_direct(next: Option<Cx>) {
     }
 }
 
+fn is_direct() -> bool {
+    let kernel = DIRECT.take();
+    let is_set = kernel.is_some();
+    DIRECT.set(kernel);
+    is_set
+}
+
 /// Each callsite hears of each new subscriber. So a task that sets one is noticed before it switches,
 /// with no check in the hand-over.
 struct NewSubscribers;
@@ -79,6 +86,8 @@ pub(super) struct Round {
     traced: bool,
     /// The host's own span, which stays entered.
     host: Option<Id>,
+    /// Those of the running task, kept open in case their guards have gone to another task.
+    entered: Cell<Option<Spans>>,
 }
 
 impl Round {
@@ -86,7 +95,7 @@ impl Round {
     pub(super) fn begin(scheduler: &Scheduler) -> Self {
         let traced = has_been_set();
         set_direct((!traced).then(|| scheduler.cx()));
-        Self { traced, host: traced.then(Spans::current_id).flatten() }
+        Self { traced, host: traced.then(Spans::current_id).flatten(), entered: Cell::new(None) }
     }
 
     #[inline(always)]
@@ -96,14 +105,15 @@ impl Round {
 
     #[inline(always)]
     pub(super) fn enter_spans(&self, scheduler: &Scheduler, task: TaskId) {
-        #[cold]
-        fn enter(scheduler: &Scheduler, task: TaskId) {
-            let spans = scheduler.spans.0.borrow_mut().remove(&task);
-            spans.inspect(Spans::enter);
-        }
         if self.traced {
-            enter(scheduler, task);
+            self.enter(scheduler, task);
         }
+    }
+
+    #[cold]
+    fn enter(&self, scheduler: &Scheduler, task: TaskId) {
+        let spans = scheduler.spans.0.borrow_mut().remove(&task);
+        self.entered.set(spans.inspect(Spans::enter));
     }
 
     /// Exits the spans of a task that has stopped, and keeps them if it `goes_on`.
@@ -117,12 +127,14 @@ impl Round {
 
     #[cold]
     fn exit(&self, scheduler: &Scheduler, task: TaskId, goes_on: bool) {
-        if !self.traced {
-            scheduler.pace.end_round();
-        }
-        if let Some(spans) = Spans::exit_down_to(self.host.as_ref()).filter(|_| goes_on) {
+        // If the subscriber came unannounced, any task that has run since may have entered them.
+        let is_owner = self.traced || scheduler.live.get() == 1 || !is_direct();
+        set_direct(None);
+        let spans = Spans::exit_down_to(self.host.as_ref());
+        if let Some(spans) = spans.filter(|_| goes_on && is_owner) {
             scheduler.spans.0.borrow_mut().insert(task, spans);
         }
+        self.entered.take();
     }
 }
 

@@ -43,7 +43,8 @@ pub struct Step {
 
 impl Step {
     /// When to step again at the latest: now if a task is ready, or else when the first timer is
-    /// due. With `None`, only an event or the poller's waker calls for a step.
+    /// due. While a task waits for a lock, the search for deadlocks has a timer too. With `None`,
+    /// only an event or the poller's waker calls for a step.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.next_deadline
     }

@@ -21,7 +21,8 @@
 //!
 //! A task that is cancelled, timed out or panicking cannot wait, but its writes succeed if there is
 //! room, so that a `BufWriter` is flushed as it is dropped. One that has only timed out can also read
-//! what has arrived. So that its loops end, those calls fail too after 255 of them.
+//! what has arrived. So that its loops end, reads fail after 100 such calls, and one write fails after
+//! 200. Another 50 then succeed, for the flush.
 //!
 //! # Errors
 //!

@@ -7,7 +7,7 @@ use core::hint::cold_path;
 
 use super::Direction::{self, Read, Write};
 use super::Socket;
-use crate::base::{Error, Result};
+use crate::base::{Error, Instant, Result};
 use crate::kernel::Wait;
 
 /// What a `read_exact` or a `write_all` has left behind.
@@ -21,38 +21,56 @@ pub(super) struct Remains {
     unread: Cell<Option<Box<VecDeque<u8>>>>,
 }
 
+/// After any other error the stream has ended, and says so itself.
+fn is_giving_up(error: Error) -> bool {
+    matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking)
+}
+
 impl Remains {
     #[inline(always)]
     fn is_cut(&self, direction: Direction) -> bool {
         self.cut[direction as usize].get()
     }
 
-    /// Notes that a call has failed with `error` after it had moved some bytes.
+    /// Notes that a write has failed with `error` after a part of its message.
     #[cold]
-    fn note(&self, direction: Direction, error: Error) -> bool {
-        // After any other error the stream has ended, and says so itself.
-        let given_up = matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking);
-        self.cut[direction as usize].update(|cut| cut || given_up);
-        given_up
+    fn note_partial_write(&self, error: Error) {
+        self.cut[Write as usize].update(|cut| cut || is_giving_up(error));
     }
 
-    /// Keeps what a failed `read_exact` had taken, for the next read.
+    /// How many bytes it keeps for the next read.
+    #[inline(always)]
+    fn kept(&self) -> Result<usize> {
+        if !self.is_cut(Read) {
+            return Ok(0);
+        }
+        cold_path();
+        #[cfg(feature = "alloc")]
+        if let Some(unread) = self.unread.take() {
+            let count = unread.len();
+            self.unread.set(Some(unread));
+            return Ok(count);
+        }
+        Err(Error::CutShort)
+    }
+
+    /// Adds what a `read_exact` had `taken` when it failed with `error`.
     #[cold]
-    fn put_back(&self, taken: &[u8], error: Error) {
-        if !taken.is_empty() && self.note(Read, error) {
-            #[cfg(feature = "alloc")]
-            {
-                let mut unread = self.unread.take().unwrap_or_default();
-                if unread.try_reserve(taken.len()).is_ok() {
-                    unread.extend(taken);
-                    unread.rotate_right(taken.len());
-                    self.unread.set(Some(unread));
-                }
-            }
+    fn keep(&self, taken: &[u8], error: Error) {
+        // After any other error the message is lost, as in `std`, and so is its start.
+        let cut = is_giving_up(error) && (self.is_cut(Read) || !taken.is_empty());
+        self.cut[Read as usize].set(cut);
+        #[cfg(feature = "alloc")]
+        if let Some(mut unread) =
+            self.unread.take().filter(|_| cut).or_else(|| cut.then(Box::default))
+            && unread.try_reserve(taken.len()).is_ok()
+        {
+            unread.extend(taken);
+            self.unread.set(Some(unread));
         }
     }
 
-    /// Copies what was put back into `buffer`, and forgets it if it is `taken`.
+    /// Copies what it keeps into `buffer`, and forgets it if it is `taken`.
     #[cold]
     fn reread(&self, _buffer: &mut [u8], _taken: bool) -> Result<usize> {
         #[cfg(feature = "alloc")]
@@ -94,7 +112,18 @@ impl Socket {
     pub fn peek(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
         self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
             [] => Ok(0),
-            _ if self.remains.is_cut(Read) => self.remains.reread(buffer, false),
+            _ if self.remains.is_cut(Read) => {
+                let kept = self.remains.reread(buffer, false)?;
+                let rest = &mut buffer[kept..];
+                if rest.is_empty() {
+                    return Ok(kept);
+                }
+                // What has come since follows them, but is not waited for.
+                match sockets.peek(cx, id, rest, &wait.until(Instant::ZERO)) {
+                    Err(error) if is_giving_up(error) => Ok(kept),
+                    more => Ok(kept + more?),
+                }
+            }
             _ => sockets.peek(cx, id, buffer, wait),
         })
     }
@@ -103,20 +132,19 @@ impl Socket {
     #[track_caller]
     pub fn read_exact(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
         self.transfer(Read, operation, |sockets, cx, id, wait| {
-            let (done, outcome) = self.in_parts(Read, wait, buffer.len(), |done, wait| match self
-                .remains
-                .is_cut(Read)
-            {
-                true => self.remains.reread(&mut buffer[done..], true),
-                false => sockets.recv(cx, id, &mut buffer[done..], wait),
+            // Kept bytes are copied only once the rest has come, so a retry costs only what is new.
+            let (start, rest) = buffer.split_at_mut(self.remains.kept()?.min(buffer.len()));
+            let (done, outcome) = self.in_parts(Read, wait, rest.len(), |done, wait| {
+                sockets.recv(cx, id, &mut rest[done..], wait)
             });
-            outcome.inspect_err(|&error| self.remains.put_back(&buffer[..done], error))
+            outcome.inspect_err(|&error| self.remains.keep(&rest[..done], error))?;
+            if start.is_empty() { Ok(()) } else { self.remains.reread(start, true).map(drop) }
         })
     }
 
-    /// Whether it holds bytes that the backend has already given it.
-    pub fn has_unread(&self) -> bool {
-        self.remains.is_cut(Read)
+    /// Whether it is in the middle of a message that was given up, which the backend does not know.
+    pub fn is_cut(&self, direction: Direction) -> bool {
+        self.remains.is_cut(direction)
     }
 
     #[inline(always)]
@@ -149,7 +177,11 @@ impl Socket {
             self.remains.check_write()?;
             let send = |done, wait: &Wait<'_>| sockets.send(cx, id, &data[done..], wait);
             let (done, outcome) = self.in_parts(Write, wait, data.len(), send);
-            outcome.inspect_err(|&error| _ = done > 0 && self.remains.note(Write, error))
+            outcome.inspect_err(|&error| {
+                if done > 0 {
+                    self.remains.note_partial_write(error)
+                }
+            })
         })
     }
 
@@ -178,7 +210,11 @@ impl Socket {
         let mut begun = false;
         let write = |piece: &[u8]| {
             let written = self.write_all(operation, piece);
-            written.inspect_err(|&error| _ = begun && self.remains.note(Write, error))?;
+            written.inspect_err(|&error| {
+                if begun {
+                    self.remains.note_partial_write(error)
+                }
+            })?;
             begun |= !piece.is_empty();
             Ok(())
         };

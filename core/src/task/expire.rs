@@ -18,11 +18,8 @@ pub trait Expire {
 impl<E: From<Error> + Debug> Expire for E {
     #[cold]
     fn expire(self) -> Self {
-        if is_cancellation(&self, &E::from(Error::Cancelled)) {
-            Error::TimedOut.into()
-        } else {
-            self
-        }
+        let expired = E::from(Error::TimedOut);
+        if is_cancellation(&self, &E::from(Error::Cancelled), &expired) { expired } else { self }
     }
 }
 
@@ -34,9 +31,12 @@ impl<T> Expire for Rejected<T> {
 }
 
 /// `Debug` is all that enums, boxed errors and `anyhow` have in common, so the texts are compared.
-fn is_cancellation(error: &dyn Debug, converted: &dyn Debug) -> bool {
-    let own = Fingerprint::of(error);
-    let is = |form: &dyn Debug| Fingerprint::of(form) == own;
+fn is_cancellation(error: &dyn Debug, cancelled: &dyn Debug, expired: &dyn Debug) -> bool {
+    // Only as far as the line that holds the message, since later ones may hold a backtrace.
+    let has_message = |&lines: &usize| fingerprint(cancelled, lines) != fingerprint(expired, lines);
+    let lines = (1..8).find(has_message).unwrap_or(usize::MAX);
+    let own = fingerprint(error, lines);
+    let is = |form: &dyn Debug| fingerprint(form, lines) == own;
     #[cfg(feature = "std")]
     let is_other_form = || {
         let io = std::io::Error::from(Error::Cancelled);
@@ -47,29 +47,28 @@ fn is_cancellation(error: &dyn Debug, converted: &dyn Debug) -> bool {
     };
     #[cfg(not(feature = "std"))]
     let is_other_form = || false;
-    is(converted) || is_other_form()
+    is(cancelled) || is_other_form()
 }
 
-/// The FNV-1a hash of a text's first line. Later lines may hold a backtrace.
-#[derive(PartialEq)]
-struct Fingerprint(u64);
-
-impl Fingerprint {
-    fn of(value: &dyn Debug) -> Self {
-        let mut hash = Self(0xCBF2_9CE4_8422_2325);
-        let _ = write!(hash, "{value:?}");
-        hash
+/// The FNV-1a hash of the first `lines` of a value's text.
+fn fingerprint(value: &dyn Debug, lines: usize) -> u64 {
+    struct Hasher {
+        hash: u64,
+        lines_left: usize,
     }
-}
-
-impl Write for Fingerprint {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for byte in text.bytes() {
-            if byte == b'\n' {
-                return Err(fmt::Error);
+    impl Write for Hasher {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            for byte in text.bytes() {
+                self.lines_left = self.lines_left.saturating_sub(usize::from(byte == b'\n'));
+                if self.lines_left == 0 {
+                    return Err(fmt::Error);
+                }
+                self.hash = (self.hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
             }
-            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
+            Ok(())
         }
-        Ok(())
     }
+    let mut hasher = Hasher { hash: 0xCBF2_9CE4_8422_2325, lines_left: lines };
+    let _ = write!(hasher, "{value:?}");
+    hasher.hash
 }

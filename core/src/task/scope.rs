@@ -106,9 +106,10 @@ impl Cx {
 
 impl Family {
     fn inherit_cancellation(&self) {
-        if !self.group.shielded
-            && self.cx.task_here().is_some_and(|task| task.is(Status::CANCELLED))
-        {
+        let Some(task) = self.cx.task_here() else { return };
+        // A coroutine can take its scope out of the shield under which it was resumed.
+        self.group.shielded.update(|shielded| shielded && task.is(Status::SHIELDED));
+        if !self.group.shielded.get() && task.is(Status::CANCELLED) {
             self.group.cancel();
         }
     }

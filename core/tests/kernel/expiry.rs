@@ -27,7 +27,7 @@ impl From<Error> for Own {
 /// What comes out of an expired timeout whose closure makes `convert` of its cancellation.
 fn outcome<E: From<Error> + Debug + 'static>(convert: fn(Error) -> E) -> String {
     let error = run(move |cx| cx.timeout(ms(1), || cx.sleep(ms(2)).map_err(convert))).unwrap_err();
-    format!("{error:?}").lines().next().unwrap().into()
+    format!("{error:?}").trim_start().lines().next().unwrap().into()
 }
 
 #[test]
@@ -73,4 +73,21 @@ fn a_call_that_began_in_time_is_not_made_late_by_giving_way() {
         (0..1_000).try_for_each(|_| cx.timeout(ms(500), || receiver.recv(cx)).map(drop))
     });
     assert_eq!(kernel.join(task.unwrap()).unwrap(), Ok(()));
+}
+
+#[test]
+fn an_error_whose_text_starts_with_a_heading_is_told_by_its_message() {
+    struct Report(String);
+    impl Debug for Report {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "\n   0: {}", self.0)
+        }
+    }
+    impl From<Error> for Report {
+        fn from(error: Error) -> Self {
+            Self(error.to_string())
+        }
+    }
+    let corrupt = |_| Report("corrupt".into());
+    assert!(outcome(corrupt).contains("corrupt") && outcome(Report::from).contains("timed out"));
 }

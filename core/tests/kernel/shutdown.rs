@@ -117,3 +117,51 @@ fn dropping_the_last_waker_on_another_thread_shows_the_deadlock() {
     kernel.close();
     assert_eq!(kernel.join(task.unwrap()).unwrap(), 1);
 }
+
+#[test]
+fn a_scope_that_a_coroutine_takes_out_of_a_shield_is_cancelled() {
+    let mut kernel = Kernel::new(Mock::new());
+    let body = |cx: &Cx| {
+        let own = cx.clone();
+        let mut coroutine = cokern::Coroutine::new(move |yielder, ()| {
+            own.scope(|scope| {
+                scope.spawn(|cx| cx.sleep(ms(1_000))).unwrap().detach();
+                yielder.suspend(());
+            });
+        });
+        let coroutine = coroutine.as_mut().unwrap();
+        cx.shield(|| cx.resume(coroutine, ())).and_then(|_| cx.resume(coroutine, ())).map(drop)
+    };
+    kernel.spawn(body).unwrap().detach();
+    kernel.step(Budget::default()).unwrap();
+    kernel.shutdown(ms(10)).unwrap();
+}
+
+#[test]
+fn the_search_for_deadlocks_does_not_move_a_virtual_clock() {
+    let mut kernel = Kernel::new(Mock::new());
+    let task = kernel.spawn(|cx| {
+        let (lock, signal) = (cokern::sync::Mutex::new(()), cokern::Signal::new());
+        cx.scope(|tasks| {
+            let _held = lock.lock(cx);
+            tasks.spawn(|cx| lock.lock(cx).map(drop)).unwrap().detach();
+            thread::scope(|threads| {
+                threads.spawn(|| (thread::sleep(ms(20)), signal.raise()));
+                signal.wait(cx).unwrap();
+            });
+        });
+        cx.now()
+    });
+    assert!(kernel.join(task.unwrap()).unwrap() < at(1_000));
+}
+
+#[test]
+fn a_host_is_told_to_step_again_for_the_search_for_deadlocks() {
+    let mut kernel = Kernel::new(Stopped(0));
+    let twice = |cx: &Cx| {
+        let lock = cokern::sync::Mutex::new(());
+        lock.lock(cx).and_then(|_held| lock.lock(cx).map(drop))
+    };
+    kernel.spawn(twice).unwrap().detach();
+    assert!(kernel.step(Budget::default()).unwrap().next_deadline().is_some());
+}

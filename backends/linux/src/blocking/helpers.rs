@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -27,7 +28,7 @@ pub(crate) enum Purpose {
     Closures,
     Files,
     Names,
-    /// Calls that wait for another process: opening a FIFO, or a close that lingers.
+    /// Calls that wait for another process: those on a device, or a close that lingers.
     Peers,
 }
 
@@ -58,8 +59,29 @@ pub(super) type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 struct Job {
     work: Work<'static>,
-    done: Arc<AtomicBool>,
-    waker: Waker,
+    progress: Arc<Progress>,
+}
+
+/// What a job and its ticket share.
+struct Progress {
+    done: AtomicBool,
+    awaits_tasks: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+thread_local! {
+    /// Of the job that this helper runs.
+    static CURRENT_JOB: RefCell<Weak<Progress>> = const { RefCell::new(Weak::new()) };
+}
+
+/// Runs `f`, which waits for tasks to end. On a helper, they must not wait for it in turn.
+pub(crate) fn while_awaiting_tasks<T>(f: impl FnOnce() -> T) -> T {
+    let job = CURRENT_JOB.try_with(|job| job.borrow().upgrade()).ok().flatten();
+    let mark = |on| job.iter().for_each(|job| job.awaits_tasks.store(on, Ordering::Relaxed));
+    mark(true);
+    let value = f();
+    mark(false);
+    value
 }
 
 #[derive(Default)]
@@ -82,17 +104,19 @@ struct State {
 pub(super) struct Ticket {
     pool: &'static Pool,
     number: u64,
-    done: Arc<AtomicBool>,
+    progress: Arc<Progress>,
 }
 
 impl Ticket {
     /// Queues `work`. `waker` is woken when it is done.
     pub(super) fn submit(purpose: Purpose, work: Work<'static>, waker: Waker) -> Result<Self> {
-        let (pool, done) = (&Pool::all()[purpose as usize], Arc::new(AtomicBool::new(false)));
+        let (done, awaits_tasks) = Default::default();
+        let progress = Arc::new(Progress { done, awaits_tasks, waker: Mutex::new(Some(waker)) });
+        let pool = &Pool::all()[purpose as usize];
         let mut state = lock(&pool.state);
         state.submitted += 1;
         let number = state.submitted;
-        state.queue.insert(number, Job { work, done: Arc::clone(&done), waker });
+        state.queue.insert(number, Job { work, progress: Arc::clone(&progress) });
         if let Err(error) = pool.staff(&mut state)
             && state.threads == 0
         {
@@ -103,12 +127,22 @@ impl Ticket {
         let idle = state.idle.pop_back();
         drop(state);
         idle.inspect(Thread::unpark);
-        Ok(Self { pool, number, done })
+        Ok(Self { pool, number, progress })
     }
 
     /// Whether the work has run, and has been dropped.
     pub(super) fn is_done(&self) -> bool {
-        self.done.load(Ordering::Acquire)
+        self.progress.done.load(Ordering::Acquire)
+    }
+
+    /// Whether the work is inside [`while_awaiting_tasks`].
+    pub(super) fn awaits_tasks(&self) -> bool {
+        self.progress.awaits_tasks.load(Ordering::Relaxed)
+    }
+
+    /// Changes whom it wakes. Check [`is_done`](Self::is_done) afterwards.
+    pub(super) fn set_waker(&self, waker: Waker) {
+        let _earlier = lock(&self.progress.waker).replace(waker);
     }
 
     /// Drops the work and returns true, unless it has started.
@@ -154,7 +188,7 @@ impl Pool {
         let _ = threads::unpin();
         let mut state = lock(&self.state);
         while !state.is_over_limit() {
-            let Some((_, Job { work, done, waker })) = state.queue.pop_first() else {
+            let Some((_, Job { work, progress })) = state.queue.pop_first() else {
                 let wanted;
                 (state, wanted) = self.rest(state);
                 if wanted {
@@ -164,6 +198,7 @@ impl Pool {
             };
             state.busy += 1;
             drop(state);
+            CURRENT_JOB.set(Arc::downgrade(&progress));
             // Only the destructor of a result that nobody waits for can still panic here.
             mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
             // Free before the task hears, so that its next call starts or wakes no second thread.
@@ -171,8 +206,9 @@ impl Pool {
             state.busy -= 1;
             state.idle.push_back(thread::current());
             drop(state);
-            done.store(true, Ordering::Release);
-            waker.wake();
+            progress.done.store(true, Ordering::Release);
+            let waker = lock(&progress.waker).take();
+            waker.into_iter().for_each(Waker::wake);
             state = lock(&self.state);
             state.stop_idling();
         }

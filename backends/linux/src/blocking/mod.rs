@@ -8,10 +8,10 @@ mod helpers;
 mod resolve;
 mod unblock;
 
-pub(crate) use helpers::Purpose;
+pub(crate) use helpers::{Purpose, while_awaiting_tasks};
 pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
 #[doc(hidden)]
 pub use unblock::unblock_scoped_as;
-pub(crate) use unblock::{drop_on_helper, run_detachable, run_scoped, run_to_end};
+pub(crate) use unblock::{may_park, run_detachable, run_scoped, run_to_end, start_detached};
 pub use unblock::{unblock, unblock_scoped};

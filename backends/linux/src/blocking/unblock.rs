@@ -10,7 +10,7 @@ use std::{mem, thread};
 
 use cokern::inspect::in_current_span;
 use cokern::kernel::{Label, Wait};
-use cokern::{Cx, Error, Instant, Result, report};
+use cokern::{Cx, Error, Instant, JoinHandle, Result, report};
 
 use super::helpers::{Purpose, Ticket, Work};
 use crate::mask::with_callers_signals;
@@ -37,34 +37,46 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 /// if it has not started. If it has, it runs on, and its result is dropped; see
 /// [`unblock_scoped`] to wait for it instead.
 ///
-/// A shutdown is different, since the process may be about to exit. The task then waits for `f` until
-/// the shutdown's time limit. If that has none, it waits for three seconds, and then says on standard
-/// error that `f` still runs.
+/// If it was a shutdown that cancelled the task, the process may be about to exit. So the shutdown
+/// waits for `f`, as for a task with the caller's name and timeout. If it has no time limit, it waits
+/// for three seconds, and then says on standard error that `f` still runs.
 #[track_caller]
 pub fn unblock<T: Send + 'static>(cx: &Cx, f: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     cx.checkpoint("unblock")?;
     let ((work, outcome), wait) = (prepare(as_caller(f)), Wait::new("unblock"));
     let ticket = Ticket::submit(Purpose::Closures, work, cx.waker()?)?;
-    if let Err(error) = park(cx, wait, &ticket)
-        && (ticket.withdraw() || !ends_within_shutdown(cx, wait, &ticket))
-    {
-        return Err(error);
+    match park(cx, wait, &ticket) {
+        Ok(()) => outcome(),
+        Err(error) => {
+            if !ticket.withdraw() && !ticket.awaits_tasks() {
+                keep_shutdown_waiting(cx, wait, ticket);
+            }
+            Err(error)
+        }
     }
-    outcome()
 }
 
-/// If it is a shutdown that has cancelled the task, waits for its work. Returns whether that is done.
+/// In a shutdown, leaves a task that waits for the work. The caller cannot do that itself, since the
+/// work may be waiting for what the caller does next.
 #[track_caller]
-fn ends_within_shutdown(cx: &Cx, wait: Wait<'_>, ticket: &Ticket) -> bool {
-    let Some(deadline) = cx.closes_by().filter(|_| cx.deadline() > cx.now()) else { return false };
-    // With a deadline, the shutdown itself names the task.
-    let limit = if deadline == Instant::NEVER { cx.now() + SHUTDOWN_WAIT } else { Instant::NEVER };
-    let waited = cx.shield(|| park(cx, wait.until(limit), ticket));
-    if let Some(task) = cx.own_report().filter(|_| waited == Err(Error::TimedOut)) {
-        let (task, at) = (Label(task.id, task.name()), Location::caller());
-        report(format_args!("{task} has shut down, but its `unblock` at {at} still runs"));
-    }
-    waited.is_ok()
+fn keep_shutdown_waiting(cx: &Cx, wait: Wait<'static>, ticket: Ticket) {
+    let (Some(end), Some(task)) = (cx.closes_by(), cx.own_report()) else { return };
+    let (timeout, at, builder) = (cx.deadline(), Location::caller(), cx.task().name(task.name()));
+    // With a limit, the shutdown itself names the task.
+    let patience = if end == Instant::NEVER { cx.now() + SHUTDOWN_WAIT } else { Instant::NEVER };
+    let (id, name) = (task.id, task.name().to_owned());
+    let stand_by = move |cx: &Cx| {
+        let wait = wait.until(patience.min(timeout));
+        let waited = cx.waker().and_then(|waker| {
+            ticket.set_waker(waker);
+            cx.shield(|| park(cx, wait, &ticket))
+        });
+        if waited == Err(Error::TimedOut) && patience < timeout {
+            let task = Label(id, &name);
+            report(format_args!("{task} has shut down, but its `unblock` at {at} still runs"));
+        }
+    };
+    builder.spawn_accepted(stand_by).map_or_else(|refused| (refused.value)(cx), JoinHandle::detach);
 }
 
 /// As [`unblock`], but `f` may borrow, because once it has started the task waits for its end.
@@ -125,22 +137,26 @@ pub(crate) fn run_scoped<T: Send>(
     outcome()
 }
 
-/// Runs a call on a file whatever happens to the task. One that panics cannot park, so it blocks the
-/// thread, as `std` would.
+/// Runs a call on a file whatever happens to the task. In a panic or outside a task it cannot park,
+/// so it blocks the thread, as `std` would.
 pub(crate) fn run_to_end<T: Send>(
     cx: &Cx,
     wait: &Wait<'_>,
     f: impl FnOnce() -> T + Send,
 ) -> Result<T> {
-    if thread::panicking() {
+    if !may_park(cx) {
         return Ok(f());
     }
     run_scoped(cx, Purpose::Files, wait.uncancellable().until(Instant::NEVER), f)
 }
 
-/// Drops a value whose destructor waits for a peer: here, if there is no helper to do it.
-pub(crate) fn drop_on_helper(value: impl Send + 'static) {
-    let _ = Ticket::submit(Purpose::Peers, Box::new(move || drop(value)), Waker::noop().clone());
+pub(crate) fn may_park(cx: &Cx) -> bool {
+    !thread::panicking() && cx.task_id().is_some()
+}
+
+/// Starts work that may wait for a peer, and for which no task waits.
+pub(crate) fn start_detached(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    Ticket::submit(Purpose::Peers, Box::new(work), Waker::noop().clone()).map(drop)
 }
 
 /// The work, and the way to its result once it is done.

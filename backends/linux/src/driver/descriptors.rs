@@ -60,7 +60,12 @@ impl Descriptors {
     /// [`adopt`](Self::adopt) for a descriptor that other code has made, and may share.
     pub(crate) fn adopt_foreign<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
         let socket = Self::adopt(cx, fd, kind)?;
-        Self::expose(&socket).map(|_| socket.into())
+        let slot = Self::expose(&socket)?;
+        // Now, so that a program can still log once it has run out of descriptors.
+        if matches!(kind, Kind::Terminal | Kind::Disk) {
+            slot.substitute()?;
+        }
+        Ok(socket.into())
     }
 
     /// The slot of an open socket, whose descriptor other code is about to get.

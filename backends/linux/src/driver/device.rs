@@ -1,10 +1,12 @@
 //! Reading and writing what is not a socket, without making it non-blocking.
 //!
-//! That flag would reach whoever shares the pipe or the terminal. So a call says `RWF_NOWAIT`. Where
-//! Linux refuses that, a helper thread makes the call once `poll` says that it will not wait.
+//! That flag would reach whoever shares the pipe or the terminal. So a call says `RWF_NOWAIT`, and
+//! where Linux refuses that, it goes through a [`Substitute`].
 
 use std::io::{IoSlice, IoSliceMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
@@ -12,20 +14,18 @@ use cokern::{Cx, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{self, Errno, ReadWriteFlags};
+use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 
 use super::engine::Engine;
+use super::substitute::{Relay, Substitute, is_pty_master};
 use super::{Kind, Slot, os, sys};
-use crate::blocking::run_to_end;
 
 /// To `preadv2` and `pwritev2`, this offset is the file's own position.
 const POSITION: u64 = u64::MAX;
-/// A terminal that is ready has room for this much (`WAKEUP_CHARS`).
-const TERMINAL_ROOM: usize = 256;
 
 enum Next {
     Done(usize),
-    /// A helper has to make the call, on this duplicate, which stays open whatever the slot does.
-    OnHelper(OwnedFd),
+    OnHelper(Arc<Relay>),
 }
 
 impl Engine {
@@ -39,15 +39,20 @@ impl Engine {
         buffer: &mut [u8],
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        let next = self.when_ready(cx, slot, Read, wait, |fd| {
-            attempt(fd, slot.kind, Read, |flags| match flags {
+        let empty_at = slot.with_fd(|fd| Ok(silence_limit(fd, slot.kind)))?;
+        let empty_at = empty_at.map(|time| cx.now() + time).filter(|&at| at < wait.deadline());
+        let limited = wait.until(empty_at.unwrap_or(wait.deadline()));
+        let next = self.when_ready(cx, slot, Read, &limited, |fd| {
+            attempt(slot, fd, Read, |fd, flags| match flags {
                 Some(flags) => io::preadv2(fd, &mut [IoSliceMut::new(buffer)], POSITION, flags),
                 None => io::read(fd, &mut *buffer),
             })
-        })?;
+        });
         match next {
-            Next::Done(count) => Ok(count),
-            Next::OnHelper(fd) => run_to_end(cx, wait, || io::read(fd, buffer))?.map_err(os),
+            Ok(Next::Done(count)) => Ok(count),
+            Ok(Next::OnHelper(relay)) => relay.read(cx, buffer, wait),
+            Err(Error::TimedOut) if empty_at.is_some() => Ok(0),
+            Err(error) => Err(error),
         }
     }
 
@@ -61,51 +66,64 @@ impl Engine {
         wait: &Wait<'_>,
     ) -> Result<usize> {
         let next = self.when_ready(cx, slot, Write, wait, |fd| {
-            attempt(fd, slot.kind, Write, |flags| {
+            attempt(slot, fd, Write, |fd, flags| {
                 sys::without_sigpipe(|| match flags {
                     Some(flags) => io::pwritev2(fd, data, POSITION, flags),
                     None => io::writev(fd, data),
                 })
             })
         })?;
-        // A blocking write would wait until all of it fits.
-        let room = match slot.kind {
-            Kind::Pipe => libc::PIPE_BUF,
-            Kind::Terminal => TERMINAL_ROOM,
-            _ => usize::MAX,
-        };
-        let piece = data.first().map_or(&[][..], |first| &first[..first.len().min(room)]);
         match next {
             Next::Done(count) => Ok(count),
-            Next::OnHelper(fd) => {
-                run_to_end(cx, wait, || sys::without_sigpipe(|| io::write(fd.as_fd(), piece)))?
-                    .map_err(os)
-            }
+            Next::OnHelper(relay) => relay.write(cx, data.first().map_or(&[], |first| first), wait),
         }
     }
 }
 
 /// Makes `call`, with the given flags or as a plain one, if that cannot block the thread.
 fn attempt(
+    slot: &Slot,
     fd: BorrowedFd<'_>,
-    kind: Kind,
     direction: Direction,
-    mut call: impl FnMut(Option<ReadWriteFlags>) -> Result<usize, Errno>,
+    mut call: impl FnMut(BorrowedFd<'_>, Option<ReadWriteFlags>) -> Result<usize, Errno>,
 ) -> Result<Next> {
-    if kind != Kind::Disk {
-        match call(Some(ReadWriteFlags::NOWAIT)) {
+    if slot.kind != Kind::Disk {
+        match call(fd, Some(ReadWriteFlags::NOWAIT)) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
             outcome => return outcome.map(Next::Done).map_err(os),
         }
-        if fcntl_getfl(fd).map_err(os)?.contains(OFlags::NONBLOCK) {
-            return call(None).map(Next::Done).map_err(os);
-        }
-        let wanted = if direction == Read { PollFlags::IN } else { PollFlags::OUT };
-        let ready =
-            io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, wanted)], Some(&Timespec::default())));
-        if ready.map_err(os)? == 0 {
-            return Err(Error::WouldBlock);
+        if !is_blocking(fd) {
+            return call(fd, None).map(Next::Done).map_err(os);
         }
     }
-    Ok(Next::OnHelper(fd.try_clone_to_owned()?))
+    match &*slot.substitute()? {
+        Substitute::Reopened(own) => call(own.as_fd(), None).map(Next::Done).map_err(os),
+        Substitute::Relay(relay) if relay.has_begun(direction) || is_ready(fd, direction)? => {
+            Ok(Next::OnHelper(Arc::clone(relay)))
+        }
+        Substitute::Relay(_) => Err(Error::WouldBlock),
+    }
+}
+
+fn is_blocking(fd: BorrowedFd<'_>) -> bool {
+    fcntl_getfl(fd).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
+}
+
+fn is_ready(fd: BorrowedFd<'_>, direction: Direction) -> Result<bool> {
+    let wanted = if direction == Read { PollFlags::IN } else { PollFlags::OUT };
+    let look = || poll(&mut [PollFd::new(&fd, wanted)], Some(&Timespec::default()));
+    Ok(io::retry_on_intr(look).map_err(os)? > 0)
+}
+
+/// termios(3): in raw mode with a `VMIN` of zero, a blocking read gives nothing after `VTIME`.
+fn silence_limit(fd: BorrowedFd<'_>, kind: Kind) -> Option<Duration> {
+    let mode = (kind == Kind::Terminal).then(|| tcgetattr(fd).ok())??;
+    let [least, tenths] =
+        [SpecialCodeIndex::VMIN, SpecialCodeIndex::VTIME].map(|code| mode.special_codes[code]);
+    // A master shows the settings of its other end.
+    let applies = least == 0
+        && !mode.local_modes.contains(LocalModes::ICANON)
+        && is_blocking(fd)
+        && !is_pty_master(fd);
+    applies.then(|| Duration::from_millis(100) * tenths.into())
 }

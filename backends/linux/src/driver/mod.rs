@@ -11,6 +11,7 @@ mod notifier;
 mod options;
 mod slot;
 mod sockets;
+mod substitute;
 mod sys;
 
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! One descriptor of ours, and what is known of its readiness.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::io::IsTerminal;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
+use super::substitute::Substitute;
 
 /// Which calls a descriptor takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +89,7 @@ pub struct Slot {
     pub irregular: Cell<bool>,
     /// Other code has had the descriptor, so its flags and options could be anything.
     pub exposed: Cell<bool>,
+    substitute: RefCell<Option<Box<Substitute>>>,
     sides: [Side; 2],
 }
 
@@ -98,9 +100,9 @@ impl Slot {
             in_flight: Cell::new(false),
             waiter: Seat::default(),
         };
-        let (registered, irregular, exposed) = Default::default();
+        let (registered, irregular, exposed, substitute) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
-        Self { fd, origin, id, kind, registered, irregular, exposed, sides }
+        Self { fd, origin, id, kind, registered, irregular, exposed, substitute, sides }
     }
 
     /// The state of one direction.
@@ -122,7 +124,17 @@ impl Slot {
         self.with_fd(|fd| Ok(fd.as_raw_fd()))
     }
 
+    /// What calls go through if the descriptor blocks. It is made at the first use.
+    pub(super) fn substitute(&self) -> Result<Ref<'_, Substitute>> {
+        if self.substitute.borrow().is_none() {
+            let made = self.with_fd(|fd| Substitute::of(fd, self.kind))?;
+            self.substitute.replace(Some(Box::new(made)));
+        }
+        Ref::filter_map(self.substitute.borrow(), Option::as_deref).map_err(|_| Error::Closed)
+    }
+
     pub(super) fn take_fd(&self) -> Option<OwnedFd> {
+        self.substitute.take();
         self.fd.take()
     }
 }

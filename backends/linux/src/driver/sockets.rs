@@ -107,7 +107,8 @@ impl Sockets for Descriptors {
             |fd: &OwnedFd| sockopt::socket_linger(fd).is_ok_and(|time| time > Some(Duration::ZERO));
         // Such a close waits for the peer, even on a non-blocking socket.
         if let Some(fd) = self.remove(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
-            blocking::drop_on_helper(fd);
+            // Without a helper, it is closed here.
+            let _ = blocking::start_detached(move || drop(fd));
         }
     }
 

@@ -8,9 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use cokern::kernel::Wait;
-use cokern::net::Socket;
+use cokern::net::{Direction, Socket};
 use cokern::sync::{Mutex, MutexGuard};
-use cokern::{Cx, Error, Result};
+use cokern::{Cx, Error, Result, report};
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::path;
@@ -111,10 +111,8 @@ impl File {
 
     /// Gives the file up, perhaps to send it to another thread.
     pub fn into_std(self) -> fs::File {
-        if self.stream.is_some_and(|stream| stream.has_unread()) {
-            cokern::report(format_args!(
-                "`File::into_std` drops what an unfinished `read_exact` had read"
-            ));
+        if self.stream.is_some_and(|stream| stream.is_cut(Direction::Read)) {
+            report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
         }
         self.file
     }
@@ -146,7 +144,7 @@ impl File {
     /// Shortens the file, or extends it with zeroes.
     #[track_caller]
     pub fn set_len(&self, size: u64) -> Result<()> {
-        self.cx.begin_transfer("File::set_len", true, 0)?;
+        self.begin_change("File::set_len", 0)?;
         let file = &self.file;
         Ok(run_to_end(&self.cx, &Wait::new("File::set_len"), || file.set_len(size))??)
     }
@@ -165,9 +163,9 @@ impl File {
         match &operation {
             FileOperation::Read { .. } => self.cx.checkpoint(operation.name()),
             FileOperation::Write { buffer, .. } => {
-                self.cx.begin_transfer(operation.name(), true, buffer.len())
+                self.begin_change(operation.name(), buffer.len())
             }
-            FileOperation::Sync { .. } => self.cx.begin_transfer(operation.name(), true, 0),
+            FileOperation::Sync { .. } => self.begin_change(operation.name(), 0),
         }?;
         operation.perform(&self.cx, &self.file, self.is_stored)
     }
@@ -184,8 +182,22 @@ impl File {
     /// Begins a call that writes `bytes` at the position, or moves it.
     #[track_caller]
     fn turn_to_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
-        self.cx.begin_transfer(operation, true, bytes)?;
-        self.turn.try_lock().or_else(|_| self.cx.shield(|| self.turn.lock(&self.cx)))
+        self.begin_change(operation, bytes)?;
+        let turn = self.turn.try_lock().or_else(|_| self.cx.shield(|| self.turn.lock(&self.cx)));
+        // The caller is likely to be the destructor of a `BufWriter`, which tells nobody.
+        turn.inspect_err(|error| {
+            report(format_args!("{operation} of {bytes} bytes could not wait its turn: {error}"));
+        })
+    }
+
+    /// The checkpoint of a call that changes the file. It is allowed outside a task, where a
+    /// `BufWriter` may be dropped too.
+    #[track_caller]
+    fn begin_change(&self, operation: &'static str, bytes: usize) -> Result<()> {
+        match self.cx.task_id() {
+            Some(_) => self.cx.begin_transfer(operation, true, bytes),
+            None => Ok(()),
+        }
     }
 
     #[track_caller]

@@ -5,9 +5,10 @@
 //! A call that has begun to change a file finishes, and returns its result: nothing lands later, and
 //! no byte is written unreported. As on [sockets](cokern::net#cancellation-and-timeouts), a task that
 //! is cancelled, timed out or panicking can still write, sync and seek for a while, so that a
-//! `BufWriter` is flushed as it is dropped. Calls that wait for another process, as on a pipe, and
+//! `BufWriter` is flushed as it is dropped. Outside a task those calls block the thread. Calls that wait for another process, as on a pipe, and
 //! the functions here that only read, return at once.
 
+mod fifo;
 mod file;
 mod operation;
 mod path;

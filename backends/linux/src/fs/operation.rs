@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::thread;
 
 use cokern::kernel::Wait;
 use cokern::{Cx, Error, Result};
 
-use crate::blocking::{Purpose, run_scoped, run_to_end};
+use crate::blocking::{Purpose, may_park, run_scoped, run_to_end};
 use crate::driver::{Descriptors, FileOperation};
 
 impl FileOperation<'_> {
@@ -18,7 +17,7 @@ impl FileOperation<'_> {
     pub(super) fn perform(mut self, cx: &Cx, file: &File, suits_ring: bool) -> Result<usize> {
         let (wait, reads) = (Wait::new(self.name()), matches!(self, Self::Read { .. }));
         let ring = Descriptors::of(cx).ok().and_then(|table| table.engine.ring.as_ref());
-        if let Some(ring) = ring.filter(|_| suits_ring && !thread::panicking()) {
+        if let Some(ring) = ring.filter(|_| suits_ring && may_park(cx)) {
             let wait = if reads { wait } else { wait.uncancellable() };
             match ring.on_file(cx, file.as_fd(), &mut self, &wait) {
                 // The ring could start no worker. A helper can, or says why not.

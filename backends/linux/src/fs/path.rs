@@ -44,6 +44,9 @@ pub(super) fn change_if_stored<T: Send>(
 /// Opens what the other two have passed over.
 #[track_caller]
 pub(super) fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
+    if super::metadata(cx, path).is_ok_and(|about| about.file_type().is_fifo()) {
+        return super::fifo::open(cx, path, options);
+    }
     let (path, options) = (path.to_owned(), options.clone());
     Ok(run_detachable(cx, Purpose::Peers, Wait::new("File::open"), move || options.open(path))??)
 }

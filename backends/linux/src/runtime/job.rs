@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use cokern::inspect::TaskId;
 use cokern::kernel::Priority;
-use cokern::{Cx, Error, Failure, Result};
+use cokern::{Cx, Error, Failure, Result, report};
 
 use super::Handle;
 use super::board::Kind;
@@ -93,11 +93,13 @@ fn is_refusal(failure: &Failure) -> bool {
 impl Drop for Progress {
     fn drop(&mut self) {
         let failure = self.state.lock().failure.take();
-        if let Some(failure) = failure.filter(is_refusal) {
-            cokern::report(format_args!(
-                "job '{}' never ran: {failure}",
-                self.settings.name.escape_debug()
-            ));
+        let name = self.settings.name.escape_debug();
+        match failure {
+            Some(failure @ Failure::Panicked(_)) => report(format_args!("job '{name}' {failure}")),
+            Some(failure) if is_refusal(&failure) => {
+                report(format_args!("job '{name}' never ran: {failure}"));
+            }
+            _ => {}
         }
     }
 }

@@ -11,6 +11,7 @@ use std::{mem, thread};
 use super::Handle;
 use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
+use crate::blocking::while_awaiting_tasks;
 use crate::sync::lock;
 use crate::threads;
 
@@ -48,7 +49,7 @@ impl Runtime {
     /// still run, cancelled from the start. Use [`Cx::shield`](cokern::Cx::shield) for what a task must finish.
     ///
     /// It blocks the calling thread, for at most a second longer than `grace`. Called on one of the
-    /// runtime's own cores, it does not wait for that core.
+    /// runtime's own cores, it does not wait for that core, which reports on standard error.
     ///
     /// # Errors
     /// The tasks that remain, which are then treated as by a [dropped kernel](cokern::Kernel#dropping);
@@ -58,6 +59,10 @@ impl Runtime {
     }
 
     fn stop(&mut self, grace: Duration) -> Result<(), ShutdownError> {
+        while_awaiting_tasks(|| self.stop_cores(grace))
+    }
+
+    fn stop_cores(&mut self, grace: Duration) -> Result<(), ShutdownError> {
         let (start, mut threads, watchdog) =
             (Instant::now(), mem::take(&mut self.threads), self.watchdog.take());
         if self.handle.0.origin.check().is_err() {

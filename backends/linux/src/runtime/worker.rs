@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{SendError, Sender};
 use std::time::Duration;
 use std::{mem, ptr, time};
 
@@ -16,7 +16,7 @@ use cokern::{Cx, Error, Failure, Instant, JoinHandle, Kernel, Panic, Result};
 use super::Handle;
 use super::handle::{Activity, HERE, Mail};
 use super::job::{Body, Job, discard};
-use super::report::Report;
+use super::report::{Report, ShutdownError};
 use crate::sync::lock;
 
 /// How often a core that is out of stacks tries again. Other cores may have freed some.
@@ -29,6 +29,8 @@ pub(super) struct Worker {
     core: usize,
     /// The tasks of the jobs that have not ended.
     tasks: RefCell<BTreeMap<TaskId, Started>>,
+    /// Those whose job has panicked. They are joined, since the job's handle answers for the panic.
+    panicked: RefCell<Vec<JoinHandle<()>>>,
     /// Jobs that it has taken, and has no stack for yet.
     backlog: RefCell<VecDeque<Job>>,
     /// When to report that the backlog does not move. `NEVER` once it has.
@@ -51,8 +53,8 @@ impl Worker {
     ) {
         HERE.set((Arc::as_ptr(&runtime.0), core));
         runtime.0.board.attend(core, kernel.waker());
-        let (tasks, backlog, report_at) = Default::default();
-        let worker = Rc::new(Self { runtime, core, tasks, backlog, report_at });
+        let (tasks, panicked, backlog, report_at) = Default::default();
+        let worker = Rc::new(Self { runtime, core, tasks, panicked, backlog, report_at });
         *lock(&worker.activity().probe) = Some(kernel.probe());
         let served = catch(|| Ok(worker.serve(&mut kernel)?));
         // If this core has failed, jobs bound to it could never run, so the others stop too.
@@ -65,11 +67,16 @@ impl Worker {
         let left = mem::take(&mut *lock(&worker.activity().jobs));
         left.values().for_each(|job| job.end(Some(Error::Closed.into())));
         // Sent now, since all that follows runs the program's code, and could take any time.
-        let _ = reporter.send(report);
+        if let Err(SendError(report)) = reporter.send(report)
+            && !report.text.is_empty()
+        {
+            cokern::report(format_args!("{}", ShutdownError { reports: vec![report], refused: 0 }));
+        }
         unstarted.into_iter().for_each(discard);
         kernel.end_tasks();
         *lock(&worker.activity().probe) = None;
         worker.activity().idle.store(true, Ordering::SeqCst);
+        worker.join_panicked();
         discard(worker.tasks.take());
         discard(kernel);
         HERE.set((ptr::null(), 0));
@@ -140,6 +147,7 @@ impl Worker {
 
     /// Starts what this core should start now. Returns false once the runtime is closed.
     fn take_mail(self: &Rc<Self>, cx: &Cx, batch: &mut Vec<Mail>) -> bool {
+        self.join_panicked();
         let board = &self.runtime.0.board;
         let open = board.collect(self.core, !self.is_out_of_stacks(), batch);
         if batch.is_empty() && !cx.has_ready() && !self.is_out_of_stacks() {
@@ -163,6 +171,11 @@ impl Worker {
             self.report_at.set(None);
         }
         open
+    }
+
+    fn join_panicked(&self) {
+        let running = self.panicked.take().into_iter().filter_map(|task| task.try_join().err());
+        self.panicked.replace(running.collect());
     }
 
     fn is_out_of_stacks(&self) -> bool {
@@ -225,11 +238,12 @@ impl Worker {
         let body = body.expect("a job is recorded before it runs");
         let panic = panic::catch_unwind(AssertUnwindSafe(|| body(cx))).err().map(Panic::from);
         let message = panic.as_ref().map(|panic| panic.message().to_owned());
-        self.tasks.borrow_mut().remove(&task);
+        let started = self.tasks.borrow_mut().remove(&task);
         // A shutdown may have given up on it.
         let job = lock(&self.activity().jobs).remove(&task);
         job.inspect(|job| job.end(panic.map(Failure::Panicked)));
         if let Some(message) = message {
+            self.panicked.borrow_mut().extend(started.map(|started| started.task));
             // The joiner has the payload, but the kernel's counters and listener must hear too.
             panic::resume_unwind(Box::new(message));
         }

@@ -91,3 +91,33 @@ fn a_dropped_runtime_reports_the_jobs_that_never_ran() {
         "{text}"
     );
 }
+
+#[test]
+fn a_jobs_panic_is_reported_only_if_nobody_joins_it() {
+    let text = reports_of(|| {
+        let runtime = runtime(1);
+        let spawn = |name| runtime.job().name(name).spawn(|_| assert_eq!(1, 2)).unwrap();
+        spawn("heard").join(Caller::thread()).unwrap_err();
+        spawn("unheard").detach();
+    });
+    let reports = Vec::from_iter(text.lines().filter(|line| line.starts_with("cokern:")));
+    assert!(reports.len() == 1 && reports[0].contains("job 'unheard' panicked"), "{text}");
+}
+
+#[test]
+fn a_core_that_shuts_its_own_runtime_down_reports_what_it_drops() {
+    let text = reports_of(|| {
+        let runtime = runtime(1);
+        let handle = runtime.handle().clone();
+        let (alive, has_gone) = mpsc::channel::<()>();
+        let stop = move |_: &Cx| {
+            for alive in vec![alive; 100] {
+                runtime.spawn(move |_| drop(alive)).unwrap().detach();
+            }
+            runtime.shutdown(Duration::ZERO)
+        };
+        handle.spawn(stop).unwrap().detach();
+        has_gone.recv().unwrap_err();
+    });
+    assert!(text.contains("core 0: jobs that there was no time to start"), "{text}");
+}

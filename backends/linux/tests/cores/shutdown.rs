@@ -156,15 +156,31 @@ fn a_shutdown_waits_for_unblocked_work_or_names_it() {
     let work = |started: cokern_linux::sync::Sender<()>, rest: Box<dyn FnOnce() + Send>| {
         move |cx: &Cx| cokern_linux::unblock(cx, move || (started.try_send(()), rest()).1)
     };
-    let slow =
-        patient.spawn(work(started.clone(), Box::new(|| std::thread::sleep(SHORT * 20)))).unwrap();
+    // This work goes on only once its task has got past the `unblock`.
+    let ((stop, stopped), (done, is_done)) = (bounded::<()>(0), bounded(1));
+    let finish = move || {
+        stopped.recv(this_thread()).unwrap_err();
+        std::thread::sleep(SHORT * 20);
+        done.try_send(()).unwrap();
+    };
+    let slow = work(started.clone(), Box::new(finish));
+    let slow = patient.spawn(move |cx| (slow(cx), drop(stop)).0).unwrap();
     let stuck = work(started, Box::new(move || _ = released.recv(this_thread())));
     hasty.job().name("stuck").spawn(stuck).unwrap().detach();
     assert_eq!(has_started.iter(this_thread()).take(2).count(), 2);
     patient.shutdown(LONG).unwrap();
-    assert_eq!(join(slow), Ok(()));
+    assert_eq!((join(slow), is_done.try_recv().is_ok()), (Err(Error::Cancelled), true));
     assert_eq!(names(&hasty.shutdown(SHORT).unwrap_err()), [(0, "stuck")]);
     drop(release);
+}
+
+#[test]
+fn a_shutdown_inside_unblock_does_not_wait_for_itself() {
+    let (runtime, (outcome, has_ended)) = (runtime(2), bounded(1));
+    let handle = runtime.handle().clone();
+    let stop = move || outcome.try_send(runtime.shutdown(LONG).is_ok()).unwrap();
+    handle.spawn(|cx| cokern_linux::unblock(cx, stop)).unwrap().detach();
+    assert_eq!(has_ended.recv(this_thread()), Ok(true));
 }
 
 #[test]

@@ -243,6 +243,10 @@ struct Clock {
 }
 
 impl Poller for Clock {
+    fn is_virtual(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> Instant {
         self.hooks.world.now.get().max(self.hooks.ahead.get())
     }

@@ -1,0 +1,192 @@
+//! What stands in for a blocking descriptor that has no way to try a call.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{mem, thread};
+
+use cokern::kernel::Wait;
+use cokern::net::Direction::{self, Read, Write};
+use cokern::sync::Signal;
+use cokern::{Cx, Error, Result};
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io;
+
+use super::{Kind, os, sys};
+use crate::blocking::{run_to_end, start_detached};
+use crate::sync::lock;
+
+/// A call on a descriptor that is ready takes less than this, unless it waits for a peer after all.
+const PROMPT: Duration = Duration::from_millis(100);
+/// The most that a helper reads or writes at once.
+const PIECE: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(super) enum Substitute {
+    /// The same pipe or terminal, opened again and non-blocking. Nobody shares that flag.
+    Reopened(OwnedFd),
+    Relay(Arc<Relay>),
+}
+
+impl Substitute {
+    pub(super) fn of(fd: BorrowedFd<'_>, kind: Kind) -> Result<Self> {
+        if let Some(own) = reopen(fd, kind) {
+            return Ok(Self::Reopened(own));
+        }
+        let (fd, closed, calls) = (fd.try_clone_to_owned()?, false.into(), Default::default());
+        Ok(Self::Relay(Arc::new(Relay { fd, kind, closed, calls })))
+    }
+}
+
+impl Drop for Substitute {
+    fn drop(&mut self) {
+        if let Self::Relay(relay) = self {
+            relay.closed.store(true, Ordering::Relaxed);
+            relay.calls.iter().for_each(|call| call.ended.raise());
+        }
+    }
+}
+
+/// Only where opening has no effect of its own. A serial port would raise its modem lines.
+fn reopen(fd: BorrowedFd<'_>, kind: Kind) -> Option<OwnedFd> {
+    let (flags, device) = (fs::fcntl_getfl(fd).ok()?, fs::fstat(fd).ok()?.st_rdev);
+    // The numbers are those of Linux's devices.txt. `O_DIRECT` would not carry over to a pipe.
+    let is_pty_slave = kind == Kind::Terminal && (136..=143).contains(&fs::major(device));
+    let is_plain_pipe = kind == Kind::Pipe && !flags.contains(OFlags::DIRECT);
+    let flags = flags & OFlags::RWMODE | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let path = format!("/proc/thread-self/fd/{}", fd.as_raw_fd());
+    (is_pty_slave || is_plain_pipe).then(|| fs::open(path, flags, Mode::empty()).ok())?
+}
+
+pub(super) fn is_pty_master(fd: BorrowedFd<'_>) -> bool {
+    fs::fstat(fd).is_ok_and(|about| about.st_rdev == fs::makedev(5, 2))
+}
+
+/// Makes calls on a helper thread. Those on a device own their bytes, so the task can leave one
+/// that turns out to wait, and the next call in that direction takes it up.
+#[derive(Debug)]
+pub(super) struct Relay {
+    /// A duplicate, which stays open for as long as a helper needs it.
+    fd: OwnedFd,
+    kind: Kind,
+    closed: AtomicBool,
+    /// By direction.
+    calls: [Call; 2],
+}
+
+#[derive(Debug, Default)]
+struct Call {
+    stage: Mutex<Stage>,
+    ended: Signal,
+}
+
+#[derive(Debug, Default)]
+enum Stage {
+    #[default]
+    Idle,
+    Running,
+    /// With the bytes that a read has brought, and no task has taken.
+    Ended(Result<VecDeque<u8>>),
+}
+
+impl Relay {
+    /// Whether an earlier call is still running, or has a result waiting.
+    pub(super) fn has_begun(&self, direction: Direction) -> bool {
+        !matches!(*lock(&self.calls[direction as usize].stage), Stage::Idle)
+    }
+
+    pub(super) fn read(
+        self: Arc<Self>,
+        cx: &Cx,
+        buffer: &mut [u8],
+        wait: &Wait<'_>,
+    ) -> Result<usize> {
+        if self.kind == Kind::Disk {
+            return run_to_end(cx, wait, || io::read(&self.fd, buffer))?.map_err(os);
+        }
+        if !self.has_begun(Read) {
+            let mut room = vec![0; buffer.len().min(PIECE)];
+            self.start(cx, Read, move |fd| {
+                let count = io::read(fd, &mut room[..]).map_err(os)?;
+                room.truncate(count);
+                Ok(room.into())
+            })?;
+        }
+        let mut bytes = self.finish(cx, Read, wait)??;
+        let count = buffer.len().min(bytes.len());
+        buffer.iter_mut().zip(bytes.drain(..count)).for_each(|(to, from)| *to = from);
+        if !bytes.is_empty() {
+            *lock(&self.calls[Read as usize].stage) = Stage::Ended(Ok(bytes));
+        }
+        Ok(count)
+    }
+
+    pub(super) fn write(self: Arc<Self>, cx: &Cx, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
+        if self.has_begun(Write) {
+            self.finish(cx, Write, wait)??;
+        }
+        if self.kind == Kind::Disk || thread::panicking() {
+            return run_to_end(cx, wait, || write(&self.fd, data))?;
+        }
+        let piece = data[..data.len().min(PIECE)].to_vec();
+        let count = piece.len();
+        self.start(cx, Write, move |fd| {
+            let mut rest = &piece[..];
+            while !rest.is_empty() {
+                let count = Some(write(fd, rest)?).filter(|&count| count > 0);
+                rest = &rest[count.ok_or(Error::BrokenPipe)?..];
+            }
+            Ok(VecDeque::new())
+        })?;
+        // If the task gives up, the bytes still go out, as from a buffer.
+        self.finish(cx, Write, wait).map_or(Ok(count), |outcome| outcome.map(|_| count))
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        cx: &Cx,
+        direction: Direction,
+        work: impl FnOnce(&OwnedFd) -> Result<VecDeque<u8>> + Send + 'static,
+    ) -> Result<()> {
+        let (relay, call) = (Arc::clone(self), &self.calls[direction as usize]);
+        // Held until the stage is set, so that the helper's result comes after that.
+        let mut stage = lock(&call.stage);
+        start_detached(move || {
+            let (outcome, call) = (work(&relay.fd), &relay.calls[direction as usize]);
+            *lock(&call.stage) = Stage::Ended(outcome);
+            call.ended.raise();
+        })?;
+        *stage = Stage::Running;
+        drop(stage);
+        let _ = cx.shield(|| cx.timeout(PROMPT, || self.wait(cx, call)));
+        Ok(())
+    }
+
+    /// The result of the call that has begun, unless the wait for it fails.
+    fn finish(
+        &self,
+        cx: &Cx,
+        direction: Direction,
+        wait: &Wait<'_>,
+    ) -> Result<Result<VecDeque<u8>>> {
+        let call = &self.calls[direction as usize];
+        cx.timeout_at(wait.deadline(), || self.wait(cx, call))?;
+        match mem::take(&mut *lock(&call.stage)) {
+            Stage::Ended(outcome) => Ok(outcome),
+            _ => Err(Error::Closed),
+        }
+    }
+
+    fn wait(&self, cx: &Cx, call: &Call) -> Result<()> {
+        while matches!(*lock(&call.stage), Stage::Running) && !self.closed.load(Ordering::Relaxed) {
+            call.ended.wait(cx)?;
+        }
+        Ok(())
+    }
+}
+
+fn write(fd: &OwnedFd, data: &[u8]) -> Result<usize> {
+    sys::without_sigpipe(|| io::write(fd, data)).map_err(os)
+}

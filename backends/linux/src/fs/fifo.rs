@@ -1,0 +1,48 @@
+//! Opening a FIFO, which waits for its other end.
+//!
+//! A blocking `open` cannot be taken back, and would pair with the next process that comes. So the
+//! task opens it without blocking, and looks for its peer now and then.
+
+use std::fs::{File, OpenOptions};
+use std::path::Path;
+
+use cokern::kernel::Wait;
+use cokern::{Cx, Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+
+use crate::backoff::with_backoff;
+use crate::blocking::{Purpose, run_scoped};
+use crate::driver::os;
+
+#[track_caller]
+pub(super) fn open(cx: &Cx, path: &Path, options: &OpenOptions) -> Result<File> {
+    let wait = Wait::new("File::open");
+    // `OpenOptions` cannot be read, but shows in the flags of a file that it has opened.
+    let flags = fs::fcntl_getfl(options.open("/dev/null")?).map_err(os)?;
+    let waits = !flags.contains(OFlags::NONBLOCK);
+    let attempt = || fs::open(path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+    let fifo = File::from(with_backoff(cx, &wait, || {
+        match run_scoped(cx, Purpose::Files, wait, attempt)? {
+            Err(Errno::NXIO) if waits => Err(Error::WouldBlock),
+            opened => opened.map_err(os),
+        }
+    })?);
+    if waits && flags & OFlags::RWMODE == OFlags::RDONLY {
+        with_backoff(cx, &wait, || has_had_writer(&fifo)?.then_some(()).ok_or(Error::WouldBlock))?;
+    }
+    fs::fcntl_setfl(&fifo, flags).map_err(os)?;
+    Ok(fifo)
+}
+
+fn has_had_writer(fifo: &File) -> Result<bool> {
+    // Unlike a read, `tee` takes nothing. It gives zero only for an empty pipe with no writer.
+    let (_reader, copy) = pipe::pipe_with(PipeFlags::CLOEXEC).map_err(os)?;
+    if pipe::tee(fifo, copy, 1, SpliceFlags::NONBLOCK) != Ok(0) {
+        return Ok(true);
+    }
+    // One that has come and gone leaves a hang-up.
+    Ok(poll(&mut [PollFd::new(fifo, PollFlags::IN)], Some(&Timespec::default())) == Ok(1))
+}
