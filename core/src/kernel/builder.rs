@@ -168,7 +168,9 @@ impl<P: Poller + 'static> KernelBuilder<P> {
         free: unsafe fn(NonNull<Home>),
     ) -> Kernel<P> {
         let (home, inbox) = (memory.cast::<Home>(), Inbox::new(self.poller.waker()));
-        let (sockets, is_virtual) = (self.poller.sockets(), self.poller.is_virtual());
+        let sockets = self.poller.sockets();
+        #[cfg(feature = "std")]
+        let is_virtual = self.poller.is_virtual();
         super::spans::listen_for_subscribers();
         // SAFETY: as the caller promises; the home comes first.
         unsafe {
@@ -177,7 +179,8 @@ impl<P: Poller + 'static> KernelBuilder<P> {
             let scheduler = Home::open(home, inbox, free);
             scheduler.attach(home, poller);
             (scheduler.sockets, scheduler.stacks) = (sockets, self.stacks);
-            if cfg!(feature = "std") {
+            #[cfg(feature = "std")]
+            {
                 scheduler.has_virtual_clock = is_virtual;
             }
             scheduler.listener.replace(self.listener);

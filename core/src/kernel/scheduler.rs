@@ -73,6 +73,7 @@ pub(crate) struct Scheduler {
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
     /// As [`Poller::is_virtual`](crate::Poller::is_virtual).
+    #[cfg(feature = "std")]
     pub(super) has_virtual_clock: bool,
     /// Valid while `closing`.
     #[cfg(feature = "std")]
@@ -119,6 +120,7 @@ impl Scheduler {
             sockets: None,
             listener: Hook::none(),
             policy: Hook::none(),
+            #[cfg(feature = "std")]
             has_virtual_clock: false,
             #[cfg(feature = "std")]
             closes_by: Cell::new(Instant::ZERO),

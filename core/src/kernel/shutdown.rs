@@ -10,6 +10,7 @@ use crate::base::{Error, Failure, Instant, Result, unwind, usage};
 /// In an error or a report.
 pub(super) const MOST_TASKS_SHOWN: usize = 100;
 /// After this long, a shutdown that has no limit says what it waits for.
+#[cfg(feature = "std")]
 const SILENT_WAIT: Duration = Duration::from_secs(5);
 /// The limit where waiting would hold up something else: a panic, or a shutdown that has failed.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
@@ -48,23 +49,29 @@ impl<P> Kernel<P> {
     /// frames have stopped. Otherwise as [`run`](Kernel::run).
     pub fn shutdown(&mut self, grace: Duration) -> Result<(), Failure> {
         self.grace = None;
-        let (now, cx) = (self.cx.now(), self.cx.clone());
+        let now = self.cx.now();
         let deadline = now + grace;
         self.close_by(deadline);
-        if cfg!(feature = "std") && deadline == Instant::NEVER {
+        #[cfg(feature = "std")]
+        if deadline == Instant::NEVER {
             match self.run_until(None, Some(now + SILENT_WAIT)) {
-                Err(Failure::Error(Error::TimedOut)) if cx.now() >= now + SILENT_WAIT => {
-                    let (scheduler, tasks) = (cx.scheduler(), cx.short_dump());
-                    // Otherwise a virtual clock has jumped here only because of this limit.
-                    let has_timer = scheduler.sleepers(|all| all.next_deadline()) != Instant::NEVER;
-                    if has_timer || !scheduler.has_virtual_clock {
-                        scheduler.report(format_args!("a shutdown is still waiting for:\n{tasks}"));
-                    }
+                Err(Failure::Error(Error::TimedOut)) if self.cx.now() >= now + SILENT_WAIT => {
+                    self.report_slow_shutdown();
                 }
                 outcome => return outcome,
             }
         }
         self.run_until(None, Some(deadline))
+    }
+
+    #[cfg(feature = "std")]
+    fn report_slow_shutdown(&self) {
+        let (scheduler, tasks) = (self.cx.scheduler(), self.cx.short_dump());
+        // With no timer, a virtual clock has jumped here only because of the limit.
+        let has_timer = scheduler.sleepers(|all| all.next_deadline()) != Instant::NEVER;
+        if has_timer || !scheduler.has_virtual_clock {
+            scheduler.report(format_args!("a shutdown is still waiting for:\n{tasks}"));
+        }
     }
 
     /// All that dropping it does to its tasks.

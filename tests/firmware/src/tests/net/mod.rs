@@ -107,8 +107,8 @@ tests!(
     fn a_writer_waits_for_room_and_closing_on_unread_data_resets_it() {
         run::<2, 2>(|cx| {
             let (client, server) = pair(cx);
-            let blocked =
-                cx.timeout(Duration::from_secs(300), || client.write_all(&[1; 3 * BUFFER]));
+            let fill = || (0..3).try_for_each(|_| client.write(&[1; BUFFER]).map(drop));
+            let blocked = cx.timeout(Duration::from_secs(300), fill);
             assert_eq!(blocked, Err(Error::TimedOut));
             drop(server);
             assert_eq!(client.write(&[1]), Err(Error::ConnectionReset));
