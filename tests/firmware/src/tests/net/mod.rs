@@ -107,7 +107,7 @@ tests!(
     fn a_writer_waits_for_room_and_closing_on_unread_data_resets_it() {
         run::<2, 2>(|cx| {
             let (client, server) = pair(cx);
-            let fill = || (0..3).try_for_each(|_| client.write(&[1; BUFFER]).map(drop));
+            let fill = || (0..100).try_for_each(|_| client.write(&[1; BUFFER]).map(drop));
             let blocked = cx.timeout(Duration::from_secs(300), fill);
             assert_eq!(blocked, Err(Error::TimedOut));
             drop(server);
