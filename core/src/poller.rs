@@ -11,6 +11,33 @@ use crate::net::Sockets;
 /// The kernel calls these methods one at a time, on its own thread, and none of them may block a
 /// task. A poller that breaks its contract can make tasks wake late, early or never; it cannot
 /// cause undefined behaviour. `cokern_mock::conformance` checks an implementation.
+///
+/// This one has a virtual clock, and no sources:
+///
+/// ```
+/// use cokern::poller::{Events, Source, Timeout, Watch};
+/// use cokern::{Error, Instant, Kernel, Poller, Result};
+/// # use core::{task::Waker, time::Duration};
+///
+/// struct Jumping(Instant);
+///
+/// impl Poller for Jumping {
+///     fn now(&self) -> Instant { self.0 }
+///     fn watch(&mut self, _: Watch) -> Result<()> { Err(Error::Unsupported) }
+///     fn unwatch(&mut self, _: Source) {}
+///     fn poll(&mut self, timeout: Timeout, _: &mut Events<'_>) -> Result<()> {
+///         if let Timeout::At(time) = timeout { self.0 = time.max(self.0) }
+///         Ok(())
+///     }
+///     // `poll` never waits, so there is nothing to wake.
+///     fn waker(&self) -> Waker { Waker::noop().clone() }
+///     fn is_virtual(&self) -> bool { true }
+/// }
+///
+/// let mut kernel = Kernel::new(Jumping(Instant::ZERO));
+/// let task = kernel.spawn(|cx| cx.sleep(Duration::from_secs(3600))).unwrap();
+/// assert_eq!(kernel.join(task).unwrap(), Ok(()));
+/// ```
 pub trait Poller {
     /// The time, which never goes back.
     fn now(&self) -> Instant;

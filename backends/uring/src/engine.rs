@@ -4,7 +4,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use cokern::kernel::{Seat, Wait};
+use cokern::kernel::{SingleWaiter, Wait};
 use cokern::net::Direction::{self, Read, Write};
 use cokern::{Cx, Error, Result};
 use cokern_linux::driver::{Attempt, Completion, FileOperation, Slot};
@@ -107,7 +107,7 @@ impl Completion for Ring {
     ) -> Result<usize> {
         let entry = file_entry(Fd(fd.as_raw_fd()), operation)?;
         // SAFETY: the operation, and so its buffer, is borrowed mutably.
-        unsafe { self.perform(cx, entry, &Seat::default(), wait, || Ok(())) }
+        unsafe { self.perform(cx, entry, &SingleWaiter::default(), wait, || Ok(())) }
     }
 }
 

@@ -8,7 +8,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use cokern::kernel::{Seat, Wait};
+use cokern::kernel::{SingleWaiter, Wait};
 use cokern::{Cx, Error, Result};
 use io_uring::squeue;
 
@@ -37,7 +37,7 @@ impl Ring {
         &self,
         cx: &Cx,
         entry: squeue::Entry,
-        waiter: &Seat,
+        waiter: &SingleWaiter,
         wait: &Wait<'_>,
         is_wanted: impl Fn() -> Result<()>,
     ) -> Result<usize> {
@@ -66,7 +66,7 @@ impl Ring {
 impl Flight<'_> {
     /// Cancels the operation, and parks until it has ended, if the task can park.
     #[cold]
-    fn abandon(&self, cx: &Cx, waiter: &Seat, wait: &Wait<'_>) {
+    fn abandon(&self, cx: &Cx, waiter: &SingleWaiter, wait: &Wait<'_>) {
         while self.landing.result.get().is_none()
             && self.ring.cancel(Key::Task(self.landing)).is_ok()
         {

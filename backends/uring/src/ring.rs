@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cokern::kernel::Seat;
+use cokern::kernel::SingleWaiter;
 use cokern::{Error, Result};
 use cokern_linux::driver::{Notifier, Origin, Timer};
 use io_uring::types::{Fd, SubmitArgs, Timespec};
@@ -22,7 +22,7 @@ const FILE_WORKERS: u32 = 256;
 /// Where the result of a task's operation goes.
 pub(crate) struct Landing {
     pub(crate) result: Cell<Option<i32>>,
-    pub(crate) waiter: *const Seat,
+    pub(crate) waiter: *const SingleWaiter,
 }
 
 /// How long [`Ring::enter`] waits for a completion.

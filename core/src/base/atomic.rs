@@ -13,8 +13,8 @@ pub(crate) use portable_atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 #[inline]
 pub(crate) fn update(word: &AtomicUsize, change: impl Fn(usize) -> usize) -> usize {
     // On a microcontroller this is a dozen instructions, which all callers share.
-    #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(bare_metal, inline(never))]
+    #[cfg_attr(not(bare_metal), inline)]
     fn replace(word: &AtomicUsize, old: usize, new: usize) -> bool {
         word.compare_exchange_weak(old, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     }

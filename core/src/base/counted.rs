@@ -10,16 +10,13 @@ use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
-// Never loom's: storage is static, and the flag guards no wake.
-use portable_atomic::{AtomicBool, Ordering};
-
-use super::{Error, Result, unwind};
+use super::{Claim, Result, unwind};
 
 struct Inner<T> {
     value: T,
     count: Cell<usize>,
-    /// The flag of its [`Place`], unless it is on the heap.
-    claim: Option<&'static AtomicBool>,
+    /// That of its [`Place`], unless it is on the heap.
+    claim: Option<&'static Claim>,
 }
 
 /// As `Rc`, but it can also live in a [`Place`].
@@ -28,27 +25,25 @@ pub(crate) struct Counted<T>(NonNull<Inner<T>>, PhantomData<T>);
 /// Static memory for one [`Counted`] at a time.
 pub(crate) struct Place<T> {
     inner: UnsafeCell<MaybeUninit<Inner<T>>>,
-    claimed: AtomicBool,
+    claim: Claim,
 }
 
-// SAFETY: only the thread that sets `claimed` reaches the value, and it also drops it.
+// SAFETY: only the thread that has the claim reaches the value, and it also drops it.
 unsafe impl<T> Sync for Place<T> {}
 
 impl<T> Place<T> {
     pub(crate) const fn new() -> Self {
-        Self { inner: UnsafeCell::new(MaybeUninit::uninit()), claimed: AtomicBool::new(false) }
+        Self { inner: UnsafeCell::new(MaybeUninit::uninit()), claim: Claim::new() }
     }
 
     /// Calls `make` only once the claim is ours. The claim ends after the value has been dropped.
     #[inline]
     pub(crate) fn claim(&'static self, make: impl FnOnce() -> T) -> Result<Counted<T>> {
-        if self.claimed.swap(true, Ordering::Acquire) {
-            return Err(Error::NoStorage);
-        }
+        self.claim.take()?;
         let inner = NonNull::from(&self.inner).cast::<Inner<T>>();
         // SAFETY: the claim makes the memory ours.
         unsafe {
-            inner.write(Inner { value: make(), count: Cell::new(1), claim: Some(&self.claimed) })
+            inner.write(Inner { value: make(), count: Cell::new(1), claim: Some(&self.claim) })
         };
         Ok(Counted(inner, PhantomData))
     }
@@ -73,8 +68,8 @@ impl<T> Counted<T> {
     unsafe fn free(inner: NonNull<Inner<T>>) {
         // SAFETY: nothing else reaches the value, and `claim` tells where it came from.
         unsafe {
-            if let Some(claimed) = inner.as_ref().claim {
-                let _release = unwind::Defer(|| claimed.store(false, Ordering::Release));
+            if let Some(claim) = inner.as_ref().claim {
+                let _release = unwind::Defer(|| claim.release());
                 inner.drop_in_place();
             } else {
                 #[cfg(feature = "alloc")]

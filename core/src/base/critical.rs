@@ -4,7 +4,7 @@
 /// Panics inside a critical section or an interrupt handler. On hosted targets it is no code at all.
 #[inline(always)]
 pub(crate) fn assert_may_switch() {
-    #[cfg(target_os = "none")]
+    #[cfg(bare_metal)]
     {
         #[inline(never)]
         fn check() {

@@ -1,6 +1,7 @@
 //! Small types that every layer uses.
 
 pub(crate) mod atomic;
+mod claim;
 pub(crate) mod counted;
 mod critical;
 mod error;
@@ -11,6 +12,7 @@ mod time;
 pub(crate) mod unwind;
 pub(crate) mod usage;
 
+pub(crate) use claim::Claim;
 pub(crate) use critical::assert_may_switch;
 pub use error::{Error, Rejected, Result};
 pub use failure::{Deadlock, Failure, Panic};

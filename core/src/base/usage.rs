@@ -41,13 +41,13 @@ impl Usage {
     /// Call it before anything that [`Usage::possible`] guards has work to do.
     #[inline(always)]
     pub(crate) fn note(&self) {
-        if cfg!(target_os = "none") {
+        if cfg!(bare_metal) {
             self.0.store(true, Ordering::Relaxed);
         }
     }
 
     #[inline(always)]
     pub(crate) fn possible(&self) -> bool {
-        !cfg!(target_os = "none") || self.0.load(Ordering::Relaxed)
+        !cfg!(bare_metal) || self.0.load(Ordering::Relaxed)
     }
 }

@@ -36,7 +36,8 @@ impl<T> Channel<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn send(&self, cx: &Cx, value: T) -> Result<(), Rejected<T>> {
-        let task = match cx.begin("Sender::send") {
+        // SAFETY: the task is used only if no user code has run.
+        let task = match unsafe { cx.begin("Sender::send") } {
             Ok(task) => task,
             Err(error) => return Err(Rejected { value, error }),
         };
@@ -53,7 +54,8 @@ impl<T> Channel<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn recv(&self, cx: &Cx, location: &'static Location<'static>) -> Result<T> {
-        let task = cx.begin("Receiver::recv")?;
+        // SAFETY: as in `send`.
+        let task = unsafe { cx.begin("Receiver::recv") }?;
         if self.buffer.len() > 0 || !self.sending.is_empty() || self.closed.get() {
             return self.try_recv();
         }

@@ -1,5 +1,7 @@
 //! Making a coroutine.
 
+#![allow(unsafe_code)]
+
 use core::marker::PhantomData;
 
 use super::{Coroutine, Phase, Yielder};
@@ -44,7 +46,11 @@ impl<'a> CoroutineBuilder<'a> {
         Y: 'static,
         R: 'static,
     {
-        let placed = self.options.into_stack(Role::Coroutine, default_stack).and_then(|stack| {
+        let mut options = self.options;
+        let stack = options.given.take().unwrap_or_else(|| default_stack(options.size));
+        let placed = stack.and_then(|stack| {
+            // SAFETY: the stack is unused.
+            unsafe { options.apply(stack.header(), Role::Coroutine) }?;
             let frames = stack.header().frames::<F, Option<R>>()?;
             Ok((stack, frames))
         });

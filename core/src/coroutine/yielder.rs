@@ -1,5 +1,7 @@
 //! A coroutine's handle to itself.
 
+#![allow(unsafe_code)]
+
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;

@@ -1,71 +1,18 @@
 //! Futures, both ways: a task can wait for one, and an executor can run blocking-style code.
 
+mod block_on;
 #[cfg(all(feature = "std", feature = "libc"))]
 mod from_fn;
 
-use core::cell::Cell;
 use core::future::poll_fn;
-use core::pin::pin;
-use core::task::{Context, Poll, Waker};
+use core::task::Poll;
 use core::time::Duration;
 
 #[cfg(all(feature = "std", feature = "libc"))]
 pub use from_fn::from_fn;
 
-use crate::base::unwind::Defer;
-use crate::base::{Error, Result};
-use crate::kernel::{Budget, Cx, Kernel, Status};
-
-impl Cx {
-    /// Blocks the calling task, and no other, until `future` is ready. It is polled on the task's
-    /// stack, and may be woken from any thread.
-    ///
-    /// # Errors
-    /// As [any blocking call](Cx#errors-of-blocking-calls). The future has the last word, and is
-    /// then dropped; pass a pinned reference to keep it.
-    #[track_caller]
-    pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
-        self.checkpoint("block_on")?;
-        let took_wake = Cell::new(false);
-        // A future that blocks on another while it is polled must not lose its own wake to it.
-        let _pass_on = Defer(|| {
-            if let Some(task) = self.task_here().filter(|_| took_wake.get()) {
-                task.set(Status::WOKEN, true);
-            }
-        });
-        let mut future = pin!(future.into_future());
-        loop {
-            let task = self.own_task()?;
-            // Gone before the park, which can then tell whether the future has kept a waker.
-            let waker = Waker::from(task.waker());
-            took_wake.update(|took| took || task.is(Status::WOKEN));
-            let unparked_before = task.is(Status::UNPARKED);
-            task.set(Status::WOKEN | Status::UNPARKED, false);
-            let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
-            let unparked = task.is(Status::UNPARKED);
-            // This call may itself be part of another future's poll.
-            task.set(Status::UNPARKED, unparked || unparked_before);
-            if let Poll::Ready(output) = polled {
-                return Ok(output);
-            }
-            // The future could have suspended a coroutine, and so changed task.
-            if self.own_task()? != task {
-                continue;
-            }
-            drop(waker);
-            self.interruption(task)?;
-            let interrupted = task.is(Status::INTERRUPTED);
-            // A park inside the future may have taken the future's own wake.
-            task.set(Status::WOKEN, unparked || task.is(Status::WOKEN));
-            match self.await_wake("block_on") {
-                Ok(()) => took_wake.set(true),
-                // The call has not failed yet: the future's wake may still be in the inbox.
-                Err(Error::Cancelled) => task.set(Status::INTERRUPTED, interrupted),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-}
+use crate::base::Result;
+use crate::kernel::{Budget, Cx, Kernel};
 
 impl<P> Kernel<P> {
     /// Runs until every task has ended, as a future on another executor's thread.

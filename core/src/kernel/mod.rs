@@ -1,85 +1,88 @@
 //! The kernel: control blocks, the sets that they wait in, and the loop that runs them.
 
-#![allow(unsafe_code)]
+// # Folders
+//
+// Each imports only from those above it, and keeps its fields to itself.
+//
+//   block/     a task's control block, and what it points to
+//   queues/    plain data structures that order tasks
+//   sched/     the scheduler: parking, waking, cancelling, the loop
+//   blocking/  what a task calls: `Cx`, and the things to wait on
+//   host/      what the kernel's owner calls: `Kernel`
+//
+// # A task's states
+//
+// Each arrow is a method in `block/status.rs` or `sched/`, and nothing else changes the state.
+//
+//              admit          run_slice, hand_over           finish             retire, release
+//   (spawn) ---------> READY ---------------------> RUNNING --------> FINISHED ----------------> (free)
+//                      ^   ^                         |   |
+//                      |   '-------- requeue --------'   |
+//                      |                                 |
+//                      '--- unpark --- PARKED <-- park --'
+//
+// A parked task is unparked by its timer, a source, a wait queue, a waker or a cancellation. It then
+// checks for itself whether its wait is over. Beside the state, these change independently:
+//
+//   cancellation  cancel                         for good; calls fail unless the task is shielded
+//   regions       enter_region, leave_region     set and restore the deadline and the shield
+//   wakes         note_wake, take_wake           what `Cx::park` and `block_on` wait for
+//   handle        detach                         the task will drop its own result
+//
+// # Glossary
+//
+//   host        the code that owns a `Kernel`, and calls `run` or `step`
+//   loop        the code that polls and picks tasks; it runs on the host's stack
+//   slice       one run of a task, from a switch to it until it parks, yields or ends
+//   hand-over   the switch away from a task; a *direct* one goes to the next task, not to the loop
+//   round       the slices between two polls
+//   stride      the hand-overs and blocking calls between two readings of the clock
+//   region      the code inside a `timeout` or a `shield`
+//   interrupted a call has failed with `Cancelled`, because of a cancellation or a region's deadline
+//   external    of a wait: a thread or an interrupt can end it, so it is never a deadlock
+//   alert       use the poller's waker, to tell a host that waits between steps of a ready task
+//   user code   any code that is not cokern's: closures, destructors, pollers, wakers, listeners
+//
+// # Invariants
+//
+// `unsafe` blocks cite these by number. `docs/architecture.md` follows three calls through them.
+//
+// 1. A `TaskPtr` points to a live control block. That lives until its task has finished, its join
+//    handle is gone, and so are its wakers. Only `unsafe` code can get a `TaskPtr`.
+// 2. A caller that has found its own task stays on it until it runs user code. That could suspend a
+//    coroutine around the caller, which may then outlive the task. So the caller looks the task up
+//    again afterwards, or runs the code inside `Header::without_suspending`.
+// 3. A live task is in exactly one place: `Scheduler::current`, one run queue, or parked. Unless it
+//    is current, its saved context is valid.
+// 4. Whatever a parked task has linked into a set (its `Wait`, a waiter, a timer, a source) lives in
+//    its frames. It unlinks each before that frame ends, and frames that never end are never freed.
+// 5. While a task is in the sleep set, its deadline is its key there, and does not change.
+// 6. No user code runs while a list or a set is borrowed, or between waking a task and alerting.
+// 7. A scheduler lives as long as any `Handle`, and a kernel with live tasks keeps one for good.
+// 8. Other threads touch only an `Inbox`, and a task's `Remote` and its pointer to the inbox.
 
-// Plain data structures.
-mod control_block;
-mod pace;
-mod ranked;
-mod run_queue;
-#[cfg(all(target_os = "none", target_pointer_width = "32"))]
-mod sleep_list;
-#[cfg(not(all(target_os = "none", target_pointer_width = "32")))]
-mod sleep_set;
-mod stacks;
-mod wait_set;
+mod block;
+mod blocking;
+mod host;
+mod queues;
+mod sched;
 
-// State, and the ways into it.
-mod alerts;
-mod cancel;
-mod home;
-mod hook;
-mod inbox;
-mod lifecycle;
-mod parking;
-mod policy;
-mod port;
-mod scheduler;
-mod waker;
-
-// What tasks call.
+pub(crate) use block::{Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList};
+pub use block::{Priority, Wait};
 #[cfg(feature = "std")]
-mod backtrace;
-mod cx;
-mod dump;
-mod late_calls;
-#[cfg(feature = "std")]
-mod seat;
-mod sources;
-mod wait;
-mod wait_queue;
-
-// What the host calls.
-mod builder;
-mod driver;
-mod handle;
-#[cfg(feature = "std")]
-mod probe;
-#[cfg(feature = "std")]
-mod rings;
-mod shutdown;
-#[cfg_attr(not(feature = "std"), path = "no_spans.rs")]
-mod spans;
-mod step;
-
-pub(crate) use alerts::Alerts;
-pub use builder::{KernelBuilder, KernelStorage};
-pub(crate) use cancel::{Group, Member};
-pub(crate) use control_block::{Status, TaskPtr};
-pub use cx::Cx;
 #[doc(hidden)]
-pub use dump::Label;
-pub use dump::{Counters, Dump, TaskReport, Tasks};
-pub use handle::Kernel;
-pub use policy::{Call, Policy, Priority};
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub use probe::{Probe, Sample};
-pub(crate) use ranked::Ranked;
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub use seat::Seat;
-pub use sources::Watcher;
-pub use step::{Budget, Step};
-pub use wait::Wait;
-pub use wait_queue::WaitQueue;
-pub(crate) use wait_queue::{Race, Slot, SlotQueue, Waiter};
-pub(crate) use waker::TaskWaker;
+pub use blocking::SingleWaiter;
+pub use blocking::{Cx, WaitQueue, Watcher};
+pub(crate) use blocking::{Region, Slot, SlotQueue};
+pub use host::{Dump, Kernel, KernelBuilder, KernelStorage, Tasks};
+pub(crate) use queues::Ranked;
+pub use queues::{Call, Policy};
 #[cfg(fuzzing)]
-pub use {sleep_set::model::check_sleep_set, wait_set::model::check_wait_set};
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(0xC0CE);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
-}
+pub use queues::{check_sleep_set, check_wait_set};
+pub(crate) use sched::Alerts;
+#[doc(hidden)]
+pub use sched::Label;
+pub use sched::{Budget, Counters, Step, TaskReport};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use sched::{Probe, Sample};

@@ -48,6 +48,25 @@ impl SocketId {
 /// - A call is tried before it parks, and once more if the park fails. It may be made by a task that
 ///   [can no longer wait](super#cancellation-and-timeouts).
 /// - An id that has been closed fails with [`Error::Closed`], even if its place is in use again.
+///
+/// A [`recv`](Sockets::recv) that keeps to these, where the poller reports a socket as a source:
+///
+/// ```
+/// use cokern::kernel::{Wait, Watcher};
+/// use cokern::poller::{Interest, Source};
+/// use cokern::{Cx, Error, Result};
+///
+/// fn recv(cx: &Cx, source: Source, wait: &Wait<'_>, try_recv: impl Fn() -> Result<usize>) -> Result<usize> {
+///     let mut parked = Ok(());
+///     loop {
+///         match try_recv() {
+///             Err(Error::WouldBlock) => parked?,
+///             outcome => return outcome,
+///         }
+///         parked = cx.park_on(wait, &mut [Watcher::new(source, Interest::READABLE)]);
+///     }
+/// }
+/// ```
 #[allow(unused_variables, clippy::missing_errors_doc)]
 pub trait Sockets: Any {
     /// Opens a TCP listener. Port 0 picks a free one.
@@ -188,6 +207,6 @@ impl Cx {
     /// [`Error::Unsupported`] if the poller has none.
     #[inline]
     pub fn sockets(&self) -> Result<&dyn Sockets> {
-        self.scheduler().sockets.as_deref().ok_or(Error::Unsupported)
+        self.scheduler().sockets().ok_or(Error::Unsupported)
     }
 }

@@ -54,6 +54,9 @@ pub struct Socket {
     pub(super) remains: Remains,
 }
 
+#[cfg(feature = "std")]
+const _: () = assert!(size_of::<Socket>() <= crate::kernel::SingleWaiter::SOCKET_BYTES);
+
 impl Socket {
     /// Takes charge of `id`, which came from [`cx.sockets()`](Cx::sockets).
     #[inline]

@@ -251,7 +251,7 @@ impl Socket {
     /// Between two parts of a long transfer. As in `std`, progress restarts the timeout.
     #[cold]
     fn go_on<'a>(&self, direction: Direction, wait: Wait<'a>) -> Result<Wait<'a>> {
-        self.begin(direction, wait.operation)?;
+        self.begin(direction, wait.operation())?;
         Ok(wait.until(self.deadline(direction)))
     }
 }

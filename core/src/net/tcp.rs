@@ -49,7 +49,7 @@ impl TcpListener {
 
     #[track_caller]
     fn accept_as(&self, wait: Wait<'_>) -> Result<(TcpStream, SocketAddr)> {
-        self.0.cx().checkpoint(wait.operation)?;
+        self.0.cx().checkpoint(wait.operation())?;
         self.0.in_turn(Direction::Read, wait, |sockets, cx, id, wait| {
             let (id, peer) = sockets.accept(cx, id, wait)?;
             Ok((TcpStream(Socket::new(cx, id)), peer))
@@ -103,7 +103,7 @@ impl TcpStream {
 
     #[track_caller]
     fn connect_as(cx: &Cx, address: impl ToSocketAddrs, wait: &Wait<'_>) -> Result<Self> {
-        cx.checkpoint(wait.operation)?;
+        cx.checkpoint(wait.operation())?;
         let id = connect_to_any(cx, address, |address| cx.sockets()?.connect(cx, address, wait))?;
         Ok(Self(Socket::new(cx, id)))
     }

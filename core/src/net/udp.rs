@@ -79,7 +79,7 @@ impl UdpSocket {
     #[track_caller]
     pub fn send_to(&self, data: &[u8], target: impl ToSocketAddrs) -> Result<usize> {
         let wait = Wait::new("UdpSocket::send_to");
-        self.0.begin(Direction::Write, wait.operation)?;
+        self.0.begin(Direction::Write, wait.operation())?;
         // A name is looked up before the turn is taken, so that it holds up no other sender.
         try_each(self.0.cx(), target, |target| {
             self.0.in_turn(Direction::Write, wait, |sockets, cx, id, wait| {

@@ -1,5 +1,7 @@
 //! Joining and cancelling a job.
 
+#![allow(unsafe_code)]
+
 use core::fmt;
 use core::marker::PhantomData;
 
@@ -9,7 +11,7 @@ use super::state::State;
 use crate::base::counted::Counted;
 use crate::base::{Error, Failure, Panic, Result};
 use crate::inspect::TaskId;
-use crate::kernel::{Cx, Wait, WaitQueue};
+use crate::kernel::{Cx, Wait, WaiterList};
 use crate::select::{Case, Target};
 
 /// The right to join or cancel a job of a [`Pool`](super::Pool). Dropping it
@@ -81,7 +83,7 @@ impl<T> JobHandle<T> {
         match self.record.stage.get() {
             Stage::Queued => self.record.stage.set(Stage::Revoked),
             Stage::Running(worker) => {
-                worker.cancel_quietly();
+                self.pool.roster.cancel(worker);
                 self.pool.cx.scheduler().alert_host();
             }
             Stage::Revoked | Stage::Finished => {}
@@ -100,8 +102,8 @@ impl<T> Target for JobHandle<T> {
         self.is_finished()
     }
 
-    fn queue(&self) -> &WaitQueue {
-        &self.record.joiners
+    unsafe fn waiters(&self) -> &WaiterList {
+        self.record.joiners.list()
     }
 
     fn task(&self, cx: &Cx) -> Option<TaskId> {

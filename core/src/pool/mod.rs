@@ -146,7 +146,7 @@ impl Pool {
         deadline: Instant,
         done: impl Fn() -> bool,
     ) -> Result<()> {
-        cx.begin(operation)?;
+        cx.checkpoint(operation)?;
         self.0.check_outsider(cx)?;
         while !done() {
             self.0.watchers.wait(cx, &Wait::new(operation).until(deadline))?;

@@ -7,14 +7,14 @@ use super::erased::Erased;
 use crate::base::counted::{Counted, Place};
 use crate::base::{Error, Panic, Result};
 use crate::inspect::TaskId;
-use crate::kernel::{Cx, Priority, TaskPtr, WaitQueue};
+use crate::kernel::{Cx, Priority, WaitQueue};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Queued,
     /// It was cancelled before it started.
     Revoked,
-    Running(TaskPtr),
+    Running(TaskId),
     Finished,
 }
 

@@ -6,24 +6,40 @@ use core::cell::{Cell, RefCell};
 
 use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
+use crate::base::Result;
 use crate::base::unwind::Defer;
 use crate::inspect::TaskId;
-use crate::kernel::TaskPtr;
+use crate::kernel::{Cx, Priority, TaskPtr};
 
-/// Lives in its worker's frame.
-struct Entry {
+/// Lives in the frame of its task, which therefore outlasts it.
+pub(super) struct Worker {
     link: RBTreeLink,
     task: TaskPtr,
-    busy: Cell<bool>,
+    /// It has a job.
+    pub(super) busy: Cell<bool>,
 }
 
-intrusive_adapter!(ById = UnsafeRef<Entry>: Entry { link => RBTreeLink });
+impl Worker {
+    pub(super) fn id(&self) -> TaskId {
+        self.task.id()
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.task.is_cancelled()
+    }
+
+    pub(super) fn set_priority(&self, priority: Priority) {
+        self.task.set_priority(priority);
+    }
+}
+
+intrusive_adapter!(ById = UnsafeRef<Worker>: Worker { link => RBTreeLink });
 
 impl KeyAdapter<'_> for ById {
     type Key = TaskId;
 
-    fn get_key(&self, entry: &Entry) -> TaskId {
-        entry.task.id
+    fn get_key(&self, worker: &Worker) -> TaskId {
+        worker.id()
     }
 }
 
@@ -31,20 +47,28 @@ impl KeyAdapter<'_> for ById {
 pub(super) struct Roster(RefCell<RBTree<ById>>);
 
 impl Roster {
-    /// Lists `task`, which is the caller, during `work`. That says when it is busy with a job.
-    pub(super) fn with<T>(&self, task: TaskPtr, work: impl FnOnce(&Cell<bool>) -> T) -> T {
-        let entry = Entry { link: RBTreeLink::new(), task, busy: Cell::new(false) };
-        // SAFETY: the entry leaves the tree before its frame ends; a frame that never ends is never
-        // freed.
+    /// Lists the calling task during `work`.
+    pub(super) fn with<T>(&self, cx: &Cx, work: impl FnOnce(&Worker) -> T) -> Result<T> {
+        // SAFETY: `work` cannot take this frame off the task. The worker leaves the tree before the
+        // frame ends, and a frame that never ends is never freed.
         unsafe {
-            self.0.borrow_mut().insert(UnsafeRef::from_raw(&entry));
-            let _leave = Defer(|| _ = self.0.borrow_mut().cursor_mut_from_ptr(&entry).remove());
-            work(&entry.busy)
+            let worker =
+                Worker { link: RBTreeLink::new(), task: cx.own_task()?, busy: Cell::new(false) };
+            self.0.borrow_mut().insert(UnsafeRef::from_raw(&worker));
+            let _leave = Defer(|| _ = self.0.borrow_mut().cursor_mut_from_ptr(&worker).remove());
+            Ok(worker.task.header().without_suspending(|| work(&worker)))
         }
     }
 
-    pub(super) fn contains(&self, task: TaskId) -> bool {
-        !self.0.borrow().find(&task).is_null()
+    /// Whether the caller is a worker, or descends from one through scopes.
+    pub(super) fn has_caller(&self, cx: &Cx) -> Result<bool> {
+        // SAFETY: the task is not kept.
+        Ok(!self.0.borrow().find(&unsafe { cx.own_task() }?.root()).is_null())
+    }
+
+    /// The caller has to alert the host.
+    pub(super) fn cancel(&self, worker: TaskId) {
+        self.0.borrow().find(&worker).get().inspect(|worker| worker.task.cancel_quietly());
     }
 
     /// Cancels the workers that have a job. The caller must alert the host.

@@ -79,7 +79,7 @@ impl State {
 
     /// Fails if the caller is part of one of this pool's jobs, which could be waiting for itself.
     pub(super) fn check_outsider(&self, cx: &Cx) -> Result<()> {
-        let inside = *cx == self.cx && self.roster.contains(cx.own_task()?.root());
+        let inside = *cx == self.cx && self.roster.has_caller(cx)?;
         if inside { Err(Error::WouldBlock) } else { Ok(()) }
     }
 

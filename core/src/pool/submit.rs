@@ -48,7 +48,7 @@ impl JobBuilder<'_> {
         F: FnOnce(&Cx) -> T + 'static,
         T: 'static,
     {
-        let admitted = match cx.begin("Pool::submit").and_then(|_| self.pool.0.try_admit()) {
+        let admitted = match cx.checkpoint("Pool::submit").and_then(|()| self.pool.0.try_admit()) {
             Err(Error::WouldBlock) => {
                 let wait = Wait::new("Pool::submit").until(self.deadline);
                 self.pool.0.wait_for_room(cx, self.priority, &wait)

@@ -1,12 +1,11 @@
 //! The life of a worker.
 
-use core::cell::Cell;
-
 use super::record::{Record, Stage};
+use super::roster::Worker;
 use super::state::State;
 use crate::base::counted::Counted;
 use crate::base::{Error, Instant, Panic, Result, unwind};
-use crate::kernel::{Alerts, Cx, Priority, Status, TaskPtr, Wait};
+use crate::kernel::{Alerts, Cx, Priority, Wait};
 
 impl State {
     /// Spawns workers until there are `count`. None of them runs before `alerts` are sent.
@@ -44,8 +43,7 @@ impl State {
     }
 
     fn work(&self, cx: &Cx) {
-        let Some(task) = cx.task_here() else { return };
-        let unobserved = self.roster.with(task, |busy| {
+        let unobserved = self.roster.with(cx, |worker| {
             loop {
                 // Only a closing kernel cancels a worker here, and its queued jobs still run.
                 let _ = cx.checkpoint("Pool::next_job");
@@ -57,9 +55,9 @@ impl State {
                     Alerts::after(|alerts| self.leave(alerts));
                     return None;
                 };
-                let unobserved = self.run(cx, task, &job, busy);
+                let unobserved = self.run(cx, worker, &job);
                 // Cancellation is for good, so the next job needs another task.
-                let stays = unobserved.is_none() && !task.is(Status::CANCELLED);
+                let stays = unobserved.is_none() && !worker.is_cancelled();
                 self.finish(job, stays);
                 if !stays {
                     return unobserved;
@@ -67,31 +65,31 @@ impl State {
             }
         });
         // It fails as a detached task would, for listeners and counters to see.
-        if let Some(panic) = unobserved {
+        if let Ok(Some(panic)) = unobserved {
             panic.resume();
         }
     }
 
     /// Returns the job's panic, if neither a handler nor a handle will hear of it.
     #[inline]
-    fn run(&self, cx: &Cx, task: TaskPtr, job: &Record, busy: &Cell<bool>) -> Option<Panic> {
-        let revoked = job.stage.replace(Stage::Running(task)) == Stage::Revoked;
-        job.worker.set(Some(task.id));
-        busy.set(true);
+    fn run(&self, cx: &Cx, worker: &Worker, job: &Record) -> Option<Panic> {
+        let revoked = job.stage.replace(Stage::Running(worker.id())) == Stage::Revoked;
+        job.worker.set(Some(worker.id()));
+        worker.busy.set(true);
         self.queued.update(|count| count - 1);
         self.looking.update(|count| count - 1);
         self.cover_queue();
 
         let ranked = job.priority.get() != Priority::Normal;
         if ranked {
-            task.set_priority(job.priority.get());
+            worker.set_priority(job.priority.get());
         }
         let outcome = unwind::catch(|| job.run.get()(job, (!revoked).then_some(cx)));
         let unobserved = outcome.err().and_then(|panic| self.report(job, panic));
         if ranked {
-            task.set_priority(Priority::Normal);
+            worker.set_priority(Priority::Normal);
         }
-        busy.set(false);
+        worker.busy.set(false);
         unobserved
     }
 

@@ -1,12 +1,14 @@
 //! The things that a select can wait for.
 
+#![allow(unsafe_code)]
+
 use core::fmt;
 use core::ptr::NonNull;
 
 use crate::base::{Error, Instant, Result};
 use crate::channel::{Receiver, Sender};
 use crate::inspect::TaskId;
-use crate::kernel::{Cx, Slot, WaitQueue, Waiter};
+use crate::kernel::{Cx, Slot, Waiter, WaiterList};
 use crate::sync::{Signal, SignalWaiter};
 use crate::task::JoinHandle;
 
@@ -49,8 +51,11 @@ pub(crate) trait Target {
     /// Whether it can be done without a wait.
     fn is_ready(&self) -> bool;
 
-    /// The queue that is notified once it has been done.
-    fn queue(&self) -> &WaitQueue;
+    /// Those who are notified once it has been done.
+    ///
+    /// # Safety
+    /// [`Target::left`] is called before the borrow ends.
+    unsafe fn waiters(&self) -> &WaiterList;
 
     /// A waiter has left the queue.
     fn left(&self) {}
@@ -79,8 +84,8 @@ impl<T> Target for Receiver<T> {
         !self.is_empty() || !self.0.sending.is_empty() || self.is_closed()
     }
 
-    fn queue(&self) -> &WaitQueue {
-        self.0.receiving.untyped()
+    unsafe fn waiters(&self) -> &WaiterList {
+        self.0.receiving.list()
     }
 
     unsafe fn suits(&self, slot: NonNull<()>) -> bool {
@@ -100,8 +105,8 @@ impl<T> Target for Sender<T> {
         self.capacity() != Some(self.len()) || !self.0.receiving.is_empty() || self.is_closed()
     }
 
-    fn queue(&self) -> &WaitQueue {
-        self.0.sending.untyped()
+    unsafe fn waiters(&self) -> &WaiterList {
+        self.0.sending.list()
     }
 
     unsafe fn suits(&self, slot: NonNull<()>) -> bool {
@@ -124,8 +129,9 @@ impl<T> Target for JoinHandle<T> {
         self.is_finished()
     }
 
-    fn queue(&self) -> &WaitQueue {
-        self.open_queue()
+    unsafe fn waiters(&self) -> &WaiterList {
+        // SAFETY: `left` closes it.
+        unsafe { self.open_queue() }.list()
     }
 
     fn left(&self) {
@@ -133,7 +139,7 @@ impl<T> Target for JoinHandle<T> {
     }
 
     fn task(&self, cx: &Cx) -> Option<TaskId> {
-        (*cx == self.cx).then(|| self.id())
+        self.belongs_to(cx).then(|| self.id())
     }
 }
 

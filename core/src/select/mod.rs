@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod case;
+#[deny(unsafe_code)]
 mod syntax;
 
 use core::cell::Cell;
@@ -47,7 +48,7 @@ impl Cx {
     /// cannot grow. No case has then happened.
     #[track_caller]
     pub fn select(&self, cases: &mut [Case<'_>]) -> Result<usize> {
-        self.begin("select")?;
+        self.checkpoint("select")?;
         let deadline = cases.iter().map(Case::due).min().unwrap_or(Instant::NEVER);
         let now = if deadline == Instant::NEVER { Instant::ZERO } else { self.now() };
         if let Some(index) = self.take_ready(cases, now)? {
@@ -57,7 +58,8 @@ impl Cx {
             return Ok(index);
         }
 
-        let (task, race) = (self.blockable()?, Race::new(None));
+        // SAFETY: `run_race` runs user code only inside `without_suspending`, or at its end.
+        let (task, race) = (unsafe { self.blockable() }?, Race::new(None));
         for case in cases.iter_mut() {
             case.enlisted = match case.kind {
                 Kind::Local(operation) if operation.is_enabled() => {
@@ -106,19 +108,19 @@ impl Cx {
         let wait = Wait::new("select").until(deadline).for_candidate(&joined);
         let wait = if signals().next().is_some() { wait.external() } else { wait };
         // However late the task runs, a timeout that was due first has still expired first.
-        let expired = || deadline <= self.scheduler().now.get().min(task.deadline.get());
+        let expired = || deadline <= self.scheduler().now().min(task.deadline());
 
         let mut parked = Ok(());
         // SAFETY: each waiter is withdrawn before this frame ends, and the cases are borrowed until
         // then. Enlisting with a signal can run user code, so it comes last; it never unwinds.
         unsafe {
-            locals().for_each(|(operation, waiter)| operation.target.queue().enlist(waiter));
-            task.header.without_suspending(|| {
+            locals().for_each(|(operation, waiter)| operation.target.waiters().push(waiter));
+            task.header().without_suspending(|| {
                 signals().for_each(|(signal, waiter)| signal.enlist(waiter))
             });
             let _leave = Defer(|| {
                 locals().for_each(|(operation, waiter)| {
-                    operation.target.queue().withdraw(waiter);
+                    operation.target.waiters().remove(waiter);
                     operation.target.left();
                 });
                 signals().for_each(|(signal, waiter)| _ = signal.withdraw(waiter));

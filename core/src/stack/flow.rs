@@ -1,12 +1,14 @@
 //! A stack that is entered like a call, and comes back to whoever entered it.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ops::Range;
 use core::ptr::NonNull;
 
 use cokern_asm::{Context, Entry, Parent};
 
-use super::{Header, Record, Stack};
+use super::{Header, LentRecord, Stack};
 use crate::base::assert_may_switch;
 
 /// The control block of a coroutine or a segment.
@@ -15,14 +17,14 @@ pub(crate) struct Flow {
     pub(crate) header: Header,
     context: Context,
     pub(crate) parent: Parent,
-    /// The top of the stack, or zero while the flow [may not leave](Header::without_suspending).
-    /// One comparison then checks both that and where the caller runs.
+    /// The high end of the stack, or zero while the flow [may not leave](Header::without_suspending).
+    /// So the check that a suspend is made from this stack also fails while none is allowed.
     pub(super) leaves_below: Cell<usize>,
     /// While it is [part of a task](Header::nest): what the task pointed at before.
     pub(super) outer: Cell<Option<NonNull<Header>>>,
 }
 
-const _: () = assert!(size_of::<Flow>() <= size_of::<Record>());
+const _: () = assert!(size_of::<Flow>() <= size_of::<LentRecord>());
 
 impl Flow {
     /// Makes the first [`Flow::enter`] call `entry` with its message and the flow's address.

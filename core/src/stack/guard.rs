@@ -1,5 +1,7 @@
 //! Catching the overflow of a lent stack.
 
+#![allow(unsafe_code)]
+
 use core::any::Any;
 use core::fmt;
 use core::ops::Range;
@@ -52,7 +54,7 @@ pub unsafe trait Guard: Any + Sync {
 /// Must come before `guard` gets a stack. Inlined to where its type is known, it is often no code.
 #[inline(always)]
 pub(crate) fn note_guard(guard: &dyn Guard) {
-    if cfg!(target_os = "none") && guard.follows_switches() {
+    if cfg!(bare_metal) && guard.follows_switches() {
         usage::FOLLOWERS.note();
     }
 }

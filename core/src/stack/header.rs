@@ -1,27 +1,25 @@
-//! What every stack knows about itself, and how its top is laid out.
+//! The start of every control block: its stack's bounds, and the *area* where its values lie.
 //!
 //! ```text
-//! high -> +--------------------------+
-//!         | name                     |  reserved
-//!         | scope membership, locals |
+//! area -> +--------------------------+
+//!         | name, locals, and so on  |  reserved
 //!  top -> +--------------------------+
 //!         | closure, later result    |  payload
 //!         +--------------------------+
-//!         | frames                   |
-//!         :                          :
-//!  low -> +--------------------------+
-//!         | guard                    |
 //! ```
+//!
+//! The area is at the high end of the stack, above the frames, unless [`Header::set_area`] moves it.
+
+#![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::any::Any;
 use core::cell::Cell;
-use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::{slice, str};
 
-use cokern_asm::{Context, STACK_ALIGN};
+use cokern_asm::STACK_ALIGN;
 
 use super::{Guard, MAX_NAME};
 use crate::base::unwind::Outcome;
@@ -33,23 +31,8 @@ pub(super) const MIN_FRAMES: usize = 64 * size_of::<usize>() + cokern_asm::STACK
 /// What unused stack is filled with, to find the high-water mark.
 const PAINT: usize = usize::from_ne_bytes([0xA5; size_of::<usize>()]);
 
-/// What a task needs beyond its header. Microcontrollers have a smaller sleep set.
-const ROOM: usize = match cfg!(all(target_os = "none", target_pointer_width = "32")) {
-    true => 7,
-    false => 2 * size_of::<usize>(),
-};
-
-/// The memory of a control block: a header, then the fields of a task or a coroutine.
-#[repr(C)]
-pub(crate) struct Record {
-    header: Header,
-    room: MaybeUninit<[u64; ROOM]>,
-    // Sanitizers make a context larger.
-    contexts: MaybeUninit<[u8; 2 * (size_of::<Context>() - size_of::<usize>())]>,
-}
-
 #[derive(Clone, Copy)]
-pub(crate) enum Origin {
+pub(super) enum Origin {
     #[cfg(feature = "libc")]
     Mapped(&'static super::mapped::Slab),
     Lent(&'static dyn Guard),
@@ -72,6 +55,8 @@ bitflags::bitflags! {
         const PAINTED = 1 << 2;
         /// Its guard has to hear of every switch.
         const FOLLOWED = 1 << 3;
+        /// The stack is used through another header, which `inner` points to.
+        const MOVED = 1 << 4;
     }
 }
 
@@ -80,16 +65,18 @@ bitflags::bitflags! {
 pub(crate) struct Header {
     /// The segment that this owner's code runs on or, for a task, the innermost coroutine that it
     /// has resumed as part of itself. While the stack is unused, the link of a free list.
-    pub(crate) inner: Cell<Option<NonNull<Header>>>,
+    pub(super) inner: Cell<Option<NonNull<Header>>>,
     /// The owner's coroutine-locals.
     pub(super) locals: Cell<Option<NonNull<super::locals::Table>>>,
-    /// The owner's innermost open scope.
-    pub(crate) scopes: Cell<Option<NonNull<()>>>,
-    pub(crate) origin: Origin,
+    user_word: Cell<Option<NonNull<()>>>,
+    pub(super) origin: Origin,
+    /// Without mapped stacks, the area is always at `high`.
+    #[cfg(feature = "libc")]
+    area: Cell<*mut u8>,
     reserved: Cell<u16>,
     name_length: Cell<u8>,
     marks: Cell<Marks>,
-    // The bounds come last, next to the fields of a task that a switch also reads.
+    // The bounds come last, next to the saved context that a switch also reads.
     pub(super) low: *mut u8,
     pub(super) high: *mut u8,
 }
@@ -101,8 +88,10 @@ impl Header {
         Self {
             inner: Cell::new(None),
             locals: Cell::new(None),
-            scopes: Cell::new(None),
+            user_word: Cell::new(None),
             origin,
+            #[cfg(feature = "libc")]
+            area: Cell::new(memory.end),
             reserved: Cell::new(0),
             name_length: Cell::new(0),
             marks: Cell::new(if followed { Marks::FOLLOWED } else { Marks::empty() }),
@@ -111,9 +100,34 @@ impl Header {
         }
     }
 
-    /// Readies an unused stack for `role`.
+    /// A word for the layer above. It is `None` unless that has something there.
+    ///
+    /// # Safety
+    /// It has one user at a time, who leaves it as they found it.
+    #[inline(always)]
+    pub(crate) unsafe fn user_word(&self) -> &Cell<Option<NonNull<()>>> {
+        &self.user_word
+    }
+
+    #[inline(always)]
+    fn area(&self) -> *mut u8 {
+        #[cfg(feature = "libc")]
+        return self.area.get();
+        #[cfg(not(feature = "libc"))]
+        self.high
+    }
+
+    #[inline(always)]
+    fn has_area_on_stack(&self) -> bool {
+        self.area() == self.high
+    }
+
+    /// Readies the stack for `role`.
+    ///
+    /// # Safety
+    /// Here and in [`Header::reserve`] and [`Header::paint`], nothing runs on the stack yet.
     #[inline]
-    pub(crate) fn begin(&self, role: Role, name: &str) -> Result<()> {
+    pub(crate) unsafe fn begin(&self, role: Role, name: &str) -> Result<()> {
         let role = match role {
             Role::Task => Marks::TASK,
             Role::Coroutine => Marks::empty(),
@@ -123,24 +137,27 @@ impl Header {
         self.locals.set(None);
         self.reserved.set(0);
         self.name_length.set(0);
-        if name.is_empty() { Ok(()) } else { self.set_name(name) }
+        // SAFETY: as the caller promises.
+        if name.is_empty() { Ok(()) } else { unsafe { self.set_name(name) } }
     }
 
-    fn set_name(&self, name: &str) -> Result<()> {
+    unsafe fn set_name(&self, name: &str) -> Result<()> {
         if name.len() > MAX_NAME {
             return Err(Error::NameTooLong);
         }
-        let place = self.reserve(Layout::for_value(name))?;
-        // SAFETY: `reserve` has set these bytes aside.
-        unsafe { place.as_ptr().copy_from_nonoverlapping(name.as_ptr(), name.len()) };
+        // SAFETY: `reserve` sets these bytes aside.
+        unsafe {
+            let place = self.reserve(Layout::for_value(name))?;
+            place.as_ptr().copy_from_nonoverlapping(name.as_ptr(), name.len());
+        }
         self.name_length.set(name.len() as u8);
         Ok(())
     }
 
     pub(crate) fn name(&self) -> &str {
         let length = self.name_length.get().into();
-        // SAFETY: `set_name` copied a `str` of this length to the very top.
-        unsafe { str::from_utf8_unchecked(slice::from_raw_parts(self.high.sub(length), length)) }
+        // SAFETY: `set_name` copied a `str` of this length to the end of the area.
+        unsafe { str::from_utf8_unchecked(slice::from_raw_parts(self.area().sub(length), length)) }
     }
 
     /// [`Header::name`] for the header at `address`, from a `word` and `bytes` that are read there.
@@ -152,8 +169,11 @@ impl Header {
     ) -> Option<std::vec::Vec<u8>> {
         let length =
             *bytes(address.wrapping_add(core::mem::offset_of!(Self, name_length)), 1)?.first()?;
-        let high = word(address.wrapping_add(core::mem::offset_of!(Self, high)))?;
-        bytes(high.wrapping_sub(length.into()), length.into())
+        #[cfg(feature = "libc")]
+        let area = word(address.wrapping_add(core::mem::offset_of!(Self, area)))?;
+        #[cfg(not(feature = "libc"))]
+        let area = word(address.wrapping_add(core::mem::offset_of!(Self, high)))?;
+        bytes(area.wrapping_sub(length.into()), length.into())
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -164,10 +184,10 @@ impl Header {
         }
     }
 
-    /// Sets memory aside at the top. Only before the stack starts.
-    pub(crate) fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
+    /// Sets memory aside in the area.
+    pub(crate) unsafe fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
         let place = self.below_top(layout.size(), layout.align()).ok_or(Error::StackTooSmall)?;
-        let reserved = u16::try_from(self.high.addr() - place.addr());
+        let reserved = u16::try_from(self.area().addr() - place.addr());
         self.reserved.set(reserved.map_err(|_| Error::StackTooSmall)?);
         NonNull::new(place).ok_or(Error::StackTooSmall)
     }
@@ -176,13 +196,14 @@ impl Header {
     #[inline]
     fn below_top(&self, size: usize, align: usize) -> Option<*mut u8> {
         let place = self.top().addr().checked_sub(size)? & !(align - 1);
-        (place >= self.low.addr() + MIN_FRAMES).then(|| self.high.with_addr(place))
+        let fits = !self.has_area_on_stack() || place >= self.low.addr() + MIN_FRAMES;
+        fits.then(|| self.area().with_addr(place))
     }
 
     /// The start of what was reserved last.
     #[inline]
     pub(crate) fn top(&self) -> *mut u8 {
-        self.high.wrapping_sub(self.reserved.get().into())
+        self.area().wrapping_sub(self.reserved.get().into())
     }
 
     /// Where the closure or the result lies. Valid once [`Header::frames`] has succeeded for it.
@@ -191,11 +212,20 @@ impl Header {
         self.top().map_addr(|top| top.wrapping_sub(size_of::<T>()) & !(align_of::<T>() - 1)).cast()
     }
 
-    /// The room for frames, below a payload that is first an `F` and later an `Outcome<T>`.
+    /// The size and alignment of a payload that is first an `F` and later an `Outcome<T>`.
+    #[inline(always)]
+    pub(crate) fn payload_layout<F, T>() -> (usize, usize) {
+        (size_of::<F>().max(size_of::<Outcome<T>>()), align_of::<F>().max(align_of::<Outcome<T>>()))
+    }
+
+    /// The room for frames that such a payload leaves.
     #[inline]
     pub(crate) fn frames<F, T>(&self) -> Result<Range<*mut u8>> {
-        let size = size_of::<F>().max(size_of::<Outcome<T>>());
-        let align = align_of::<F>().max(align_of::<Outcome<T>>()).max(STACK_ALIGN);
+        if !self.has_area_on_stack() {
+            return Ok(self.low..self.high);
+        }
+        let (size, align) = Self::payload_layout::<F, T>();
+        let align = align.max(STACK_ALIGN);
         Ok(self.low..self.below_top(size, align).ok_or(Error::StackTooSmall)?)
     }
 
@@ -215,7 +245,7 @@ impl Header {
     }
 
     /// The guard that has to hear of switches to this stack.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn follower(&self) -> Option<&'static dyn Guard> {
         let followed = usage::FOLLOWERS.possible() && self.marks.get().contains(Marks::FOLLOWED);
         match self.origin {
@@ -224,18 +254,20 @@ impl Header {
         }
     }
 
-    /// Checks that `inner` may count as this stack. Whoever resumes an owner tells just one guard.
+    /// Checks that `inner` may count as this stack. Both need the same kind of guard, since a switch
+    /// back to this owner tells only its own guard, whichever of the two stacks it lands on.
     pub(crate) fn may_nest(&self, inner: &Self) -> Result<()> {
         let kind = |header: &Self| header.follower().map(|guard| (guard as &dyn Any).type_id());
         if kind(self) == kind(inner) { Ok(()) } else { Err(Error::Unguarded) }
     }
 
     fn words(&self) -> Range<*mut usize> {
-        self.low.cast()..self.top().map_addr(|top| top & !(STACK_ALIGN - 1)).cast()
+        let top = if self.has_area_on_stack() { self.top() } else { self.high };
+        self.low.cast()..top.map_addr(|top| top & !(STACK_ALIGN - 1)).cast()
     }
 
-    /// Fills the stack with a pattern. Only before it starts.
-    pub(crate) fn paint(&self) {
+    /// Fills the stack with a pattern.
+    pub(crate) unsafe fn paint(&self) {
         let words = self.words();
         // SAFETY: the stack is unused, and its bounds are aligned.
         unsafe {
@@ -256,5 +288,47 @@ impl Header {
             word = word.wrapping_add(1);
         }
         Some(self.high.addr() - word.addr())
+    }
+}
+
+/// A mapped stack can be used through a header that lies elsewhere.
+#[cfg(feature = "libc")]
+impl Header {
+    #[inline(always)]
+    pub(crate) fn is_mapped(&self) -> bool {
+        matches!(self.origin, Origin::Mapped(_))
+    }
+
+    /// Writes a header for this unused stack to `place`, and points to that from here.
+    ///
+    /// # Safety
+    /// `place` is valid for a header until the stack is released, and this one is not used meanwhile.
+    pub(crate) unsafe fn move_to(&self, place: NonNull<Self>) {
+        // SAFETY: as the caller promises.
+        unsafe { place.write(Self::new(self.low..self.high, self.origin)) };
+        self.inner.set(Some(place));
+        self.marks.set(Marks::MOVED);
+    }
+
+    /// The header that the stack is used through, for the report of an overflow.
+    pub(super) fn in_use(&self) -> &Self {
+        let moved = self.inner.get().filter(|_| self.marks.get().contains(Marks::MOVED));
+        // SAFETY: see `move_to`.
+        moved.map_or(self, |header| unsafe { header.as_ref() })
+    }
+
+    /// Undoes [`Header::move_to`], as the stack is released.
+    pub(super) fn reset(&self) {
+        self.inner.set(None);
+        self.marks.set(Marks::empty());
+    }
+
+    /// Puts the area below `end`, or else on the stack.
+    ///
+    /// # Safety
+    /// Nothing runs on the stack. There is room below `end` for all that the area will hold.
+    #[inline(always)]
+    pub(crate) unsafe fn set_area(&self, end: Option<*mut u8>) {
+        self.area.set(end.unwrap_or(self.high));
     }
 }

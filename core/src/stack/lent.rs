@@ -1,24 +1,34 @@
 //! Stacks in memory that the caller supplies.
 
+#![allow(unsafe_code)]
+
 use core::cell::UnsafeCell;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use cokern_asm::STACK_ALIGN;
-// Never loom's: storage is static, and the flag guards no wake.
-use portable_atomic::{AtomicBool, Ordering};
+use cokern_asm::{Context, STACK_ALIGN};
 
 use super::header::MIN_FRAMES;
-use super::{Guard, Guarded, Header, Origin, Record, Stack, note_guard};
-use crate::base::{Error, Result};
+use super::{Guard, Guarded, Header, Origin, Stack, note_guard};
+use crate::base::{Claim, Error, Result};
+
+/// Lent memory is all that its user may have, so it includes room for a control block. That starts
+/// with the header. Its user asserts that the rest fits.
+#[repr(C)]
+pub(crate) struct LentRecord {
+    header: Header,
+    room: MaybeUninit<[u64; if cfg!(microcontroller) { 7 } else { 2 * size_of::<usize>() }]>,
+    // Sanitizers make a context larger.
+    contexts: MaybeUninit<[u8; 2 * (size_of::<Context>() - size_of::<usize>())]>,
+}
 
 /// A control block, and whether it is in use. It lies above its stack, out of an overflow's way.
 #[repr(C)]
 struct Lease {
-    record: UnsafeCell<MaybeUninit<Record>>,
-    claimed: AtomicBool,
+    record: UnsafeCell<MaybeUninit<LentRecord>>,
+    claim: Claim,
 }
 
 /// Static memory for one task or coroutine at a time: a stack of `BYTES`, and a control block.
@@ -30,14 +40,14 @@ pub struct TaskStorage<const BYTES: usize> {
     lease: Lease,
 }
 
-// SAFETY: only the thread that sets `claimed` touches the rest.
+// SAFETY: only the thread that has the claim touches the rest.
 unsafe impl<const BYTES: usize> Sync for TaskStorage<BYTES> {}
 
 impl<const BYTES: usize> TaskStorage<BYTES> {
     /// Free storage. A `static` of it takes no room in the program's image.
     pub const fn new() -> Self {
         let record = UnsafeCell::new(MaybeUninit::uninit());
-        let lease = Lease { record, claimed: AtomicBool::new(false) };
+        let lease = Lease { record, claim: Claim::new() };
         Self { memory: UnsafeCell::new(MaybeUninit::uninit()), lease }
     }
 
@@ -70,7 +80,7 @@ impl<const BYTES: usize> Default for TaskStorage<BYTES> {
 
 impl<const BYTES: usize> fmt::Debug for TaskStorage<BYTES> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TaskStorage").field("claimed", &self.lease.claimed).finish_non_exhaustive()
+        f.debug_struct("TaskStorage").field("claimed", &self.lease.claim).finish_non_exhaustive()
     }
 }
 
@@ -103,7 +113,7 @@ impl Stack {
         let lease = lease.ok_or(Error::StackTooSmall)?.cast::<Lease>();
         // SAFETY: the lease is aligned and lies within the memory, which is ours for good.
         unsafe {
-            (&raw mut (*lease.as_ptr()).claimed).write(AtomicBool::new(false));
+            (&raw mut (*lease.as_ptr()).claim).write(Claim::new());
             lend(lease, start..lease.as_ptr().cast(), guard)
         }
     }
@@ -119,9 +129,7 @@ unsafe fn lend(
 ) -> Result<Stack> {
     let header = lease.cast::<Header>();
     // SAFETY: the lease is valid.
-    if unsafe { &(*lease.as_ptr()).claimed }.swap(true, Ordering::Acquire) {
-        return Err(Error::NoStorage);
-    }
+    unsafe { &(*lease.as_ptr()).claim }.take()?;
     // SAFETY: the claim makes the memory ours.
     let taken = unsafe { guard.prepare(memory.clone()) };
     let high = memory.end.addr() & !(STACK_ALIGN - 1);
@@ -143,5 +151,5 @@ unsafe fn lend(
 /// `header` starts a claimed lease, which the caller is done with.
 pub(super) unsafe fn release(header: NonNull<Header>) {
     // SAFETY: as the caller promises.
-    unsafe { (*header.cast::<Lease>().as_ptr()).claimed.store(false, Ordering::Release) }
+    unsafe { (*header.cast::<Lease>().as_ptr()).claim.release() }
 }

@@ -3,6 +3,8 @@
 //! They form a list. Each lies in the room reserved at the top of the stack while that lasts, and
 //! then on the heap.
 
+#![allow(unsafe_code)]
+
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
@@ -32,13 +34,13 @@ struct Node<T> {
 }
 
 impl Header {
-    /// Sets room aside for `bytes` of locals. Only before the stack starts.
-    pub(super) fn reserve_locals(&self, bytes: usize) -> Result<()> {
-        let table = self.reserve(Layout::new::<Table>())?;
+    /// Sets room aside for `bytes` of locals. As for [`Header::reserve`], nothing runs yet.
+    pub(super) unsafe fn reserve_locals(&self, bytes: usize) -> Result<()> {
         let layout = Layout::from_size_align(bytes, align_of::<Link>());
-        let room = self.reserve(layout.map_err(|_| Error::StackTooSmall)?)?;
-        // SAFETY: both are reserved for this.
+        // SAFETY: as the caller promises, and both places are reserved for this.
         unsafe {
+            let table = self.reserve(Layout::new::<Table>())?;
+            let room = self.reserve(layout.map_err(|_| Error::StackTooSmall)?)?;
             self.open_table(table, ptr::slice_from_raw_parts_mut(room.as_ptr(), bytes), false)
         };
         Ok(())

@@ -3,6 +3,8 @@
 //! A task points straight at its innermost coroutine, and that at its segment. So finding the stack
 //! in use takes two steps at most, however deep the nesting.
 
+#![allow(unsafe_code)]
+
 use core::iter;
 use core::ptr::NonNull;
 

@@ -1,6 +1,8 @@
 //! The settings that the builders of tasks and of coroutines share.
 
-use super::{Role, Stack};
+#![allow(unsafe_code)]
+
+use super::{Header, Role, Stack};
 use crate::base::Result;
 
 #[derive(Debug, Default)]
@@ -13,22 +15,21 @@ pub(crate) struct Options<'a> {
 }
 
 impl Options<'_> {
-    /// Readies the given stack, or else one from `source`.
+    /// # Safety
+    /// Nothing runs on `header`'s stack yet.
     #[inline]
-    pub(crate) fn into_stack(
-        self,
-        role: Role,
-        source: impl FnOnce(Option<usize>) -> Result<Stack>,
-    ) -> Result<Stack> {
-        let stack = self.given.unwrap_or_else(|| source(self.size))?;
-        stack.header().begin(role, self.name)?;
-        if self.locals > 0 {
-            stack.header().reserve_locals(self.locals)?;
+    pub(crate) unsafe fn apply(&self, header: &Header, role: Role) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            header.begin(role, self.name)?;
+            if self.locals > 0 {
+                header.reserve_locals(self.locals)?;
+            }
+            if self.measure {
+                header.paint();
+            }
         }
-        if self.measure {
-            stack.header().paint();
-        }
-        Ok(stack)
+        Ok(())
     }
 }
 
@@ -36,7 +37,7 @@ impl Options<'_> {
 macro_rules! stack_options {
     ($lifetime:lifetime) => {
         /// Names it, in at most [`MAX_NAME`](crate::stack::MAX_NAME) bytes, for listeners, dumps
-        /// and overflow reports. The name is copied to the top of the stack.
+        /// and overflow reports. The name is copied.
         #[inline]
         pub fn name(mut self, name: &$lifetime str) -> Self {
             self.options.name = name;

@@ -1,5 +1,7 @@
 //! Continuing on another stack. No frame ever moves, so addresses stay valid.
 
+#![allow(unsafe_code)]
+
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
@@ -22,7 +24,8 @@ impl Header {
     pub(crate) unsafe fn extend<T>(&self, segment: Stack, f: impl FnOnce() -> T) -> Result<T> {
         let owner = self.innermost_owner();
         owner.may_nest(segment.header())?;
-        segment.header().begin(Role::Segment, owner.name())?;
+        // SAFETY: the segment is unused.
+        unsafe { segment.header().begin(Role::Segment, owner.name()) }?;
         let outcome = segment.call(|flow| {
             usage::NESTING.note();
             let outer = owner.inner.replace(Some(NonNull::from(flow).cast()));

@@ -39,7 +39,7 @@ impl Barrier {
     /// having arrived, and the others go on waiting.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<BarrierWaitResult> {
-        cx.begin("Barrier::wait")?;
+        cx.checkpoint("Barrier::wait")?;
         let leader = self.waiting.get() + 1 >= self.parties;
         if leader {
             self.waiting.set(0);

@@ -29,7 +29,7 @@ impl Condvar {
         cx: &Cx,
         guard: MutexGuard<'a, T>,
     ) -> Result<MutexGuard<'a, T>, Rejected<MutexGuard<'a, T>>> {
-        if let Err(error) = cx.begin("Condvar::wait") {
+        if let Err(error) = cx.checkpoint("Condvar::wait") {
             return Err(Rejected { value: guard, error });
         }
         let mutex = guard.mutex;

@@ -11,6 +11,20 @@ use crate::kernel::Cx;
 /// Unlocking hands it to the task that has waited longest. It is not re-entrant, and a panic does
 /// not poison it. With `std`, tasks that wait for each other's locks, or one for its own, are named
 /// on standard error after a second or so.
+///
+/// ```
+/// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
+/// # let task = kernel.spawn(|cx| {
+/// let total = cokern::sync::Mutex::new(0);
+/// cx.scope(|scope| {
+///     for _ in 0..3 {
+///         scope.spawn(|cx| *total.lock(cx).unwrap() += 1).unwrap().detach();
+///     }
+/// });
+/// assert_eq!(total.into_inner(), 3);
+/// # }).unwrap();
+/// # kernel.join(task).unwrap();
+/// ```
 pub struct Mutex<T: ?Sized> {
     permits: Semaphore,
     value: RefCell<T>,

@@ -56,8 +56,8 @@ impl Semaphore {
     #[inline]
     #[track_caller]
     pub fn acquire_many(&self, cx: &Cx, count: usize) -> Result<Permit<'_>> {
-        let task = cx.begin("Semaphore::acquire")?;
-        let request = self.request(cx, task, count);
+        // SAFETY: the task is not kept.
+        let request = self.request(cx, unsafe { cx.begin("Semaphore::acquire") }?, count);
         if !self.admit(request) {
             let wait = Wait::new("Semaphore::acquire");
             let wait = request.task.map_or(wait, |_| wait.for_candidate(&self.holder));
@@ -75,9 +75,8 @@ impl Semaphore {
         count: usize,
         operation: &'static str,
     ) -> Result<Permit<'_>> {
-        let task = cx.begin(operation)?;
-        // SAFETY: `begin` has just returned.
-        unsafe { self.obtain(cx, task, count, Wait::new(operation)) }
+        // SAFETY: `obtain` runs no user code before it parks.
+        unsafe { self.obtain(cx, cx.begin(operation)?, count, Wait::new(operation)) }
     }
 
     /// Takes one permit of a lock, whether or not the calling task is cancelled.
@@ -87,12 +86,12 @@ impl Semaphore {
         cx: &Cx,
         operation: &'static str,
     ) -> Result<Permit<'_>> {
-        // SAFETY: `blockable` has just returned.
+        // SAFETY: as in `acquire_as`.
         unsafe { self.obtain(cx, cx.blockable()?, 1, Wait::new(operation).uncancellable()) }
     }
 
     /// # Safety
-    /// The caller runs on `task`, which is current.
+    /// The caller runs on `task`.
     #[inline]
     unsafe fn obtain(
         &self,
@@ -118,7 +117,7 @@ impl Semaphore {
     fn request(&self, cx: &Cx, task: TaskPtr, count: usize) -> Request {
         let kernel = Some(NonNull::from(cx.scheduler()).addr());
         self.kernel.update(|first| first.or(kernel));
-        Request { count, task: (self.kernel.get() == kernel).then_some(task.id) }
+        Request { count, task: (self.kernel.get() == kernel).then_some(task.id()) }
     }
 
     fn wait_for(

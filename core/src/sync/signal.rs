@@ -23,6 +23,16 @@ const RAISE: usize = 2;
 /// Each raise ends one [`wait`](Signal::wait), that of the task which has waited longest. With
 /// nobody waiting the signal stays raised, and further raises merge into one. Whatever was written
 /// before a raise can be read after the wait.
+///
+/// ```
+/// static DONE: cokern::Signal = cokern::Signal::new();
+///
+/// let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
+/// let task = kernel.spawn(|cx| DONE.wait(cx))?;
+/// std::thread::spawn(|| DONE.raise());
+/// kernel.join(task)??;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Signal {
     state: AtomicUsize,
     waiters: UnsafeCell<LinkedList<Waiters>>,
@@ -102,7 +112,8 @@ impl Signal {
     /// As [any blocking call](Cx#errors-of-blocking-calls). A raise is then left for the next wait.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let task = cx.begin("Signal::wait")?;
+        // SAFETY: user code runs only inside `without_suspending`.
+        let task = unsafe { cx.begin("Signal::wait") }?;
         if self.take() {
             return Ok(());
         }
@@ -110,7 +121,7 @@ impl Signal {
         // SAFETY: nothing here unwinds, so the waiter is granted or withdrawn in time. `begin` has shown that
         // we run on the task.
         unsafe {
-            task.header.without_suspending(|| self.enlist(&waiter));
+            task.header().without_suspending(|| self.enlist(&waiter));
             while !waiter.is_granted() {
                 if let Err(error) = cx.interruption(task) {
                     return if self.withdraw(&waiter) { Ok(()) } else { Err(error) };

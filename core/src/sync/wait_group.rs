@@ -56,7 +56,7 @@ impl WaitGroup {
     /// As [any blocking call](Cx#errors-of-blocking-calls). The count stays as it is.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        cx.begin("WaitGroup::wait")?;
+        cx.checkpoint("WaitGroup::wait")?;
         if self.count() == 0 {
             Ok(())
         } else {

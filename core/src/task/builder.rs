@@ -1,10 +1,12 @@
 //! Spawning.
 
+#![allow(unsafe_code)]
+
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
 use crate::base::{Error, Rejected, Result, usage};
-use crate::kernel::{Cx, Kernel, Priority, Status};
-use crate::stack::{Options, Role, TaskStorage, stack_options};
+use crate::kernel::{Cx, Kernel, Priority};
+use crate::stack::{Header, Options, Role, TaskStorage, stack_options};
 
 /// The settings of a new task. Made by [`Cx::task`].
 #[derive(Debug)]
@@ -21,9 +23,7 @@ impl<'a> TaskBuilder<'a> {
     /// Runs it in `storage`, under the kernel's [`guard`](crate::kernel::KernelBuilder::guard).
     #[inline]
     pub fn storage<const BYTES: usize>(mut self, storage: &'static TaskStorage<BYTES>) -> Self {
-        let guard = self.cx.scheduler().stacks.guard();
-        // SAFETY: the kernel's builder has noted its guard.
-        self.options.given = Some(guard.and_then(|guard| unsafe { storage.claim_noted(guard) }));
+        self.options.given = Some(self.cx.scheduler().stacks().claim(storage));
         self
     }
 
@@ -81,37 +81,37 @@ impl<'a> TaskBuilder<'a> {
     #[inline]
     pub(super) unsafe fn spawn_under<S, F, T>(
         self,
-        mut supervisor: S,
+        supervisor: S,
         function: F,
     ) -> Result<JoinHandle<T>, Rejected<F>>
     where
         S: Supervisor,
         F: FnOnce(&Cx) -> T,
     {
-        let (scheduler, options) = (self.cx.scheduler(), self.options);
-        let mut status = match self.priority {
-            Priority::Low => Status::LOW,
-            Priority::Normal => Status::empty(),
-            Priority::High => Status::HIGH,
+        let (scheduler, mut options) = (self.cx.scheduler(), self.options);
+        let (size, align) = Header::payload_layout::<(S, F), T>();
+        // Locals are set aside on the stack, and the rest of the area goes with them.
+        let bytes = if options.locals > 0 {
+            usize::MAX
+        } else {
+            options.name.len() + S::RESERVES + size + align
         };
-        status.set(
-            Status::CACHEABLE,
-            options.given.is_none() && scheduler.stacks.would_cache(options.size),
-        );
-        let placed =
-            options.into_stack(Role::Task, |size| scheduler.stacks.take(size)).and_then(|stack| {
-                supervisor.reserve(stack.header())?;
-                let frames = stack.header().frames::<(S, F), T>()?;
-                Ok((stack, frames))
-            });
-        let (stack, frames) = match placed {
+        let block = scheduler.stacks().block(options.given.take(), options.size);
+        // SAFETY: the block is unused, and `bytes` covers all that goes into its area.
+        let placed = block.and_then(|(block, reusable)| unsafe {
+            block.make_room(bytes);
+            options.apply(block.header(), Role::Task)?;
+            S::reserve(block.header())?;
+            Ok((block.header().frames::<(S, F), T>()?, block, reusable))
+        });
+        let (frames, block, reusable) = match placed {
             Ok(placed) => placed,
             Err(error) => return Err(Rejected { value: function, error }),
         };
         // SAFETY: `frames` has left room for the payload, which `entry` reads with the same types.
         let handle = unsafe {
-            stack.header().payload::<(S, F)>().write((supervisor, function));
-            let task = scheduler.admit(stack, frames, status, entry::<S, F, T>);
+            block.header().payload::<(S, F)>().write((supervisor, function));
+            let task = scheduler.admit(block, frames, self.priority, reusable, entry::<S, F, T>);
             supervisor.admitted(task);
             JoinHandle::new(self.cx.clone(), task)
         };

@@ -1,24 +1,29 @@
 //! The bottom frame of a task.
 
+#![allow(unsafe_code)]
+
 use core::ptr::NonNull;
 
 use crate::base::unwind::{self, Outcome};
 use crate::base::{Panic, Result};
 use crate::inspect::State;
-use crate::kernel::{Cx, Status, TaskPtr};
+use crate::kernel::{Cx, Label, TaskPtr};
 use crate::stack::Header;
 
 /// Whoever answers for a task, besides its handle.
 pub(super) trait Supervisor: Copy {
-    /// Takes what it needs from the top of the task's stack.
+    /// The most bytes that `reserve` takes, padding included.
+    const RESERVES: usize = 0;
+
+    /// Takes what it needs from the area of a task that has not started.
+    ///
+    /// # Safety
+    /// These five are called in this order for one task, each at most once.
     #[inline]
-    fn reserve(&mut self, _: &Header) -> Result<()> {
+    unsafe fn reserve(_: &Header) -> Result<()> {
         Ok(())
     }
 
-    /// # Safety
-    /// As for all that follow: `reserve` has succeeded for this task's stack, and each is called at
-    /// most once, in order.
     #[inline]
     unsafe fn admitted(self, _: TaskPtr) {}
 
@@ -35,7 +40,7 @@ pub(super) trait Supervisor: Copy {
 
     /// The task will run no more user code.
     #[inline]
-    unsafe fn ended(self) {}
+    unsafe fn ended(self, _: TaskPtr) {}
 }
 
 #[derive(Clone, Copy)]
@@ -53,27 +58,25 @@ where
     // SAFETY: as the caller promises. Each part of the payload is read once, before the outcome
     // takes its place.
     unsafe {
-        let task = TaskPtr(NonNull::new_unchecked(task.cast()));
-        let (cx, payload) = (task.borrowed_cx(), task.header.payload::<(S, F)>());
+        let task = TaskPtr::from_raw(NonNull::new_unchecked(task.cast()));
+        let (cx, payload) = (Cx::borrowed(task), task.header().payload::<(S, F)>());
         let supervisor = (*payload).0;
         let outcome = unwind::catch(|| (&raw const (*payload).1).read()(&cx));
         if outcome.is_err() {
             supervisor.failed();
         }
-        task.header.drop_locals();
+        task.header().drop_locals();
         if outcome.is_err() || task.scheduler().has_listener() {
             conclude(task, outcome.as_ref().err());
         }
         match outcome {
-            outcome if !task.is(Status::DETACHED) => {
-                task.header.payload::<Outcome<T>>().write(outcome)
-            }
+            outcome if !task.is_detached() => task.header().payload::<Outcome<T>>().write(outcome),
             Ok(value) => unwind::discard(value),
             Err(panic) => supervisor.unobserved(task, panic),
         }
         // The destructor of a result may have made new ones.
-        task.header.drop_locals();
-        supervisor.ended();
+        task.header().drop_locals();
+        supervisor.ended(task);
         task.finish();
     }
 }
@@ -82,7 +85,7 @@ where
 fn conclude(task: TaskPtr, panic: Option<&Panic>) {
     let scheduler = task.scheduler();
     if panic.is_some() {
-        scheduler.failed.update(|count| count.wrapping_add(1));
+        scheduler.count_failure();
     }
     let state = || panic.map_or(State::Complete, |panic| State::Failed(panic.message()));
     // Nothing may unwind out of the entry, and the task's own outcome stands.
@@ -94,5 +97,6 @@ fn conclude(task: TaskPtr, panic: Option<&Panic>) {
 /// Names the task of a panic that nobody will receive. The panic hook could name only its thread.
 #[cold]
 pub(super) fn report_panic(task: TaskPtr, panic: &Panic) {
-    task.scheduler().report(format_args!("{} panicked: {}", task.label(), panic.message()));
+    let label = Label(task.id(), task.header().name());
+    task.scheduler().report(format_args!("{label} panicked: {}", panic.message()));
 }

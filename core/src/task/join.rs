@@ -1,5 +1,7 @@
 //! Joining.
 
+#![allow(unsafe_code)]
+
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
@@ -9,14 +11,24 @@ use super::entry::report_panic;
 use crate::base::unwind::Outcome;
 use crate::base::{Error, Failure, Result, usage};
 use crate::inspect::{State, TaskId};
-use crate::kernel::{Cx, Kernel, Status, TaskPtr, Wait, WaitQueue};
+use crate::kernel::{Cx, Kernel, TaskPtr, Wait, WaitQueue};
 
 /// The right to join or cancel a task. Dropping it [detaches](Self::detach) the task.
 ///
 /// An ended task keeps its storage until its handle is joined or dropped.
+///
+/// ```
+/// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
+/// # let task = kernel.spawn(|cx| {
+/// let sleeper = cx.spawn(|cx| cx.sleep(core::time::Duration::MAX)).unwrap();
+/// sleeper.cancel();
+/// assert_eq!(sleeper.join(cx).unwrap(), Err(cokern::Error::Cancelled));
+/// # }).unwrap();
+/// # kernel.join(task).unwrap();
+/// ```
 #[must_use = "the task's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct JoinHandle<T> {
-    pub(crate) cx: Cx,
+    cx: Cx,
     task: TaskPtr,
     joiners: WaitQueue,
     /// The outcome has been moved out.
@@ -53,24 +65,31 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let begun = cx.take_turn("join");
-        if self.is_finished() {
-            return Ok(());
+        // SAFETY: no user code runs here. `begin_unchecked` and `interruption` amount to `begin`.
+        // Joiners have no slot.
+        unsafe {
+            let begun = cx.begin_unchecked("join");
+            if self.is_finished() {
+                return Ok(());
+            }
+            let task = begun?;
+            cx.interruption(task)?;
+            let wait = Wait::new("join").for_joined(&self.task);
+            let waited = self.open_queue().wait_begun(cx, task, wait, NonNull::dangling());
+            self.close_queue();
+            waited
         }
-        let task = begun?;
-        cx.interruption(task)?;
-        let wait = Wait::new("join").for_joined(&self.task);
-        // SAFETY: `take_turn` and `interruption` amount to `begin`, and joiners have no slot.
-        let waited = unsafe { self.open_queue().wait_begun(cx, task, wait, NonNull::dangling()) };
-        self.close_queue();
-        waited
     }
 
-    /// The queue that hears of the task's end. Call [`Self::close_queue`] before the borrow ends.
+    /// The queue that hears of the task's end.
+    ///
+    /// # Safety
+    /// [`Self::close_queue`] is called before the borrow ends.
     #[inline]
-    pub(crate) fn open_queue(&self) -> &WaitQueue {
+    pub(crate) unsafe fn open_queue(&self) -> &WaitQueue {
         usage::JOINS.note();
-        self.task.joiners.set(Some((&self.joiners).into()));
+        // SAFETY: the handle cannot move while it is borrowed.
+        unsafe { self.task.replace_joiners(Some(self.joiners.list())) };
         &self.joiners
     }
 
@@ -78,7 +97,8 @@ impl<T> JoinHandle<T> {
     #[inline]
     pub(crate) fn close_queue(&self) {
         if self.joiners.is_empty() {
-            self.task.joiners.set(None);
+            // SAFETY: there is no list to keep in place.
+            unsafe { self.task.replace_joiners(None) };
         }
     }
 
@@ -98,7 +118,7 @@ impl<T> JoinHandle<T> {
         // SAFETY: as the caller promises. The handle is not used again.
         unsafe {
             let (cx, outcome) =
-                (ptr::read(&this.cx), this.task.header.payload::<Outcome<T>>().read());
+                (ptr::read(&this.cx), this.task.header().payload::<Outcome<T>>().read());
             cx.scheduler().release(this.task);
             outcome.map_err(Failure::Panicked)
         }
@@ -119,18 +139,22 @@ impl<T> JoinHandle<T> {
     /// Whether the task has ended.
     #[inline]
     pub fn is_finished(&self) -> bool {
-        self.task.is(Status::FINISHED)
+        self.task.is_finished()
+    }
+
+    pub(crate) fn belongs_to(&self, cx: &Cx) -> bool {
+        self.cx == *cx
     }
 
     /// The task's number.
     #[inline]
     pub fn id(&self) -> TaskId {
-        self.task.id
+        self.task.id()
     }
 
     /// The task's name; empty if it has none.
     pub fn name(&self) -> &str {
-        self.task.header.name()
+        self.task.header().name()
     }
 
     /// What the task is doing.
@@ -139,7 +163,7 @@ impl<T> JoinHandle<T> {
             return self.task.state();
         }
         // SAFETY: it has ended with a handle, and only calls that consume the handle take the outcome.
-        match unsafe { &*self.task.header.payload::<Outcome<T>>() } {
+        match unsafe { &*self.task.header().payload::<Outcome<T>>() } {
             Ok(_) => State::Complete,
             Err(panic) => State::Failed(panic.message()),
         }
@@ -148,7 +172,7 @@ impl<T> JoinHandle<T> {
     /// The most bytes of its stack ever in use, if it was spawned with
     /// [`measure_stack`](super::TaskBuilder::measure_stack).
     pub fn stack_high_water_mark(&self) -> Option<usize> {
-        self.task.header.high_water_mark()
+        self.task.header().high_water_mark()
     }
 
     /// Moves the outcome out, once the task has ended. The handle must be dropped next.
@@ -157,7 +181,7 @@ impl<T> JoinHandle<T> {
         (self.is_finished() && !self.taken).then(|| {
             self.taken = true;
             // SAFETY: a task that ends with a handle leaves its outcome here.
-            unsafe { self.task.header.payload::<Outcome<T>>().read() }
+            unsafe { self.task.header().payload::<Outcome<T>>().read() }
         })
     }
 
@@ -171,13 +195,14 @@ impl<T> Drop for JoinHandle<T> {
     #[inline]
     fn drop(&mut self) {
         if !self.is_finished() {
-            return self.task.set(Status::DETACHED, true);
+            // SAFETY: this is the end of its handle.
+            return unsafe { self.task.detach() };
         }
         let outcome = self.take_outcome();
         if let Some(Err(panic)) = &outcome {
             report_panic(self.task, panic);
         }
-        // SAFETY: no user code runs between `FINISHED` and the loop retiring the task.
+        // SAFETY: no user code runs between `finish` and the loop retiring the task.
         unsafe { self.cx.scheduler().release(self.task) };
     }
 }
@@ -197,7 +222,7 @@ impl<P> Kernel<P> {
     /// [`Failure::Panicked`] if it panicked; [`Error::WrongContext`] if it belongs to another
     /// kernel; otherwise as [`Kernel::run`].
     pub fn join<T>(&mut self, mut task: JoinHandle<T>) -> Result<T, Failure> {
-        if task.cx != *self.cx() {
+        if !task.belongs_to(self.cx()) {
             return Err(Error::WrongContext.into());
         }
         // A host that only collects a result between steps is still waiting for its poller.

@@ -1,5 +1,7 @@
 //! Coroutine-locals.
 
+#![allow(unsafe_code)]
+
 use core::cell::UnsafeCell;
 use core::fmt;
 use core::marker::PhantomData;
@@ -99,7 +101,9 @@ mod sealed {
 
 impl sealed::Owner for Cx {
     fn running(&self) -> Result<sealed::Running> {
-        self.own_task().map(|task| sealed::Running(task.header.innermost_owner().into()))
+        // SAFETY: the task is not kept, and the owner outlives the frames that run on it.
+        unsafe { self.own_task() }
+            .map(|task| sealed::Running(task.header().innermost_owner().into()))
     }
 }
 

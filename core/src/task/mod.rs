@@ -1,7 +1,5 @@
 //! Tasks: spawning, joining, timeouts and scopes.
 
-#![allow(unsafe_code)]
-
 mod builder;
 mod entry;
 mod expire;
@@ -9,7 +7,6 @@ mod join;
 mod local;
 mod nested;
 mod scope;
-mod syscall;
 mod timeout;
 
 pub use builder::TaskBuilder;

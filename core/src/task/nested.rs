@@ -1,6 +1,7 @@
 //! Other stacks that count as a task's own: its coroutines and its segments.
 
-use super::timeout::Outer;
+#![allow(unsafe_code)]
+
 use crate::base::unwind::Defer;
 use crate::base::{Failure, Result};
 use crate::coroutine::{Coroutine, Resumed};
@@ -20,15 +21,18 @@ impl Cx {
         coroutine: &mut Coroutine<I, Y, R>,
         input: I,
     ) -> Result<Resumed<Y, R>, Failure> {
-        let task = self.own_task()?;
-        task.header.innermost_owner().may_nest(coroutine.header())?;
-        // Nested only for the switch: a listener runs on the caller's stack, and may block there.
-        let nest = |flow| {
-            let bounds = Outer::save(task);
-            // SAFETY: nothing could suspend the caller since `own_task`, so it still runs on `task`.
-            (unsafe { task.header.nest(flow) }, Defer(move || bounds.restore(task)))
-        };
-        task.header.without_suspending(|| coroutine.resume_under(input, nest))
+        // SAFETY: a listener runs inside `without_suspending`, so the caller stays on `task`.
+        unsafe {
+            let task = self.own_task()?;
+            task.header().innermost_owner().may_nest(coroutine.header())?;
+            // Nested only for the switch: a listener runs on the caller's stack, and may block there.
+            let nest = |flow| {
+                let outer = task.enter_region(None);
+                let leave = move || task.leave_region(outer, || self.scheduler().now());
+                (task.header().nest(flow), Defer(leave))
+            };
+            task.header().without_suspending(|| coroutine.resume_under(input, nest))
+        }
     }
 
     /// The bytes of stack that are left below the caller.
@@ -37,7 +41,8 @@ impl Cx {
     /// [`Error::WrongContext`](crate::Error::WrongContext) outside a task.
     #[inline]
     pub fn remaining_stack(&self) -> Result<usize> {
-        self.own_task().map(|task| task.header.remaining())
+        // SAFETY: the task is not kept.
+        unsafe { self.own_task() }.map(|task| task.header().remaining())
     }
 
     /// Runs `f`, on a new guarded segment of `size` bytes if fewer than `red_zone` are left.
@@ -62,11 +67,12 @@ impl Cx {
     /// segment could be had. `f` has then not run.
     #[inline]
     pub fn maybe_grow<T>(&self, red_zone: usize, size: usize, f: impl FnOnce() -> T) -> Result<T> {
-        let task = self.own_task()?;
-        if task.header.remaining() >= red_zone {
+        // SAFETY: the task is not used once `f` has begun.
+        let task = unsafe { self.own_task() }?;
+        if task.header().remaining() >= red_zone {
             return Ok(f());
         }
         // SAFETY: `own_task` has shown that we run on the task.
-        unsafe { task.header.extend(self.scheduler().stacks.take(Some(size))?, f) }
+        unsafe { task.header().extend(self.scheduler().stacks().take(Some(size))?, f) }
     }
 }

@@ -1,5 +1,7 @@
 //! Scopes: tasks that borrow from their parent.
 
+#![allow(unsafe_code)]
+
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::fmt;
@@ -8,20 +10,19 @@ use core::ops::Deref;
 use core::ptr::NonNull;
 
 use super::entry::Supervisor;
-use super::timeout::Bounds;
 use super::{JoinHandle, TaskBuilder};
 use crate::base::{Error, Failure, Instant, Panic, Rejected, Result, unwind};
-use crate::kernel::{Cx, Group, Member, Status, TaskPtr, Wait, WaitQueue};
+use crate::kernel::{Cx, Group, Member, TaskPtr, Wait, WaitQueue};
 use crate::stack::Header;
 
 /// Spawns tasks that may borrow what outlives the scope. See [`Cx::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    family: Family,
+    state: ScopeState,
     // Invariant, as in `std::thread::Scope`, so that neither lifetime can shrink.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
-struct Family {
+struct ScopeState {
     cx: Cx,
     group: Group,
     /// What children inherit, or why the scope can have none: its end could not wait for them.
@@ -62,41 +63,38 @@ impl Cx {
         &self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     ) -> T {
-        let task = self.blockable();
-        let bounds = task.map(Bounds::of);
-        let owner = task.ok().map(|task| NonNull::from(task.header.innermost_owner()));
-        // SAFETY: this frame is on the owner's stack or one of its segments, so the owner outlives it.
-        let owner = owner.map(|owner| unsafe { owner.as_ref() });
-        let outer = owner.and_then(|owner| owner.scopes.get());
-        let family = Family {
+        // SAFETY: the task is not used once `body` has begun. This frame is on the owner's stack or
+        // on one of its segments, so the owner outlives it.
+        let (task, owner) = unsafe {
+            let task = self.blockable();
+            (task, task.ok().map(|task| NonNull::from(task.header().innermost_owner()).as_ref()))
+        };
+        let state = ScopeState {
             cx: self.clone(),
-            group: Group::new(
-                task.ok(),
-                bounds.is_ok_and(|bounds| bounds.shielded),
-                outer.map(NonNull::cast),
-            ),
-            deadline: bounds.map(|bounds| bounds.deadline),
+            group: Group::new(task.ok()),
+            deadline: task.map(|task| task.deadline()),
             parent: WaitQueue::new(),
             unclaimed: Cell::new(0),
             panic: Cell::new(None),
         };
-        let scope = Scope { family, lifetimes: PhantomData };
-        let family = &scope.family;
+        let scope = Scope { state, lifetimes: PhantomData };
+        let state = &scope.state;
+        let wait = Wait::new("scope").uncancellable().for_members(&state.group);
+        let run = || {
+            state.inherit_cancellation();
+            let outcome = unwind::catch(|| body(&scope));
+            if !matches!(unwind::catch(|| state.join(&wait, outcome.is_err())), Ok(Ok(()))) {
+                unwind::abort(&"a scope cannot wait for its children outside a task");
+            }
+            outcome
+        };
+        // SAFETY: the caller runs on the owner, and `run` catches every panic.
+        let outcome = unsafe { state.group.open_in(owner, run) };
 
-        // Nothing between here and the unlinking unwinds.
-        owner.inspect(|owner| owner.scopes.set(Some(NonNull::from(&family.group).cast())));
-        family.inherit_cancellation();
-        let outcome = unwind::catch(|| body(&scope));
-        let wait = Wait::new("scope").uncancellable().for_members(&family.group);
-        if !matches!(unwind::catch(|| family.join(&wait, outcome.is_err())), Ok(Ok(()))) {
-            unwind::abort(&"a scope cannot wait for its children outside a task");
-        }
-        owner.inspect(|owner| owner.scopes.set(outer));
-
-        match (outcome, family.panic.take()) {
+        match (outcome, state.panic.take()) {
             (Err(panic), _) | (_, Some(panic)) => panic.resume(),
             // Its siblings were cancelled, so the body's value cannot be trusted.
-            _ if family.unclaimed.get() > 0 => {
+            _ if state.unclaimed.get() > 0 => {
                 panic!("a scoped task panicked, and its handle was leaked")
             }
             (Ok(value), None) => value,
@@ -104,12 +102,11 @@ impl Cx {
     }
 }
 
-impl Family {
+impl ScopeState {
     fn inherit_cancellation(&self) {
-        let Some(task) = self.cx.task_here() else { return };
-        // A coroutine can take its scope out of the shield under which it was resumed.
-        self.group.shielded.update(|shielded| shielded && task.is(Status::SHIELDED));
-        if !self.group.shielded.get() && task.is(Status::CANCELLED) {
+        // SAFETY: the task is not kept.
+        let task = unsafe { self.cx.own_task() };
+        if task.is_ok_and(|task| self.group.inherits_from(task) && task.is_cancelled()) {
             self.group.cancel();
         }
     }
@@ -120,10 +117,11 @@ impl Family {
         }
         // A cancellation misses a scope whose coroutine is suspended.
         self.inherit_cancellation();
-        while self.group.first().is_some() {
+        while !self.group.is_empty() {
             self.parent.wait(&self.cx, wait)?;
         }
-        if let Some(task) = self.cx.task_here() {
+        // SAFETY: the task is not kept.
+        if let Ok(task) = unsafe { self.cx.own_task() } {
             // Lets a timeout around the scope know that its expiry may be why the children failed.
             let _ = self.cx.interruption(task);
         }
@@ -139,55 +137,53 @@ impl Family {
 }
 
 #[derive(Clone, Copy)]
-struct Child {
-    family: NonNull<Family>,
-    member: NonNull<Member>,
-}
+struct Child(NonNull<ScopeState>);
 
 impl Child {
     /// # Safety
     /// The child has not ended, so the scope has not either.
-    unsafe fn family<'a>(self) -> &'a Family {
+    unsafe fn state<'a>(self) -> &'a ScopeState {
         // SAFETY: as the caller promises.
-        unsafe { self.family.as_ref() }
+        unsafe { self.0.as_ref() }
     }
 }
 
 impl Supervisor for Child {
-    fn reserve(&mut self, header: &Header) -> Result<()> {
-        self.member = header.reserve(Layout::new::<Member>())?.cast();
-        Ok(())
+    const RESERVES: usize = size_of::<Member>() + align_of::<Member>();
+
+    unsafe fn reserve(header: &Header) -> Result<()> {
+        // SAFETY: the task has not started.
+        unsafe { header.reserve(Layout::new::<Member>()) }.map(drop)
     }
 
     unsafe fn admitted(self, task: TaskPtr) {
-        // SAFETY: the member lies on the task's stack, and `ended` removes it.
+        // SAFETY: `reserve` came last, and `ended` removes the member.
         unsafe {
-            task.set(Status::SCOPED, true);
-            task.deadline.set(self.family().deadline.unwrap_or(Instant::NEVER));
-            self.family().group.add(self.member, task);
+            let ScopeState { group, deadline, cx, .. } = self.state();
+            group.add(task, deadline.unwrap_or(Instant::NEVER), cx.scheduler().is_closing());
         }
     }
 
     unsafe fn failed(self) {
         // SAFETY: the child has not ended.
-        let family = unsafe { self.family() };
-        family.unclaimed.update(|count| count + 1);
-        family.group.cancel();
+        let state = unsafe { self.state() };
+        state.unclaimed.update(|count| count + 1);
+        state.group.cancel();
     }
 
     unsafe fn unobserved(self, _: TaskPtr, panic: Panic) {
         // SAFETY: the child has not ended.
-        unsafe { self.family() }.keep_panic(panic);
+        unsafe { self.state() }.keep_panic(panic);
     }
 
-    unsafe fn ended(self) {
+    unsafe fn ended(self, task: TaskPtr) {
         // SAFETY: it was admitted, and the parent cannot run before this returns.
-        let family = unsafe {
-            self.family().group.remove(self.member);
-            self.family()
+        let state = unsafe {
+            self.state().group.remove(task);
+            self.state()
         };
-        if family.group.first().is_none() {
-            family.parent.notify_one();
+        if state.group.is_empty() {
+            state.parent.notify_one();
         }
     }
 }
@@ -206,12 +202,12 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce(&Cx) -> T + 'scope,
         T: 'scope,
     {
-        self.family.cx.task().spawn_scoped(self, function)
+        self.state.cx.task().spawn_scoped(self, function)
     }
 
     /// Cancels every child, also those spawned later. The scope's body is not affected.
     pub fn cancel(&self) {
-        self.family.group.cancel();
+        self.state.group.cancel();
     }
 }
 
@@ -237,18 +233,18 @@ impl TaskBuilder<'_> {
         F: FnOnce(&Cx) -> T + 'scope,
         T: 'scope,
     {
-        let family = &scope.family;
-        let same_kernel = if *self.cx == family.cx { Ok(()) } else { Err(Error::WrongContext) };
+        let state = &scope.state;
+        let same_kernel = if *self.cx == state.cx { Ok(()) } else { Err(Error::WrongContext) };
         if let Err(error) =
-            family.deadline.and(same_kernel).and(family.cx.scheduler().check_attached())
+            state.deadline.and(same_kernel).and(state.cx.scheduler().check_attached())
         {
             return Err(Rejected { value: function, error });
         }
-        let child = Child { family: family.into(), member: NonNull::dangling() };
+        let child = Child(state.into());
         // SAFETY: `Cx::scope` neither returns nor unwinds before the child has ended, and by then a
         // child without a handle has dropped its result.
         let handle = unsafe { self.spawn_under(child, function) }?;
-        Ok(ScopedJoinHandle { handle, family })
+        Ok(ScopedJoinHandle { handle, state })
     }
 }
 
@@ -256,7 +252,7 @@ impl TaskBuilder<'_> {
 #[must_use = "the task's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct ScopedJoinHandle<'scope, T> {
     handle: JoinHandle<T>,
-    family: &'scope Family,
+    state: &'scope ScopeState,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
@@ -268,7 +264,7 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[track_caller]
     pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
         self.handle.wait(cx)?;
-        self.handle.take_result().inspect_err(|_| self.family.unclaimed.update(|count| count - 1))
+        self.handle.take_result().inspect_err(|_| self.state.unclaimed.update(|count| count - 1))
     }
 
     /// Leaves the child to its scope, and throws its result away. A panic continues in the scope.
@@ -289,7 +285,7 @@ impl<T> Drop for ScopedJoinHandle<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(Err(panic)) = self.handle.take_outcome() {
-            self.family.keep_panic(panic);
+            self.state.keep_panic(panic);
         }
     }
 }

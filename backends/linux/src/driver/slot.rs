@@ -4,7 +4,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::io::IsTerminal;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use cokern::kernel::Seat;
+use cokern::kernel::SingleWaiter;
 use cokern::net::{Direction, SocketId};
 use cokern::{Error, Result};
 use rustix::fs::FileType;
@@ -62,7 +62,7 @@ pub struct Side {
     /// The task's call is queued or running on the ring.
     pub in_flight: Cell<bool>,
     /// Where the engine parks the task.
-    pub waiter: Seat,
+    pub waiter: SingleWaiter,
 }
 
 impl Side {
@@ -98,7 +98,7 @@ impl Slot {
         let side = || Side {
             ready: Cell::new(true),
             in_flight: Cell::new(false),
-            waiter: Seat::default(),
+            waiter: SingleWaiter::default(),
         };
         let (registered, irregular, exposed, substitute) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);

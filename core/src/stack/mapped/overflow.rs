@@ -1,5 +1,7 @@
 //! Turns a fault in a guard into a message that names the task.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_void};
 use core::fmt::Write;
 use core::{mem, ptr};
@@ -92,12 +94,12 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
     unsafe {
         let is_fault = (*info).si_code > 0;
         if is_fault && let Some((header, size)) = Slab::guarding((*info).si_addr().addr()) {
-            report(&*header, size);
+            report((*header).in_use(), size);
         }
         if (*info).si_code == libc::SI_KERNEL
             && let Some((header, size)) = signal_frame(&*context.cast()).find_map(Slab::guarding)
         {
-            report(&*header, size);
+            report((*header).in_use(), size);
         }
         let Some(earlier) = EARLIER_HANDLER.get() else { return };
         let handler = earlier.sa_sigaction;

@@ -1,5 +1,7 @@
 //! The memory system calls behind mapped stacks.
 
+#![allow(unsafe_code)]
+
 use core::ptr::{self, NonNull};
 
 use spin::Once;

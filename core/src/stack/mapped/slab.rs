@@ -1,15 +1,16 @@
 //! Slabs: one mapping for many stacks of one size.
 //!
 //! ```text
-//! | control blocks | guard | stack 0 | guard | stack 1 | ...
+//! | records | guard | stack 0 | guard | stack 1 | ...
 //! ```
 //!
-//! Control blocks lie together, so that walking the run queue stays in few pages.
+//! A stack's record is its header, with room for the rest of a coroutine's or a segment's state.
+
+#![allow(unsafe_code)]
 
 use alloc::alloc::{Layout, alloc};
 use core::cell::Cell;
 use core::iter;
-use core::mem::offset_of;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -18,7 +19,7 @@ use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_ada
 
 use super::pages;
 use crate::base::{Error, Result};
-use crate::stack::{CACHE_LINE, Header, Origin, RECORD_STRIDE, Record};
+use crate::stack::{CACHE_LINE, Flow, Header, Origin};
 
 /// Stack tops are spread over this many cache lines, or they would all share one cache set.
 const STAGGERED_LINES: usize = 32;
@@ -32,9 +33,7 @@ const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else
 const MOST_STACKS: usize = 256;
 const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 
-/// Records start so that the fields which a switch reads share one cache line.
-const FIRST_RECORD: usize =
-    (CACHE_LINE - offset_of!(Header, low)).next_multiple_of(align_of::<Record>());
+const RECORD_STRIDE: usize = size_of::<Flow>().next_multiple_of(CACHE_LINE);
 
 /// How stacks of one size are laid out.
 #[derive(Clone, Copy)]
@@ -87,7 +86,7 @@ pub(crate) struct Slab {
 static NEWEST: AtomicPtr<Slab> = AtomicPtr::new(ptr::null_mut());
 
 fn records_length(count: usize) -> usize {
-    (FIRST_RECORD + count * RECORD_STRIDE).next_multiple_of(pages::page_size())
+    (count * RECORD_STRIDE).next_multiple_of(pages::page_size())
 }
 
 impl Slab {
@@ -103,7 +102,7 @@ impl Slab {
     }
 
     fn record(&self, index: usize) -> *mut Header {
-        self.start().wrapping_add(FIRST_RECORD + index * RECORD_STRIDE).cast()
+        self.start().wrapping_add(index * RECORD_STRIDE).cast()
     }
 
     fn is_full(&self) -> bool {

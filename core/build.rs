@@ -1,0 +1,10 @@
+//! Names the kinds of target that the kernel is built differently for.
+
+fn main() {
+    cfg_aliases::cfg_aliases! {
+        // No operating system: interrupts wake tasks, and flash counts for more than speed.
+        bare_metal: { target_os = "none" },
+        // Few tasks and little RAM too, so the control block is smaller.
+        microcontroller: { all(bare_metal, target_pointer_width = "32") },
+    }
+}

@@ -1,0 +1,63 @@
+//! Waiting for a future in a task.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
+
+use crate::base::unwind::Defer;
+use crate::base::{Error, Result};
+use crate::kernel::Cx;
+
+impl Cx {
+    /// Blocks the calling task, and no other, until `future` is ready. It is polled on the task's
+    /// stack, and may be woken from any thread.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls). The future has the last word, and is
+    /// then dropped; pass a pinned reference to keep it.
+    #[track_caller]
+    pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
+        self.checkpoint("block_on")?;
+        let took_wake = Cell::new(false);
+        // This call may be inside the poll of another future, to which a wake that it took may belong.
+        let _pass_on = Defer(|| {
+            // SAFETY: the task is not kept.
+            if let Some(task) = unsafe { self.own_task() }.ok().filter(|_| took_wake.get()) {
+                task.note_wake();
+            }
+        });
+        let mut future = pin!(future.into_future());
+        loop {
+            // SAFETY: the waker keeps the control block alive during the poll, and the task is then
+            // looked up again.
+            let task = unsafe { self.own_task() }?;
+            let waker = Waker::from(task.waker());
+            took_wake.update(|took| took || task.has_wake());
+            let (polled, unparked) =
+                task.watch_parks(|| future.as_mut().poll(&mut Context::from_waker(&waker)));
+            if let Poll::Ready(output) = polled {
+                return Ok(output);
+            }
+            // SAFETY: as above.
+            if unsafe { self.own_task() }? != task {
+                continue;
+            }
+            // Gone before the park, which can then tell whether the future has kept a waker.
+            drop(waker);
+            self.interruption(task)?;
+            let interrupted = task.is_interrupted();
+            // A park inside the future may have taken the future's own wake.
+            if unparked {
+                task.note_wake();
+            }
+            match self.await_wake("block_on") {
+                Ok(()) => took_wake.set(true),
+                // The future gets one more poll, since its wake may still be in the inbox.
+                Err(Error::Cancelled) => task.set_interrupted(interrupted),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! A task's status and deadline, and every way in which they change. `kernel/mod.rs` draws them.
+
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+use super::{Task, Wait};
+use crate::base::Instant;
+
+/// How urgent a task is. Nothing is preempted: priority only orders the tasks that are ready.
+///
+/// A higher priority goes first, but none starves: `Normal` gets at least one turn in four, and
+/// `Low` one in sixteen. Within a priority, turns are in order of arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Runs mostly when nothing else is ready.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Runs before the others.
+    High,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub(super) struct Status: u32 {
+        // Life. A task with neither of the first two is running or ready.
+        const PARKED = 1;
+        const FINISHED = 1 << 1;
+        /// Its join handle is gone.
+        const DETACHED = 1 << 5;
+        /// It is parked on a lock.
+        const ON_LOCK = 1 << 24;
+
+        // Cancellation.
+        const CANCELLED = 1 << 2;
+        const SHIELDED = 1 << 3;
+        /// A call has returned `Cancelled` since the innermost region began.
+        const INTERRUPTED = 1 << 4;
+        /// Its code is in a region, and no coroutine has been resumed since that began.
+        const IN_REGION = 1 << 13;
+        /// A count of the transfers that have been let through in spite of an interruption.
+        const LATE_CALLS = 0xFF << 16;
+        /// It belongs to a scope.
+        const SCOPED = 1 << 8;
+        /// It descends from a scope that was opened under a shield, so a shutdown does not cancel it.
+        const SHELTERED = 1 << 14;
+
+        // Wakers.
+        /// It has made a waker, so other threads may refer to it.
+        const SHARED = 1 << 6;
+        /// A waker has been used since the last `Cx::park`.
+        const WOKEN = 1 << 7;
+        /// A park has used up a wake, which may have been meant for a future that is being polled.
+        const UNPARKED = 1 << 15;
+
+        /// Its stack has the kernel's default size, so the next task can have its block.
+        const REUSABLE = 1 << 9;
+        const HIGH = 1 << 11;
+        const LOW = 1 << 12;
+    }
+}
+
+impl Status {
+    #[inline(always)]
+    pub(super) fn new(priority: Priority, reusable: bool) -> Self {
+        let priority = match priority {
+            Priority::Low => Self::LOW,
+            Priority::Normal => Self::empty(),
+            Priority::High => Self::HIGH,
+        };
+        priority | if reusable { Self::REUSABLE } else { Self::empty() }
+    }
+}
+
+macro_rules! queries {
+    ($($(#[$attribute:meta])* $name:ident: $flag:ident,)*) => {
+        impl Task {$(
+            $(#[$attribute])*
+            #[inline(always)]
+            pub(crate) fn $name(&self) -> bool {
+                self.is(Status::$flag)
+            }
+        )*}
+    };
+}
+
+queries! {
+    is_parked: PARKED,
+    is_finished: FINISHED,
+    is_detached: DETACHED,
+    #[cfg(feature = "std")]
+    is_on_lock: ON_LOCK,
+    is_cancelled: CANCELLED,
+    is_shielded: SHIELDED,
+    is_interrupted: INTERRUPTED,
+    is_in_region: IN_REGION,
+    is_scoped: SCOPED,
+    is_sheltered: SHELTERED,
+    is_shared: SHARED,
+    has_wake: WOKEN,
+    is_reusable: REUSABLE,
+}
+
+/// Life.
+impl Task {
+    #[inline(always)]
+    fn is(&self, flag: Status) -> bool {
+        self.status.get().intersects(flag)
+    }
+
+    #[inline(always)]
+    fn set(&self, flag: Status, on: bool) {
+        self.status.update(|status| if on { status | flag } else { status - flag });
+    }
+
+    /// # Safety
+    /// The task is current, and switches away next. `wait` outlasts that.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn park(&self, wait: &Wait<'_>) {
+        self.wait.set(Some(NonNull::from(wait).cast()));
+        self.set(Status::PARKED, true);
+    }
+
+    /// Returns whether it was parked. If so, the caller queues it.
+    #[inline(always)]
+    pub(in crate::kernel) fn unpark(&self) -> bool {
+        let was_parked = self.is_parked();
+        if was_parked {
+            self.set(Status::PARKED, false);
+        }
+        was_parked
+    }
+
+    /// What it is parked on.
+    ///
+    /// # Safety
+    /// The result is not used once the task has run again.
+    pub(in crate::kernel) unsafe fn wait(&self) -> Option<&Wait<'_>> {
+        // SAFETY: invariant 4.
+        self.wait.get().filter(|_| self.is_parked()).map(|wait| unsafe { wait.as_ref() })
+    }
+
+    /// # Safety
+    /// The task runs no more user code, and has left its outcome unless it is detached.
+    #[inline(always)]
+    pub(crate) unsafe fn finish(&self) {
+        // Volatile, or the compiler would store only the byte that changes. The loop loads the whole
+        // word at once, and the processor stalls on a load that is wider than a recent store.
+        // SAFETY: it is a write to a `Cell`.
+        unsafe { self.status.as_ptr().write_volatile(self.status.get() | Status::FINISHED) }
+    }
+
+    /// # Safety
+    /// The caller is the join handle of an unfinished task, and does not use it again.
+    #[inline(always)]
+    pub(crate) unsafe fn detach(&self) {
+        self.set(Status::DETACHED, true);
+    }
+
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(in crate::kernel) fn set_on_lock(&self, on: bool) {
+        self.set(Status::ON_LOCK, on);
+    }
+
+    pub(crate) fn priority(&self) -> Priority {
+        match self.status.get() {
+            status if status.contains(Status::HIGH) => Priority::High,
+            status if status.contains(Status::LOW) => Priority::Low,
+            _ => Priority::Normal,
+        }
+    }
+
+    pub(in crate::kernel) fn reprioritize(&self, priority: Priority) {
+        self.set(Status::HIGH | Status::LOW, false);
+        self.set(Status::new(priority, false), true);
+    }
+
+    /// Whether it has a priority or a guard that only the loop can attend to.
+    #[inline(always)]
+    pub(in crate::kernel) fn needs_loop(&self) -> bool {
+        self.is(Status::HIGH | Status::LOW) || self.header.follower().is_some()
+    }
+}
+
+/// What limits a task's blocking calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) deadline: Instant,
+    pub(crate) shielded: bool,
+}
+
+/// What the end of a region, or of a coroutine's resume, puts back.
+#[derive(Clone, Copy)]
+pub(crate) struct Outer {
+    deadline: Instant,
+    status: Status,
+}
+
+/// Cancellation and regions.
+impl Task {
+    const INTERRUPTION: Status = Status::INTERRUPTED.union(Status::LATE_CALLS);
+    const SAVED: Status = Self::INTERRUPTION.union(Status::SHIELDED).union(Status::IN_REGION);
+
+    #[inline(always)]
+    pub(crate) fn deadline(&self) -> Instant {
+        self.deadline.get()
+    }
+
+    /// # Safety
+    /// The task is not in the sleep set (invariant 5).
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn set_deadline(&self, deadline: Instant) {
+        self.deadline.set(deadline);
+    }
+
+    #[inline(always)]
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { deadline: self.deadline(), shielded: self.is_shielded() }
+    }
+
+    /// Returns whether that is new.
+    pub(in crate::kernel) fn cancel(&self) -> bool {
+        let is_new = !self.is(Status::CANCELLED | Status::FINISHED);
+        if is_new {
+            self.set(Status::CANCELLED, true);
+        }
+        is_new
+    }
+
+    /// For a kernel that gives up on its tasks.
+    pub(in crate::kernel) fn cancel_through_shield(&self) {
+        self.status.update(|status| (status - Status::SHIELDED) | Status::CANCELLED);
+    }
+
+    /// Gives a task that has not started what it inherits from its scope.
+    pub(super) fn join_scope(&self, deadline: Instant, cancelled: bool, sheltered: bool) {
+        self.deadline.set(deadline);
+        self.set(Status::SCOPED, true);
+        self.set(Status::CANCELLED, cancelled);
+        self.set(Status::SHELTERED, sheltered);
+    }
+
+    /// Whether it is cancelled, and not shielded from that.
+    #[inline(always)]
+    pub(crate) fn feels_cancelled(&self) -> bool {
+        self.status.get() & (Status::CANCELLED | Status::SHIELDED) == Status::CANCELLED
+    }
+
+    /// Records whether a call has failed with `Cancelled`. A timeout asks that when it ends.
+    #[inline(always)]
+    pub(crate) fn set_interrupted(&self, interrupted: bool) {
+        self.set(Status::INTERRUPTED, interrupted);
+    }
+
+    /// Changes the count of late transfers, which is below 256.
+    pub(in crate::kernel) fn update_late_calls(&self, change: impl FnOnce(u32) -> u32) {
+        const SHIFT: u32 = Status::LATE_CALLS.bits().trailing_zeros();
+        let count = change((self.status.get() & Status::LATE_CALLS).bits() >> SHIFT);
+        self.set(Status::LATE_CALLS, false);
+        self.set(Status::from_bits_retain(count << SHIFT) & Status::LATE_CALLS, true);
+    }
+
+    /// Starts a region with the bounds `inner`. With `None` it keeps its bounds, and only hides the
+    /// present region from a coroutine that it resumes.
+    ///
+    /// # Safety
+    /// The task is running.
+    #[inline(always)]
+    pub(crate) unsafe fn enter_region(&self, inner: Option<Bounds>) -> Outer {
+        let outer = Outer { deadline: self.deadline(), status: self.status.get() & Self::SAVED };
+        self.set(Status::INTERRUPTED, false);
+        self.set(Status::IN_REGION, inner.is_some());
+        if let Some(inner) = inner {
+            self.deadline.set(inner.deadline);
+            self.set(Status::SHIELDED, inner.shielded);
+        }
+        outer
+    }
+
+    /// # Safety
+    /// The task is running.
+    #[inline(always)]
+    pub(crate) unsafe fn leave_region(&self, outer: Outer, now: impl FnOnce() -> Instant) {
+        let inner = self.status.replace((self.status.get() - Self::SAVED) | outer.status);
+        self.deadline.set(outer.deadline);
+        // An interruption counts outside the region only if its cause applies there too.
+        if inner.contains(Status::INTERRUPTED) && self.is_interrupted_outside(outer, now()) {
+            self.status.update(|status| (status - Self::INTERRUPTION) | inner & Self::INTERRUPTION);
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn is_interrupted_outside(&self, outer: Outer, now: Instant) -> bool {
+        self.feels_cancelled() || outer.deadline <= now
+    }
+}
+
+/// Wakers.
+impl Task {
+    /// Returns whether this is its first waker.
+    #[inline(always)]
+    pub(super) fn share(&self) -> bool {
+        let is_first = !self.is_shared();
+        if is_first {
+            self.set(Status::SHARED, true);
+        }
+        is_first
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_wake(&self) {
+        self.set(Status::WOKEN, true);
+    }
+
+    /// Uses up the wake that has ended a `Cx::park`.
+    pub(in crate::kernel) fn take_wake(&self) {
+        self.status.update(|status| (status - Status::WOKEN) | Status::UNPARKED);
+    }
+
+    /// Runs `poll` with no wake pending. Also returns whether a park inside it has taken one.
+    pub(crate) fn watch_parks<T>(&self, poll: impl FnOnce() -> T) -> (T, bool) {
+        let before = self.is(Status::UNPARKED);
+        self.set(Status::WOKEN | Status::UNPARKED, false);
+        let (value, unparked) = (poll(), self.is(Status::UNPARKED));
+        // This may itself be inside another future's poll.
+        self.set(Status::UNPARKED, unparked || before);
+        (value, unparked)
+    }
+}

@@ -1,0 +1,52 @@
+//! The code inside a timeout or a shield.
+
+#![allow(unsafe_code)]
+
+use super::Cx;
+use crate::kernel::block::{Bounds, Outer};
+
+/// Puts the outer bounds back when dropped.
+///
+/// It keeps no task, since user code runs inside it (invariant 2). If a coroutine suspends there, the
+/// region ends at that point, and the task that later drops it is not marked as being in one.
+pub(crate) struct Region<'a> {
+    cx: &'a Cx,
+    outer: Outer,
+}
+
+impl<'a> Region<'a> {
+    /// Gives the calling task, if there is one, the bounds that `inner` makes of its present ones.
+    #[inline]
+    pub(crate) fn enter(cx: &'a Cx, inner: impl FnOnce(Bounds) -> Bounds) -> Option<Self> {
+        // SAFETY: the task is looked up again after `inner`, which could be any code.
+        unsafe {
+            let inner = inner(cx.scheduler().task_here()?.bounds());
+            Some(Self { cx, outer: cx.scheduler().task_here()?.enter_region(Some(inner)) })
+        }
+    }
+
+    /// Whether a call has failed because of this region's deadline, and of nothing further out.
+    pub(crate) fn has_expired(&self) -> bool {
+        let now = self.cx.scheduler().now();
+        // SAFETY: no user code runs here.
+        unsafe { self.cx.scheduler().task_here() }.is_some_and(|task| {
+            task.is_in_region()
+                && task.is_interrupted()
+                && task.deadline() <= now
+                && !task.is_interrupted_outside(self.outer, now)
+        })
+    }
+}
+
+impl Drop for Region<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let scheduler = self.cx.scheduler();
+        // SAFETY: no user code runs here.
+        unsafe {
+            if let Some(task) = scheduler.task_here().filter(|task| task.is_in_region()) {
+                task.leave_region(self.outer, || scheduler.now());
+            }
+        }
+    }
+}

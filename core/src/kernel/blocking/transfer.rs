@@ -1,0 +1,60 @@
+//! The reads and writes that a task may still make once it is cancelled or timed out.
+//!
+//! Some must succeed, or a `BufWriter` would lose its contents as it is dropped. One must fail, or a
+//! loop that never has to wait would never end. The flush comes after that failure, so writes have a
+//! reserve beyond it.
+
+#![allow(unsafe_code)]
+
+use super::Cx;
+use crate::base::{Error, Result};
+
+/// Reads stop here, which leaves the rest for writing out what they brought.
+const READS: u32 = 100;
+/// The write that finds this many fails.
+const WRITES: u32 = 200;
+/// Writes that succeed after that one.
+const RESERVE: u32 = 50;
+/// A call counts once more for each of these, so that a loop of large writes ends sooner.
+const BYTES_PER_CALL: usize = 64 << 10;
+/// But no single call uses up the count.
+const HIGHEST_COST: usize = 20;
+
+impl Cx {
+    /// The checkpoint of a call that moves `bytes` in or out, and tries that before it waits.
+    ///
+    /// For a while, a cancelled, timed-out or panicking task may still write. A timed-out one may also
+    /// read, since the data may have come in time.
+    ///
+    /// # Errors
+    /// As [any blocking call](Cx#errors-of-blocking-calls).
+    #[doc(hidden)]
+    #[inline(always)]
+    #[track_caller]
+    pub fn begin_transfer(
+        &self,
+        operation: &'static str,
+        writes: bool,
+        bytes: usize,
+    ) -> Result<()> {
+        self.checkpoint(operation).or_else(|error| self.admit_late(writes, bytes, error))
+    }
+
+    #[cold]
+    fn admit_late(&self, writes: bool, bytes: usize, error: Error) -> Result<()> {
+        // SAFETY: no user code runs here.
+        let task = unsafe { self.scheduler().task_here() }.ok_or(error)?;
+        let mut admitted = writes && error == Error::Panicking;
+        if error == Error::Cancelled && (writes || !task.feels_cancelled()) {
+            let cost = (1 + bytes / BYTES_PER_CALL).min(HIGHEST_COST) as u32;
+            task.update_late_calls(|count| {
+                admitted = count < READS || writes && count != WRITES && count <= WRITES + RESERVE;
+                match count {
+                    ..WRITES if admitted => WRITES.min(count + cost),
+                    _ => count + u32::from(admitted || writes && count == WRITES),
+                }
+            });
+        }
+        if admitted { Ok(()) } else { Err(error) }
+    }
+}

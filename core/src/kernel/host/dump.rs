@@ -1,0 +1,87 @@
+//! Looking inside a kernel.
+
+use core::fmt;
+
+use crate::kernel::blocking::Cx;
+use crate::kernel::sched::{Counters, Listing, TaskReport};
+
+impl Cx {
+    /// The kernel's counters.
+    pub fn counters(&self) -> Counters {
+        self.scheduler().counters()
+    }
+
+    /// The tasks that have not ended, oldest first. It is fine to block between items; tasks that
+    /// are spawned meanwhile are left out.
+    pub fn tasks(&self) -> Tasks<'_> {
+        Tasks(self.scheduler().listing())
+    }
+
+    /// Runs `f`, while listeners and dumps see the calling task as
+    /// [`State::InSyscall`](crate::inspect::State::InSyscall).
+    #[inline]
+    pub fn syscall<T>(&self, name: &'static str, f: impl FnOnce() -> T) -> T {
+        let _leave = self.scheduler().enter_syscall(name);
+        f()
+    }
+
+    /// The calling task, if there is one.
+    #[doc(hidden)]
+    pub fn own_report(&self) -> Option<TaskReport> {
+        self.scheduler().own_report()
+    }
+
+    /// A report on every task, for people. It is made as it is displayed, and needs no heap.
+    ///
+    /// ```text
+    /// task 1 'left': waits in Mutex::lock for task 2 'right', at src/main.rs:14 (stack: 208 of 266240 bytes)
+    /// ```
+    pub fn dump(&self) -> Dump<'_> {
+        Dump { cx: self, most_tasks: usize::MAX, backtraces: false }
+    }
+}
+
+/// See [`Cx::tasks`].
+pub struct Tasks<'a>(Listing<'a>);
+
+impl Iterator for Tasks<'_> {
+    type Item = TaskReport;
+
+    fn next(&mut self) -> Option<TaskReport> {
+        self.0.next()
+    }
+}
+
+impl fmt::Debug for Tasks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tasks").finish_non_exhaustive()
+    }
+}
+
+/// See [`Cx::dump`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Dump<'a> {
+    cx: &'a Cx,
+    most_tasks: usize,
+    backtraces: bool,
+}
+
+impl Dump<'_> {
+    /// Shows only the oldest `tasks`, and the number of the rest.
+    pub fn limit(self, tasks: usize) -> Self {
+        Self { most_tasks: tasks, ..self }
+    }
+
+    /// Adds the backtrace of each parked task, if the kernel can supply a 1 MiB stack to take it on.
+    #[cfg(feature = "std")]
+    pub fn with_backtraces(self) -> Self {
+        Self { backtraces: true, ..self }
+    }
+}
+
+impl fmt::Display for Dump<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cx.scheduler().dump(self.most_tasks, self.backtraces).fmt(f)
+    }
+}

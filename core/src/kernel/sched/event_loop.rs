@@ -1,0 +1,278 @@
+//! The loop: poll, run what is ready, repeat.
+//!
+//! Tasks mostly hand over directly. The loop gets control when none is ready, when one ends and when
+//! a poll is due. Whatever has to be told or asked at every switch (a listener, a policy, a guard, a
+//! priority, a step's budget, a `tracing` subscriber) turns direct hand-overs off, and is handled here.
+//!
+//! Every `unsafe fn` here demands that the loop is not already running, which `&mut Kernel` shows.
+
+#![allow(unsafe_code)]
+
+use core::{mem, ptr};
+
+use super::Scheduler;
+use super::spans::Round;
+use crate::base::{Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
+use crate::inspect::State;
+use crate::kernel::block::{Priority, TaskPtr};
+use crate::kernel::queues::{Pace, RunQueue};
+
+/// When a round ends early.
+pub(super) struct Limit {
+    pub(super) slices: Option<usize>,
+    pub(super) end: Option<Instant>,
+    pub(super) awaited: Option<TaskPtr>,
+}
+
+impl Limit {
+    pub(super) const NONE: Self = Self { slices: None, end: None, awaited: None };
+
+    pub(super) fn is_reached(&self, now: Instant) -> bool {
+        self.slices == Some(0)
+            || self.end.is_some_and(|end| now >= end)
+            || self.awaited.is_some_and(|task| task.is_finished())
+    }
+}
+
+/// Whether the program can ever put a task in the ranked queues.
+#[inline(always)]
+fn may_rank() -> bool {
+    usage::PRIORITIES.possible() || usage::HOOKS.possible()
+}
+
+impl Scheduler {
+    /// Runs until `awaited`, which has a join handle, has ended; or else until every task has. Gives
+    /// up at `deadline`.
+    pub(crate) unsafe fn run(
+        &self,
+        awaited: Option<TaskPtr>,
+        deadline: Option<Instant>,
+    ) -> Result<(), Failure> {
+        self.enter_loop()?;
+        let mut limit = Limit { awaited, ..Limit::NONE };
+        let done = || awaited.map_or(self.live.get() == 0, |task| task.is_finished());
+        let latest = deadline.unwrap_or(Instant::NEVER);
+        let mut stopped_clock = StoppedClock::default();
+        while !done() {
+            let until = self.idle_until(latest);
+            if until.is_some() && self.is_stuck() {
+                return Err(Failure::Deadlock(self.deadlock()));
+            }
+            self.poll(until, latest)?;
+            if self.is_closing() && until.is_some() && stopped_clock.is_final(self) {
+                return Err(Error::TimedOut.into());
+            }
+            // SAFETY: as the caller promises.
+            unsafe { self.run_round(&mut limit) };
+            if deadline.is_some_and(|deadline| self.now() >= deadline) && !done() {
+                return Err(Error::TimedOut.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// One pass of [`Scheduler::run`], which calls `awake` after the poll.
+    pub(in crate::kernel) unsafe fn turn(
+        &self,
+        latest: Instant,
+        awake: impl FnOnce(),
+    ) -> Result<()> {
+        self.enter_loop()?;
+        self.poll(self.idle_until(latest), latest)?;
+        awake();
+        // SAFETY: as the caller promises.
+        unsafe { self.run_round(&mut { Limit::NONE }) };
+        Ok(())
+    }
+
+    pub(super) fn enter_loop(&self) -> Result<()> {
+        assert_may_switch();
+        if self.bars_switching() {
+            return Err(Error::Panicking);
+        }
+        self.host_waits.set(false);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty() || may_rank() && !self.ranked.iter().all(RunQueue::is_empty)
+    }
+
+    /// Whether a task is ready, or has a wake waiting in the inbox.
+    #[inline]
+    pub(in crate::kernel) fn has_work(&self) -> bool {
+        self.has_ready() || self.inbox().has_posts()
+    }
+
+    /// Whether nothing could wake a task, given that there is no work.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.external_waits.get() == 0
+            && (!usage::SOURCES.possible() || self.waiters(|waiters| waiters.is_empty()))
+            && self.next_timer() == Instant::NEVER
+    }
+
+    /// Does the housekeeping, and says how long the poller may wait. If it may, other threads have to
+    /// use its waker from now on.
+    pub(super) fn idle_until(&self, latest: Instant) -> Option<Instant> {
+        #[cfg(feature = "libc")]
+        let latest = match self.policy.is_set() {
+            true => latest,
+            false => latest.min(self.stacks.cache.trim(self.now())),
+        };
+        #[cfg(feature = "std")]
+        let latest = latest.min(self.watch_for_rings());
+        if self.has_ready() || !self.inbox().fall_asleep() {
+            return None;
+        }
+        Some(latest.min(self.next_timer()))
+    }
+
+    /// Collects every kind of wake. The loop will need control again by `latest`.
+    #[cfg_attr(bare_metal, inline(always))]
+    pub(super) fn poll(&self, until: Option<Instant>, latest: Instant) -> Result<()> {
+        self.polls.update(|count| count.wrapping_add(1));
+        self.with_poller(|poller| poller.poll(until, self))?;
+        self.drain_inbox(false);
+        self.wake_sleepers();
+        self.pace.polled(self.now(), latest);
+        Ok(())
+    }
+
+    pub(super) fn wake_sleepers(&self) {
+        let now = self.read_clock();
+        while let Some(task) = self.sleepers(|sleepers| sleepers.pop_due(now)) {
+            // SAFETY: invariant 4.
+            self.make_ready(unsafe { TaskPtr::from_raw(task) });
+        }
+    }
+
+    /// Starts the next stride and returns true, unless the loop has to poll or wake sleepers.
+    pub(super) fn renew_pace(&self) -> bool {
+        // This saves a reading of the clock. Firmware would rather save the flash.
+        if !cfg!(bare_metal) && self.pace.awaits_poll() {
+            return false;
+        }
+        let (now, next_timer) = (self.read_clock(), self.next_timer());
+        // A policy hears of every blocking call.
+        let longest_stride = if self.policy.is_set() { 0 } else { Pace::LONGEST_STRIDE };
+        self.pace.renew(now, next_timer, longest_stride)
+    }
+
+    /// Runs tasks until none is ready, the limit is reached or a poll is due.
+    pub(super) unsafe fn run_round(&self, limit: &mut Limit) {
+        self.ready.look_ahead();
+        let round = Round::begin(self);
+        let sees_every_slice = limit.slices.is_some() || limit.end.is_some() || round.moves_spans();
+        while let Some(task) = self.pick() {
+            self.pace.allow_direct(!self.picks_by_rank() && !sees_every_slice);
+            // SAFETY: as the caller promises.
+            unsafe { self.run_slice(task, &round) };
+            limit.slices = limit.slices.map(|left| left - 1);
+            let now = if limit.end.is_some() { self.read_clock() } else { self.now() };
+            if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
+                return;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn picks_by_rank(&self) -> bool {
+        self.any_needs_loop() || self.listener.is_set() || self.policy.is_set()
+    }
+
+    /// Takes the next task out of its queue.
+    fn pick(&self) -> Option<TaskPtr> {
+        // A waker used on this thread should not cost a poll, nor should an interrupt wait for one.
+        if self.ready.is_empty() || cfg!(bare_metal) {
+            self.drain_inbox(false);
+        }
+        if !may_rank() {
+            return self.ready.pop();
+        }
+        let normal = self.ranked.of(Priority::Normal);
+        if !self.picks_by_rank() {
+            // The last task with a priority has ended, and may have left others ranked.
+            self.ready.prepend(normal);
+            return self.ready.pop();
+        }
+        self.rank_arrivals();
+        let Some(policy) = self.policy.get() else { return self.ranked.serve(RunQueue::pop) };
+        if normal.is_empty() {
+            return None;
+        }
+        // Only the loop changes this queue, so it stays as it is while the policy reads it.
+        normal.remove(policy.pick(&mut normal.iter().map(|task| (task.id(), task.priority()))))
+    }
+
+    /// Moves the tasks that have become ready to the ranked queues, if [`Scheduler::pick`] reads those.
+    #[inline]
+    pub(super) fn rank_arrivals(&self) {
+        #[inline(never)]
+        fn rank_each(scheduler: &Scheduler) {
+            while let Some(task) = scheduler.ready.pop() {
+                let rank =
+                    if scheduler.policy.is_set() { Priority::Normal } else { task.priority() };
+                // SAFETY: it has just left the other queue.
+                unsafe { scheduler.ranked.of(rank).push(task) };
+                scheduler.announce(task, || State::Ready);
+            }
+        }
+        if may_rank() && !self.ready.is_empty() && self.picks_by_rank() {
+            rank_each(self);
+        }
+    }
+
+    /// Switches to `task`, which has just been picked. After hand-overs, another may come back.
+    unsafe fn run_slice(&self, task: TaskPtr, round: &Round) {
+        // SAFETY: the task is in no queue, so a listener that panics would lose it.
+        let requeue = unwind::Defer(|| unsafe { self.ready.push(task) });
+        self.announce(task, || State::Running);
+        round.enter_spans(self, task.id());
+        mem::forget(requeue);
+        self.current.set(Some(task));
+        self.switches.update(|count| count.wrapping_add(1));
+        // SAFETY: invariant 3, and this is the only loop of its kernel.
+        unsafe {
+            let (from, to) = (self.event_loop.context(), task.context());
+            task.header().protected(|| cokern_asm::switch_sharing(from, to, ptr::null_mut(), self));
+        }
+        self.event_loop.detach();
+        let Some(task) = self.current.take() else { return };
+        let id = task.id();
+        if task.is_finished() {
+            // SAFETY: it has just switched away for the last time.
+            unsafe { self.retire(task) };
+            return round.leave_spans(self, id, false);
+        }
+        round.leave_spans(self, id, true);
+        if task.is_parked() {
+            self.announce(task, || task.state());
+        }
+    }
+}
+
+/// Notices a poller that is asked to wait, again and again, and neither does nor moves its clock.
+#[derive(Default)]
+struct StoppedClock {
+    clock: Instant,
+    polls: u32,
+    #[cfg(feature = "std")]
+    since: Option<std::time::Instant>,
+}
+
+impl StoppedClock {
+    /// Call it after each poll that was to wait. Returns whether more of them would be in vain.
+    fn is_final(&mut self, scheduler: &Scheduler) -> bool {
+        if scheduler.has_ready() || self.clock != scheduler.now() {
+            *self = Self { clock: scheduler.now(), ..Self::default() };
+        }
+        self.polls = self.polls.saturating_add(1);
+        // A virtual clock stands still too, but its poller does not return this often.
+        #[cfg(feature = "std")]
+        return self.polls > 16
+            && self.since.get_or_insert_with(std::time::Instant::now).elapsed().as_secs() > 0;
+        #[cfg(not(feature = "std"))]
+        return self.polls > 1 << 20;
+    }
+}
