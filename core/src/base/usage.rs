@@ -2,52 +2,62 @@
 //!
 //! The optimiser cannot tell that a kernel never has, say, a listener. It can tell that a static
 //! flag is never set, because the one function that sets it is not linked; then it drops all code
-//! behind the flag. On hosted targets every flag is simply true.
+//! behind the flag. On hosted targets every flag is simply true, except in `.ci/checks/usage`.
+//!
+//! Each flag says what `benches/firmware` would grow by without it. One that saves nothing should go.
 
 use portable_atomic::{AtomicBool, Ordering};
 
-/// A listener or a policy.
-pub(crate) static HOOKS: Usage = Usage::new();
-/// A task with a priority.
-pub(crate) static PRIORITIES: Usage = Usage::new();
-/// A wait on a source.
-pub(crate) static SOURCES: Usage = Usage::new();
-/// A timeout.
-pub(crate) static TIMEOUTS: Usage = Usage::new();
-/// A host that steps a kernel.
-pub(crate) static STEPS: Usage = Usage::new();
-/// A wait for a task to end.
-pub(crate) static JOINS: Usage = Usage::new();
-/// A stack that counts as part of another.
-pub(crate) static NESTING: Usage = Usage::new();
-/// A listing of tasks.
-pub(crate) static LISTINGS: Usage = Usage::new();
-/// A guard that hears of every switch.
-pub(crate) static FOLLOWERS: Usage = Usage::new();
-/// A coroutine-local.
-pub(crate) static LOCALS: Usage = Usage::new();
-/// A kernel that is closed, as each is before it is dropped.
-pub(crate) static CLOSING: Usage = Usage::new();
-/// The end of a kernel.
-pub(crate) static TEAR_DOWN: Usage = Usage::new();
+macro_rules! flags {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        pub(crate) static $name: Usage = Usage(AtomicBool::new(false));
+    )*};
+}
+
+flags! {
+    /// A listener or a policy: 1,108 bytes.
+    HOOKS,
+    /// A task with a priority: 272.
+    PRIORITIES,
+    /// A wait on a source: 48.
+    SOURCES,
+    /// A timeout: 44.
+    TIMEOUTS,
+    /// A host that steps a kernel: 164.
+    STEPS,
+    /// A wait for a task to end: 128.
+    JOINS,
+    /// A stack that counts as part of another: 164.
+    NESTING,
+    /// A listing of tasks: 24.
+    LISTINGS,
+    /// A guard that hears of every switch: 140.
+    FOLLOWERS,
+    /// A coroutine-local: 44.
+    LOCALS,
+    /// A kernel that is closed, as each is before it is dropped: 120.
+    CLOSING,
+    /// The end of a kernel: 1,840.
+    TEAR_DOWN,
+}
 
 pub(crate) struct Usage(AtomicBool);
 
-impl Usage {
-    const fn new() -> Self {
-        Self(AtomicBool::new(false))
-    }
+/// Whether a flag is false until it is noted.
+pub(crate) const TRACKED: bool = cfg!(any(bare_metal, cokern_usage));
 
+impl Usage {
     /// Call it before anything that [`Usage::possible`] guards has work to do.
     #[inline(always)]
     pub(crate) fn note(&self) {
-        if cfg!(bare_metal) {
+        if TRACKED {
             self.0.store(true, Ordering::Relaxed);
         }
     }
 
     #[inline(always)]
     pub(crate) fn possible(&self) -> bool {
-        !cfg!(bare_metal) || self.0.load(Ordering::Relaxed)
+        !TRACKED || self.0.load(Ordering::Relaxed)
     }
 }

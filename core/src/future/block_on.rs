@@ -8,7 +8,7 @@ use core::task::{Context, Poll, Waker};
 
 use crate::base::unwind::Defer;
 use crate::base::{Error, Result};
-use crate::kernel::Cx;
+use crate::kernel::{Cx, WakeUser};
 
 impl Cx {
     /// Blocks the calling task, and no other, until `future` is ready. It is polled on the task's
@@ -25,7 +25,7 @@ impl Cx {
         let _pass_on = Defer(|| {
             // SAFETY: the task is not kept.
             if let Some(task) = unsafe { self.own_task() }.ok().filter(|_| took_wake.get()) {
-                task.note_wake();
+                task.return_poll_wake();
             }
         });
         let mut future = pin!(future.into_future());
@@ -34,10 +34,8 @@ impl Cx {
             // looked up again.
             let task = unsafe { self.own_task() }?;
             let waker = Waker::from(task.waker());
-            took_wake.update(|took| took || task.has_wake());
-            let (polled, unparked) =
-                task.watch_parks(|| future.as_mut().poll(&mut Context::from_waker(&waker)));
-            if let Poll::Ready(output) = polled {
+            took_wake.update(|took| task.take_wake(WakeUser::Poll) || took);
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
             // SAFETY: as above.
@@ -48,11 +46,7 @@ impl Cx {
             drop(waker);
             self.interruption(task)?;
             let interrupted = task.is_interrupted();
-            // A park inside the future may have taken the future's own wake.
-            if unparked {
-                task.note_wake();
-            }
-            match self.await_wake("block_on") {
+            match self.await_wake("block_on", WakeUser::Poll) {
                 Ok(()) => took_wake.set(true),
                 // The future gets one more poll, since its wake may still be in the inbox.
                 Err(Error::Cancelled) => task.set_interrupted(interrupted),

@@ -67,7 +67,9 @@ mod host;
 mod queues;
 mod sched;
 
-pub(crate) use block::{Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList};
+pub(crate) use block::{
+    Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList, WakeUser,
+};
 pub use block::{Priority, Wait};
 #[cfg(feature = "std")]
 #[doc(hidden)]

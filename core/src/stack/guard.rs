@@ -54,7 +54,7 @@ pub unsafe trait Guard: Any + Sync {
 /// Must come before `guard` gets a stack. Inlined to where its type is known, it is often no code.
 #[inline(always)]
 pub(crate) fn note_guard(guard: &dyn Guard) {
-    if cfg!(bare_metal) && guard.follows_switches() {
+    if usage::TRACKED && guard.follows_switches() {
         usage::FOLLOWERS.note();
     }
 }

@@ -90,7 +90,7 @@ impl Block {
 }
 
 impl Drop for Block {
-    #[inline]
+    #[cfg_attr(not(bare_metal), inline(never))]
     fn drop(&mut self) {
         // SAFETY: this undoes `new`, and neither part is used again.
         unsafe {

@@ -12,9 +12,9 @@ mod waker;
 pub(crate) use group::{Group, Member};
 pub(super) use inbox::Inbox;
 pub(crate) use memory::Block;
-pub(crate) use status::Bounds;
 pub(super) use status::Outer;
 pub use status::Priority;
+pub(crate) use status::{Bounds, WakeUser};
 #[cfg(not(microcontroller))]
 pub(super) use task::ByDeadline;
 pub(crate) use task::TaskPtr;

@@ -52,9 +52,9 @@ bitflags::bitflags! {
         /// It has made a waker, so other threads may refer to it.
         const SHARED = 1 << 6;
         /// A waker has been used since the last `Cx::park`.
-        const WOKEN = 1 << 7;
-        /// A park has used up a wake, which may have been meant for a future that is being polled.
-        const UNPARKED = 1 << 15;
+        const PARK_WAKE = 1 << 7;
+        /// The same for `block_on`. Each has its own, since either can run inside the other's wait.
+        const POLL_WAKE = 1 << 15;
 
         /// Its stack has the kernel's default size, so the next task can have its block.
         const REUSABLE = 1 << 9;
@@ -100,7 +100,6 @@ queries! {
     is_scoped: SCOPED,
     is_sheltered: SHELTERED,
     is_shared: SHARED,
-    has_wake: WOKEN,
     is_reusable: REUSABLE,
 }
 
@@ -312,22 +311,25 @@ impl Task {
     }
 
     #[inline(always)]
-    pub(crate) fn note_wake(&self) {
-        self.set(Status::WOKEN, true);
+    pub(in crate::kernel) fn note_wake(&self) {
+        self.set(Status::PARK_WAKE | Status::POLL_WAKE, true);
     }
 
-    /// Uses up the wake that has ended a `Cx::park`.
-    pub(in crate::kernel) fn take_wake(&self) {
-        self.status.update(|status| (status - Status::WOKEN) | Status::UNPARKED);
+    /// Uses up the wake for `user`, and returns whether there was one.
+    pub(crate) fn take_wake(&self, user: WakeUser) -> bool {
+        let flag = if user == WakeUser::Park { Status::PARK_WAKE } else { Status::POLL_WAKE };
+        self.status.replace(self.status.get() - flag).contains(flag)
     }
 
-    /// Runs `poll` with no wake pending. Also returns whether a park inside it has taken one.
-    pub(crate) fn watch_parks<T>(&self, poll: impl FnOnce() -> T) -> (T, bool) {
-        let before = self.is(Status::UNPARKED);
-        self.set(Status::WOKEN | Status::UNPARKED, false);
-        let (value, unparked) = (poll(), self.is(Status::UNPARKED));
-        // This may itself be inside another future's poll.
-        self.set(Status::UNPARKED, unparked || before);
-        (value, unparked)
+    /// Leaves a wake for an outer `block_on`.
+    pub(crate) fn return_poll_wake(&self) {
+        self.set(Status::POLL_WAKE, true);
     }
+}
+
+/// Who waits for a task's waker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WakeUser {
+    Park,
+    Poll,
 }

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use crate::base::{Error, Instant, Result, assert_may_switch, unwind};
 use crate::inspect::TaskId;
-use crate::kernel::block::{TaskPtr, Wait};
+use crate::kernel::block::{TaskPtr, Wait, WakeUser};
 use crate::kernel::sched::{Handle, Scheduler};
 
 /// A handle to a kernel, through which its tasks block, spawn and open sockets.
@@ -291,17 +291,17 @@ impl Cx {
     /// As [any blocking call](Cx#errors-of-blocking-calls).
     #[track_caller]
     pub fn park(&self) -> Result<()> {
-        self.await_wake("park")
+        self.await_wake("park", WakeUser::Park)
     }
 
     #[track_caller]
-    pub(crate) fn await_wake(&self, operation: &'static str) -> Result<()> {
+    pub(crate) fn await_wake(&self, operation: &'static str, user: WakeUser) -> Result<()> {
         // SAFETY: no user code runs here.
         let task = unsafe { self.begin(operation) }?;
         let wait = Wait::new(operation);
         task.watching_wakers(|has_waker| {
             let wait = if has_waker { wait.external() } else { wait };
-            self.park_until(&wait, || task.has_wake().then(|| task.take_wake()))
+            self.park_until(&wait, || task.take_wake(user).then_some(()))
         })
     }
 

@@ -95,7 +95,7 @@ impl Scheduler {
     ///
     /// # Safety
     /// The task has been retired, and its outcome and handle are gone.
-    #[cfg_attr(not(bare_metal), inline)]
+    #[cfg_attr(not(bare_metal), inline(always))]
     #[cfg_attr(bare_metal, inline(never))]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
         let reusable = task.is_reusable() && !self.closing.get();

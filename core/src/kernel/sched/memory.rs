@@ -81,8 +81,8 @@ impl Handle {
     /// One that is not counted, to lend to `task`'s code (invariant 7).
     #[inline]
     pub(in crate::kernel) fn uncounted(task: TaskPtr) -> ManuallyDrop<Self> {
-        // SAFETY: a task has the inbox of a kernel.
-        ManuallyDrop::new(Self(unsafe { KernelMemory::<()>::of(task.inbox()) }.cast()))
+        // SAFETY: a task's scheduler is attached.
+        ManuallyDrop::new(Self(unsafe { NonNull::new_unchecked(task.scheduler().memory) }))
     }
 
     #[inline(always)]

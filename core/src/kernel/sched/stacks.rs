@@ -55,7 +55,7 @@ impl Stacks {
     }
 
     /// A block for a task that is `given` a stack or asks for a `size`, and whether it is reusable.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block(
         &self,
         given: Option<Result<Stack>>,

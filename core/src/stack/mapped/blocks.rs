@@ -55,7 +55,9 @@ impl Blocks {
             let (chunk, mut place) = (&*start, (*start).free.get());
             if place.is_null() {
                 // From the top down, as Linux places the chunks themselves.
-                place = start.byte_add((BLOCKS_PER_CHUNK - chunk.ever_used.get()) * BLOCK_STRIDE).cast();
+                place = start
+                    .byte_add((BLOCKS_PER_CHUNK - chunk.ever_used.get()) * BLOCK_STRIDE)
+                    .cast();
                 chunk.ever_used.update(|count| count + 1);
             }
             // A place that was never touched holds null, which ends the free list.
