@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use arbitrary::Arbitrary;
 use cokern::poller::{Events, Interest, Source, Timeout, Watch};
-use cokern::{Cx, Error, Instant, Kernel, Poller, Result};
+use cokern::{Cx, Error, Instant, Poller, Result};
 use cokern_fuzz::{Machine, Program, SOURCES};
 use cokern_mock::Mock;
 
@@ -115,10 +115,10 @@ impl Poller for Liar {
 libfuzzer_sys::fuzz_target!(|input: (Vec<Lie>, Program)| {
     let (mock, lies) = (Mock::new(), Rc::new(RefCell::new(VecDeque::from(input.0))));
     let liar = Liar { mock: mock.clone(), lies: Rc::clone(&lies), seen: Vec::new(), cx: None };
-    let mut kernel = Kernel::new(liar);
+    let (machine, mut kernel) = Machine::new(liar, &mock, false, &input.1);
     let cx = kernel.cx().clone();
     kernel.poller().cx = Some(cx.clone());
-    let machine = Machine::start(&cx, &mock, false, &input.1);
+    machine.start(&cx, &input.1);
     while !lies.borrow().is_empty() {
         let _ = kernel.step(machine.budget());
     }

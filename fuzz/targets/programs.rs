@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use cokern::Kernel;
 use cokern_fuzz::{Machine, Program};
 use cokern_mock::Mock;
 
 libfuzzer_sys::fuzz_target!(|program: Program| {
     let mock = Mock::new();
-    let kernel = Kernel::new(mock.clone());
-    Machine::start(kernel.cx(), &mock, true, &program).finish(kernel);
+    let (machine, kernel) = Machine::new(mock.clone(), &mock, true, &program);
+    machine.start(kernel.cx(), &program);
+    machine.finish(kernel);
 });
