@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use arbitrary::{Arbitrary, Result, Unstructured};
+use arbitrary::Arbitrary;
 
 pub const CHANNELS: usize = 3;
 pub const LOCKS: usize = 2;
 pub const SOURCES: usize = 3;
 pub const EVENTS: usize = 2;
 
-#[derive(Arbitrary, Debug)]
+#[derive(Debug)]
 pub struct Program {
     pub capacities: [u8; CHANNELS],
     /// The budget of each step in slices, or else whole rounds with direct hand-overs.
@@ -29,7 +29,7 @@ pub struct PoolSettings {
 }
 
 /// A task, or a job of the pool.
-#[derive(Arbitrary, Debug)]
+#[derive(Debug)]
 pub struct Task {
     pub priority: u8,
     pub body: Body,
@@ -39,20 +39,9 @@ pub struct Task {
 #[derive(Clone, Debug)]
 pub struct Body(pub Rc<[Op]>);
 
-impl<'a> Arbitrary<'a> for Body {
-    /// A `Vec` would end at every other byte, and most bodies would have one operation or none.
-    fn arbitrary(input: &mut Unstructured<'a>) -> Result<Self> {
-        let mut ops = Vec::new();
-        while !input.arbitrary::<u8>()?.is_multiple_of(4) {
-            ops.push(input.arbitrary()?);
-        }
-        Ok(Self(ops.into()))
-    }
-}
-
 /// Times are in milliseconds. Other numbers pick a task, a job, a channel, a lock, a source or an
 /// event, unless they are named.
-#[derive(Arbitrary, Debug)]
+#[derive(Debug)]
 pub enum Op {
     Yield,
     /// Yields so many times, since only a task that stays ready can starve another.
@@ -67,7 +56,7 @@ pub enum Op {
     Send(u8),
     Receive(u8),
     Close(u8),
-    Select(Choice, Vec<Choice>),
+    Select(Vec<Choice>),
     Lock(u8, Body),
     Timeout(u8, Body),
     /// Always with a timeout inside, so that every program can be shut down.
@@ -96,7 +85,7 @@ pub enum Op {
 }
 
 /// One case of a select.
-#[derive(Arbitrary, Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Choice {
     Send(u8),
     Receive(u8),
@@ -107,14 +96,14 @@ pub enum Choice {
 }
 
 /// How long a submitter waits for room.
-#[derive(Arbitrary, Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Admission {
     Wait,
     WaitFor(u8),
     Try,
 }
 
-#[derive(Arbitrary, Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum PoolOp {
     Wait,
     CancelAll,
@@ -125,7 +114,7 @@ pub enum PoolOp {
 }
 
 /// It is ready once its event has been raised since the call began.
-#[derive(Arbitrary, Debug)]
+#[derive(Debug)]
 pub struct Future {
     pub event: u8,
     /// How many of its polls use their own waker.
@@ -135,7 +124,7 @@ pub struct Future {
 }
 
 /// What happens to the wakers that were left with an event.
-#[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The event is raised, and they are used up.
     Raise,

@@ -118,7 +118,7 @@ impl Machine {
             Op::Send(pick) => self.send(cx, region, pick)?,
             Op::Receive(pick) => self.receive(cx, region, pick)?,
             Op::Close(pick) => self.close(pick),
-            Op::Select(first, ref rest) => self.select(cx, region, first, rest)?,
+            Op::Select(ref choices) => self.select(cx, region, choices)?,
             Op::Lock(pick, ref body) => self.lock(cx, region, usize::from(pick) % LOCKS, body)?,
             Op::Timeout(time, ref body) => self.timeout(cx, region, time, body)?,
             Op::Shield(time, ref body) => {

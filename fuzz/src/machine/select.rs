@@ -1,6 +1,5 @@
 //! A select, of whose cases exactly one happens.
 
-use std::iter;
 use std::rc::Rc;
 
 use cokern::pool::JobHandle;
@@ -36,15 +35,8 @@ impl Operand {
 }
 
 impl Machine {
-    pub(super) fn select(
-        &self,
-        cx: &Cx,
-        region: &Rc<Region>,
-        first: Choice,
-        rest: &[Choice],
-    ) -> Result<()> {
-        let choices = iter::once(&first).chain(rest);
-        let mut operands = Vec::from_iter(choices.map(|&choice| self.operand(cx, choice)));
+    pub(super) fn select(&self, cx: &Cx, region: &Rc<Region>, choices: &[Choice]) -> Result<()> {
+        let mut operands = Vec::from_iter(choices.iter().map(|&choice| self.operand(cx, choice)));
         let calls = Rc::from_iter(operands.iter().map(Operand::as_call));
         let outcome = self.call(region, Call::Select(Rc::clone(&calls)), |tick| {
             cx.select(&mut Vec::from_iter(operands.iter_mut().map(|one| self.case(one, tick))))
