@@ -3,8 +3,6 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::choice::Odds;
-
 /// How a [`Simulation`](crate::Simulation) orders the tasks that are ready.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -120,6 +118,28 @@ impl Faults {
     #[track_caller]
     pub fn crashes(self, probability: f64) -> Self {
         Self { crashes: Odds::new(probability), ..self }
+    }
+}
+
+/// A probability, in units of 2⁻³².
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Odds(pub(crate) u64);
+
+impl Odds {
+    pub(crate) const NEVER: Self = Self(0);
+    pub(crate) const ALWAYS: Self = Self(1 << 32);
+
+    pub(crate) const fn one_in(count: u64) -> Self {
+        Self(Self::ALWAYS.0 / count)
+    }
+
+    #[track_caller]
+    pub(crate) fn new(probability: f64) -> Self {
+        assert!(
+            (0.0..=1.0).contains(&probability),
+            "a probability is from 0 to 1, not {probability}"
+        );
+        Self((probability * Self::ALWAYS.0 as f64) as u64)
     }
 }
 

@@ -4,29 +4,7 @@
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-use crate::simulation::settings::Schedule;
-
-/// A probability, in units of 2⁻³².
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Odds(u64);
-
-impl Odds {
-    pub(crate) const NEVER: Self = Self(0);
-    pub(crate) const ALWAYS: Self = Self(1 << 32);
-
-    pub(crate) const fn one_in(count: u64) -> Self {
-        Self(Self::ALWAYS.0 / count)
-    }
-
-    #[track_caller]
-    pub(crate) fn new(probability: f64) -> Self {
-        assert!(
-            (0.0..=1.0).contains(&probability),
-            "a probability is from 0 to 1, not {probability}"
-        );
-        Self((probability * Self::ALWAYS.0 as f64) as u64)
-    }
-}
+use crate::simulation::settings::{Odds, Schedule};
 
 #[derive(Clone)]
 pub(crate) struct Dice {

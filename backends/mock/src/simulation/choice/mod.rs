@@ -7,7 +7,7 @@ mod dice;
 
 use std::collections::BTreeMap;
 
-pub(crate) use dice::{Dice, Odds};
+pub(crate) use dice::Dice;
 
 /// What a choice decides. The numbers are part of the replay format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,8 +12,8 @@ use cokern::kernel::WaitQueue;
 use cokern::net::{BindOptions, Direction, SocketOption};
 use cokern::{Error, Result};
 
-use super::run::World;
 use super::settings::Settings;
+use super::world::World;
 pub(crate) use interface::Interface;
 pub(crate) use wire::Order;
 

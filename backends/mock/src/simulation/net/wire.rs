@@ -9,8 +9,8 @@ use cokern::Instant;
 
 use super::Network;
 use super::udp::Datagram;
-use crate::simulation::choice::{Kind, Odds};
-use crate::simulation::settings::Faults;
+use crate::simulation::choice::Kind;
+use crate::simulation::settings::{Faults, Odds};
 
 /// Latency takes one of a few values, so that packets and timers often tie.
 const LATENCY_STEPS: u64 = 9;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use cokern::{Cx, Instant, JoinHandle};
 
 use super::host::Boot;
-use super::{Cause, World, stuck};
+use super::stuck;
 use crate::simulation::net::{Network, Order};
 use crate::simulation::settings::Settings;
+use crate::simulation::world::{Cause, World};
 
 /// After this many steps at one time, in which every ready task has run and none has come or gone, the
 /// clock moves anyway. Otherwise a task that polls would wait for ever.

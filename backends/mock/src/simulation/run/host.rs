@@ -13,10 +13,10 @@ use cokern::net::Sockets;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Budget, Cx, Error, Instant, Kernel, Poller, Result, Shared};
 
-use super::World;
 use crate::simulation::choice::{Actor, Kind};
 use crate::simulation::net::{Interface, Network};
 use crate::simulation::trace::{Role, Text};
+use crate::simulation::world::World;
 
 /// How many steps each task of a crashed host may take to end.
 const STEPS_TO_END: usize = 1_000;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use cokern::{Cx, Instant, JoinHandle};
 
 use super::cluster::{Cluster, Failed, Stop};
-use super::{Cause, World};
-use crate::simulation::choice::{Kind, Odds};
+use crate::simulation::choice::Kind;
 use crate::simulation::net::address_of;
-use crate::simulation::settings::{Faults, Settings};
+use crate::simulation::settings::{Faults, Odds, Settings};
 use crate::simulation::trace::Text;
+use crate::simulation::world::{Cause, World};
 
 /// The world of one run. Hosts run only while the test is in [`join`](Sim::join),
 /// [`join_within`](Sim::join_within) or [`sleep`](Sim::sleep), and after it returns.

@@ -6,8 +6,8 @@ use cokern::inspect::{State, TaskId};
 use cokern::kernel::TaskReport;
 
 use super::host::{Boot, task_name};
-use super::journal;
 use crate::simulation::trace::Text;
+use crate::simulation::world::journal;
 
 const MOST_TASKS: usize = 12;
 

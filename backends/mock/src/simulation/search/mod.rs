@@ -7,29 +7,31 @@ mod replay;
 mod report;
 mod seeds;
 mod shrink;
+mod simulation;
 mod subject;
 
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::{panic, thread};
 
-use super::Simulation;
 use super::choice::{Dice, Origin, Script};
-use super::run::{Keep, Outcome, Sim, Verdict};
+use super::run::{Keep, Outcome, Sim};
 use super::settings::Schedule;
 use super::trace::Trace;
+use super::world::Verdict;
 use invocation::Environment;
 use progress::Progress;
 pub use replay::{Replay, ReplayError};
 pub use report::{Report, Summary};
 use seeds::Seeds;
+pub use simulation::Simulation;
 use subject::Subject;
 
 const DEFAULT_RUNS: u64 = 1_000;
 const DEFAULT_EXHAUSTIVE_RUNS: u64 = 100_000;
 
 /// Further threads for a search, and the test in a form that they can share.
-pub(super) type Helpers<'a> = Option<(NonZeroUsize, &'a (dyn Fn(&Sim) + Sync))>;
+type Helpers<'a> = Option<(NonZeroUsize, &'a (dyn Fn(&Sim) + Sync))>;
 
 /// A failure before it is explained.
 enum Found {
@@ -43,7 +45,7 @@ struct Search<'a> {
     owner: u32,
 }
 
-pub(super) fn search(
+fn search(
     simulation: &Simulation,
     test: &dyn Fn(&Sim),
     helpers: Helpers<'_>,

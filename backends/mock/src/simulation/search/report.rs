@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::Replay;
 use crate::simulation::choice::{Kind, Script};
-use crate::simulation::run::Cause;
 use crate::simulation::trace::{Table, Trace};
+use crate::simulation::world::Cause;
 
 const MOST_LINES: usize = 25;
 /// A longer replay string would bury the report.

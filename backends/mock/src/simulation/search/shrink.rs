@@ -2,7 +2,8 @@
 
 use super::Subject;
 use crate::simulation::choice::{Kind, Origin, Script, script_of};
-use crate::simulation::run::{Keep, Verdict};
+use crate::simulation::run::Keep;
+use crate::simulation::world::Verdict;
 
 /// The effort is bounded in runs and steps, not in time, so that a report is the same everywhere.
 const MOST_RUNS: u64 = 3_000;

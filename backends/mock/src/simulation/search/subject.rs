@@ -4,9 +4,10 @@ use super::Replay;
 use super::report::Report;
 use super::shrink::shrink;
 use crate::simulation::choice::{Origin, script_of};
-use crate::simulation::run::{self, Cause, Keep, Outcome, Sim, Verdict};
+use crate::simulation::run::{self, Keep, Outcome, Sim};
 use crate::simulation::settings::Settings;
 use crate::simulation::trace::Trace;
+use crate::simulation::world::{Cause, Verdict};
 
 /// How often a failing run is repeated to see that it is deterministic. Two orders of a small hash
 /// map are often the same.

@@ -12,12 +12,12 @@ thread_local! {
 }
 
 /// While it lives, this thread's panics are not printed, if it is quiet.
-pub(super) struct Listening {
+pub(crate) struct Listening {
     was_quiet: bool,
 }
 
 impl Listening {
-    pub(super) fn new(quiet: bool) -> Self {
+    pub(crate) fn new(quiet: bool) -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
             let earlier = panic::take_hook();

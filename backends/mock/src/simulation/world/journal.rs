@@ -18,7 +18,7 @@ pub(super) type Site = (&'static str, Option<&'static Location<'static>>);
 
 #[derive(Default)]
 pub(crate) struct Journal {
-    pub(super) trace: Trace,
+    pub(crate) trace: Trace,
     turn: u64,
     /// The host and the task that the next steps belong to.
     who: (String, String),
@@ -27,12 +27,12 @@ pub(crate) struct Journal {
     call: Option<usize>,
 }
 
-pub(super) fn place(location: Option<&Location<'_>>) -> Option<(String, u32)> {
+pub(crate) fn place(location: Option<&Location<'_>>) -> Option<(String, u32)> {
     location.map(|at| (portable_path(at.file()), at.line()))
 }
 
 impl Journal {
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         time: Instant,
         role: Role,

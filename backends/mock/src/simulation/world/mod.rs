@@ -1,5 +1,9 @@
 //! What the hosts of a run share: the clock, the choices, and which task runs next.
 
+pub(crate) mod journal;
+pub(crate) mod panics;
+mod verdict;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::Location;
@@ -10,10 +14,11 @@ use cokern::Instant;
 use cokern::inspect::Suspension;
 use cokern::kernel::Call;
 
-use super::journal::{self, Journal, Site};
-use super::{Cause, Verdict, panics};
-use crate::simulation::choice::{Actor, Dice, Key, Kind, Origin, Tape};
-use crate::simulation::trace::{Role, Text};
+use super::choice::{Actor, Dice, Key, Kind, Origin, Tape};
+use super::trace::{Role, Text};
+use journal::{Journal, Site};
+pub use verdict::Cause;
+pub(crate) use verdict::Verdict;
 
 /// A ready task is passed over at most this many times for each task that is ready. A kernel in
 /// production lets no task starve either.
@@ -25,24 +30,24 @@ const TEST: usize = 0;
 pub(crate) struct World {
     pub(crate) now: Cell<Instant>,
     /// Some host may have a ready task that the world has not heard of.
-    pub(super) woken: Arc<AtomicBool>,
+    pub(crate) woken: Arc<AtomicBool>,
     /// No user code runs while this is borrowed.
-    pub(super) state: RefCell<State>,
+    pub(crate) state: RefCell<State>,
 }
 
-pub(super) struct State {
-    pub(super) tape: Tape,
-    pub(super) journal: Option<Journal>,
-    pub(super) verdict: Option<Verdict>,
-    pub(super) steps: u64,
+pub(crate) struct State {
+    pub(crate) tape: Tape,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) steps: u64,
     /// The run's loop has nothing to check before this step, so calls need not return to it.
-    pub(super) unchecked_until: u64,
+    pub(crate) unchecked_until: u64,
     /// A task that a call has picked, and that the loop has yet to switch to.
-    pub(super) decided: Option<Actor>,
+    pub(crate) decided: Option<Actor>,
     /// The last step at which a task was spawned or ended.
-    pub(super) turnover: u64,
+    pub(crate) turnover: u64,
     /// How many times a task has had to wait.
-    pub(super) waits: u64,
+    pub(crate) waits: u64,
     tasks: Vec<Task>,
     /// One for each task, for priority-based schedules.
     ranks: Vec<i64>,
@@ -66,7 +71,7 @@ struct Task {
 }
 
 impl World {
-    pub(super) fn new(tape: Tape, traced: bool) -> Self {
+    pub(crate) fn new(tape: Tape, traced: bool) -> Self {
         let mut state = State {
             tape,
             journal: traced.then(Journal::default),
@@ -122,7 +127,7 @@ impl World {
     }
 
     /// The current task has come to a call. Returns whether it has to stop.
-    pub(super) fn calls(&self, call: Call) -> bool {
+    pub(crate) fn calls(&self, call: Call) -> bool {
         let state = &mut *self.state.borrow_mut();
         let (caller, Call { operation, location, .. }) = (state.current, call);
         let task = &mut state.tasks[caller];
@@ -154,12 +159,12 @@ impl World {
     }
 
     /// Fails the run, unless it has failed already.
-    pub(super) fn fail(&self, cause: Cause, message: String) {
+    pub(crate) fn fail(&self, cause: Cause, message: String) {
         self.state.borrow_mut().verdict.get_or_insert(Verdict { cause, message, place: None });
     }
 
     /// Fails the run because `who`, which is the current task, has just panicked.
-    pub(super) fn panicked(&self, who: &str, message: &str, hint: &str) {
+    pub(crate) fn panicked(&self, who: &str, message: &str, hint: &str) {
         let place = panics::place();
         self.journal(|journal| {
             _ = journal.add(self.now.get(), Role::Notable, "panic", place.clone())
@@ -178,7 +183,7 @@ impl World {
 
 impl State {
     /// Adds a task, and returns its number in the world.
-    pub(super) fn admit(
+    pub(crate) fn admit(
         &mut self,
         actor: Actor,
         names: impl FnOnce() -> (String, String),
@@ -196,21 +201,21 @@ impl State {
         self.tasks.len() - 1
     }
 
-    pub(super) fn make_ready(&mut self, task: usize) {
+    pub(crate) fn make_ready(&mut self, task: usize) {
         self.ready.push_back((task, self.steps));
     }
 
-    pub(super) fn has_ready(&self) -> bool {
+    pub(crate) fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
 
     /// Whether every task that was ready at `step` has run since.
-    pub(super) fn all_ran_since(&self, step: u64) -> bool {
+    pub(crate) fn all_ran_since(&self, step: u64) -> bool {
         self.ready.front().is_none_or(|(_, since)| *since > step)
     }
 
     /// Forgets the ready tasks of a host that has crashed.
-    pub(super) fn forget(&mut self, boot: u32) {
+    pub(crate) fn forget(&mut self, boot: u32) {
         self.ready.retain(|(task, _)| self.tasks[*task].actor.boot != boot);
         self.interrupted = false;
     }
@@ -223,7 +228,7 @@ impl State {
     }
 
     /// Takes the task that runs next out of those that are ready.
-    pub(super) fn pick(&mut self, now: Instant) -> Option<Actor> {
+    pub(crate) fn pick(&mut self, now: Instant) -> Option<Actor> {
         let key = self.next_key(Kind::Schedule);
         let (position, reordered) =
             if self.ready.len() > 1 { self.contest(key) } else { (0, false) };
@@ -271,12 +276,12 @@ impl State {
         (self.current, self.interrupted) = (task, false);
     }
 
-    pub(super) fn return_to_test(&mut self) {
+    pub(crate) fn return_to_test(&mut self) {
         self.switch_to(TEST);
     }
 
     /// The current task has to wait.
-    pub(super) fn waits(&mut self, now: Instant, wait: Suspension) {
+    pub(crate) fn waits(&mut self, now: Instant, wait: Suspension) {
         self.waits += 1;
         self.tasks[self.current].may_resolve = false;
         self.tasks[self.current].call = Some((wait.operation, wait.location));
