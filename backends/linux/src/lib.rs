@@ -11,6 +11,7 @@ pub mod blocking;
 mod fd;
 pub mod fs;
 mod mask;
+mod origin;
 mod pipe;
 pub mod runtime;
 mod signal;

@@ -9,11 +9,12 @@ use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::{self, MaybeUninit};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::{fmt, process, ptr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, ptr};
 
 use cokern::Result;
 
+use crate::origin::PerProcess;
 use crate::sync::{self, Caller, Receiver, Sender, lock};
 use crate::{mask, threads};
 
@@ -61,8 +62,8 @@ struct Listeners {
 static LISTENERS: Mutex<Listeners> =
     Mutex::new(Listeners { senders: Vec::new(), earlier: Vec::new() });
 static PENDING: [AtomicBool; CAUGHT.len()] = [const { AtomicBool::new(false) }; _];
-/// The process that has a relay thread, which the child of a `fork` has not.
-static RELAYED: AtomicU32 = AtomicU32::new(0);
+/// Set once this process has its semaphore and its forwarding thread.
+static STARTED: PerProcess<()> = PerProcess::new();
 static DOORBELL: Doorbell = Doorbell(UnsafeCell::new(MaybeUninit::uninit()));
 
 struct Doorbell(UnsafeCell<MaybeUninit<libc::sem_t>>);
@@ -77,11 +78,11 @@ impl StopSignals {
     /// [`Error::TooManyThreads`](cokern::Error::TooManyThreads).
     pub fn new() -> Result<Self> {
         let mut listeners = lock(&LISTENERS);
-        if RELAYED.load(Ordering::Acquire) != process::id() {
-            // SAFETY: nothing in this process uses the semaphore until `RELAYED` says so.
+        if STARTED.get().is_none() {
+            // SAFETY: nothing in this process uses the semaphore until `STARTED` says so.
             unsafe { libc::sem_init(DOORBELL.0.get().cast(), 0, 0) };
             mask::with_signals_blocked(|| threads::spawn("signals", relay))?;
-            RELAYED.store(process::id(), Ordering::Release);
+            STARTED.get_or_init(|| ());
         }
         if listeners.senders.is_empty() {
             // SAFETY: all zeroes is a valid `sigaction`.
@@ -127,9 +128,9 @@ fn exchange(number: c_int, action: &libc::sigaction) -> libc::sigaction {
 }
 
 extern "C" fn on_signal(number: c_int) {
-    // SAFETY: each call is safe in a handler, and `RELAYED` shows that the semaphore is set up.
+    // SAFETY: each call is safe in a handler, and `STARTED` shows that the semaphore is set up.
     unsafe {
-        if RELAYED.load(Ordering::Acquire) != process::id() {
+        if STARTED.get().is_none() {
             // Nobody listens in the child of a `fork`, which must not become deaf to Ctrl-C.
             libc::signal(number, libc::SIG_DFL);
             libc::raise(number);

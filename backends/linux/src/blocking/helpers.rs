@@ -4,17 +4,18 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{mem, process};
 
 use cokern::Result;
 
+use crate::origin::PerProcess;
 use crate::sync::lock;
 use crate::{mask, threads};
 
@@ -130,6 +131,20 @@ impl Ticket {
         Ok(Self { pool, number, progress })
     }
 
+    /// [`submit`](Self::submit) for work that borrows.
+    ///
+    /// # Safety
+    /// What `work` borrows stays valid until [`is_done`](Self::is_done) or
+    /// [`withdraw`](Self::withdraw) has returned true. After an error, `work` has been dropped.
+    pub(super) unsafe fn submit_borrowed(
+        purpose: Purpose,
+        work: Work<'_>,
+        waker: Waker,
+    ) -> Result<Self> {
+        // SAFETY: those two return true only once the work has been dropped.
+        Self::submit(purpose, unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) }, waker)
+    }
+
     /// Whether the work has run, and has been dropped.
     pub(super) fn is_done(&self) -> bool {
         self.progress.done.load(Ordering::Acquire)
@@ -156,21 +171,8 @@ impl Pool {
     /// By [`Purpose`]. The child of a `fork` gets new ones: the old have no threads there, and may be
     /// locked.
     fn all() -> &'static [Self; 4] {
-        static CURRENT: AtomicPtr<(u32, [Pool; 4])> = AtomicPtr::new(std::ptr::null_mut());
-        let process = process::id();
-        loop {
-            let known = CURRENT.load(Ordering::Acquire);
-            // SAFETY: pools that have been published are never freed.
-            if let Some((_, pools)) = unsafe { known.as_ref() }.filter(|known| known.0 == process) {
-                return pools;
-            }
-            let pools = Box::into_raw(Box::new((process, Default::default())));
-            if CURRENT.compare_exchange(known, pools, Ordering::Release, Ordering::Relaxed).is_err()
-            {
-                // SAFETY: no other thread has seen them.
-                drop(unsafe { Box::from_raw(pools) });
-            }
-        }
+        static POOLS: PerProcess<[Pool; 4]> = PerProcess::new();
+        POOLS.get_or_init(Default::default)
     }
 
     /// Starts threads until all queued work has one, or the limit is reached.

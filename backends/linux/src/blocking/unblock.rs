@@ -5,8 +5,8 @@
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 use cokern::inspect::in_current_span;
 use cokern::kernel::{Label, Wait};
@@ -127,8 +127,7 @@ pub(crate) fn run_scoped<T: Send>(
     let (work, outcome) = prepare(f);
     // SAFETY: `Lent` keeps this frame from ending until the work has been dropped, and a task's
     // frames, with all that they borrow, are never freed while they are live.
-    let work = unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) };
-    let mut lent = Lent(Some(Ticket::submit(purpose, work, cx.waker()?)?));
+    let mut lent = Lent(Some(unsafe { Ticket::submit_borrowed(purpose, work, cx.waker()?) }?));
     if let Err(error) = lent.park(cx, wait) {
         // Taken first, since the closure's destructor may panic.
         lent.0 = Some(lent.0.take().filter(|ticket| !ticket.withdraw()).ok_or(error)?);

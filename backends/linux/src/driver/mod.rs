@@ -6,7 +6,6 @@ mod device;
 mod engine;
 mod epoll;
 mod file;
-mod fork;
 mod notifier;
 mod options;
 mod slot;
@@ -23,11 +22,12 @@ pub(crate) use engine::SEND_FLAGS;
 pub use engine::{Attempt, Completion};
 pub use epoll::EpollSet;
 pub use file::FileOperation;
-pub use fork::Origin;
 pub use notifier::Notifier;
 pub use slot::{Kind, Side, Slot};
 pub(crate) use sys::SOCKET_FLAGS;
 pub use sys::os;
+
+pub use crate::origin::Origin;
 
 /// As much as a process's main thread usually has. Only what is used is committed.
 const MAIN_STACK_BYTES: usize = 8 << 20;

@@ -9,7 +9,7 @@ use cokern::{Error, Kernel, Poller};
 
 use super::worker::Worker;
 use super::{Handle, Runtime, Stall};
-use crate::driver::Origin;
+use crate::origin::Origin;
 use crate::threads;
 
 const MOST_CORES: usize = 8192;

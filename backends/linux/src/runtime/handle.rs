@@ -16,7 +16,7 @@ use super::board::{Board, Kind};
 use super::job::{Job, JobHandle, Progress, Settings};
 use super::pool::Place;
 use super::watchdog::Watchdog;
-use crate::driver::Origin;
+use crate::origin::Origin;
 use crate::sync::{Semaphore, lock};
 
 thread_local! {
