@@ -1,5 +1,7 @@
 //! The poller.
 
+#![allow(unsafe_code)]
+
 use core::task::{RawWaker, RawWakerVTable, Waker};
 use core::{fmt, ptr};
 
@@ -127,7 +129,6 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
         self.network.map(Shared::from)
     }
 
-    #[allow(unsafe_code)]
     fn waker(&self) -> Waker {
         fn wake(_: *const ()) {
             WOKEN.store(true, Ordering::Release);

@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use cokern::kernel::{SingleWaiter, Wait};
@@ -41,13 +40,13 @@ impl Ring {
         wait: &Wait<'_>,
         is_wanted: impl Fn() -> Result<()>,
     ) -> Result<usize> {
-        let landing = Landing { result: Cell::new(None), waiter };
+        let landing = Landing::new(waiter);
         // SAFETY: the flight keeps this frame until the completion. A frame that never ends is never
         // freed, and nor is what it borrows.
         unsafe { self.push(entry, Key::Task(&landing)) }?;
         let flight = Flight { ring: self, landing: &landing };
         let mut reason = Error::WouldBlock;
-        while landing.result.get().is_none() {
+        while landing.result().is_none() {
             if let Err(error) = waiter.wait(cx, wait).and_then(|()| is_wanted()) {
                 reason = error;
                 flight.abandon(cx, waiter, wait);
@@ -55,7 +54,7 @@ impl Ring {
             }
         }
         drop(flight);
-        match landing.result.get().ok_or(Error::Forked)? {
+        match landing.result().ok_or(Error::Forked)? {
             count @ 0.. => Ok(count as usize),
             code if [libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-code) => Err(reason),
             code => Err(Error::from_errno(-code)),
@@ -67,12 +66,10 @@ impl Flight<'_> {
     /// Cancels the operation, and parks until it has ended, if the task can park.
     #[cold]
     fn abandon(&self, cx: &Cx, waiter: &SingleWaiter, wait: &Wait<'_>) {
-        while self.landing.result.get().is_none()
-            && self.ring.cancel(Key::Task(self.landing)).is_ok()
-        {
+        while self.landing.result().is_none() && self.ring.cancel(Key::Task(self.landing)).is_ok() {
             let wait = wait.uncancellable().until(cx.now() + CANCEL_AGAIN_AFTER);
             // Queueing the cancellation may have reaped the result.
-            if self.landing.result.get().is_none()
+            if self.landing.result().is_none()
                 && waiter.wait(cx, &wait).is_err_and(|error| error != Error::TimedOut)
             {
                 return;
@@ -84,7 +81,7 @@ impl Flight<'_> {
     /// cannot unwind out of a frame that the kernel still writes to.
     #[cold]
     extern "C" fn abandon_blocking(&self) {
-        while self.landing.result.get().is_none() {
+        while self.landing.result().is_none() {
             let ring = self.ring;
             let round = (ring.cancel(Key::Task(self.landing)))
                 .and_then(|()| ring.enter(Patience::For(CANCEL_AGAIN_AFTER)))
@@ -107,7 +104,7 @@ impl Flight<'_> {
 impl Drop for Flight<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.landing.result.get().is_none() {
+        if self.landing.result().is_none() {
             self.abandon_blocking();
         }
     }

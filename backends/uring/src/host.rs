@@ -28,9 +28,9 @@ impl Doorbell {
 
     /// Makes the descriptor readable from when a step is due, at `next` at the latest.
     pub(crate) fn announce(&self, ring: &Ring, next: Timeout) -> Result<()> {
-        ring.origin.check()?;
+        ring.check_origin()?;
         if !self.registered.get() {
-            ring.uring.borrow().submitter().register_eventfd(self.fd.as_raw_fd())?;
+            ring.register_eventfd(self.fd.as_raw_fd())?;
             self.registered.set(true);
         }
         // It was also raised for completions that the step has dealt with.

@@ -67,7 +67,7 @@ impl Uring {
     }
 
     fn submit(&self) -> Result<()> {
-        self.ring.origin.check()?;
+        self.ring.check_origin()?;
         if self.ring.may_have_work() { self.ring.enter(Patience::None) } else { Ok(()) }
     }
 }
@@ -87,7 +87,7 @@ impl Poller for Uring {
     }
 
     fn poll(&mut self, timeout: Timeout, events: &mut Events<'_>) -> Result<()> {
-        self.ring.origin.check()?;
+        self.ring.check_origin()?;
         let epoll = self.descriptors.epoll();
         match timeout {
             Timeout::Immediate => self.submit(),

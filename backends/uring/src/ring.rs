@@ -21,8 +21,22 @@ const FILE_WORKERS: u32 = 256;
 
 /// Where the result of a task's operation goes.
 pub(crate) struct Landing {
-    pub(crate) result: Cell<Option<i32>>,
-    pub(crate) waiter: *const SingleWaiter,
+    /// Only [`Ring::reap`] may set it: once it is set, the task frees the operation's buffer.
+    result: Cell<Option<i32>>,
+    waiter: *const SingleWaiter,
+}
+
+impl Landing {
+    #[inline(always)]
+    pub(crate) fn new(waiter: &SingleWaiter) -> Self {
+        Self { result: Cell::new(None), waiter }
+    }
+
+    /// A count of bytes or a negated `errno`, once the operation has completed.
+    #[inline(always)]
+    pub(crate) fn result(&self) -> Option<i32> {
+        self.result.get()
+    }
 }
 
 /// How long [`Ring::enter`] waits for a completion.
@@ -35,7 +49,7 @@ pub(crate) enum Patience {
 
 /// The part of the poller that sockets share, and may outlive it with.
 pub(crate) struct Ring {
-    pub(crate) uring: RefCell<IoUring>,
+    uring: RefCell<IoUring>,
     /// Dropped after the ring.
     _teardown: Teardown,
     /// Where all that waits for readiness does so. The sockets' table owns it, and this too.
@@ -49,7 +63,7 @@ pub(crate) struct Ring {
     pub(crate) timer: Timer,
     /// The notifier's completion has been taken, and no poll has ended for it yet.
     pub(crate) woken: Cell<bool>,
-    pub(crate) origin: Origin,
+    origin: Origin,
 }
 
 /// The error for a call that sets a ring up.
@@ -85,6 +99,17 @@ impl Ring {
         // A sandbox may let the ring be made, and deny only its use.
         ring.enter(Patience::None).map_err(|_| Error::NoIoUring)?;
         Ok(ring)
+    }
+
+    /// Fails in the child of a `fork`, where the queues are still shared with the parent.
+    #[inline]
+    pub(crate) fn check_origin(&self) -> Result<()> {
+        self.origin.check()
+    }
+
+    /// Has Linux signal `eventfd` for each completion, and for deferred work.
+    pub(crate) fn register_eventfd(&self, eventfd: RawFd) -> Result<()> {
+        Ok(self.uring.borrow().submitter().register_eventfd(eventfd)?)
     }
 
     /// Queues an entry. If the queue is full, it first submits what is there.

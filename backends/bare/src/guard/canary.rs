@@ -1,5 +1,7 @@
 //! A pattern below the stack.
 
+#![allow(unsafe_code)]
+
 use core::ops::Range;
 
 use cokern::stack::{Guard, Guarded};

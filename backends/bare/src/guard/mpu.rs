@@ -1,5 +1,7 @@
 //! A forbidden region of the v7-M memory protection unit.
 
+#![allow(unsafe_code)]
+
 use core::ops::Range;
 
 use cokern::stack::{Guard, Guarded};

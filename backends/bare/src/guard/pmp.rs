@@ -4,6 +4,8 @@
 //! `mstatus.MPRV`, which checks loads and stores as if user mode made them. A trap suspends that
 //! until its `mret`.
 
+#![allow(unsafe_code)]
+
 use core::arch::asm;
 use core::ops::Range;
 

@@ -1,5 +1,7 @@
 //! The stack-limit register of v8-M.
 
+#![allow(unsafe_code)]
+
 use core::arch::asm;
 use core::ops::Range;
 use core::ptr;

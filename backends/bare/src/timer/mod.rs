@@ -13,7 +13,7 @@ pub use systick::SysTick;
 /// A 64-bit counter with an alarm.
 ///
 /// The poller sets and clears the alarm with interrupts masked, but may read the count without.
-/// Safe code can call any method at any time, so `unsafe` code must not count on the mask.
+/// Safe code can call any method at any time, so soundness must not depend on the mask.
 pub trait Timer {
     /// Ticks a second. It is not zero, and is read once.
     fn frequency(&self) -> u32;

@@ -54,8 +54,12 @@ impl<T: ?Sized> Mutex<T> {
     #[track_caller]
     pub fn lock<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<MutexGuard<'_, T>> {
         let (caller, location) = (caller.into(), Location::caller());
-        let acquired =
-            self.place.acquire(caller, "Mutex::lock", || self.holder.wait_for(caller, location));
+        let mut listed = None;
+        let acquired = self.place.acquire(caller, "Mutex::lock", || {
+            // SAFETY: `listed` is dropped in this call, which borrows the holder.
+            listed = unsafe { self.holder.wait_for(caller, location) };
+        });
+        drop(listed);
         self.guard(acquired.inspect(|()| self.holder.set(Some(caller))))
     }
 

@@ -52,7 +52,10 @@ impl Holder {
     /// Lists `caller` as waiting for it until the result is dropped, and reports a ring that this closes.
     ///
     /// Each member has set its holder before it was listed, so the list's lock makes that visible.
-    pub(super) fn wait_for(
+    ///
+    /// # Safety
+    /// The result is dropped, not leaked, before `self` moves or is dropped.
+    pub(super) unsafe fn wait_for(
         &self,
         caller: Caller<'_>,
         location: &'static Location<'static>,

@@ -54,13 +54,13 @@ impl Semaphore {
         self.places().take()
     }
 
-    /// If it has to park, it holds the result of `parking` meanwhile.
+    /// If it has to park, it calls `before_parking` first.
     #[track_caller]
-    pub(crate) fn acquire<G>(
+    pub(crate) fn acquire(
         &self,
         caller: Caller<'_>,
         operation: &'static str,
-        parking: impl FnOnce() -> G,
+        before_parking: impl FnOnce(),
     ) -> Result<()> {
         caller.checkpoint(operation)?;
         // Behind others who wait, a spin is in vain.
@@ -69,7 +69,7 @@ impl Semaphore {
         if !places.must_wait() {
             return places.take();
         }
-        let _parked = parking();
+        before_parking();
         self.0.wait(places, caller, operation, |places| &mut places.takers, Err(Error::Closed))?
     }
 
