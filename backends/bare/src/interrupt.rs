@@ -12,7 +12,8 @@ pub const COUNT: u16 = 512;
 
 static FIRED: [AtomicU32; COUNT as usize / 32] = [const { AtomicU32::new(0) }; _];
 
-/// Whether the poller must look around before it sleeps.
+/// Set by an interrupt, the waker or a new watch. The poller then checks `FIRED` and does not
+/// sleep.
 pub(crate) static WOKEN: AtomicBool = AtomicBool::new(false);
 
 /// The source for [`Cx::wait`](cokern::Cx::wait) that [`fire`] makes ready.

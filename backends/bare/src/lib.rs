@@ -8,7 +8,7 @@
 //! on RISC-V, in machine mode. On targets with an operating system this crate is empty.
 
 #![no_std]
-// Elsewhere there is nothing for the links above to point at.
+// On a hosted target the crate is empty, so the links above do not resolve.
 #![cfg_attr(not(target_os = "none"), allow(rustdoc::broken_intra_doc_links))]
 #![cfg(target_os = "none")]
 

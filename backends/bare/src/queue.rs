@@ -84,8 +84,8 @@ impl<T, const N: usize> Queue<T, N> {
         }
     }
 
-    /// Raises may merge, so every change wakes one waiter of each kind that can go on. Its own
-    /// change then wakes the next.
+    /// Runs `f` and, if the length changed, wakes one reader and one writer that can now proceed.
+    /// Two raises of a signal can merge into one, so each woken task's own change wakes the next.
     fn change<R>(&self, f: impl FnOnce(&mut Deque<T, N>) -> R) -> R {
         let (before, result, after) = critical_section::with(|cs| {
             let mut values = self.values.borrow_ref_mut(cs);

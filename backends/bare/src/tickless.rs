@@ -15,7 +15,8 @@ use crate::interrupt::{self, WOKEN};
 use crate::timer::{Ratio, Timer};
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
-/// 36 years, whose ticks fit 64 bits at any frequency. An alarm for later comes early.
+/// About 36 years, whose ticks fit 64 bits at any frequency. A later deadline gets an early,
+/// harmless alarm.
 const LONGEST_ALARM_NANOS: u64 = 1 << 60;
 
 /// A poller that sleeps until the next deadline or interrupt, with no periodic tick.
@@ -69,8 +70,8 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
         self
     }
 
-    /// Interrupts are masked from the look at `WOKEN` to the end, so one that comes in between stays
-    /// pending and ends the sleep.
+    /// Interrupts stay masked from the check of `WOKEN` until the sleep ends. One that arrives in
+    /// between stays pending, and so ends the sleep at once.
     fn sleep_until(&mut self, deadline: Instant) {
         cpu::masked(|| {
             let ticks = self.timer.ticks();
@@ -96,7 +97,7 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
             return Err(Error::InvalidInput);
         }
         self.unwatch(watch.source());
-        // Its interrupt may have fired already.
+        // Make the next poll check the flags: the interrupt may have fired already.
         WOKEN.store(true, Ordering::Relaxed);
         *self.watches.iter_mut().find(|place| place.is_none()).ok_or(Error::Full)? = Some(watch);
         Ok(())

@@ -24,7 +24,8 @@ impl Delay {
     }
 
     fn delay(&self, duration: Duration) {
-        // The clock shows the start of a tick that may be all but over, so count from the next.
+        // The current tick may be almost over, so start counting at the next: a delay must not be
+        // short.
         self.wait(Duration::from_nanos(1));
         self.wait(duration);
     }
@@ -34,7 +35,8 @@ impl Delay {
         while self.cx.now() < deadline {
             let slept = match self.cx.task_id() {
                 Some(_) => self.cx.shield(|| self.cx.sleep_until(deadline)),
-                // This only asks why. A blocking call would panic while interrupts are still masked.
+                // Outside a task, spin. `waker` only detects a kernel that has shut down; a
+                // blocking call would panic if interrupts are still masked.
                 None => self.cx.waker().map(drop),
             };
             assert!(slept != Err(Error::Closed), "a delay's kernel has shut down");

@@ -38,7 +38,7 @@ impl Canary {
 ///
 /// # Safety
 /// `limit` is aligned, with that much writable memory below it.
-pub(super) unsafe fn plant(limit: *mut u8) {
+pub(super) unsafe fn write_pattern(limit: *mut u8) {
     // SAFETY: as the caller promises.
     unsafe { limit.cast::<Pattern>().sub(1).write_volatile(PATTERN) }
 }
@@ -46,7 +46,7 @@ pub(super) unsafe fn plant(limit: *mut u8) {
 /// Calls `handler` if the pattern below `stack` has changed.
 ///
 /// # Safety
-/// `stack` is alive, and had a pattern planted.
+/// `stack` is alive, and went through [`write_pattern`].
 pub(super) unsafe fn check(stack: Guarded, handler: Handler) {
     // SAFETY: as the caller promises.
     unsafe {
@@ -57,14 +57,15 @@ pub(super) unsafe fn check(stack: Guarded, handler: Handler) {
     }
 }
 
-// SAFETY: making one is `unsafe`.
+// SAFETY: the caller of `new` promises that no stack overflows.
 unsafe impl Guard for Canary {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
-        // The limit is aligned for any stack, so that no gap opens above the pattern.
+        // Round up to the strictest stack alignment, so that the limit lies directly above the
+        // pattern.
         let taken = memory.start.addr().wrapping_neg() % 16 + size_of::<Pattern>();
         if taken <= memory.end.addr() - memory.start.addr() {
             // SAFETY: this lies within the memory.
-            unsafe { plant(memory.start.add(taken)) };
+            unsafe { write_pattern(memory.start.add(taken)) };
         }
         taken
     }

@@ -58,10 +58,11 @@ unsafe fn report(stack: Guarded, handler: Handler) -> ! {
     handler(unsafe { Overflow { name: stack.name(), size: stack.size() } })
 }
 
-/// The stack that the guards of one type protect now.
+/// The running stack. Each type of guard has one of these, in a static.
 struct Current(Cell<Option<Guarded>>);
 
-// SAFETY: guards that have one are promised a single core, and a fault reads just this one word.
+// SAFETY: the `new` of each such guard demands a single core, and a fault handler only reads this
+// word.
 unsafe impl Sync for Current {}
 
 impl Current {

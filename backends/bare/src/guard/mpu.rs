@@ -10,8 +10,8 @@ use cortex_m::peripheral::{MPU, SCB};
 
 use super::{Current, Handler, report, through_aligned_region};
 
-/// Holds the frame that overflowed, and an exception frame below that. The processor may write only
-/// the lowest 32 of the latter's 108 bytes.
+/// Room for the frame that overflowed, and an exception frame below it. That takes 108 bytes, of
+/// which the processor may write only the lowest 32, so those must fall in the region too.
 const REGION: usize = 256;
 
 /// `MPU_CTRL`: on, with the default map behind the regions.
@@ -59,7 +59,7 @@ impl Mpu {
     }
 }
 
-// SAFETY: making one is `unsafe`.
+// SAFETY: the caller of `new` vouches for the frame sizes and the hardware.
 unsafe impl Guard for Mpu {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
         // SAFETY: the default map stays in force, so only the regions change anything.

@@ -1,8 +1,8 @@
 //! A forbidden region of RISC-V's physical memory protection.
 //!
-//! Entries bind machine mode only if locked, and a locked one cannot move. So this sets
-//! `mstatus.MPRV`, which checks loads and stores as if user mode made them. A trap suspends that
-//! until its `mret`.
+//! PMP entries apply to machine mode only if locked, and a locked one cannot be moved. So this sets
+//! `mstatus.MPRV`, which checks loads and stores as if user mode made them. The checks are off from
+//! a trap until its `mret`.
 
 #![allow(unsafe_code)]
 
@@ -15,9 +15,9 @@ use riscv::register::{Permission, Range as Match, mcause, mtval, pmpaddr0, pmpad
 
 use super::{Current, Handler, canary, report, through_aligned_region};
 
-/// Holds two frames: one whose only write was just above the limit, and the one that faults.
+/// Room for two 128-byte frames: one that wrote only above the limit, and the next, which faults.
 const REGION: usize = 256;
-/// Lies below the region, for the trap's frames up to `on_fault`. They are written unchecked.
+/// Room below the region for the trap handler's frames up to `on_fault`, which PMP does not check.
 const TRAP_FRAMES: usize = 256;
 
 /// `mstatus`: check loads and stores in the mode of `MPP`.
@@ -28,7 +28,7 @@ const MPP: usize = 0b11 << 11;
 const ACCESS_FAULTS: [usize; 2] = [5, 7];
 
 static CURRENT: Current = Current::none();
-/// Where the main stack was left, for the handler to run on.
+/// The main stack's pointer at the switch to a guarded stack. The overflow handler runs there.
 static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 
 /// Forbids access to 256 bytes below the running stack, with PMP entries 0 and 1.
@@ -71,7 +71,7 @@ impl Pmp {
         // SAFETY: the current stack is alive.
         let depth = unsafe { stack.limit() }.addr().wrapping_sub(mtval::read());
         if ACCESS_FAULTS.contains(&mcause::read().bits()) && (1..=REGION).contains(&depth) {
-            // SAFETY: the handler does not return, so what lies below that point is not needed again.
+            // SAFETY: the main stack is unused below that pointer, and the handler never returns.
             unsafe {
                 asm!(
                     "mv sp, {top}; call {report}",
@@ -85,14 +85,14 @@ impl Pmp {
     }
 }
 
-// SAFETY: making one is `unsafe`.
+// SAFETY: the caller of `new` vouches for the frame sizes and the hardware.
 unsafe impl Guard for Pmp {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
         let above_trap_frames = memory.start.wrapping_add(TRAP_FRAMES);
         let taken = TRAP_FRAMES + through_aligned_region(above_trap_frames, REGION);
         if taken <= memory.end.addr() - memory.start.addr() {
             // SAFETY: this lies within the memory.
-            unsafe { canary::plant(memory.start.add(taken)) };
+            unsafe { canary::write_pattern(memory.start.add(taken)) };
         }
         taken
     }

@@ -14,12 +14,13 @@ use super::{Handler, report};
 /// `CFSR`: the stack pointer would have passed its limit.
 const OVERFLOWED: u32 = 1 << 20;
 
-/// Lies just below a stack's limit, where the processor lets no overflow write.
+/// Stored just below a stack's limit, out of an overflow's reach, so that `on_fault` can find the
+/// stack from `PSPLIM`.
 #[repr(C)]
 struct Label {
     stack: Guarded,
-    /// The label's own address, inverted, which tells it from memory that another guard prepared.
-    seal: usize,
+    /// The label's own address, inverted. A stack that another guard prepared lacks it.
+    magic: usize,
 }
 
 /// Has the processor check the stack pointer against `PSPLIM`, which moves with every switch.
@@ -41,14 +42,14 @@ impl StackLimit {
     pub fn on_fault(&self) {
         let limit: usize;
         // SAFETY: these only read status. A limit is set only while its stack runs, and has memory
-        // below it; the seal shows that `prepared` wrote that.
+        // below it; `magic` shows that `prepared` wrote that.
         unsafe {
             asm!("mrs {}, psplim", out(reg) limit, options(nomem, nostack, preserves_flags));
             if (*SCB::PTR).cfsr.read() & OVERFLOWED == 0 || limit == 0 {
                 return;
             }
             let label = ptr::with_exposed_provenance::<Label>(limit).wrapping_sub(1);
-            if (&raw const (*label).seal).read_volatile() == !label.addr() {
+            if (&raw const (*label).magic).read_volatile() == !label.addr() {
                 report((*label).stack, self.handler);
             }
         }
@@ -65,7 +66,7 @@ unsafe impl Guard for StackLimit {
         // SAFETY: `prepare` took this much, and the limit is aligned.
         unsafe {
             let label = stack.limit().cast::<Label>().sub(1);
-            label.write_volatile(Label { stack, seal: !label.expose_provenance() });
+            label.write_volatile(Label { stack, magic: !label.expose_provenance() });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Giving up on peers. Left alone, smoltcp tries most things for ever.
+//! Time limits on silent peers. Without them, smoltcp would retry most things for ever.
 
 use core::time::Duration;
 
@@ -8,17 +8,17 @@ use smoltcp::socket::udp;
 
 use super::table::{Protocol, Role, Session, Table};
 
-/// How long a peer may owe an answer. It is twice the longest pause between retransmissions.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
-/// How long a datagram or a reset may wait to leave. Until then smoltcp asks for its neighbour
-/// every second, which is as often as it asks for any.
+/// How long a peer may take to answer: twice smoltcp's longest pause between retransmissions.
+pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a datagram or a reset may wait to be sent. It is short because smoltcp makes only one
+/// neighbour request a second, and a packet for an absent neighbour uses all of them.
 pub(super) const SEND_LIMIT: Duration = Duration::from_secs(3);
-/// Less than smoltcp's TIME-WAIT, whose end would discard unread data.
+/// Shorter than smoltcp's own TIME-WAIT, at whose end it would discard unread data.
 const TIME_WAIT: Duration = Duration::from_secs(5);
 
 impl<const N: usize> Table<N> {
-    /// Applies time limits, before smoltcp sends.
-    pub(super) fn tend(&mut self, now: Instant) {
+    /// Enforces every time limit. Call it before smoltcp sends.
+    pub(super) fn apply_deadlines(&mut self, now: Instant) {
         for slot in &mut self.slots {
             let session = &mut slot.session;
             if slot.protocol == Protocol::Udp {
@@ -32,7 +32,7 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// When [`tend`](Self::tend) next has something to do.
+    /// When [`apply_deadlines`](Self::apply_deadlines) next has something to do.
     pub(super) fn next_deadline(&self, now: Instant) -> Instant {
         let deadlines = self.slots.iter().flat_map(|slot| {
             [slot.session.abort_at, slot.session.discard_at, slot.session.fin_overdue_at]
@@ -49,21 +49,26 @@ fn fin_is_unacknowledged(socket: &tcp::Socket<'_>) -> bool {
     matches!(socket.state(), State::FinWait1 | State::Closing | State::LastAck)
 }
 
-/// smoltcp counts its timeout from the last packet, or from the first byte of a burst. So an idle
-/// connection must have none, and a FIN or a probe must have had its time before it counts.
+/// Turns smoltcp's timeout on only while the peer owes an answer.
+///
+/// It counts from the last packet received, or the first byte of a burst, so it would abort an idle
+/// connection. For the same reason, a FIN or a keep-alive probe turns it on only after
+/// `PEER_TIMEOUT`.
 fn limit_silence(socket: &mut tcp::Socket<'_>, session: &Session, now: Instant) {
     let handshaking = matches!(socket.state(), State::SynSent | State::SynReceived);
-    let probed = session.probing_since.is_some_and(|since| now - since > PATIENCE);
+    let probed = session.probing_since.is_some_and(|since| now - since > PEER_TIMEOUT);
     let finishing = fin_is_unacknowledged(socket) && is_due(session.fin_overdue_at, now);
     let owed = handshaking || socket.send_queue() > 0 || probed || finishing;
-    socket.set_timeout(owed.then_some(PATIENCE.into()));
+    socket.set_timeout(owed.then_some(PEER_TIMEOUT.into()));
 }
 
+/// Aborts a closed stream that makes no progress or gets data that nobody will read, and ends
+/// TIME-WAIT for one that is still open.
 fn limit_closing(socket: &mut tcp::Socket<'_>, role: Role, session: &mut Session, now: Instant) {
     if role == Role::Closing {
         let left = socket.send_queue() + usize::from(fin_is_unacknowledged(socket));
         if session.unacknowledged.replace(left) != Some(left) {
-            session.abort_at = Some(now + PATIENCE);
+            session.abort_at = Some(now + PEER_TIMEOUT);
         }
     } else if role == Role::Open && socket.state() == State::TimeWait {
         session.abort_at.get_or_insert(now + TIME_WAIT);
@@ -74,12 +79,13 @@ fn limit_closing(socket: &mut tcp::Socket<'_>, role: Role, session: &mut Session
     }
 }
 
-/// A socket that has ended keeps its peer until it has sent it a reset.
+/// Gives up on a reset that cannot be sent. Until it is sent, smoltcp keeps the socket in use.
 fn limit_reset(socket: &mut tcp::Socket<'_>, role: Role, session: &mut Session, now: Instant) {
     if socket.state() != State::Closed || socket.remote_endpoint().is_none() {
         session.discard_at = None;
     } else if *session.discard_at.get_or_insert(now + SEND_LIMIT) <= now {
-        // Only a new use makes it forget, and that would take unread data from its user.
+        // Only reopening the socket cancels the reset. That discards unread data, so wait for the
+        // reader.
         if role != Role::Open || !socket.can_recv() {
             session.finished = socket.peek(0) == Err(tcp::RecvError::Finished);
             _ = socket.listen(1);
@@ -88,12 +94,13 @@ fn limit_reset(socket: &mut tcp::Socket<'_>, role: Role, session: &mut Session, 
     }
 }
 
+/// Discards a datagram that could not be sent in time.
 fn limit_datagram(socket: &mut udp::Socket<'_>, session: &mut Session, now: Instant) {
     if !is_due(session.discard_at, now) {
         return;
     }
-    // Only closing drops a datagram, and it drops those that were received too. That is too much
-    // to pay for an empty one that has probably left.
+    // smoltcp discards a datagram only on `close`, which also discards those received. Do not lose
+    // them over an empty datagram that was probably sent.
     if session.unsent.is_none() && socket.can_send() && socket.can_recv() {
         session.discard_at = Some(now + SEND_LIMIT);
         return;

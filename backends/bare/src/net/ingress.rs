@@ -1,5 +1,5 @@
-//! Receiving a packet. It is looked at before smoltcp sees it, so that an idle socket can listen on
-//! the port that it is for.
+//! Receiving a packet. Its destination port is read before smoltcp sees it, so that a free socket
+//! can first be made to listen on that port.
 
 use smoltcp::phy::{Device, DeviceCapabilities, PacketMeta, RxToken, TxToken};
 use smoltcp::time::Instant;
@@ -15,15 +15,17 @@ impl<const N: usize> Table<N> {
         let Some((packet, reply)) = device.receive(now) else { return false };
         let meta = packet.meta();
         packet.consume(|bytes| {
-            self.lend_free(bytes.get(link_header..).and_then(destination_port));
-            let mut replay = Replay { tokens: Some((Packet { bytes, meta }, reply)), capabilities };
-            self.interface.poll_ingress_single(now, &mut replay, &mut self.sockets);
+            self.listen_on_free(bytes.get(link_header..).and_then(destination_port));
+            let mut one_packet =
+                OnePacketDevice { tokens: Some((Packet { bytes, meta }, reply)), capabilities };
+            self.interface.poll_ingress_single(now, &mut one_packet, &mut self.sockets);
         });
         true
     }
 }
 
-/// The port that `packet` is for, if it is plain TCP. It is only a hint, so the rest is not checked.
+/// The destination port of `packet`, read as if it were TCP. The protocol is not checked: a wrong
+/// port only changes which listener gets a free socket first.
 fn destination_port(packet: &[u8]) -> Option<u16> {
     let segment = match packet.first()? >> 4 {
         4 => Ipv4Packet::new_checked(packet).ok()?.payload(),
@@ -32,13 +34,13 @@ fn destination_port(packet: &[u8]) -> Option<u16> {
     Some(TcpPacket::new_checked(segment).ok()?.dst_port())
 }
 
-/// A device with one packet that has been received already, and room for the reply.
-struct Replay<'p, T> {
+/// A device that hands smoltcp one packet, already received, and the token for its reply.
+struct OnePacketDevice<'p, T> {
     tokens: Option<(Packet<'p>, T)>,
     capabilities: DeviceCapabilities,
 }
 
-impl<'p, T: TxToken> Device for Replay<'p, T> {
+impl<'p, T: TxToken> Device for OnePacketDevice<'p, T> {
     type RxToken<'a>
         = Packet<'p>
     where

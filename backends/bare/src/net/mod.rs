@@ -40,7 +40,7 @@ pub struct Network<const N: usize> {
     /// Never borrowed across a park.
     table: RefCell<Table<N>>,
     activity: &'static Signal,
-    /// Calls that wait for any change.
+    /// Tasks in a socket call. All of them are woken, and retry, after each `poll_once`.
     waiters: WaitQueue,
 }
 
@@ -69,10 +69,10 @@ impl<const N: usize> Network<N> {
     pub fn run(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
         self.table.borrow_mut().mtu = Some(device.capabilities().ip_mtu());
         loop {
-            let next = self.turn(cx.now(), device);
+            let next = self.poll_once(cx.now(), device);
             self.waiters.notify_all();
             match next.map(|next| cx.timeout_at(next, || self.activity.wait(cx))) {
-                // After each packet, so that its reader keeps up and a flood starves nobody.
+                // Yield after each packet, so that its reader keeps up and a flood starves no task.
                 None => cx.yield_now()?,
                 Some(Ok(()) | Err(Error::TimedOut)) => {}
                 Some(error) => return error,
@@ -91,12 +91,13 @@ impl<const N: usize> Network<N> {
         f(&mut table.interface, &mut table.sockets)
     }
 
-    /// Sends and receives a little. If there was nothing to do, returns when there will be.
-    fn turn(&self, now: Instant, device: &mut impl Device) -> Option<Instant> {
+    /// Sends what is queued and receives at most one packet. Returns `None` if a packet moved, and
+    /// otherwise the time at which to poll again.
+    fn poll_once(&self, now: Instant, device: &mut impl Device) -> Option<Instant> {
         let table = &mut *self.table.borrow_mut();
         let stamp = smoltcp::time::Instant::from_micros((now.as_nanos() / 1000) as i64);
         table.interface.poll_maintenance(stamp);
-        table.tend(now);
+        table.apply_deadlines(now);
         let sent = table.interface.poll_egress(stamp, device, &mut table.sockets);
         let sent = sent != PollResult::None;
         table.recycle(sent, now);
@@ -105,7 +106,8 @@ impl<const N: usize> Network<N> {
             return None;
         }
         let due = match table.interface.poll_at(stamp, &table.sockets) {
-            // Something is due, but could not be sent. A device with no interrupt for that is retried.
+            // A packet is due but could not be sent. Retry soon: the device may have no interrupt
+            // for "room to send".
             Some(due) if due <= stamp => now + core::time::Duration::from_millis(1),
             Some(due) => Instant::from_nanos((due.total_micros() as u64).saturating_mul(1000)),
             None => Instant::NEVER,
@@ -113,7 +115,7 @@ impl<const N: usize> Network<N> {
         Some(due.min(table.next_deadline(now)))
     }
 
-    /// Makes a change that smoltcp may have to act on.
+    /// Runs `f` and, if it succeeds, wakes [`run`](Self::run), which may now have packets to send.
     fn change<T>(&self, f: impl FnOnce(&mut Table<N>) -> Result<T>) -> Result<T> {
         f(&mut self.table.borrow_mut()).inspect(|_| self.activity.raise())
     }

@@ -4,14 +4,14 @@ use cokern::net::SocketOption;
 use cokern::{Error, Result};
 use smoltcp::socket::tcp;
 
-use super::deadlines::PATIENCE;
+use super::deadlines::PEER_TIMEOUT;
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
     no_delay: bool,
     pub(super) keep_alive: bool,
     pub(super) reset_on_close: bool,
-    /// Only remembered: smoltcp always allows it.
+    /// Stored only for `get`: smoltcp always allows broadcasts.
     broadcast: bool,
     pub(super) ttl: u8,
 }
@@ -55,12 +55,12 @@ impl Options {
         }
     }
 
-    /// Replaces all that the socket's last user has set.
+    /// Sets every option, so that none is left over from the socket's previous connection.
     pub(super) fn apply(self, socket: &mut tcp::Socket<'_>) {
         socket.set_nagle_enabled(!self.no_delay);
-        socket.set_keep_alive(self.keep_alive.then_some((PATIENCE / 4).into()));
+        socket.set_keep_alive(self.keep_alive.then_some((PEER_TIMEOUT / 4).into()));
         socket.set_hop_limit(Some(self.ttl));
-        // A socket is reused straight from TIME-WAIT, so its last acknowledgement must not wait.
+        // A socket in TIME-WAIT is reused at once, which would lose a delayed final ACK.
         socket.set_ack_delay(None);
     }
 }

@@ -10,7 +10,7 @@ use smoltcp::socket::udp;
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpEndpoint, UDP_HEADER_LEN};
 
 use super::Network;
-use super::deadlines::{PATIENCE, SEND_LIMIT};
+use super::deadlines::{PEER_TIMEOUT, SEND_LIMIT};
 use super::options::Options;
 use super::table::{Listener, Protocol, Role, Table, Unsent, endpoint};
 
@@ -50,7 +50,7 @@ impl<const N: usize> Sockets for Network<N> {
         let start = cx.now();
         let connected = self.retry(cx, wait, |table| match table.stream(id)?.0.state() {
             State::SynSent | State::SynReceived => Err(Error::WouldBlock),
-            State::Closed if cx.now() - start >= PATIENCE => Err(Error::ConnectionTimedOut),
+            State::Closed if cx.now() - start >= PEER_TIMEOUT => Err(Error::ConnectionTimedOut),
             State::Closed => Err(Error::ConnectionRefused),
             _ => Ok(id),
         });
@@ -63,7 +63,7 @@ impl<const N: usize> Sockets for Network<N> {
 
     fn peek(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
         self.retry(cx, wait, |table| {
-            // `peek_slice` alone does not tell of the end of the stream.
+            // `peek_slice` does not report the end of the stream, so ask `peek` first.
             table.receive(id, |socket| {
                 socket.peek(0).map(drop).and_then(|()| socket.peek_slice(buffer))
             })
@@ -91,7 +91,7 @@ impl<const N: usize> Sockets for Network<N> {
             session.read_shut |= how != Shutdown::Write;
             session.write_shut |= how != Shutdown::Read;
             if session.write_shut {
-                session.fin_overdue_at.get_or_insert(cx.now() + PATIENCE);
+                session.fin_overdue_at.get_or_insert(cx.now() + PEER_TIMEOUT);
                 socket.close();
             }
             Ok(())
@@ -165,7 +165,8 @@ impl<const N: usize> Sockets for Network<N> {
         wait: &Wait<'_>,
     ) -> Result<usize> {
         self.retry(cx, wait, |table| table.queue_datagram(id, data, target, cx.now()))?;
-        // So that closing frees the socket at once. If the wait is cut short, the datagram still goes.
+        // Wait until the device has it, so that a later `close` can free the socket at once. If
+        // this wait is cancelled or times out, the datagram is still sent.
         _ = self.retry(cx, wait, |table| match table.slot(id)?.session.unsent {
             Some(_) => Err(Error::WouldBlock),
             None => Ok(()),
@@ -241,7 +242,7 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// One datagram is queued at a time, so that dropping it takes no other with it.
+    /// Queues at most one datagram: smoltcp can discard a stuck one only with its whole queue.
     fn queue_datagram(
         &mut self,
         id: SocketId,
@@ -252,7 +253,7 @@ impl<const N: usize> Table<N> {
         let mtu = self.mtu;
         let (socket, session) = self.datagrams(id)?;
         let target = target.or(session.peer).ok_or(Error::NotConnected)?;
-        // smoltcp panics on a packet whose addresses are of two versions.
+        // smoltcp panics on a packet with one IPv4 and one IPv6 address.
         let local = session.local.filter(|local| !local.ip().is_unspecified());
         let mixed = local.is_some_and(|local| local.is_ipv4() != target.is_ipv4());
         let header = if target.is_ipv4() { IPV4_HEADER_LEN } else { IPV6_HEADER_LEN };
@@ -273,7 +274,7 @@ impl<const N: usize> Table<N> {
         Ok(())
     }
 
-    /// Copies the next datagram, after dropping those that a connected socket must not hear.
+    /// Copies the next datagram. A connected socket first drops those that are not from its peer.
     fn peek_datagram(&mut self, id: SocketId, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
         let (socket, session) = self.datagrams(id)?;
         loop {

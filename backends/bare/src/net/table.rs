@@ -1,7 +1,7 @@
-//! Who has which of smoltcp's sockets.
+//! The table of smoltcp's sockets, and what each is being used for.
 //!
-//! smoltcp has no listener: a socket listens, and then becomes the connection. So a listener here is
-//! only an address, for which idle sockets listen.
+//! smoltcp has no listener: a socket listens, and then becomes the connection. So a listener here
+//! is only an address, and free sockets listen on it while a packet is being received.
 
 use core::net::SocketAddr;
 
@@ -20,7 +20,7 @@ const FIRST_DYNAMIC_PORT: u16 = 49152;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     Free,
-    /// It listens for the listener at this index, or holds a connection for it.
+    /// Listening for the listener at this index, or connected and not yet accepted from it.
     Backlog(usize),
     Open,
     /// Its user has closed it, and it has packets left to exchange.
@@ -37,30 +37,32 @@ pub(super) enum Protocol {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unsent {
     Bytes,
-    /// smoltcp does not show whether it has one of these.
+    /// Of length zero. smoltcp counts queued bytes, so it cannot show whether this has been sent.
     Empty,
 }
 
-/// What is known of one use of a socket.
+/// The state of one connection or UDP binding. It is reset when the socket is freed.
 #[derive(Default)]
 pub(super) struct Session {
     pub(super) local: Option<SocketAddr>,
     pub(super) peer: Option<SocketAddr>,
     pub(super) read_shut: bool,
     pub(super) write_shut: bool,
-    /// The peer has ended the stream, though smoltcp has been made to forget it.
+    /// The peer sent its FIN. Kept here because `limit_reset` wipes smoltcp's own state.
     pub(super) finished: bool,
     pub(super) options: Options,
     pub(super) unsent: Option<Unsent>,
-    /// How much a closing stream had left to deliver when it was last looked at.
+    /// The bytes, FIN included, that a closing stream had unacknowledged at the last check.
     pub(super) unacknowledged: Option<usize>,
+    /// When keep-alive was turned on.
     pub(super) probing_since: Option<Instant>,
-    /// When the FIN of a shutdown has had its time to be answered.
+    /// When the FIN sent by `shutdown` starts to count as unanswered.
     pub(super) fin_overdue_at: Option<Instant>,
+    /// When to abort a connection that is stuck in closing, or in TIME-WAIT.
     pub(super) abort_at: Option<Instant>,
-    /// When a datagram or a reset that has not left is dropped.
+    /// When to discard a datagram or a reset that still could not be sent.
     pub(super) discard_at: Option<Instant>,
-    /// Orders a listener's connections.
+    /// When the connection came in. `accept` takes the oldest.
     pub(super) arrived: Option<Instant>,
 }
 
@@ -80,13 +82,13 @@ pub(super) struct Listener {
     pub(super) generation: u32,
 }
 
-/// An id below `N` is that of a slot, and the next `N` are listeners.
+/// A `SocketId` with an index below `N` names a slot; one from `N` to `2 * N - 1` names a listener.
 pub(super) struct Table<const N: usize> {
     pub(super) interface: Interface,
     pub(super) sockets: SocketSet<'static>,
     pub(super) slots: Vec<Slot, N>,
     pub(super) listeners: [Option<Listener>; N],
-    /// The largest IP packet, once the device has been seen.
+    /// The largest IP packet. It is unknown until `Network::run` gets the device.
     pub(super) mtu: Option<usize>,
     generation: u32,
 }
@@ -112,7 +114,7 @@ impl<const N: usize> Table<N> {
         SocketId::new(index as u32, self.generation)
     }
 
-    /// Hands a slot to the user.
+    /// Marks a slot as open, and returns its new id.
     pub(super) fn open(
         &mut self,
         index: usize,
@@ -164,9 +166,10 @@ impl<const N: usize> Table<N> {
         Ok((self.sockets.get_mut(slot.handle), &mut slot.session))
     }
 
-    /// The index of a free slot. [`Error::WouldBlock`] if one will be free after closing.
+    /// The index of a free slot. Fails with [`Error::WouldBlock`] if there is none but one is
+    /// closing.
     pub(super) fn free_slot(&mut self, protocol: Protocol) -> Result<usize> {
-        self.recall_idle();
+        self.free_listening();
         let find = |role| {
             self.slots.iter().position(|slot| (slot.protocol, slot.role) == (protocol, role))
         };
@@ -186,7 +189,7 @@ impl<const N: usize> Table<N> {
         let slots = self.slots.iter().filter(|slot| slot.protocol == protocol);
         let bound = slots.filter_map(|slot| match (slot.role, protocol) {
             (Role::Open, Protocol::Udp) => slot.session.local,
-            // A port can be listened on again while its connections last, but is not picked.
+            // A connection's port may be bound explicitly, but is never picked automatically.
             (Role::Open | Role::Closing, _) if address.port() == 0 => slot.session.local,
             _ => None,
         });
@@ -194,7 +197,7 @@ impl<const N: usize> Table<N> {
         let taken = bound.chain(listening.map(|listener| listener.address));
         let is_free = |port: &u16| !taken.clone().any(|other| other.port() == *port);
         let port = if address.port() == 0 {
-            // By the clock, so that a restart does not pick the port of its last connection.
+            // Start from the clock, so that a reboot does not reuse the last connection's port.
             let start = (now.as_nanos() >> 10) as u16;
             (0..=!FIRST_DYNAMIC_PORT)
                 .map(|step| start.wrapping_add(step) | FIRST_DYNAMIC_PORT)
@@ -213,8 +216,8 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// Notes what has left, after smoltcp has `sent` something or not, and frees the sockets that
-    /// have nothing more to send.
+    /// Clears the datagrams that have been sent, and frees the sockets that have finished. `sent`
+    /// is whether smoltcp has just sent any packet.
     pub(super) fn recycle(&mut self, sent: bool, now: Instant) {
         self.streams(|slot, socket| {
             let done = socket.remote_endpoint().is_none()
@@ -232,7 +235,7 @@ impl<const N: usize> Table<N> {
                 Some(Unsent::Bytes) if socket.send_queue() == 0 => {
                     (session.unsent, session.discard_at) = (None, None);
                 }
-                // What left may have been another socket's, so the deadline stays.
+                // The packet may have been another socket's, so keep `discard_at` in case.
                 Some(Unsent::Empty) if sent => session.unsent = None,
                 _ => {}
             }
@@ -241,11 +244,11 @@ impl<const N: usize> Table<N> {
                 slot.release();
             }
         }
-        self.recall_idle();
+        self.free_listening();
     }
 
-    /// Takes back the sockets that only listen.
-    fn recall_idle(&mut self) {
+    /// Frees the sockets that are still listening, having got no connection.
+    fn free_listening(&mut self) {
         self.streams(|slot, socket| {
             if socket.is_listening() {
                 socket.close();
@@ -254,9 +257,10 @@ impl<const N: usize> Table<N> {
         });
     }
 
-    /// Lends a socket to each listener with room, first to the one on `port`. One packet follows,
-    /// so none needs more.
-    pub(super) fn lend_free(&mut self, port: Option<u16>) {
+    /// Makes a free socket listen for each listener whose backlog has room, starting with the one
+    /// on `port`. One each is enough, since only one packet is received before they are freed
+    /// again.
+    pub(super) fn listen_on_free(&mut self, port: Option<u16>) {
         let all = self.listeners.iter().enumerate();
         let all = all.filter_map(|(index, listener)| Some((index, listener.as_ref()?)));
         let wanted = |(_, listener): &(usize, &Listener)| Some(listener.address.port()) == port;

@@ -46,8 +46,8 @@ impl Timer for MachineTimer {
     }
 
     fn set_alarm(&mut self, ticks: u64) {
-        // SAFETY: `new` took `mtimecmp` and the interrupt. The pending bit follows the comparison, so
-        // the value between the two writes leaves no trace.
+        // SAFETY: `new` took `mtimecmp` and the interrupt. The pending bit is not latched, so a
+        // match with the half-written value does no harm.
         unsafe {
             self.compare.write_volatile(ticks as u32);
             self.compare.add(1).write_volatile((ticks >> 32) as u32);

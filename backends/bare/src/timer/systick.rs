@@ -20,9 +20,9 @@ const RUNNING: u32 = 0b111;
 /// Set when the count reaches zero. Reading it, or writing the count, clears it.
 const WRAPPED: u32 = 1 << 16;
 
-/// The ticks from the end of the first period to the end of the current one, low half first. Masking
-/// interrupts keeps the halves together. They are atomic because safe code can call `on_interrupt`
-/// on any core.
+/// The upper part of the clock: ticks from the end of the first period to the end of the current
+/// one, low half first. Masking interrupts keeps the halves consistent. They are atomic only
+/// because safe code can call `on_interrupt` on any core.
 static EXTENSION: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 /// The timer that most Cortex-M cores have, counting the processor's clock.
@@ -96,7 +96,8 @@ fn end_period_by(ticks: u64) {
         extend(period as i32 - dropped.min(left) as i32);
         while registers.cvr.read() == 0 {}
         registers.rvr.write(FULL_PERIOD - 1);
-        // Held up, say by a debugger: another short period may have begun.
+        // If we were delayed, say by a debugger, a second short period has begun: restart it as a
+        // full one.
         if count_wrap() {
             registers.cvr.write(0);
         }
@@ -107,14 +108,14 @@ fn end_period_by(ticks: u64) {
 fn left_in_period() -> u32 {
     loop {
         let left = registers().cvr.read();
-        // Zero lies between two periods, for one tick.
+        // The counter reads zero for one tick between periods, so read again.
         if !count_wrap() && left != 0 {
             return left;
         }
     }
 }
 
-/// Whether a period has ended since the last call.
+/// If a period has ended since the last call, adds one to the clock and returns true.
 fn count_wrap() -> bool {
     let wrapped = registers().csr.read() & WRAPPED != 0;
     if wrapped {
