@@ -24,9 +24,9 @@ pub struct Epoll {
     timer: Timer,
     notifier: Arc<Notifier>,
     origin: Origin,
-    /// A host has asked for the descriptor, which therefore has to show when a step is due.
+    /// `as_fd` has been called, so each step must arm the timer for the outer event loop.
     exposed: Cell<bool>,
-    /// When the last step said that the next is due.
+    /// When the next step is due, as given to `flush`.
     next_step: Timeout,
 }
 
@@ -50,12 +50,12 @@ impl Epoll {
         })
     }
 
-    /// Makes sure that a wait would end by `timeout`, and returns whether to wait at all.
+    /// Arms the timer if `timeout` needs it, and returns whether `epoll_wait` should block.
     fn prepare(&self, timeout: Timeout) -> Result<bool> {
         Ok(match timeout {
             Timeout::Immediate => false,
-            // A timer that is set too early costs one idle wake, where moving it would cost a call
-            // for each timeout that is cancelled.
+            // Only ever move the timer earlier. One that fires early costs a spurious wake, whereas
+            // moving it later would cost a system call for each timeout that is cancelled.
             Timeout::At(deadline) if deadline < self.timer.deadline() => {
                 deadline > now() && self.timer.set(timeout).map(|()| true)?
             }
@@ -63,6 +63,7 @@ impl Epoll {
         })
     }
 
+    /// Makes the epoll descriptor readable when the next step is due.
     fn announce_next_step(&self) -> Result<()> {
         self.origin.check()?;
         let due = self.descriptors.epoll().has_due();
@@ -114,7 +115,7 @@ impl Poller for Epoll {
 impl AsFd for Epoll {
     fn as_fd(&self) -> BorrowedFd<'_> {
         if !self.exposed.replace(true) {
-            // The next step meets the same error, and can report it.
+            // `as_fd` cannot fail. The next step gets the same error, and reports it.
             let _ = self.announce_next_step();
         }
         self.descriptors.epoll().as_fd()

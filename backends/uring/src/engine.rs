@@ -14,18 +14,19 @@ use io_uring::{opcode, squeue};
 use crate::key::Key;
 use crate::ring::Ring;
 
-/// To cancel a call that waits, Linux searches through the others. This keeps that search short.
+/// Linux cancels an operation by searching the waiting ones, so their number is capped. Further
+/// sockets wait in epoll.
 const MOST_WAITING: usize = 2048;
 
-/// `IORING_RECVSEND_POLL_FIRST`: skips an attempt that is known to be in vain.
+/// `IORING_RECVSEND_POLL_FIRST`: wait for readiness without trying the call first.
 const POLL_FIRST: u16 = 1;
 
-/// As much of a buffer as one operation can report.
+/// The buffer's length, capped to what a completion's `i32` result can hold.
 fn length(buffer: &[u8]) -> u32 {
     buffer.len().min(i32::MAX as usize) as u32
 }
 
-/// The flag of a call's message that `attempt` asks for.
+/// The `MSG_` flags for `attempt`.
 fn message_flags(attempt: Attempt) -> i32 {
     if attempt == Attempt::Once { libc::MSG_DONTWAIT } else { 0 }
 }
@@ -61,10 +62,11 @@ impl Completion for Ring {
 
     fn release(&self, fd: BorrowedFd<'_>) {
         let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(fd.as_raw_fd())).all());
-        // SAFETY: it points to nothing. If it fails, the tasks cancel for themselves.
+        // SAFETY: the entry points to no memory. If the push fails, each task cancels its own
+        // operation.
         let _ = unsafe { self.push(cancel.build(), Key::Ignored) };
-        // Queued entries name the descriptor by its number, which is about to be given out again,
-        // and running ones keep the socket open.
+        // Submit and reap before the close: queued entries name the descriptor by a number that is
+        // about to be reused, and running ones keep the socket open.
         let _ = self.catch_up();
     }
 
@@ -112,7 +114,7 @@ impl Completion for Ring {
 }
 
 fn file_entry(fd: Fd, operation: &mut FileOperation<'_>) -> Result<squeue::Entry> {
-    // To the ring, -1 is the file's position, which no offset may be mistaken for.
+    // To io_uring an offset of -1 means the file position, so reject offsets that look negative.
     let at = |offset: Option<u64>| match offset {
         Some(offset) if offset > i64::MAX as u64 => Err(Error::InvalidInput),
         _ => Ok(offset.unwrap_or(u64::MAX)),

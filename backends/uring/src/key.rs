@@ -2,21 +2,22 @@
 
 use std::ptr;
 
-use crate::ring::Landing;
+use crate::ring::CompletionSlot;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Key {
-    /// A task's operation, by where its result goes.
-    Task(*const Landing),
+    /// A task's operation, identified by the address of its slot.
+    Task(*const CompletionSlot),
     /// The epoll instance has events.
     Epoll,
     Timer,
     Notifier,
-    /// A cancellation, whose effect shows in what it cancels.
+    /// A cancellation request. Its outcome shows in the completion of the operation that it
+    /// cancels.
     Ignored,
 }
 
-// No `Landing` has such an address.
+// These addresses are too low to be a `CompletionSlot`'s.
 const EPOLL: u64 = 1;
 const TIMER: u64 = 2;
 const NOTIFIER: u64 = 3;
@@ -26,7 +27,7 @@ impl From<Key> for u64 {
     #[inline]
     fn from(key: Key) -> Self {
         match key {
-            Key::Task(landing) => landing.expose_provenance() as u64,
+            Key::Task(slot) => slot.expose_provenance() as u64,
             Key::Epoll => EPOLL,
             Key::Timer => TIMER,
             Key::Notifier => NOTIFIER,

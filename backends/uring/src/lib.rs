@@ -12,9 +12,9 @@
 //! ```
 
 mod engine;
-mod flight;
-mod host;
 mod key;
+mod operation;
+mod outer_loop;
 mod poller;
 mod ring;
 mod teardown;

@@ -11,10 +11,10 @@ use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Error, Instant, Poller, Result, Shared};
 use cokern_linux::driver::{Descriptors, EpollSet, Origin, now};
 
-use crate::host::Doorbell;
-use crate::ring::{Patience, Ring};
+use crate::outer_loop::OuterLoopFd;
+use crate::ring::{Ring, WaitLimit};
 
-/// The loop polls after 128 hand-overs, so this is seldom full.
+/// cokern polls after 128 task switches, so a queue of this size is seldom full.
 const DEFAULT_ENTRIES: u32 = 512;
 const MOST_ENTRIES: u32 = 32_768;
 
@@ -31,8 +31,8 @@ const MOST_ENTRIES: u32 = 32_768;
 pub struct Uring {
     ring: Rc<Ring>,
     descriptors: Rc<Descriptors>,
-    doorbell: Doorbell,
-    /// When the last step said that the next is due.
+    outer_loop: OuterLoopFd,
+    /// When the next step is due, as given to `flush`.
     next_step: Timeout,
 }
 
@@ -58,17 +58,17 @@ impl Uring {
         let epoll = EpollSet::new(origin)?;
         let ring = Rc::new(Ring::new(entries, epoll.as_fd().as_raw_fd(), origin)?);
         let descriptors = Descriptors::new(epoll, Some(ring.clone()), origin);
-        Ok(Self { ring, descriptors, doorbell: Doorbell::new()?, next_step: Timeout::Never })
+        Ok(Self { ring, descriptors, outer_loop: OuterLoopFd::new()?, next_step: Timeout::Never })
     }
 
-    fn announce(&self, next: Timeout) -> Result<()> {
+    fn announce_next_step(&self, next: Timeout) -> Result<()> {
         let due = self.descriptors.epoll().has_due();
-        self.doorbell.announce(&self.ring, if due { Timeout::Immediate } else { next })
+        self.outer_loop.announce_next_step(&self.ring, if due { Timeout::Immediate } else { next })
     }
 
     fn submit(&self) -> Result<()> {
         self.ring.check_origin()?;
-        if self.ring.may_have_work() { self.ring.enter(Patience::None) } else { Ok(()) }
+        if self.ring.may_have_work() { self.ring.enter(WaitLimit::NoWait) } else { Ok(()) }
     }
 }
 
@@ -91,14 +91,15 @@ impl Poller for Uring {
         let epoll = self.descriptors.epoll();
         match timeout {
             Timeout::Immediate => self.submit(),
-            _ if self.ring.has_news() || epoll.has_due() => self.submit(),
-            Timeout::At(deadline) => self.ring.enter(Patience::For(deadline - now())),
-            Timeout::Never => self.ring.enter(Patience::Endless),
+            _ if self.ring.has_events() || epoll.has_due() => self.submit(),
+            Timeout::At(deadline) => self.ring.enter(WaitLimit::For(deadline - now())),
+            Timeout::Never => self.ring.enter(WaitLimit::Forever),
         }?;
         self.ring.reap()?;
         self.ring.woken.set(false);
         epoll.report_due(events);
-        // One entry runs only a part of the deferred work, and word of epoll's events may be in the rest.
+        // `enter` runs only part of the deferred work, and the completion that says that epoll is
+        // readable may be in the rest.
         if self.ring.epoll_is_due.replace(false)
             || epoll.is_awaited() && self.ring.has_deferred_work()
         {
@@ -114,7 +115,7 @@ impl Poller for Uring {
     fn flush(&mut self, next: Timeout) -> Result<()> {
         self.next_step = next;
         self.submit()?;
-        if self.doorbell.exposed.get() { self.announce(next) } else { Ok(()) }
+        if self.outer_loop.exposed.get() { self.announce_next_step(next) } else { Ok(()) }
     }
 
     fn sockets(&self) -> Option<Shared<dyn Sockets>> {
@@ -124,11 +125,11 @@ impl Poller for Uring {
 
 impl AsFd for Uring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        if !self.doorbell.exposed.replace(true) {
-            // The next step meets the same error, and can report it.
-            let _ = self.announce(self.next_step);
+        if !self.outer_loop.exposed.replace(true) {
+            // `as_fd` cannot fail. The next step gets the same error, and reports it.
+            let _ = self.announce_next_step(self.next_step);
         }
-        self.doorbell.fd.as_fd()
+        self.outer_loop.fd.as_fd()
     }
 }
 

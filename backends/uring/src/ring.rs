@@ -1,4 +1,4 @@
-//! The two queues: pushing, entering the kernel, and passing completions on.
+//! The submission and completion queues, and the `io_uring_enter` call.
 
 #![allow(unsafe_code)]
 
@@ -16,17 +16,18 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use crate::key::Key;
 use crate::teardown::Teardown;
 
-/// For calls on files. Linux's default is four for each processor, which a few slow calls use up.
+/// The most worker threads for file calls. Linux's default of four a processor is used up by a few
+/// slow calls.
 const FILE_WORKERS: u32 = 256;
 
-/// Where the result of a task's operation goes.
-pub(crate) struct Landing {
+/// Where the result of a task's operation goes, and whom it wakes. It lives on the task's stack.
+pub(crate) struct CompletionSlot {
     /// Only [`Ring::reap`] may set it: once it is set, the task frees the operation's buffer.
     result: Cell<Option<i32>>,
     waiter: *const SingleWaiter,
 }
 
-impl Landing {
+impl CompletionSlot {
     #[inline(always)]
     pub(crate) fn new(waiter: &SingleWaiter) -> Self {
         Self { result: Cell::new(None), waiter }
@@ -41,33 +42,35 @@ impl Landing {
 
 /// How long [`Ring::enter`] waits for a completion.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
-    None,
+pub(crate) enum WaitLimit {
+    NoWait,
     For(Duration),
-    Endless,
+    Forever,
 }
 
-/// The part of the poller that sockets share, and may outlive it with.
+/// The io_uring instance. The poller shares it with the descriptor table, which may outlive the
+/// poller.
 pub(crate) struct Ring {
     uring: RefCell<IoUring>,
-    /// Dropped after the ring.
+    /// Declared after `uring`, so that it is dropped after it.
     _teardown: Teardown,
-    /// Where all that waits for readiness does so. The sockets' table owns it, and this too.
+    /// The epoll instance, for all waits on readiness. The descriptor table owns both it and this
+    /// ring.
     epoll: RawFd,
-    /// That has had an event since it was last asked.
+    /// `epoll` has become readable since its events were last collected.
     pub(crate) epoll_is_due: Cell<bool>,
     /// The calls on sockets that are queued or running.
     pub(crate) socket_calls: Cell<usize>,
     pub(crate) notifier: Arc<Notifier>,
-    /// Only a host's loop needs it: a poll passes its timeout to the kernel.
+    /// Only for an outer event loop. `poll` passes its timeout to `io_uring_enter` instead.
     pub(crate) timer: Timer,
-    /// The notifier's completion has been taken, and no poll has ended for it yet.
+    /// The waker has been called, so the next poll must not block.
     pub(crate) woken: Cell<bool>,
     origin: Origin,
 }
 
-/// The error for a call that sets a ring up.
-pub(crate) fn refusal(error: std::io::Error) -> Error {
+/// Converts an error from setting up a ring: an old Linux or a sandbox gives `NoIoUring`.
+pub(crate) fn setup_error(error: std::io::Error) -> Error {
     match error.raw_os_error() {
         Some(libc::ENOSYS | libc::EPERM | libc::EACCES | libc::EINVAL) => Error::NoIoUring,
         _ => error.into(),
@@ -76,11 +79,12 @@ pub(crate) fn refusal(error: std::io::Error) -> Error {
 
 impl Ring {
     pub(crate) fn new(entries: u32, epoll: RawFd, origin: Origin) -> Result<Self> {
-        // Deferred work runs only inside our own calls: it interrupts no task, and comes in batches.
+        // With `DEFER_TASKRUN`, Linux finishes operations ("deferred work") only inside
+        // `io_uring_enter`. So it never interrupts a task, and completions come in batches.
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        let uring = builder.setup_cqsize(entries * 2).build(entries).map_err(refusal)?;
-        // With fewer, files are only slower.
+        let uring = builder.setup_cqsize(entries * 2).build(entries).map_err(setup_error)?;
+        // If this fails, file calls only get fewer workers.
         let _ = uring.submitter().register_iowq_max_workers(&mut [FILE_WORKERS, 0]);
         let ring = Self {
             _teardown: Teardown::of(&uring, origin)?,
@@ -97,7 +101,7 @@ impl Ring {
             .into_iter()
             .try_for_each(|key| ring.poll_edges(key))?;
         // A sandbox may let the ring be made, and deny only its use.
-        ring.enter(Patience::None).map_err(|_| Error::NoIoUring)?;
+        ring.enter(WaitLimit::NoWait).map_err(|_| Error::NoIoUring)?;
         Ok(ring)
     }
 
@@ -130,13 +134,14 @@ impl Ring {
     /// Submits what is queued and passes on what has completed, without waiting.
     #[cold]
     fn make_room(&self) -> Result<()> {
-        self.enter(Patience::None)?;
+        self.enter(WaitLimit::NoWait)?;
         self.reap()
     }
 
-    /// Submits what is queued and passes on all that is due. One entry may run only a part of it.
+    /// Submits and reaps until nothing is left. One `enter` may run only part of the deferred work.
     pub(crate) fn catch_up(&self) -> Result<()> {
-        // This is nearly always enough, and arms no timer.
+        // Try without a timeout first: that is nearly always enough, and Linux arms no timer for
+        // it.
         if self.may_have_work() {
             self.make_room()?;
         }
@@ -160,61 +165,64 @@ impl Ring {
         }
     }
 
-    /// Asks for the operation of `key` to end early. It may have ended, or be past stopping.
+    /// Asks Linux to cancel the operation of `key`, which may have ended or be too far along to
+    /// stop.
     pub(crate) fn cancel(&self, key: Key) -> Result<()> {
-        // SAFETY: the kernel only compares the key. Entries are taken in order, so it cannot meet a
-        // later operation with the same one.
+        // SAFETY: Linux only compares the key. It takes entries in order, so this cannot cancel a
+        // later operation that has the same key.
         unsafe { self.push(opcode::AsyncCancel::new(key.into()).build(), Key::Ignored) }
     }
 
     /// Whether [`enter`](Self::enter) may have anything to do besides waiting.
     ///
-    /// No loop may rely on this turning false. Linux raises its flag after it has queued deferred
-    /// work, which can have run by then, and lowers it only when there is more to run.
+    /// Do not loop until this is false. Linux sets its flag after queueing deferred work, which may
+    /// have run by then, and clears it only when it next has work to run.
     pub(crate) fn may_have_work(&self) -> bool {
         self.has_deferred_work() || !self.uring.borrow_mut().submission().is_empty()
     }
 
-    /// Whether completions may be missing from the queue until the next entry.
+    /// Whether Linux may be holding completions back until the next [`enter`](Self::enter).
     pub(crate) fn has_deferred_work(&self) -> bool {
         let mut uring = self.uring.borrow_mut();
         let queue = uring.submission();
         queue.taskrun() || queue.cq_overflow()
     }
 
-    /// Enters if that may be of use, and tells whether anything is left to submit or to reap.
+    /// Calls [`enter`](Self::enter) if needed, and returns whether anything is left to submit or to
+    /// reap.
     pub(crate) fn is_behind(&self) -> Result<bool> {
         if self.may_have_work() {
-            // A wait for one completion times out only once all deferred work has run.
-            self.enter(Patience::For(Duration::ZERO))?;
+            // Unlike `NoWait`, a wait with a zero timeout runs deferred work until there is a
+            // completion or none is left.
+            self.enter(WaitLimit::For(Duration::ZERO))?;
         }
         let mut uring = self.uring.borrow_mut();
         let (_, submissions, completions) = uring.split();
         Ok(!submissions.is_empty() || !completions.is_empty())
     }
 
-    /// Whether a poll would have something to report without entering.
-    pub(crate) fn has_news(&self) -> bool {
+    /// Whether a poll already has something to report, and so must not block.
+    pub(crate) fn has_events(&self) -> bool {
         self.woken.get()
             || self.epoll_is_due.get()
             || !self.uring.borrow_mut().completion().is_empty()
     }
 
     /// Submits what is queued and collects what has completed, overflow included.
-    pub(crate) fn enter(&self, patience: Patience) -> Result<()> {
+    pub(crate) fn enter(&self, wait_limit: WaitLimit) -> Result<()> {
         self.origin.check()?;
         let mut uring = self.uring.borrow_mut();
         let queued = uring.submission().len() as u32;
         let (limit, mut arguments);
         arguments = SubmitArgs::new();
-        if let Patience::For(duration) = patience {
+        if let WaitLimit::For(duration) = wait_limit {
             limit = Timespec::from(duration);
             arguments = arguments.timespec(&limit);
         }
         let mut flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
-        // Otherwise an idle server counts as waiting for a disk.
+        // Otherwise Linux counts an idle server's time as iowait.
         flags.set(EnterFlags::NO_IOWAIT, uring.params().is_feature_no_iowait());
-        let wanted = u32::from(patience != Patience::None);
+        let wanted = u32::from(wait_limit != WaitLimit::NoWait);
         // SAFETY: the argument is of the kind that `EXT_ARG` asks for; `push` vouches for the entries.
         match unsafe { uring.submitter().enter(queued, wanted, flags.bits(), Some(&arguments)) } {
             // `EBUSY` and `EAGAIN` ask for completions to be reaped first. The entries stay queued.
@@ -233,15 +241,16 @@ impl Ring {
     /// Passes on every completion in the queue.
     pub(crate) fn reap(&self) -> Result<()> {
         self.origin.check()?;
-        // Not borrowed in between: what follows from a completion may push, and so reap.
+        // Borrow for one completion at a time: handling it may call `push`, which may call `reap`.
         let next = || self.uring.borrow_mut().completion().next();
         while let Some(completion) = next() {
             let key = completion.user_data().into();
             match key {
-                // SAFETY: `push` was promised so, and each task's operation completes once.
-                Key::Task(landing) => unsafe {
-                    (*landing).result.set(Some(completion.result()));
-                    (*(*landing).waiter).notify();
+                // SAFETY: `push`'s caller keeps the slot and its waiter alive until this, its only
+                // completion.
+                Key::Task(slot) => unsafe {
+                    (*slot).result.set(Some(completion.result()));
+                    (*(*slot).waiter).notify();
                     continue;
                 },
                 Key::Epoll => self.epoll_is_due.set(true),
@@ -249,7 +258,7 @@ impl Ring {
                 Key::Notifier => self.woken.set(true),
                 Key::Ignored => {}
             }
-            // The kernel ends a repeating poll when the completion queue overflows.
+            // Linux ends a multishot poll when the completion queue overflows, so start it again.
             if !cqueue::more(completion.flags()) {
                 self.poll_edges(key)?;
             }

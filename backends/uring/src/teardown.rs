@@ -1,7 +1,7 @@
 //! Waiting until Linux has taken a ring down.
 //!
-//! It does that some tens of milliseconds after the last close, and then interrupts the thread that used the
-//! ring, as a signal would. Whatever call that thread had gone on to make would fail with `EINTR`.
+//! Linux does that some tens of milliseconds after the last close, and then interrupts the thread
+//! that used the ring, as a signal would. An unrelated call of that thread could fail with `EINTR`.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -13,10 +13,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 
-/// The ring outlasts this if the child of a `fork` still has it.
+/// The wait needs a limit because the child of a `fork` can keep the ring open.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-/// The reading end of a pipe whose writing end only the ring has. Linux closes that last of all.
+/// The read end of a pipe whose write end only the ring holds. Linux closes that as the last step
+/// of the teardown, which makes this end readable.
 pub(crate) struct Teardown {
     pipe: OwnedFd,
     origin: Origin,
@@ -26,7 +27,7 @@ impl Teardown {
     /// Drop it after `ring`.
     pub(crate) fn of(ring: &IoUring, origin: Origin) -> Result<Self> {
         let (pipe, writer) = pipe_with(PipeFlags::CLOEXEC).map_err(os)?;
-        ring.submitter().register_files(&[writer.as_raw_fd()]).map_err(crate::ring::refusal)?;
+        ring.submitter().register_files(&[writer.as_raw_fd()]).map_err(crate::ring::setup_error)?;
         Ok(Self { pipe, origin })
     }
 }

@@ -1,7 +1,7 @@
 //! One operation of a task, from its submission to its last completion.
 //!
-//! The kernel uses the task's own buffers, so the task never goes on before that completion:
-//! cancellation asks the kernel to stop, and then waits to hear what came of it.
+//! Linux uses the task's own buffers, so the task must not continue before that completion. A
+//! cancelled task asks Linux to stop the operation, and still waits for its completion.
 
 #![allow(unsafe_code)]
 
@@ -12,15 +12,16 @@ use cokern::{Cx, Error, Result};
 use io_uring::squeue;
 
 use crate::key::Key;
-use crate::ring::{Landing, Patience, Ring};
+use crate::ring::{CompletionSlot, Ring, WaitLimit};
 
-/// A cancellation misses an operation that is between two attempts, so it is repeated this often.
+/// Linux cannot cancel an operation that is between two attempts, so the request is repeated this
+/// often.
 const CANCEL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
-/// While this exists, the kernel may be using the operation's memory.
-struct Flight<'a> {
+/// A submitted operation, whose memory Linux may be using. Dropping it blocks until that has ended.
+struct InFlight<'a> {
     ring: &'a Ring,
-    landing: &'a Landing,
+    slot: &'a CompletionSlot,
 }
 
 impl Ring {
@@ -40,21 +41,21 @@ impl Ring {
         wait: &Wait<'_>,
         is_wanted: impl Fn() -> Result<()>,
     ) -> Result<usize> {
-        let landing = Landing::new(waiter);
-        // SAFETY: the flight keeps this frame until the completion. A frame that never ends is never
-        // freed, and nor is what it borrows.
-        unsafe { self.push(entry, Key::Task(&landing)) }?;
-        let flight = Flight { ring: self, landing: &landing };
+        let slot = CompletionSlot::new(waiter);
+        // SAFETY: `in_flight` keeps this frame alive until the completion. If the task is leaked,
+        // neither its frames nor what they borrow are freed.
+        unsafe { self.push(entry, Key::Task(&slot)) }?;
+        let in_flight = InFlight { ring: self, slot: &slot };
         let mut reason = Error::WouldBlock;
-        while landing.result().is_none() {
+        while slot.result().is_none() {
             if let Err(error) = waiter.wait(cx, wait).and_then(|()| is_wanted()) {
                 reason = error;
-                flight.abandon(cx, waiter, wait);
+                in_flight.cancel(cx, waiter, wait);
                 break;
             }
         }
-        drop(flight);
-        match landing.result().ok_or(Error::Forked)? {
+        drop(in_flight);
+        match slot.result().ok_or(Error::Forked)? {
             count @ 0.. => Ok(count as usize),
             code if [libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-code) => Err(reason),
             code => Err(Error::from_errno(-code)),
@@ -62,14 +63,14 @@ impl Ring {
     }
 }
 
-impl Flight<'_> {
+impl InFlight<'_> {
     /// Cancels the operation, and parks until it has ended, if the task can park.
     #[cold]
-    fn abandon(&self, cx: &Cx, waiter: &SingleWaiter, wait: &Wait<'_>) {
-        while self.landing.result().is_none() && self.ring.cancel(Key::Task(self.landing)).is_ok() {
+    fn cancel(&self, cx: &Cx, waiter: &SingleWaiter, wait: &Wait<'_>) {
+        while self.slot.result().is_none() && self.ring.cancel(Key::Task(self.slot)).is_ok() {
             let wait = wait.uncancellable().until(cx.now() + CANCEL_AGAIN_AFTER);
             // Queueing the cancellation may have reaped the result.
-            if self.landing.result().is_none()
+            if self.slot.result().is_none()
                 && waiter.wait(cx, &wait).is_err_and(|error| error != Error::TimedOut)
             {
                 return;
@@ -77,18 +78,18 @@ impl Flight<'_> {
         }
     }
 
-    /// The last resort: blocks the whole thread until the operation has ended. Being `extern "C"`, it
-    /// cannot unwind out of a frame that the kernel still writes to.
+    /// For a task that cannot park: blocks the whole thread until the operation has ended. It is
+    /// `extern "C"` so that a panic aborts, and does not free a frame that Linux still writes to.
     #[cold]
-    extern "C" fn abandon_blocking(&self) {
-        while self.landing.result().is_none() {
+    extern "C" fn cancel_blocking(&self) {
+        while self.slot.result().is_none() {
             let ring = self.ring;
-            let round = (ring.cancel(Key::Task(self.landing)))
-                .and_then(|()| ring.enter(Patience::For(CANCEL_AGAIN_AFTER)))
+            let round = (ring.cancel(Key::Task(self.slot)))
+                .and_then(|()| ring.enter(WaitLimit::For(CANCEL_AGAIN_AFTER)))
                 .and_then(|()| ring.reap());
             match round {
                 Ok(()) => {}
-                // The operation is the parent's, and so is the memory that it uses.
+                // Linux writes to the parent's memory, not to this child's copy.
                 Err(Error::Forked) => return,
                 Err(error) => {
                     cokern::report(format_args!(
@@ -101,11 +102,11 @@ impl Flight<'_> {
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for InFlight<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.landing.result().is_none() {
-            self.abandon_blocking();
+        if self.slot.result().is_none() {
+            self.cancel_blocking();
         }
     }
 }
