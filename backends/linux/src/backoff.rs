@@ -1,12 +1,12 @@
-//! Waiting for what Linux has no event for.
+//! Polling with backoff, for conditions that Linux has no event for.
 
 use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::{Cx, Error, Result};
 
-/// Repeats `call` after growing pauses, until it would not block. It has the last word before the
-/// task gives up.
+/// Repeats `call` after growing pauses, until it would not block. After a timeout or a cancellation
+/// it tries once more.
 pub(crate) fn with_backoff<T>(
     cx: &Cx,
     wait: &Wait<'_>,

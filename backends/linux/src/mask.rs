@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use libc::{SIG_BLOCK, SIG_SETMASK, c_int, sigset_t};
 
-/// Changes the thread's mask as `how` says, and gives the one before.
+/// Calls `pthread_sigmask`, and returns the previous mask.
 fn change(how: c_int, set: Option<&sigset_t>) -> sigset_t {
     // SAFETY: the sets are valid, and all zeros is one.
     unsafe {
@@ -25,8 +25,9 @@ impl Drop for Restore {
     }
 }
 
-/// A thread that `f` starts inherits the mask, so it never takes a signal that the program has
-/// blocked on its own threads in order to wait for it. Faults must still reach their handlers.
+/// Runs `f` with all signals blocked except faults, which must reach their handlers. A thread that
+/// `f` starts inherits that mask, so it cannot take a signal that the program has blocked in order
+/// to wait for it.
 pub(crate) fn with_signals_blocked<T>(f: impl FnOnce() -> T) -> T {
     // SAFETY: the set is valid, and all zeros is one.
     let blocked = unsafe {
@@ -41,8 +42,8 @@ pub(crate) fn with_signals_blocked<T>(f: impl FnOnce() -> T) -> T {
     f()
 }
 
-/// Makes `f` take the caller's mask along. A process that it starts inherits the mask, and with a
-/// helper's it would ignore Ctrl-C.
+/// Wraps `f` to run with the caller's signal mask. A helper's mask blocks nearly everything, so a
+/// process that `f` started under it would ignore Ctrl-C.
 pub(crate) fn with_callers_signals<T>(f: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let mask = change(SIG_BLOCK, None);
     move || {

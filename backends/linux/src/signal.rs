@@ -1,7 +1,7 @@
 //! Waiting for a request to stop.
 //!
-//! A handler may do next to nothing, so it only posts a semaphore. One small thread, started on
-//! first use, takes it from there.
+//! A handler may make only async-signal-safe calls, so it just posts a semaphore. A thread, started
+//! on first use, waits on that and forwards the signal to the listeners.
 
 #![allow(unsafe_code)]
 
@@ -64,12 +64,12 @@ static LISTENERS: Mutex<Listeners> =
 static PENDING: [AtomicBool; CAUGHT.len()] = [const { AtomicBool::new(false) }; _];
 /// Set once this process has its semaphore and its forwarding thread.
 static STARTED: PerProcess<()> = PerProcess::new();
-static DOORBELL: Doorbell = Doorbell(UnsafeCell::new(MaybeUninit::uninit()));
+static SEMAPHORE: Semaphore = Semaphore(UnsafeCell::new(MaybeUninit::uninit()));
 
-struct Doorbell(UnsafeCell<MaybeUninit<libc::sem_t>>);
+struct Semaphore(UnsafeCell<MaybeUninit<libc::sem_t>>);
 
 // SAFETY: a semaphore is made to be shared, and is only passed to its own functions.
-unsafe impl Sync for Doorbell {}
+unsafe impl Sync for Semaphore {}
 
 impl StopSignals {
     /// Starts catching. A signal from now on is kept until it is waited for.
@@ -80,8 +80,8 @@ impl StopSignals {
         let mut listeners = lock(&LISTENERS);
         if STARTED.get().is_none() {
             // SAFETY: nothing in this process uses the semaphore until `STARTED` says so.
-            unsafe { libc::sem_init(DOORBELL.0.get().cast(), 0, 0) };
-            mask::with_signals_blocked(|| threads::spawn("signals", relay))?;
+            unsafe { libc::sem_init(SEMAPHORE.0.get().cast(), 0, 0) };
+            mask::with_signals_blocked(|| threads::spawn("signals", forward_signals))?;
             STARTED.get_or_init(|| ());
         }
         if listeners.senders.is_empty() {
@@ -131,26 +131,27 @@ extern "C" fn on_signal(number: c_int) {
     // SAFETY: each call is safe in a handler, and `STARTED` shows that the semaphore is set up.
     unsafe {
         if STARTED.get().is_none() {
-            // Nobody listens in the child of a `fork`, which must not become deaf to Ctrl-C.
+            // The child of a `fork` has no forwarding thread. Take the default action, so that
+            // Ctrl-C still ends it.
             libc::signal(number, libc::SIG_DFL);
             libc::raise(number);
         } else if let Some(index) = CAUGHT.iter().position(|caught| caught.0 == number)
             && !PENDING[index].swap(true, Ordering::AcqRel)
         {
             let errno = *libc::__errno_location();
-            libc::sem_post(DOORBELL.0.get().cast());
+            libc::sem_post(SEMAPHORE.0.get().cast());
             *libc::__errno_location() = errno;
         }
     }
 }
 
-fn relay() {
+fn forward_signals() {
     loop {
         // SAFETY: the semaphore was set up before this thread started.
-        unsafe { libc::sem_wait(DOORBELL.0.get().cast()) };
+        unsafe { libc::sem_wait(SEMAPHORE.0.get().cast()) };
         for (pending, (_, signal)) in PENDING.iter().zip(CAUGHT) {
             if pending.swap(false, Ordering::AcqRel) {
-                // A full channel has signals enough to report.
+                // If the channel is full, its listener already has a signal to return.
                 lock(&LISTENERS).senders.iter().for_each(|sender| _ = sender.try_send(signal));
             }
         }

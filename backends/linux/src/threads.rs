@@ -8,11 +8,12 @@ use rustix::process::getpid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 pub(crate) fn spawn(name: &str, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    // The system's own `EAGAIN` would read as "the call would have to wait".
+    // Linux fails with `EAGAIN`, which would otherwise become `Error::WouldBlock`.
     Builder::new().name(format!("cokern-{name}")).spawn(f).map_err(|_| Error::TooManyThreads)
 }
 
-/// The processors that the process may use. They are its first thread's, since others may be pinned.
+/// The processors that the process may use. It asks about the main thread, since others may be
+/// pinned.
 pub(crate) fn allowed_processors() -> Result<Vec<usize>> {
     let set = sched_getaffinity(Some(getpid())).map_err(io::Error::from)?;
     Ok((0..CpuSet::MAX_CPU).filter(|&processor| set.is_set(processor)).collect())

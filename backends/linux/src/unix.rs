@@ -23,8 +23,8 @@ use rustix::net::{AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, Socke
 use crate::backoff::with_backoff;
 use crate::driver::{Descriptors, Kind, SEND_FLAGS, SOCKET_FLAGS, os};
 
-/// Lends the socket to `std`, which alone can make every kind of its `SocketAddr`. The calls that are
-/// made this way are the same for every type of socket.
+/// Lends the socket to `std`, since only `std` can build every kind of its `SocketAddr`. It passes
+/// as a `UnixDatagram`: the calls made this way are the same for every type of socket.
 fn ask_std<T>(
     socket: &Socket,
     call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,

@@ -22,12 +22,14 @@ use crate::{mask, threads};
 static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(256);
 static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
 
-/// Each kind of work has threads and a limit of its own, so that one which hangs holds up no other.
+/// Selects a pool. Each has its own threads and limit, so that work which hangs in one cannot
+/// starve the others.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
-    /// The program's own.
+    /// The closures of `unblock`.
     Closures,
     Files,
+    /// Host name lookups.
     Names,
     /// Calls that wait for another process: those on a device, or a close that lingers.
     Peers,
@@ -39,8 +41,8 @@ pub fn set_thread_limit(threads: NonZeroUsize) {
     THREAD_LIMIT.store(threads.get(), Ordering::Relaxed);
     for pool in Pool::all() {
         let mut state = lock(&pool.state);
-        // Work that gets no new thread still has those that are running.
-        let _ = pool.staff(&mut state);
+        // If no thread can be started, the running ones get to the queued work later.
+        let _ = pool.start_threads(&mut state);
         state.idle.iter().for_each(Thread::unpark);
     }
 }
@@ -63,7 +65,7 @@ struct Job {
     progress: Arc<Progress>,
 }
 
-/// What a job and its ticket share.
+/// What a job and its [`WorkHandle`] share.
 struct Progress {
     done: AtomicBool,
     awaits_tasks: AtomicBool,
@@ -71,11 +73,12 @@ struct Progress {
 }
 
 thread_local! {
-    /// Of the job that this helper runs.
+    /// The job that this helper thread is running.
     static CURRENT_JOB: RefCell<Weak<Progress>> = const { RefCell::new(Weak::new()) };
 }
 
-/// Runs `f`, which waits for tasks to end. On a helper, they must not wait for it in turn.
+/// Runs `f`, which waits for tasks to end. On a helper thread it flags the current job meanwhile,
+/// so that a shutdown does not wait for that job in turn, which would deadlock.
 pub(crate) fn while_awaiting_tasks<T>(f: impl FnOnce() -> T) -> T {
     let job = CURRENT_JOB.try_with(|job| job.borrow().upgrade()).ok().flatten();
     let mark = |on| job.iter().for_each(|job| job.awaits_tasks.store(on, Ordering::Relaxed));
@@ -92,23 +95,23 @@ struct Pool {
 
 #[derive(Default)]
 struct State {
-    /// By order of arrival. Each has a parked task or a descriptor, which bounds their number.
+    /// In order of arrival. Each job has a parked task or a descriptor, which bounds the length.
     queue: BTreeMap<u64, Job>,
     submitted: u64,
     threads: usize,
     busy: usize,
-    /// Longest idle first. Work goes to the last, so that the others can reach their timeout.
+    /// Longest idle first. Work goes to the last, so that spare threads time out and exit.
     idle: VecDeque<Thread>,
 }
 
 /// Work that has been submitted.
-pub(super) struct Ticket {
+pub(super) struct WorkHandle {
     pool: &'static Pool,
     number: u64,
     progress: Arc<Progress>,
 }
 
-impl Ticket {
+impl WorkHandle {
     /// Queues `work`. `waker` is woken when it is done.
     pub(super) fn submit(purpose: Purpose, work: Work<'static>, waker: Waker) -> Result<Self> {
         let (done, awaits_tasks) = Default::default();
@@ -118,7 +121,7 @@ impl Ticket {
         state.submitted += 1;
         let number = state.submitted;
         state.queue.insert(number, Job { work, progress: Arc::clone(&progress) });
-        if let Err(error) = pool.staff(&mut state)
+        if let Err(error) = pool.start_threads(&mut state)
             && state.threads == 0
         {
             let _job = state.queue.remove(&number);
@@ -155,7 +158,8 @@ impl Ticket {
         self.progress.awaits_tasks.load(Ordering::Relaxed)
     }
 
-    /// Changes whom it wakes. Check [`is_done`](Self::is_done) afterwards.
+    /// Replaces the waker. Check [`is_done`](Self::is_done) afterwards: the old one may have had
+    /// the wake.
     pub(super) fn set_waker(&self, waker: Waker) {
         let _earlier = lock(&self.progress.waker).replace(waker);
     }
@@ -168,31 +172,31 @@ impl Ticket {
 }
 
 impl Pool {
-    /// By [`Purpose`]. The child of a `fork` gets new ones: the old have no threads there, and may be
-    /// locked.
+    /// Indexed by [`Purpose`]. The child of a `fork` gets new pools: the parent's have no threads
+    /// there, and may be locked.
     fn all() -> &'static [Self; 4] {
         static POOLS: PerProcess<[Pool; 4]> = PerProcess::new();
         POOLS.get_or_init(Default::default)
     }
 
     /// Starts threads until all queued work has one, or the limit is reached.
-    fn staff(&'static self, state: &mut State) -> Result<()> {
+    fn start_threads(&'static self, state: &mut State) -> Result<()> {
         let wanted = (state.busy + state.queue.len()).min(THREAD_LIMIT.load(Ordering::Relaxed));
         while state.threads < wanted {
-            mask::with_signals_blocked(|| threads::spawn("helper", || self.help()))?;
+            mask::with_signals_blocked(|| threads::spawn("helper", || self.run_helper()))?;
             state.threads += 1;
         }
         Ok(())
     }
 
-    fn help(&self) {
-        // The thread that started this one may be pinned.
+    fn run_helper(&self) {
+        // Affinity is inherited, and the thread that started this one may be pinned to a processor.
         let _ = threads::unpin();
         let mut state = lock(&self.state);
         while !state.is_over_limit() {
             let Some((_, Job { work, progress })) = state.queue.pop_first() else {
                 let wanted;
-                (state, wanted) = self.rest(state);
+                (state, wanted) = self.wait_for_work(state);
                 if wanted {
                     continue;
                 }
@@ -203,7 +207,7 @@ impl Pool {
             CURRENT_JOB.set(Arc::downgrade(&progress));
             // Only the destructor of a result that nobody waits for can still panic here.
             mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
-            // Free before the task hears, so that its next call starts or wakes no second thread.
+            // Become idle before waking the task, so that its next call reuses this thread.
             state = lock(&self.state);
             state.busy -= 1;
             state.idle.push_back(thread::current());
@@ -215,14 +219,17 @@ impl Pool {
             state.stop_idling();
         }
         state.threads -= 1;
-        // This thread may have been woken for work that it now leaves to another.
+        // This thread may have been woken for a job that it will not run, so wake another.
         if !state.queue.is_empty() {
             state.idle.pop_back().inspect(Thread::unpark);
         }
     }
 
     /// Waits for work, and returns whether some has come.
-    fn rest<'a>(&'a self, mut state: MutexGuard<'a, State>) -> (MutexGuard<'a, State>, bool) {
+    fn wait_for_work<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+    ) -> (MutexGuard<'a, State>, bool) {
         let since = Instant::now();
         loop {
             let limit = Duration::from_millis(IDLE_MILLIS.load(Ordering::Relaxed));

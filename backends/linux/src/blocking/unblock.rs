@@ -12,7 +12,7 @@ use cokern::inspect::in_current_span;
 use cokern::kernel::{Label, Wait};
 use cokern::{Cx, Error, Instant, JoinHandle, Result, report};
 
-use super::helpers::{Purpose, Ticket, Work};
+use super::helpers::{Purpose, Work, WorkHandle};
 use crate::mask::with_callers_signals;
 use crate::sync::lock;
 
@@ -44,39 +44,41 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 pub fn unblock<T: Send + 'static>(cx: &Cx, f: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     cx.checkpoint("unblock")?;
     let ((work, outcome), wait) = (prepare(as_caller(f)), Wait::new("unblock"));
-    let ticket = Ticket::submit(Purpose::Closures, work, cx.waker()?)?;
-    match park(cx, wait, &ticket) {
+    let handle = WorkHandle::submit(Purpose::Closures, work, cx.waker()?)?;
+    match park(cx, wait, &handle) {
         Ok(()) => outcome(),
         Err(error) => {
-            if !ticket.withdraw() && !ticket.awaits_tasks() {
-                keep_shutdown_waiting(cx, wait, ticket);
+            if !handle.withdraw() && !handle.awaits_tasks() {
+                keep_shutdown_waiting(cx, wait, handle);
             }
             Err(error)
         }
     }
 }
 
-/// In a shutdown, leaves a task that waits for the work. The caller cannot do that itself, since the
-/// work may be waiting for what the caller does next.
+/// If the kernel is shutting down, spawns a task that waits for the abandoned work. The caller
+/// cannot wait itself, since the work may be blocked on what the caller does next.
 #[track_caller]
-fn keep_shutdown_waiting(cx: &Cx, wait: Wait<'static>, ticket: Ticket) {
+fn keep_shutdown_waiting(cx: &Cx, wait: Wait<'static>, handle: WorkHandle) {
     let (Some(end), Some(task)) = (cx.closes_by(), cx.own_report()) else { return };
     let (timeout, at, builder) = (cx.deadline(), Location::caller(), cx.task().name(task.name()));
-    // With a limit, the shutdown itself names the task.
-    let patience = if end == Instant::NEVER { cx.now() + SHUTDOWN_WAIT } else { Instant::NEVER };
+    // A shutdown with a time limit reports the waiting task itself, so no second limit is needed.
+    let give_up_at = if end == Instant::NEVER { cx.now() + SHUTDOWN_WAIT } else { Instant::NEVER };
     let (id, name) = (task.id, task.name().to_owned());
-    let stand_by = move |cx: &Cx| {
-        let wait = wait.until(patience.min(timeout));
+    let wait_for_work = move |cx: &Cx| {
+        let wait = wait.until(give_up_at.min(timeout));
         let waited = cx.waker().and_then(|waker| {
-            ticket.set_waker(waker);
-            cx.shield(|| park(cx, wait, &ticket))
+            handle.set_waker(waker);
+            cx.shield(|| park(cx, wait, &handle))
         });
-        if waited == Err(Error::TimedOut) && patience < timeout {
+        if waited == Err(Error::TimedOut) && give_up_at < timeout {
             let task = Label(id, &name);
             report(format_args!("{task} has shut down, but its `unblock` at {at} still runs"));
         }
     };
-    builder.spawn_accepted(stand_by).map_or_else(|refused| (refused.value)(cx), JoinHandle::detach);
+    builder
+        .spawn_accepted(wait_for_work)
+        .map_or_else(|refused| (refused.value)(cx), JoinHandle::detach);
 }
 
 /// As [`unblock`], but `f` may borrow, because once it has started the task waits for its end.
@@ -99,12 +101,12 @@ pub fn unblock_scoped_as<T: Send>(
     run_scoped(cx, Purpose::Closures, Wait::new(operation), f)
 }
 
-/// Makes `f` take along what a new thread would not lose, or what follows a task.
+/// Wraps `f` to run with the caller's signal mask and `tracing` span.
 fn as_caller<T>(f: impl FnOnce() -> T) -> impl FnOnce() -> T {
     with_callers_signals(in_current_span(f))
 }
 
-/// Runs work that changes nothing, and so can be left to itself when the task gives up.
+/// Runs work that has no side effects, so that a cancelled task can return while it still runs.
 pub(crate) fn run_detachable<T: Send + 'static>(
     cx: &Cx,
     purpose: Purpose,
@@ -112,12 +114,12 @@ pub(crate) fn run_detachable<T: Send + 'static>(
     f: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     let (work, outcome) = prepare(f);
-    let ticket = Ticket::submit(purpose, work, cx.waker()?)?;
-    park(cx, wait, &ticket).inspect_err(|_| _ = ticket.withdraw())?;
+    let handle = WorkHandle::submit(purpose, work, cx.waker()?)?;
+    park(cx, wait, &handle).inspect_err(|_| _ = handle.withdraw())?;
     outcome()
 }
 
-/// Runs work that the task can give up only until it has started.
+/// Runs work that may borrow. Once it has started, the task waits for it even if cancelled.
 pub(crate) fn run_scoped<T: Send>(
     cx: &Cx,
     purpose: Purpose,
@@ -125,19 +127,21 @@ pub(crate) fn run_scoped<T: Send>(
     f: impl FnOnce() -> T + Send,
 ) -> Result<T> {
     let (work, outcome) = prepare(f);
-    // SAFETY: `Lent` keeps this frame from ending until the work has been dropped, and a task's
-    // frames, with all that they borrow, are never freed while they are live.
-    let mut lent = Lent(Some(unsafe { Ticket::submit_borrowed(purpose, work, cx.waker()?) }?));
-    if let Err(error) = lent.park(cx, wait) {
-        // Taken first, since the closure's destructor may panic.
-        lent.0 = Some(lent.0.take().filter(|ticket| !ticket.withdraw()).ok_or(error)?);
-        lent.park(cx, wait.uncancellable().until(Instant::NEVER))?;
+    // SAFETY: `BorrowedWork` keeps this frame alive until the work has been dropped, and a task's
+    // stack is never freed while it has live frames.
+    let mut borrowed =
+        BorrowedWork(Some(unsafe { WorkHandle::submit_borrowed(purpose, work, cx.waker()?) }?));
+    if let Err(error) = borrowed.park(cx, wait) {
+        // Take the handle out first. Withdrawing drops the closure; if that panics,
+        // `BorrowedWork::drop` must not wait for work that will never run.
+        borrowed.0 = Some(borrowed.0.take().filter(|handle| !handle.withdraw()).ok_or(error)?);
+        borrowed.park(cx, wait.uncancellable().until(Instant::NEVER))?;
     }
     outcome()
 }
 
-/// Runs a call on a file whatever happens to the task. In a panic or outside a task it cannot park,
-/// so it blocks the thread, as `std` would.
+/// Runs a call on a file to its end, ignoring cancellation and timeouts. During a panic or outside
+/// a task, parking is impossible, so it blocks the thread as `std` would.
 pub(crate) fn run_to_end<T: Send>(
     cx: &Cx,
     wait: &Wait<'_>,
@@ -155,10 +159,10 @@ pub(crate) fn may_park(cx: &Cx) -> bool {
 
 /// Starts work that may wait for a peer, and for which no task waits.
 pub(crate) fn start_detached(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    Ticket::submit(Purpose::Peers, Box::new(work), Waker::noop().clone()).map(drop)
+    WorkHandle::submit(Purpose::Peers, Box::new(work), Waker::noop().clone()).map(drop)
 }
 
-/// The work, and the way to its result once it is done.
+/// Returns the work to submit, and a closure that takes its result once it is done.
 fn prepare<'a, T: Send + 'a>(
     f: impl FnOnce() -> T + Send + 'a,
 ) -> (Work<'a>, impl FnOnce() -> Result<T>) {
@@ -175,22 +179,23 @@ fn prepare<'a, T: Send + 'a>(
     (Box::new(work), outcome)
 }
 
-fn park(cx: &Cx, wait: Wait<'_>, ticket: &Ticket) -> Result<()> {
-    cx.park_until(&wait.external(), || ticket.is_done().then_some(()))
+fn park(cx: &Cx, wait: Wait<'_>, handle: &WorkHandle) -> Result<()> {
+    cx.park_until(&wait.external(), || handle.is_done().then_some(()))
 }
 
-/// Work that borrows from its caller. Should the task be unable to park, the thread waits.
-struct Lent(Option<Ticket>);
+/// Work that borrows from its caller. If the task could not park until it ended, dropping this
+/// blocks the thread until it has.
+struct BorrowedWork(Option<WorkHandle>);
 
-impl Lent {
+impl BorrowedWork {
     fn park(&self, cx: &Cx, wait: Wait<'_>) -> Result<()> {
-        self.0.iter().try_for_each(|ticket| park(cx, wait, ticket))
+        self.0.iter().try_for_each(|handle| park(cx, wait, handle))
     }
 }
 
-impl Drop for Lent {
+impl Drop for BorrowedWork {
     fn drop(&mut self) {
-        while self.0.as_ref().is_some_and(|ticket| !ticket.is_done() && !ticket.withdraw()) {
+        while self.0.as_ref().is_some_and(|handle| !handle.is_done() && !handle.withdraw()) {
             // Not `sleep`, which a libc hook could turn into a park.
             thread::park_timeout(Duration::from_millis(1));
         }

@@ -21,7 +21,7 @@ pub fn now() -> Instant {
     Instant::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
 }
 
-/// A descriptor that becomes readable at a set time. It is never read: watch it for edges.
+/// A timerfd. It is never read, so it must be watched edge-triggered.
 #[derive(Debug)]
 pub struct Timer {
     fd: OwnedFd,
@@ -42,12 +42,12 @@ impl Timer {
         self.deadline.get()
     }
 
-    /// Notes that its edge has been taken.
+    /// Records that a poll has seen it expire.
     pub fn fired(&self) {
         self.deadline.set(Instant::NEVER);
     }
 
-    /// Sets it for exactly `timeout`, which forgets an earlier expiry.
+    /// Sets it to `timeout`, and clears an earlier expiry.
     pub fn set(&self, timeout: Timeout) -> Result<()> {
         // A time of zero would disarm it.
         let at_once = Instant::from_nanos(1);

@@ -13,26 +13,26 @@ use cokern::{Cx, Error, Result};
 use super::engine::Engine;
 use super::{Completion, EpollSet, Kind, Origin, Slot};
 
-struct Place {
-    /// Of the slot while it is open, and otherwise of the next.
+struct Entry {
+    /// That of the open slot's id. Closing increments it, which makes old ids stale.
     generation: u32,
-    /// Kept after it is closed, so that the next one allocates nothing.
+    /// Kept after closing, so that the next descriptor can reuse the allocation.
     slot: Rc<Slot>,
 }
 
 /// A kernel's descriptors, and the engine that waits for them. This is the `Sockets` of both pollers.
 pub struct Descriptors {
-    places: RefCell<Vec<Place>>,
+    entries: RefCell<Vec<Entry>>,
     free: RefCell<Vec<u32>>,
     pub(crate) engine: Engine,
     origin: Origin,
 }
 
 impl Descriptors {
-    /// An empty table. With a `ring`, that makes the reads and writes of streams and files.
+    /// An empty table. If there is a `ring`, streams and files are read and written through it.
     pub fn new(epoll: EpollSet, ring: Option<Rc<dyn Completion>>, origin: Origin) -> Rc<Self> {
         let engine = Engine { epoll, ring };
-        Rc::new(Self { places: RefCell::default(), free: RefCell::default(), engine, origin })
+        Rc::new(Self { entries: RefCell::default(), free: RefCell::default(), engine, origin })
     }
 
     /// Where its descriptors wait for readiness.
@@ -41,8 +41,8 @@ impl Descriptors {
         &self.engine.epoll
     }
 
-    /// Passes on the events of [`epoll`](Self::epoll), and if it `waits`, at least one. Returns
-    /// whether the timer has fired.
+    /// Delivers the events of [`epoll`](Self::epoll), blocking for one if `waits`. Returns whether
+    /// the timer has fired.
     pub fn collect(&self, waits: bool, events: &mut Events<'_>) -> Result<bool> {
         self.epoll().collect(waits, events, |id| self.get(id).ok())
     }
@@ -61,14 +61,14 @@ impl Descriptors {
     pub(crate) fn adopt_foreign<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
         let socket = Self::adopt(cx, fd, kind)?;
         let slot = Self::expose(&socket)?;
-        // Now, so that a program can still log once it has run out of descriptors.
+        // Duplicate it now, so that a program that later runs out of descriptors can still log.
         if matches!(kind, Kind::Terminal | Kind::Disk) {
-            slot.substitute()?;
+            slot.fallback()?;
         }
         Ok(socket.into())
     }
 
-    /// The slot of an open socket, whose descriptor other code is about to get.
+    /// The slot of an open socket, marked as [`exposed`](Slot::exposed) to other code.
     pub(crate) fn expose(socket: &Socket) -> Result<Rc<Slot>> {
         Self::slot_of(socket).inspect(|slot| slot.exposed.set(true))
     }
@@ -81,28 +81,28 @@ impl Descriptors {
     /// The slot of an id that has not been closed.
     #[inline(always)]
     pub fn get(&self, id: SocketId) -> Result<Rc<Slot>> {
-        match self.places.borrow().get(id.index() as usize) {
-            Some(place) if place.generation == id.generation() => Ok(Rc::clone(&place.slot)),
+        match self.entries.borrow().get(id.index() as usize) {
+            Some(entry) if entry.generation == id.generation() => Ok(Rc::clone(&entry.slot)),
             _ => Err(Error::Closed),
         }
     }
 
     pub(super) fn insert(&self, fd: OwnedFd, kind: Kind) -> Result<SocketId> {
         self.origin.check()?;
-        let mut places = self.places.borrow_mut();
+        let mut entries = self.entries.borrow_mut();
         let Some(index) = self.free.borrow_mut().pop() else {
-            // There are fewer places than descriptors, whose numbers have 31 bits.
-            let id = SocketId::new(places.len() as u32, 0);
+            // The cast is lossless: there are no more entries than descriptors, which have 31 bits.
+            let id = SocketId::new(entries.len() as u32, 0);
             let slot = Rc::new(Slot::new(fd, id, kind, self.origin));
-            places.push(Place { generation: 0, slot });
+            entries.push(Entry { generation: 0, slot });
             return Ok(id);
         };
-        let place = &mut places[index as usize];
-        let id = SocketId::new(index, place.generation);
+        let entry = &mut entries[index as usize];
+        let id = SocketId::new(index, entry.generation);
         let slot = Slot::new(fd, id, kind, self.origin);
-        match Rc::get_mut(&mut place.slot) {
+        match Rc::get_mut(&mut entry.slot) {
             Some(unused) => *unused = slot,
-            None => place.slot = Rc::new(slot),
+            None => entry.slot = Rc::new(slot),
         }
         Ok(id)
     }
@@ -111,7 +111,7 @@ impl Descriptors {
     pub(crate) fn remove(&self, cx: &Cx, id: SocketId) -> Result<OwnedFd> {
         let slot = self.get(id)?;
         let fd = slot.take_fd().ok_or(Error::Closed)?;
-        self.places.borrow_mut()[id.index() as usize].generation = id.generation().wrapping_add(1);
+        self.entries.borrow_mut()[id.index() as usize].generation = id.generation().wrapping_add(1);
         self.free.borrow_mut().push(id.index());
         self.origin.check()?;
         self.engine.release(cx, &slot, fd.as_fd());
@@ -121,7 +121,7 @@ impl Descriptors {
 
 impl fmt::Debug for Descriptors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let open = self.places.borrow().len() - self.free.borrow().len();
+        let open = self.entries.borrow().len() - self.free.borrow().len();
         f.debug_struct("Descriptors").field("open", &open).finish_non_exhaustive()
     }
 }

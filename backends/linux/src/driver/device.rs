@@ -1,7 +1,7 @@
 //! Reading and writing what is not a socket, without making it non-blocking.
 //!
-//! That flag would reach whoever shares the pipe or the terminal. So a call says `RWF_NOWAIT`, and
-//! where Linux refuses that, it goes through a [`Substitute`].
+//! `O_NONBLOCK` would affect every process that shares the pipe or the terminal. So a call passes
+//! `RWF_NOWAIT`, and where Linux does not support that, it uses a [`Fallback`].
 
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +17,7 @@ use rustix::io::{self, Errno, ReadWriteFlags};
 use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 
 use super::engine::Engine;
-use super::substitute::{Relay, Substitute, is_pty_master};
+use super::fallback::{Fallback, HelperIo, is_pty_master};
 use super::{Kind, Slot, os, sys};
 
 /// To `preadv2` and `pwritev2`, this offset is the file's own position.
@@ -25,11 +25,11 @@ const POSITION: u64 = u64::MAX;
 
 enum Next {
     Done(usize),
-    OnHelper(Arc<Relay>),
+    OnHelper(Arc<HelperIo>),
 }
 
 impl Engine {
-    // Apart, to keep the code and the frame of a socket's read small.
+    // Out of line, to keep the code and the frame of a socket's read small.
     #[cold]
     #[inline(never)]
     pub(super) fn read_device(
@@ -39,7 +39,7 @@ impl Engine {
         buffer: &mut [u8],
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        let empty_at = slot.with_fd(|fd| Ok(silence_limit(fd, slot.kind)))?;
+        let empty_at = slot.with_fd(|fd| Ok(terminal_read_timeout(fd, slot.kind)))?;
         let empty_at = empty_at.map(|time| cx.now() + time).filter(|&at| at < wait.deadline());
         let limited = wait.until(empty_at.unwrap_or(wait.deadline()));
         let next = self.when_ready(cx, slot, Read, &limited, |fd| {
@@ -50,7 +50,7 @@ impl Engine {
         });
         match next {
             Ok(Next::Done(count)) => Ok(count),
-            Ok(Next::OnHelper(relay)) => relay.read(cx, buffer, wait),
+            Ok(Next::OnHelper(helper)) => helper.read(cx, buffer, wait),
             Err(Error::TimedOut) if empty_at.is_some() => Ok(0),
             Err(error) => Err(error),
         }
@@ -75,12 +75,15 @@ impl Engine {
         })?;
         match next {
             Next::Done(count) => Ok(count),
-            Next::OnHelper(relay) => relay.write(cx, data.first().map_or(&[], |first| first), wait),
+            Next::OnHelper(helper) => {
+                helper.write(cx, data.first().map_or(&[], |first| first), wait)
+            }
         }
     }
 }
 
-/// Makes `call`, with the given flags or as a plain one, if that cannot block the thread.
+/// Makes `call` in a way that cannot block the thread, or says that it needs a helper. `call` gets
+/// the flags for `preadv2` or `pwritev2`, or `None` for a plain read or write.
 fn attempt(
     slot: &Slot,
     fd: BorrowedFd<'_>,
@@ -96,12 +99,12 @@ fn attempt(
             return call(fd, None).map(Next::Done).map_err(os);
         }
     }
-    match &*slot.substitute()? {
-        Substitute::Reopened(own) => call(own.as_fd(), None).map(Next::Done).map_err(os),
-        Substitute::Relay(relay) if relay.has_begun(direction) || is_ready(fd, direction)? => {
-            Ok(Next::OnHelper(Arc::clone(relay)))
+    match &*slot.fallback()? {
+        Fallback::Reopened(own) => call(own.as_fd(), None).map(Next::Done).map_err(os),
+        Fallback::HelperIo(helper) if helper.has_begun(direction) || is_ready(fd, direction)? => {
+            Ok(Next::OnHelper(Arc::clone(helper)))
         }
-        Substitute::Relay(_) => Err(Error::WouldBlock),
+        Fallback::HelperIo(_) => Err(Error::WouldBlock),
     }
 }
 
@@ -115,12 +118,13 @@ fn is_ready(fd: BorrowedFd<'_>, direction: Direction) -> Result<bool> {
     Ok(io::retry_on_intr(look).map_err(os)? > 0)
 }
 
-/// termios(3): in raw mode with a `VMIN` of zero, a blocking read gives nothing after `VTIME`.
-fn silence_limit(fd: BorrowedFd<'_>, kind: Kind) -> Option<Duration> {
+/// The time after which a blocking read would return zero bytes: `VTIME`, on a terminal in raw mode
+/// with a `VMIN` of zero. See termios(3).
+fn terminal_read_timeout(fd: BorrowedFd<'_>, kind: Kind) -> Option<Duration> {
     let mode = (kind == Kind::Terminal).then(|| tcgetattr(fd).ok())??;
     let [least, tenths] =
         [SpecialCodeIndex::VMIN, SpecialCodeIndex::VTIME].map(|code| mode.special_codes[code]);
-    // A master shows the settings of its other end.
+    // On a pty master, `tcgetattr` returns the slave's settings, which do not apply to it.
     let applies = least == 0
         && !mode.local_modes.contains(LocalModes::ICANON)
         && is_blocking(fd)

@@ -1,7 +1,7 @@
 //! How a socket's calls are made, and how they wait.
 //!
-//! Calls say `MSG_DONTWAIT` themselves. A descriptor's own flag is shared with every duplicate, also
-//! in other processes, so it is neither set nor trusted.
+//! Each call passes `MSG_DONTWAIT`. `O_NONBLOCK` is shared with every duplicate of a descriptor,
+//! even in other processes, so it is neither set nor relied on.
 
 use std::iter;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -23,7 +23,7 @@ pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DO
 /// writer that waits tries again this often.
 const UNIX_WRITE_RETRY: Duration = Duration::from_millis(500);
 
-/// accept(2): these are the new connection's errors, and no fault of the listener.
+/// Errors of accept(2) that concern only the new connection. The listener is fine, so retry.
 const LOST_CONNECTION: [Errno; 9] = [
     Errno::CONNABORTED,
     Errno::HOSTDOWN,
@@ -43,13 +43,13 @@ pub enum Attempt {
     Once,
     /// It waits.
     ThenWait,
-    /// It waits without trying first, since that is likely to be in vain.
+    /// It waits without trying first, because the socket is known not to be ready.
     AfterWait,
 }
 
 /// A poller that makes calls itself, many with one system call.
 pub trait Completion {
-    /// Whether one more call may wait in it.
+    /// Whether it can take one more call that waits.
     fn has_room(&self) -> bool;
 
     /// Stops the calls on a descriptor that is about to be closed or given away.
@@ -76,7 +76,7 @@ pub trait Completion {
     ) -> Result<usize>;
 
     /// Performs `operation` on a regular file, and returns the bytes moved. [`Error::WouldBlock`]
-    /// means that it has done nothing, and cannot.
+    /// means that nothing was done, and the caller should use a helper thread.
     fn on_file(
         &self,
         cx: &Cx,
@@ -86,8 +86,11 @@ pub trait Completion {
     ) -> Result<usize>;
 }
 
-/// It is no trait, so that one frame lies between a task's code and its system call: the system
-/// overwrites the processor's return predictor, and each further frame would cost a misprediction.
+/// Makes socket calls, through epoll or the ring.
+///
+/// It is a struct and not a trait so that it inlines, leaving one frame between a task's code and
+/// the system call. A system call overwrites the processor's return predictor, so each further
+/// frame would cost a mispredicted return.
 pub(crate) struct Engine {
     pub(super) epoll: EpollSet,
     pub(crate) ring: Option<Rc<dyn Completion>>,
@@ -103,14 +106,15 @@ fn send_now(fd: BorrowedFd<'_>, data: &[u8]) -> Result<usize> {
     rustix::net::send(fd, data, SEND_FLAGS).map_err(os)
 }
 
-/// Whether a read of `count` bytes has left none. Knowing saves the call that would only say so.
+/// Whether reading `count` bytes into `room` emptied the socket. That saves a read that would only
+/// return `EAGAIN`.
 #[inline(always)]
 fn has_drained(slot: &Slot, count: usize, room: usize) -> bool {
-    (1..room).contains(&count) && slot.kind == Kind::Tcp && !slot.irregular.get()
+    (1..room).contains(&count) && slot.kind == Kind::Tcp && !slot.had_exception.get()
 }
 
 impl Engine {
-    /// Lets go of a descriptor that is about to be closed or given away, and ends the waits on it.
+    /// Unregisters a descriptor that is about to be closed or given away, and wakes its waiters.
     pub(super) fn release(&self, cx: &Cx, slot: &Slot, fd: BorrowedFd<'_>) {
         self.epoll.unregister(slot, fd);
         if let Some(ring) = &self.ring
@@ -122,7 +126,8 @@ impl Engine {
         [Read, Write].into_iter().for_each(|direction| slot.side(direction).set_ready());
     }
 
-    /// From now on the ring, if there is one, does the waiting for a stream that has just connected.
+    /// `connect` waits in epoll. If there is a ring, this takes the stream out again, so that its
+    /// reads and writes wait on the ring.
     pub(super) fn connected(&self, slot: &Slot) -> Result<()> {
         slot.with_fd(|fd| {
             self.ring.iter().for_each(|_| self.epoll.unregister(slot, fd));
@@ -185,7 +190,8 @@ impl Engine {
             .or_else(|error| last_try(slot, error, |fd| send_now(fd, data)))
     }
 
-    /// Makes `call` on the ring. It waits there while there is room, and otherwise for an edge.
+    /// Makes `call` on the ring. It also waits there, unless the ring is full or the socket is
+    /// already in the epoll set; then it waits for an epoll event.
     #[inline(always)]
     #[allow(clippy::too_many_arguments)]
     fn on_ring(
@@ -204,7 +210,7 @@ impl Engine {
             if !may_wait_there && !ready.get() {
                 self.wait(cx, slot, direction, wait)?;
             }
-            // Cleared first, since an edge can come between the call and its result.
+            // Clear `ready` before the call, so that an event that arrives during it is not lost.
             let outcome = call(match (may_wait_there, ready.replace(false)) {
                 (false, _) => Attempt::Once,
                 (true, true) => Attempt::ThenWait,
@@ -226,21 +232,23 @@ impl Engine {
         wait: &Wait<'_>,
     ) -> Result<(OwnedFd, Option<SocketAddrAny>)> {
         self.when_ready(cx, slot, Read, wait, |fd| {
-            // This call alone has no flag of its own not to block.
+            // `accept` has no `MSG_DONTWAIT`, and other code may have cleared `O_NONBLOCK`.
             if slot.exposed.get() {
                 ioctl_fionbio(fd, true).map_err(os)?;
             }
             let accept = || rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS);
             let is_lost = |errno: &Errno| LOST_CONNECTION.contains(errno);
-            // Bounded, since a sandbox, or a socket of another kind, gives such an error every time.
+            // Limit the retries: a sandbox, or a socket that cannot accept, fails this way every
+            // time.
             let found =
                 iter::repeat_with(accept).take(1024).find(|one| !one.as_ref().is_err_and(is_lost));
             found.unwrap_or_else(accept).map_err(os)
         })
     }
 
-    /// Repeats a non-blocking `call`, each time that `slot` is ready, until it would not block. It
-    /// has the last word before a timeout, since what came in time may not have been noticed yet.
+    /// Repeats a non-blocking `call`, each time that `slot` is ready, until it would not block.
+    /// After a timeout or a cancellation it tries once more, since data may have arrived that no
+    /// poll has seen yet.
     #[inline(always)]
     pub(super) fn when_ready<T>(
         &self,
@@ -279,7 +287,8 @@ impl Engine {
     }
 }
 
-/// After the ring has given a call up: it drops even one whose data has come, if that is unread.
+/// Tries `call` directly after a ring operation was cancelled or timed out. Linux cancels one even
+/// if its data has already arrived.
 #[cold]
 fn last_try(
     slot: &Slot,

@@ -10,7 +10,7 @@ pub enum FileOperation<'a> {
 }
 
 impl FileOperation<'_> {
-    /// What dumps call it.
+    /// The operation's name in task dumps.
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Read { .. } => "File::read",

@@ -5,12 +5,12 @@ mod descriptors;
 mod device;
 mod engine;
 mod epoll;
+mod fallback;
 mod file;
 mod notifier;
 mod options;
 mod slot;
 mod sockets;
-mod substitute;
 mod sys;
 
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub fn run<T: 'static>(
     let task = kernel.task().name("main").stack_size(MAIN_STACK_BYTES).spawn(main)?;
     let value = kernel.join(task)?;
     match kernel.shutdown(Duration::MAX) {
-        // In the child of a `fork`, the other tasks are the parent's business.
+        // In the child of a `fork`, the other tasks are left to the parent.
         Ok(()) | Err(Failure::Error(Error::Forked)) => Ok(value),
         Err(failure) => Err(failure),
     }

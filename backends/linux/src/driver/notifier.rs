@@ -9,7 +9,8 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Origin, os};
 
-/// An eventfd, open for as long as any waker for it exists. It is never read: watch it for edges.
+/// An eventfd that stays open for as long as any waker for it. It is never read, so it must be
+/// watched edge-triggered.
 #[derive(Debug)]
 pub struct Notifier {
     fd: OwnedFd,

@@ -1,4 +1,4 @@
-//! One descriptor of ours, and what is known of its readiness.
+//! One open descriptor, and its cached readiness.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::io::IsTerminal;
@@ -12,9 +12,9 @@ use rustix::io::Errno;
 use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
-use super::substitute::Substitute;
+use super::fallback::Fallback;
 
-/// Which calls a descriptor takes.
+/// The type of a descriptor, which decides how it is read and written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A TCP socket, where a short read shows that nothing is left.
@@ -27,7 +27,7 @@ pub enum Kind {
     Terminal,
     /// Any other device.
     Device,
-    /// A regular file or a block device, which is always ready and still makes a call wait.
+    /// A regular file, a directory or a block device: `poll` calls it ready, yet a call may block.
     Disk,
 }
 
@@ -54,10 +54,10 @@ impl Kind {
     }
 }
 
-/// What belongs to one [`Direction`], in which one task at a time makes calls.
+/// The state of one [`Direction`]. Only one task at a time uses it.
 #[derive(Debug)]
 pub struct Side {
-    /// A call is worth trying. It is cleared when one would block.
+    /// A call may succeed. Cleared when one would block, and set by an epoll event.
     pub ready: Cell<bool>,
     /// The task's call is queued or running on the ring.
     pub in_flight: Cell<bool>,
@@ -74,22 +74,23 @@ impl Side {
     }
 }
 
-/// A descriptor. A call that parks holds its slot, which is not reused meanwhile.
+/// A descriptor and its state. A parked call holds an `Rc` of it, which prevents its reuse.
 #[derive(Debug)]
 pub struct Slot {
     fd: RefCell<Option<OwnedFd>>,
     origin: Origin,
-    /// Its name in the table.
+    /// Its id in the table.
     pub id: SocketId,
-    /// Which calls it takes.
+    /// Its type.
     pub kind: Kind,
-    /// The epoll set reports its edges.
+    /// It is in the epoll set.
     pub registered: Cell<bool>,
-    /// It has hung up or had urgent data, so a read can stop short with more to report.
-    pub irregular: Cell<bool>,
+    /// It has had a hang-up, an error or urgent data, so a short read no longer means that it is
+    /// drained.
+    pub had_exception: Cell<bool>,
     /// Other code has had the descriptor, so its flags and options could be anything.
     pub exposed: Cell<bool>,
-    substitute: RefCell<Option<Box<Substitute>>>,
+    fallback: RefCell<Option<Box<Fallback>>>,
     sides: [Side; 2],
 }
 
@@ -100,9 +101,9 @@ impl Slot {
             in_flight: Cell::new(false),
             waiter: SingleWaiter::default(),
         };
-        let (registered, irregular, exposed, substitute) = Default::default();
+        let (registered, had_exception, exposed, fallback) = Default::default();
         let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
-        Self { fd, origin, id, kind, registered, irregular, exposed, substitute, sides }
+        Self { fd, origin, id, kind, registered, had_exception, exposed, fallback, sides }
     }
 
     /// The state of one direction.
@@ -111,7 +112,8 @@ impl Slot {
         &self.sides[direction as usize]
     }
 
-    /// Lends the descriptor to `call`, which must not park, unless it is closed or the parent's.
+    /// Passes the descriptor to `call`, which must not park. Fails if it is closed, or after a
+    /// `fork`.
     #[inline(always)]
     pub fn with_fd<T>(&self, call: impl FnOnce(BorrowedFd<'_>) -> Result<T>) -> Result<T> {
         self.origin.check()?;
@@ -124,17 +126,17 @@ impl Slot {
         self.with_fd(|fd| Ok(fd.as_raw_fd()))
     }
 
-    /// What calls go through if the descriptor blocks. It is made at the first use.
-    pub(super) fn substitute(&self) -> Result<Ref<'_, Substitute>> {
-        if self.substitute.borrow().is_none() {
-            let made = self.with_fd(|fd| Substitute::of(fd, self.kind))?;
-            self.substitute.replace(Some(Box::new(made)));
+    /// The way to use this descriptor if it is in blocking mode. Made on first use.
+    pub(super) fn fallback(&self) -> Result<Ref<'_, Fallback>> {
+        if self.fallback.borrow().is_none() {
+            let made = self.with_fd(|fd| Fallback::of(fd, self.kind))?;
+            self.fallback.replace(Some(Box::new(made)));
         }
-        Ref::filter_map(self.substitute.borrow(), Option::as_deref).map_err(|_| Error::Closed)
+        Ref::filter_map(self.fallback.borrow(), Option::as_deref).map_err(|_| Error::Closed)
     }
 
     pub(super) fn take_fd(&self) -> Option<OwnedFd> {
-        self.substitute.take();
+        self.fallback.take();
         self.fd.take()
     }
 }

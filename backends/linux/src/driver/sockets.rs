@@ -93,7 +93,7 @@ impl Sockets for Descriptors {
         };
         let slot = self.get(id)?;
         slot.with_fd(|fd| net::shutdown(fd, how).map_err(os))?;
-        // A Unix socket with a full buffer does not become writable by this.
+        // Linux sends no event for this if a Unix socket's buffer is full, so wake the writer here.
         if how != net::Shutdown::Read && slot.kind == Kind::Socket {
             slot.side(Write).set_ready();
         }
@@ -105,9 +105,9 @@ impl Sockets for Descriptors {
             self.get(id).is_ok_and(|slot| slot.exposed.get() && slot.kind == Kind::Tcp);
         let lingers =
             |fd: &OwnedFd| sockopt::socket_linger(fd).is_ok_and(|time| time > Some(Duration::ZERO));
-        // Such a close waits for the peer, even on a non-blocking socket.
+        // With `SO_LINGER`, `close` blocks even on a non-blocking socket, so a helper does it.
         if let Some(fd) = self.remove(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
-            // Without a helper, it is closed here.
+            // If no helper can be started, the closure is dropped, which closes it on this thread.
             let _ = blocking::start_detached(move || drop(fd));
         }
     }

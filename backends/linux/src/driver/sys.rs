@@ -1,7 +1,7 @@
 //! System calls that take more than one step.
 //!
-//! They go through `rustix`, straight to the kernel: inlined, without `errno`, and past any library
-//! that interposes on libc.
+//! They go through `rustix`, straight to Linux: inlined, without `errno`, and past any library that
+//! interposes on libc.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,7 @@ use rustix::net::{AddressFamily, SocketAddrAny, SocketFlags, SocketType, sockopt
 /// What every socket of ours is opened with.
 pub(crate) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// The error that a system call's stands for.
+/// Converts an `errno` to cokern's error.
 #[inline]
 pub fn os(errno: Errno) -> Error {
     Error::from_errno(errno.raw_os_error())
@@ -59,12 +59,12 @@ pub(super) fn bind(
     Ok(fd)
 }
 
-/// Starts a connection, or says how the one that was started is getting on.
+/// Starts connecting or, when called again, checks whether that has finished.
 pub(super) fn connect(fd: BorrowedFd<'_>, address: SocketAddr) -> Result<()> {
     match rustix::net::connect(fd, &address) {
         Ok(()) | Err(Errno::ISCONN) => Ok(()),
         Err(Errno::INPROGRESS | Errno::ALREADY) => Err(Error::WouldBlock),
-        // Here it means that no local port is free, which no event would follow.
+        // For `connect` this means that no local port is free. Waiting would bring no event.
         Err(Errno::AGAIN) => Err(Error::AddrNotAvailable),
         Err(errno) => Err(os(errno)),
     }
@@ -80,7 +80,7 @@ pub(super) fn without_sigpipe(
     unsafe {
         libc::sigaddset(sigpipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, sigpipe, mask);
-        // One that the program itself has left pending is not ours to take.
+        // If the program has blocked `SIGPIPE` and one is pending already, leave it pending.
         let was_pending = libc::sigismember(mask, libc::SIGPIPE) == 1
             && libc::sigpending(pending) == 0
             && libc::sigismember(pending, libc::SIGPIPE) == 1;

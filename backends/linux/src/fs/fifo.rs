@@ -1,7 +1,7 @@
 //! Opening a FIFO, which waits for its other end.
 //!
-//! A blocking `open` cannot be taken back, and would pair with the next process that comes. So the
-//! task opens it without blocking, and looks for its peer now and then.
+//! A blocking `open` cannot be cancelled: once abandoned, it would pair with the next process to
+//! open the FIFO. So the task opens it non-blocking, and polls for a peer.
 
 use std::fs::{File, OpenOptions};
 use std::path::Path;
@@ -20,7 +20,7 @@ use crate::driver::os;
 #[track_caller]
 pub(super) fn open(cx: &Cx, path: &Path, options: &OpenOptions) -> Result<File> {
     let wait = Wait::new("File::open");
-    // `OpenOptions` cannot be read, but shows in the flags of a file that it has opened.
+    // `OpenOptions` has no getters, so open `/dev/null` with it and read the flags back.
     let flags = fs::fcntl_getfl(options.open("/dev/null")?).map_err(os)?;
     let waits = !flags.contains(OFlags::NONBLOCK);
     let attempt = || fs::open(path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
@@ -38,11 +38,11 @@ pub(super) fn open(cx: &Cx, path: &Path, options: &OpenOptions) -> Result<File> 
 }
 
 fn has_had_writer(fifo: &File) -> Result<bool> {
-    // Unlike a read, `tee` takes nothing. It gives zero only for an empty pipe with no writer.
+    // Unlike a read, `tee` consumes nothing. It returns zero only for an empty pipe with no writer.
     let (_reader, copy) = pipe::pipe_with(PipeFlags::CLOEXEC).map_err(os)?;
     if pipe::tee(fifo, copy, 1, SpliceFlags::NONBLOCK) != Ok(0) {
         return Ok(true);
     }
-    // One that has come and gone leaves a hang-up.
+    // A writer that has already closed again leaves `POLLHUP` set.
     Ok(poll(&mut [PollFd::new(fifo, PollFlags::IN)], Some(&Timespec::default())) == Ok(1))
 }

@@ -26,17 +26,21 @@ use crate::driver::{Descriptors, FileOperation, Kind};
 pub struct File {
     cx: Cx,
     file: fs::File,
+    /// It is a regular file, a directory or a block device.
     is_stored: bool,
-    /// For a pipe, a socket or a device: a duplicate that reads and writes as the backend's own do.
+    /// For a pipe, a socket or a device: a duplicate in the kernel's descriptor table, through
+    /// which reads and writes wait for readiness.
     stream: Option<Socket>,
-    /// Whether the ring may use the position. It does not lock it against other processes, and with
-    /// `O_DIRECT` does not move it. So the file must be without that flag, and ours alone.
+    /// Whether io_uring may use the file position. It does not lock the position against other
+    /// processes, nor advance it with `O_DIRECT`. So the file must be unshared, and without that
+    /// flag.
     position_suits_ring: Cell<bool>,
     /// Held by a call that uses the position.
-    turn: Mutex<()>,
+    position_lock: Mutex<()>,
 }
 
-/// A file, with what is known of it. Finding that out may block, so the helper that opens it does.
+/// A file with its type and flags. Querying those may block, so the helper that opens it does that
+/// too.
 struct Opened {
     file: fs::File,
     kind: Option<Kind>,
@@ -52,7 +56,7 @@ impl Opened {
 
     fn into_file(self, cx: &Cx, is_own: bool) -> File {
         let is_stored = self.kind == Some(Kind::Disk);
-        // One that is non-blocking must say `WouldBlock`, as a helper's plain call does.
+        // A non-blocking file gets no `stream`: its calls must return `WouldBlock`, not wait.
         let waits = self.kind.filter(|_| !is_stored && !self.flags.contains(OFlags::NONBLOCK));
         let adopt =
             |kind| Descriptors::adopt_foreign(cx, self.file.try_clone().ok()?.into(), kind).ok();
@@ -61,7 +65,7 @@ impl Opened {
             is_stored,
             stream: waits.and_then(adopt),
             position_suits_ring: Cell::new(is_own && !self.flags.contains(OFlags::DIRECT)),
-            turn: Mutex::new(()),
+            position_lock: Mutex::new(()),
             file: self.file,
         }
     }
@@ -157,7 +161,7 @@ impl File {
         Ok(run_scoped(&self.cx, Purpose::Files, Wait::new("File::metadata"), || file.metadata())??)
     }
 
-    /// For a call that does not use the position.
+    /// Checks for cancellation, and performs a call that does not use the position.
     #[track_caller]
     fn perform(&self, operation: FileOperation<'_>) -> Result<usize> {
         match &operation {
@@ -170,28 +174,32 @@ impl File {
         operation.perform(&self.cx, &self.file, self.is_stored)
     }
 
-    /// Begins a call that reads at the position. Without one, it may wait for what a write brings.
+    /// Begins a read at the position. A pipe or a device takes no lock: its read may be waiting for
+    /// a write through this same `File`.
     #[track_caller]
-    fn turn_to_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
+    fn begin_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
         match self.is_stored {
-            true => self.turn.lock(&self.cx).map(Some),
+            true => self.position_lock.lock(&self.cx).map(Some),
             false => self.cx.checkpoint("File::read").map(|()| None),
         }
     }
 
     /// Begins a call that writes `bytes` at the position, or moves it.
     #[track_caller]
-    fn turn_to_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
+    fn begin_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
         self.begin_change(operation, bytes)?;
-        let turn = self.turn.try_lock().or_else(|_| self.cx.shield(|| self.turn.lock(&self.cx)));
-        // The caller is likely to be the destructor of a `BufWriter`, which tells nobody.
-        turn.inspect_err(|error| {
+        let locked = self
+            .position_lock
+            .try_lock()
+            .or_else(|_| self.cx.shield(|| self.position_lock.lock(&self.cx)));
+        // Report it too: the caller is probably a `BufWriter`'s destructor, which discards errors.
+        locked.inspect_err(|error| {
             report(format_args!("{operation} of {bytes} bytes could not wait its turn: {error}"));
         })
     }
 
-    /// The checkpoint of a call that changes the file. It is allowed outside a task, where a
-    /// `BufWriter` may be dropped too.
+    /// The cancellation check for a call that changes the file. It passes outside a task, since a
+    /// `BufWriter` may be dropped, and so flushed, there.
     #[track_caller]
     fn begin_change(&self, operation: &'static str, bytes: usize) -> Result<()> {
         match self.cx.task_id() {
@@ -205,8 +213,8 @@ impl File {
         operation.perform(&self.cx, &self.file, self.is_stored && self.position_suits_ring.get())
     }
 
-    /// Repeats `part`, which gets the bytes done so far, to the end. Stopping halfway would leave the
-    /// position inside a record.
+    /// Calls `part` with the number of bytes done so far, until that is `total`. Only the first
+    /// call can be cancelled, so that the position is never left inside a record.
     fn in_parts(
         &self,
         total: usize,
@@ -228,7 +236,7 @@ impl Read for &File {
         if let Some(stream) = &self.stream {
             return Ok(stream.read("File::read", buffer)?);
         }
-        let _turn = self.turn_to_read()?;
+        let _position = self.begin_read()?;
         Ok(self.at_position(FileOperation::Read { buffer, offset: None })?)
     }
 
@@ -237,7 +245,7 @@ impl Read for &File {
         if let Some(stream) = &self.stream {
             return Ok(stream.read_exact("File::read", buffer)?);
         }
-        let _turn = self.turn_to_read()?;
+        let _position = self.begin_read()?;
         Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
             self.at_position(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
         })?)
@@ -250,7 +258,7 @@ impl Write for &File {
         if let Some(stream) = &self.stream {
             return Ok(stream.write("File::write", buffer)?);
         }
-        let _turn = self.turn_to_write("File::write", buffer.len())?;
+        let _position = self.begin_write("File::write", buffer.len())?;
         Ok(self.at_position(FileOperation::Write { buffer, offset: None })?)
     }
 
@@ -259,7 +267,7 @@ impl Write for &File {
         if let Some(stream) = &self.stream {
             return Ok(stream.write_all("File::write", buffer)?);
         }
-        let _turn = self.turn_to_write("File::write", buffer.len())?;
+        let _position = self.begin_write("File::write", buffer.len())?;
         Ok(self.in_parts(buffer.len(), Error::Other, |done| {
             self.at_position(FileOperation::Write { buffer: &buffer[done..], offset: None })
         })?)
@@ -279,8 +287,8 @@ impl Write for &File {
 impl Seek for &File {
     #[track_caller]
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        let (_turn, mut file) = (self.turn_to_write("File::seek", 0)?, &self.file);
-        // It waits for the position's lock, which a duplicate's slow read may hold.
+        let (_position, mut file) = (self.begin_write("File::seek", 0)?, &self.file);
+        // `lseek` can block on Linux's position lock, which a slow read of a duplicate may hold.
         run_to_end(&self.cx, &Wait::new("File::seek"), move || file.seek(position))?
     }
 }

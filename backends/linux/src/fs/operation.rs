@@ -12,7 +12,8 @@ use crate::blocking::{Purpose, may_park, run_scoped, run_to_end};
 use crate::driver::{Descriptors, FileOperation};
 
 impl FileOperation<'_> {
-    /// Makes the call after its checkpoint, and returns the bytes moved. Only a read can be given up.
+    /// Makes the call and returns the bytes moved. The caller has checked for cancellation; after
+    /// that, only a read can be cancelled.
     #[track_caller]
     pub(super) fn perform(mut self, cx: &Cx, file: &File, suits_ring: bool) -> Result<usize> {
         let (wait, reads) = (Wait::new(self.name()), matches!(self, Self::Read { .. }));
@@ -20,7 +21,7 @@ impl FileOperation<'_> {
         if let Some(ring) = ring.filter(|_| suits_ring && may_park(cx)) {
             let wait = if reads { wait } else { wait.uncancellable() };
             match ring.on_file(cx, file.as_fd(), &mut self, &wait) {
-                // The ring could start no worker. A helper can, or says why not.
+                // io_uring could not start a worker thread. Fall back to a helper.
                 Err(Error::WouldBlock) => {}
                 outcome => return outcome,
             }

@@ -9,14 +9,14 @@ use cokern::{Cx, Result};
 
 use crate::blocking::{Purpose, run_detachable, run_scoped};
 
-/// Makes `call`, unless opening `path` could wait for ever.
+/// Makes `call`, unless `path` is a FIFO or a character device, whose `open` could block for ever.
 fn if_stored<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
     let kind = fs::metadata(path).map(|about| about.file_type());
     let waits = kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device());
     (!waits).then(|| call(path)).transpose()
 }
 
-/// For a call that changes nothing, so the task can give it up at any time.
+/// [`if_stored`] on a helper, for a call that changes nothing. The task can give it up at any time.
 #[track_caller]
 pub(super) fn read_if_stored<T: Send + 'static>(
     cx: &Cx,
@@ -29,7 +29,8 @@ pub(super) fn read_if_stored<T: Send + 'static>(
     Ok(run_detachable(cx, Purpose::Files, Wait::new(operation), move || if_stored(&path, call))??)
 }
 
-/// For a call that may change the file. Left to itself, it could undo a later one.
+/// [`if_stored`] on a helper, for a call that may change the file. Once it has started the task
+/// waits for it, since an abandoned call could overwrite a later one.
 #[track_caller]
 pub(super) fn change_if_stored<T: Send>(
     cx: &Cx,
@@ -41,7 +42,7 @@ pub(super) fn change_if_stored<T: Send>(
     Ok(run_scoped(cx, Purpose::Files, Wait::new(operation), || if_stored(path, call))??)
 }
 
-/// Opens what the other two have passed over.
+/// Opens a FIFO or a character device, for which [`if_stored`] returned `None`.
 #[track_caller]
 pub(super) fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
     if super::metadata(cx, path).is_ok_and(|about| about.file_type().is_fifo()) {

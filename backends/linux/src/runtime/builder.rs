@@ -14,7 +14,7 @@ use crate::threads;
 
 const MOST_CORES: usize = 8192;
 
-/// Few tasks compute for this long on purpose.
+/// The watchdog's default: long enough that few tasks compute for this long on purpose.
 const STALL_LIMIT: Duration = Duration::from_secs(4);
 
 /// The settings of a new [`Runtime`].

@@ -1,4 +1,4 @@
-//! The way to a runtime's cores, from anywhere.
+//! The state that a runtime's threads share, and spawning jobs through it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -12,45 +12,47 @@ use cokern::kernel::{Priority, Probe};
 use cokern::stack::MAX_NAME;
 use cokern::{Cx, Error, Rejected, Result};
 
-use super::board::{Board, Kind};
 use super::job::{Job, JobHandle, Progress, Settings};
-use super::pool::Place;
+use super::pool::Permit;
+use super::queues::{JobQueues, Placement};
 use super::watchdog::Watchdog;
 use crate::origin::Origin;
 use crate::sync::{Semaphore, lock};
 
 thread_local! {
-    /// The runtime and the core that this thread is.
-    pub(super) static HERE: Cell<(*const Cores, usize)> = const { Cell::new((ptr::null(), 0)) };
+    /// The runtime that this thread belongs to, and its core number. Null on other threads.
+    pub(super) static CURRENT_CORE: Cell<(*const Cores, usize)> = const { Cell::new((ptr::null(), 0)) };
 }
 
-pub(super) enum Mail {
+pub(super) enum Command {
     Start(Job),
     Cancel(TaskId),
 }
 
 /// What the threads of a runtime share.
 pub(super) struct Cores {
-    pub(super) board: Board<Mail>,
+    pub(super) queues: JobQueues<Command>,
     pub(super) activity: Box<[Activity]>,
-    /// Set before the board is closed: when the cores give up on their tasks, if ever.
+    /// When a shutdown gives up on the tasks, if ever. Set before the queues are closed.
     pub(super) deadline: OnceLock<Option<Instant>>,
-    /// The child of a `fork` has none of the threads.
+    /// Checked before each use, since the child of a `fork` has none of the threads.
     pub(super) origin: Origin,
-    /// A full pool may have no job left whose end would wake its submitters.
+    /// Closed with the runtime. A pool with no running job would otherwise never wake its
+    /// submitters.
     pools: Mutex<Vec<Weak<Semaphore>>>,
-    /// Jobs that could get no stack, and whose handles have not said so.
+    /// The number of jobs that got no stack, less those whose `join` has returned that error.
     pub(super) refused: AtomicIsize,
     pub(super) watchdog: Watchdog,
-    turn: AtomicUsize,
+    /// Counts round-robin, for jobs that are spawned from outside the runtime.
+    next_core: AtomicUsize,
 }
 
-/// What one core is doing, for when it is too busy to say.
+/// What one core is doing, for other threads: the watchdog, pools, and a shutdown that times out.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Activity {
     pub(super) jobs: Mutex<BTreeMap<TaskId, Arc<Progress>>>,
-    /// Set while the core has its kernel.
+    /// For sampling the running task. Set while the core's kernel exists.
     pub(super) probe: Mutex<Option<Probe>>,
     /// It waits in its poller, with no task ready.
     pub(super) idle: AtomicBool,
@@ -64,14 +66,14 @@ pub struct Handle(pub(super) Arc<Cores>);
 impl Handle {
     pub(super) fn new(cores: usize, origin: Origin) -> Result<Self> {
         Ok(Self(Arc::new(Cores {
-            board: Board::new(cores),
+            queues: JobQueues::new(cores),
             activity: (0..cores).map(|_| Activity::default()).collect(),
             deadline: OnceLock::new(),
             origin,
             pools: Mutex::default(),
             refused: AtomicIsize::new(0),
             watchdog: Watchdog::new()?,
-            turn: AtomicUsize::new(0),
+            next_core: AtomicUsize::new(0),
         })))
     }
 
@@ -82,13 +84,13 @@ impl Handle {
 
     /// The core that the caller is on, counted from zero; `None` if it is on none of this runtime's.
     pub fn current_core(&self) -> Option<usize> {
-        let (cores, core) = HERE.get();
+        let (cores, core) = CURRENT_CORE.get();
         ptr::eq(cores, Arc::as_ptr(&self.0)).then_some(core)
     }
 
     /// Starts making a job with a name, a core, a stack size or a priority of its own.
     pub fn job(&self) -> JobBuilder<'_> {
-        JobBuilder { handle: self, core: None, settings: Settings::default(), place: None }
+        JobBuilder { handle: self, core: None, settings: Settings::default(), permit: None }
     }
 
     /// Spawns a job on any core.
@@ -103,31 +105,31 @@ impl Handle {
         self.job().spawn(function)
     }
 
-    /// Has a pool's `places` closed when the runtime is.
-    pub(super) fn enrol(&self, places: &Arc<Semaphore>) {
+    /// Arranges for a pool's `permits` to be closed when the runtime is.
+    pub(super) fn register_pool(&self, permits: &Arc<Semaphore>) {
         let mut pools = lock(&self.0.pools);
         if self.0.deadline.get().is_some() {
-            return places.close();
+            return permits.close();
         }
         if pools.len() == pools.capacity() {
             pools.retain(|pool| pool.strong_count() > 0);
         }
-        pools.push(Arc::downgrade(places));
+        pools.push(Arc::downgrade(permits));
     }
 
     /// Refuses new jobs, and tells the cores to shut down.
     pub(super) fn close(&self, deadline: Option<Instant>) {
         self.0.deadline.get_or_init(|| deadline);
         let pools = mem::take(&mut *lock(&self.0.pools));
-        pools.iter().filter_map(Weak::upgrade).for_each(|places| places.close());
-        self.0.board.close();
+        pools.iter().filter_map(Weak::upgrade).for_each(|permits| permits.close());
+        self.0.queues.close();
     }
 
     /// Takes the jobs that are still queued on `core`.
     pub(super) fn unstarted(&self, core: usize) -> impl Iterator<Item = Job> {
-        self.0.board.drain(core).into_iter().filter_map(|mail| match mail {
-            Mail::Start(job) => Some(job),
-            Mail::Cancel(_) => None,
+        self.0.queues.drain(core).into_iter().filter_map(|command| match command {
+            Command::Start(job) => Some(job),
+            Command::Cancel(_) => None,
         })
     }
 }
@@ -145,7 +147,7 @@ pub struct JobBuilder<'a> {
     handle: &'a Handle,
     core: Option<usize>,
     settings: Settings,
-    pub(super) place: Option<Place>,
+    pub(super) permit: Option<Permit>,
 }
 
 impl JobBuilder<'_> {
@@ -188,14 +190,14 @@ impl JobBuilder<'_> {
         F: FnOnce(&Cx) -> T + Send + 'static,
         T: Send + 'static,
     {
-        let Self { handle, core, settings, place } = self;
+        let Self { handle, core, settings, permit } = self;
         if let Err(error) = handle.0.origin.check() {
             return Err(Rejected::new(function, error));
         }
-        let next = || handle.0.turn.fetch_add(1, Ordering::Relaxed) % handle.cores();
-        let (core, kind) = match core {
-            Some(core) => (core, Kind::Bound),
-            None => (handle.current_core().unwrap_or_else(next), Kind::Loose),
+        let next = || handle.0.next_core.fetch_add(1, Ordering::Relaxed) % handle.cores();
+        let (core, placement) = match core {
+            Some(core) => (core, Placement::Pinned),
+            None => (handle.current_core().unwrap_or_else(next), Placement::Stealable),
         };
         if core >= handle.cores() {
             return Err(Rejected::new(function, Error::InvalidInput));
@@ -203,9 +205,12 @@ impl JobBuilder<'_> {
         if settings.name.len() > MAX_NAME {
             return Err(Rejected::new(function, Error::NameTooLong));
         }
-        let job = JobHandle::new(handle.clone(), settings, place);
-        (handle.0.board.post(core, kind, function, |function| Mail::Start(job.pack(function))))
-            .map_err(|value| Rejected::new(value, Error::Closed))?;
+        let job = JobHandle::new(handle.clone(), settings, permit);
+        (handle
+            .0
+            .queues
+            .push(core, placement, function, |function| Command::Start(job.pack(function))))
+        .map_err(|value| Rejected::new(value, Error::Closed))?;
         Ok(job)
     }
 }

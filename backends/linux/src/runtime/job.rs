@@ -1,4 +1,4 @@
-//! A job's life, as seen from any thread.
+//! A job's state from queued to ended, and the handle that joins it.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering;
@@ -10,10 +10,10 @@ use cokern::kernel::Priority;
 use cokern::{Cx, Error, Failure, Result, report};
 
 use super::Handle;
-use super::board::Kind;
-use super::handle::Mail;
-use super::pool::Place;
-use crate::sync::{Caller, Line, Monitor, lock};
+use super::handle::Command;
+use super::pool::Permit;
+use super::queues::Placement;
+use crate::sync::{Caller, Monitor, WaitList, lock};
 
 #[derive(Debug, Default)]
 pub(super) struct Settings {
@@ -31,14 +31,15 @@ pub(super) struct Job {
 pub(super) type Body = Box<dyn FnOnce(&Cx) + Send>;
 
 impl Job {
-    /// Tells its handle that it will never run. Dropping the result runs the program's code.
+    /// Fails the job with `Closed`. Returns its closure, since dropping that runs user code.
     pub(super) fn abandon(self) -> Body {
         self.progress.end(Some(Error::Closed.into()));
         self.body
     }
 }
 
-/// Drops a user's value where a panic would take other jobs with it. The panic hook reports one.
+/// Drops a user's value and contains any panic, which would otherwise end the core's other jobs.
+/// The panic hook still prints it.
 pub(super) fn discard<T>(value: T) {
     mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(value))));
 }
@@ -52,8 +53,8 @@ pub(super) struct Progress {
 struct State {
     stage: Stage,
     failure: Option<Failure>,
-    joiners: Line<()>,
-    place: Option<Place>,
+    joiners: WaitList<()>,
+    permit: Option<Permit>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,22 +72,22 @@ impl Progress {
     }
 
     pub(super) fn end(&self, failure: Option<Failure>) {
-        // First, so that whoever has joined the job finds its place free.
-        let place = self.state.lock().place.take();
-        drop(place);
+        // Release the permit first, so that the pool has room by the time `join` returns.
+        let permit = self.state.lock().permit.take();
+        drop(permit);
         let mut state = self.state.lock();
         (state.stage, state.failure) = (Stage::Ended, failure);
-        let joiners = state.joiners.dismiss();
+        let joiners = state.joiners.serve_all();
         self.state.publish(state, joiners);
     }
 
-    pub(super) fn has_place(&self, wanted: impl FnOnce(&Place) -> bool) -> bool {
-        self.state.lock().place.as_ref().is_some_and(wanted)
+    pub(super) fn has_permit(&self, wanted: impl FnOnce(&Permit) -> bool) -> bool {
+        self.state.lock().permit.as_ref().is_some_and(wanted)
     }
 }
 
-/// Whether it is the error of a spawn.
-fn is_refusal(failure: &Failure) -> bool {
+/// Whether the job failed because its task could not be spawned.
+fn is_spawn_error(failure: &Failure) -> bool {
     matches!(failure, Failure::Error(error) if *error != Error::Closed)
 }
 
@@ -96,7 +97,7 @@ impl Drop for Progress {
         let name = self.settings.name.escape_debug();
         match failure {
             Some(failure @ Failure::Panicked(_)) => report(format_args!("job '{name}' {failure}")),
-            Some(failure) if is_refusal(&failure) => {
+            Some(failure) if is_spawn_error(&failure) => {
                 report(format_args!("job '{name}' never ran: {failure}"));
             }
             _ => {}
@@ -114,9 +115,9 @@ pub struct JobHandle<T> {
 }
 
 impl<T: Send + 'static> JobHandle<T> {
-    pub(super) fn new(runtime: Handle, settings: Settings, place: Option<Place>) -> Self {
+    pub(super) fn new(runtime: Handle, settings: Settings, permit: Option<Permit>) -> Self {
         let stage = Stage::Queued { cancelled: false };
-        let state = Monitor::new(State { stage, failure: None, joiners: Line::new(), place });
+        let state = Monitor::new(State { stage, failure: None, joiners: WaitList::new(), permit });
         Self { runtime, progress: Arc::new(Progress { settings, state }), value: Arc::default() }
     }
 
@@ -151,7 +152,7 @@ impl<T> JobHandle<T> {
 
     fn take_result(&self) -> Result<T, Failure> {
         let failure = self.progress.state.lock().failure.take();
-        if failure.as_ref().is_some_and(is_refusal) {
+        if failure.as_ref().is_some_and(is_spawn_error) {
             self.runtime.0.refused.fetch_sub(1, Ordering::Relaxed);
         }
         failure.map_or_else(|| lock(&self.value).take().ok_or(Error::Closed.into()), Err)
@@ -185,8 +186,8 @@ impl<T> JobHandle<T> {
             Stage::Queued { .. } => state.stage = Stage::Queued { cancelled: true },
             Stage::Started { core, task } => {
                 drop(state);
-                // A runtime that refuses it is cancelling every task anyway.
-                let _ = self.runtime.0.board.post(core, Kind::Bound, task, Mail::Cancel);
+                // This fails only during a shutdown, which cancels every task anyway.
+                let _ = self.runtime.0.queues.push(core, Placement::Pinned, task, Command::Cancel);
             }
             Stage::Ended => {}
         }

@@ -16,11 +16,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod board;
 mod builder;
 mod handle;
 mod job;
 mod pool;
+mod queues;
 mod report;
 mod shutdown;
 mod watchdog;

@@ -13,19 +13,19 @@ use crate::sync::{Caller, Semaphore, lock};
 #[derive(Clone)]
 pub struct Pool {
     runtime: Handle,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
-/// A job's share of a pool's capacity, until it is dropped.
-pub(super) struct Place(Arc<Semaphore>);
+/// One unit of a pool's capacity, released on drop.
+pub(super) struct Permit(Arc<Semaphore>);
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.release();
     }
 }
 
-impl fmt::Debug for Place {
+impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Place").finish_non_exhaustive()
     }
@@ -34,9 +34,9 @@ impl fmt::Debug for Place {
 impl Pool {
     /// A pool for `capacity` jobs at a time. With zero it admits none until that is raised.
     pub fn new(runtime: &Handle, capacity: usize) -> Self {
-        let places = Arc::new(Semaphore::new(capacity));
-        runtime.enrol(&places);
-        Self { runtime: runtime.clone(), places }
+        let permits = Arc::new(Semaphore::new(capacity));
+        runtime.register_pool(&permits);
+        Self { runtime: runtime.clone(), permits }
     }
 
     /// Blocks until the pool has room, and spawns the job on any core.
@@ -60,8 +60,8 @@ impl Pool {
         }
         let caller = caller.into();
         let admitted = match self.is_own_job(caller) {
-            true => caller.checkpoint("Pool::submit").and_then(|()| self.places.try_acquire()),
-            false => self.places.acquire(caller, "Pool::submit", || ()),
+            true => caller.checkpoint("Pool::submit").and_then(|()| self.permits.try_acquire()),
+            false => self.permits.acquire(caller, "Pool::submit", || ()),
         };
         self.spawn(admitted, function)
     }
@@ -75,7 +75,7 @@ impl Pool {
         F: FnOnce(&Cx) -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.spawn(self.places.try_acquire(), function)
+        self.spawn(self.permits.try_acquire(), function)
     }
 
     /// Blocks until no job is unfinished.
@@ -90,37 +90,37 @@ impl Pool {
         if self.is_own_job(caller) {
             return Err(Error::WouldBlock);
         }
-        self.places.drain(caller, "Pool::wait")
+        self.permits.drain(caller, "Pool::wait")
     }
 
     /// Makes waiting and later submits fail. Jobs that were admitted go on.
     pub fn close(&self) {
-        self.places.close();
+        self.permits.close();
     }
 
     /// Whether it or its runtime is closed.
     pub fn is_closed(&self) -> bool {
-        self.places.places().closed
+        self.permits.permits().closed
     }
 
     /// Changes the capacity. Lowering it stops no job.
     pub fn set_capacity(&self, capacity: usize) {
-        self.places.change(|places| places.capacity = capacity);
+        self.permits.change(|permits| permits.capacity = capacity);
     }
 
     /// The most jobs that it admits at a time.
     pub fn capacity(&self) -> usize {
-        self.places.places().capacity
+        self.permits.permits().capacity
     }
 
     /// The number of jobs that were admitted and have not ended.
     pub fn running(&self) -> usize {
-        self.places.places().taken
+        self.permits.permits().taken
     }
 
     /// The number of submits that wait for room.
     pub fn waiting(&self) -> usize {
-        self.places.places().takers.len()
+        self.permits.permits().takers.len()
     }
 
     fn spawn<F, T>(&self, admitted: Result<()>, function: F) -> Result<JobHandle<T>, Rejected<F>>
@@ -132,7 +132,7 @@ impl Pool {
             return Err(Rejected::new(function, error));
         }
         let mut job = self.runtime.job();
-        job.place = Some(Place(Arc::clone(&self.places)));
+        job.permit = Some(Permit(Arc::clone(&self.permits)));
         job.spawn(function)
     }
 
@@ -140,7 +140,7 @@ impl Pool {
         let here = self.runtime.current_core().zip(caller.cx().and_then(Cx::task_id));
         here.is_some_and(|(core, task)| {
             (lock(&self.runtime.0.activity[core].jobs).get(&task))
-                .is_some_and(|job| job.has_place(|place| Arc::ptr_eq(&place.0, &self.places)))
+                .is_some_and(|job| job.has_permit(|permit| Arc::ptr_eq(&permit.0, &self.permits)))
         })
     }
 }

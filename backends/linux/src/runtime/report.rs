@@ -30,7 +30,7 @@ pub(super) struct Report {
     stragglers: Vec<Straggler>,
     unstarted: usize,
     failure: Option<Failure>,
-    /// For people. Empty if all went well.
+    /// The text that `ShutdownError` displays. Empty if the core ended cleanly.
     pub(super) text: String,
 }
 
@@ -49,8 +49,8 @@ impl Report {
         Self { core, stragglers, unstarted, failure, text }
     }
 
-    /// What can be seen from outside of a core that a task does not let go of.
-    pub(super) fn of_silent(core: usize, runtime: &Handle, unstarted: usize) -> Self {
+    /// The report for a core that sent none in time, made from what other threads can see of it.
+    pub(super) fn of_unresponsive(core: usize, runtime: &Handle, unstarted: usize) -> Self {
         let activity = &runtime.0.activity[core];
         let running = runtime.0.watchdog.sample(activity).map(|sample| (sample.task, sample.name));
         let mut text = match &running {

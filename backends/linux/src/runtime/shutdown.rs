@@ -15,7 +15,7 @@ use crate::blocking::while_awaiting_tasks;
 use crate::sync::lock;
 use crate::threads;
 
-/// How long after the deadline a core still has to say what it has left.
+/// How long after the deadline a shutdown still waits for a core's report.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 /// One kernel on each of several threads. It dereferences to its [`Handle`], to spawn jobs.
@@ -25,7 +25,7 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
-    /// By core, until it has reported.
+    /// By core number.
     threads: BTreeMap<usize, thread::JoinHandle<()>>,
     reports: Mutex<mpsc::Receiver<Report>>,
     pub(super) watchdog: Option<thread::JoinHandle<()>>,
@@ -66,7 +66,7 @@ impl Runtime {
         let (start, mut threads, watchdog) =
             (Instant::now(), mem::take(&mut self.threads), self.watchdog.take());
         if self.handle.0.origin.check().is_err() {
-            // They are the parent's, so even detaching them would be wrong.
+            // The threads exist only in the parent, so they must be neither joined nor detached.
             mem::forget((threads, watchdog));
             return Ok(());
         }
@@ -86,7 +86,7 @@ impl Runtime {
         for core in threads.into_keys() {
             let before = unstarted.len();
             unstarted.extend(self.handle.unstarted(core).map(Job::abandon));
-            reports.push(Report::of_silent(core, &self.handle, unstarted.len() - before));
+            reports.push(Report::of_unresponsive(core, &self.handle, unstarted.len() - before));
         }
         clean_up(unstarted, ending, left());
         reports.retain(|report| !report.text.is_empty());
@@ -100,7 +100,8 @@ impl Runtime {
     }
 }
 
-/// Drops jobs and joins threads, for at most `limit`: both wait for the program's destructors.
+/// Drops jobs and joins threads on a new thread, and waits at most `limit` for that: both run user
+/// destructors, which may block.
 fn clean_up(jobs: Vec<Body>, threads: Vec<thread::JoinHandle<()>>, limit: Duration) {
     if jobs.is_empty() && threads.is_empty() {
         return;

@@ -1,6 +1,6 @@
-//! Noticing a task that keeps its core.
+//! Detecting a task that runs for too long without yielding.
 //!
-//! A thread samples each busy core now and then, so a switch pays nothing for it.
+//! A separate thread samples each busy core periodically, which adds nothing to a task switch.
 
 #![allow(unsafe_code)]
 
@@ -46,36 +46,38 @@ impl fmt::Display for Stall {
 
 /// What the watchdog's thread shares with the cores.
 pub(super) struct Watchdog {
-    /// The reading end and the writing end.
+    /// The read and write ends of the pipe that [`sample`](Self::sample) copies memory through.
     pipe: Mutex<(OwnedFd, OwnedFd)>,
-    /// Every core is idle, so the thread waits to hear of one that is not.
-    resting: AtomicBool,
+    /// Every core is idle, so the thread sleeps until [`note_busy`](Self::note_busy).
+    dormant: AtomicBool,
     stopped: Mutex<bool>,
     changed: Condvar,
 }
 
-/// A sample that has stayed the same.
+/// Consecutive equal samples of one core: it has not switched tasks.
 struct Streak {
     sample: Sample,
     since: Instant,
-    /// The limit, less the intervals since. Time for which the whole process was stopped does not count.
+    /// The time until it is reported. It falls by one interval a sample, not by the clock, so that
+    /// time in which the whole process was stopped does not count.
     left: Duration,
 }
 
 impl Watchdog {
     pub(super) fn new() -> Result<Self> {
         let pipe = Mutex::new(pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?);
-        let (resting, stopped, changed) = Default::default();
-        Ok(Self { pipe, resting, stopped, changed })
+        let (dormant, stopped, changed) = Default::default();
+        Ok(Self { pipe, dormant, stopped, changed })
     }
 
     /// The task that `core` is running, if any.
     pub(super) fn sample(&self, core: &Activity) -> Option<Sample> {
         let (pipe, probe) = (lock(&self.pipe), lock(&core.probe));
-        // The core may be changing or unmapping the memory, so the system copies it, through a pipe.
+        // The core may be changing or unmapping this memory, so let Linux copy it, through the
+        // pipe.
         (*probe)?.sample(|address, length| {
-            // SAFETY: the system only reads, and fails if it cannot. It is a raw call, which no
-            // sanitizer takes for a race.
+            // SAFETY: Linux only reads the memory, and fails with `EFAULT` if it is unmapped. The
+            // raw call keeps sanitizers from reporting a data race.
             let sent =
                 unsafe { libc::syscall(libc::SYS_write, pipe.1.as_raw_fd(), address, length) };
             let mut bytes = vec![0; length];
@@ -86,11 +88,11 @@ impl Watchdog {
 
     /// A core calls this when it stops being idle.
     pub(super) fn note_busy(&self, core: &Activity) {
-        // Either the watchdog sees this store before it rests, or the load sees that it does.
+        // Pairs with `pause`: either it sees this store, or the load below sees `dormant`.
         core.idle.store(false, Ordering::SeqCst);
-        if self.resting.load(Ordering::SeqCst) {
+        if self.dormant.load(Ordering::SeqCst) {
             let _locked = lock(&self.stopped);
-            self.resting.store(false, Ordering::SeqCst);
+            self.dormant.store(false, Ordering::SeqCst);
             self.changed.notify_one();
         }
     }
@@ -103,13 +105,13 @@ impl Watchdog {
     /// Waits until a core is busy, and then for `interval`. Returns false once it is stopped.
     fn pause(&self, cores: &[Activity], interval: Duration) -> bool {
         let stopped = lock(&self.stopped);
-        self.resting.store(true, Ordering::SeqCst);
+        self.dormant.store(true, Ordering::SeqCst);
         if !cores.iter().all(|core| core.idle.load(Ordering::SeqCst)) {
-            self.resting.store(false, Ordering::SeqCst);
+            self.dormant.store(false, Ordering::SeqCst);
         }
-        let rests = |stopped: &mut bool| !*stopped && self.resting.load(Ordering::SeqCst);
+        let sleeps = |stopped: &mut bool| !*stopped && self.dormant.load(Ordering::SeqCst);
         let stopped =
-            self.changed.wait_while(stopped, rests).unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait_while(stopped, sleeps).unwrap_or_else(PoisonError::into_inner);
         let waited = self.changed.wait_timeout_while(stopped, interval, |stopped| !*stopped);
         !*waited.unwrap_or_else(PoisonError::into_inner).0
     }

@@ -14,50 +14,52 @@ use cokern::inspect::TaskId;
 use cokern::{Cx, Error, Failure, Instant, JoinHandle, Kernel, Panic, Result};
 
 use super::Handle;
-use super::handle::{Activity, HERE, Mail};
+use super::handle::{Activity, CURRENT_CORE, Command};
 use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
 use crate::sync::lock;
 
-/// How often a core that is out of stacks tries again. Other cores may have freed some.
+/// How often a core that is out of stacks retries. Another core may have freed memory, and does not
+/// wake it.
 const RETRY: Duration = Duration::from_millis(10);
-/// How long jobs wait for a stack, with none starting, before that is reported.
-const SILENT_WAIT: Duration = Duration::from_secs(4);
+/// How long the backlog may be stuck before that is reported.
+const REPORT_AFTER: Duration = Duration::from_secs(4);
 
 pub(super) struct Worker {
     runtime: Handle,
     core: usize,
     /// The tasks of the jobs that have not ended.
     tasks: RefCell<BTreeMap<TaskId, Started>>,
-    /// Those whose job has panicked. They are joined, since the job's handle answers for the panic.
+    /// Tasks whose job panicked. They are joined so that only the job's handle reports the panic.
     panicked: RefCell<Vec<JoinHandle<()>>>,
-    /// Jobs that it has taken, and has no stack for yet.
+    /// Jobs taken from the queues that have no stack yet.
     backlog: RefCell<VecDeque<Job>>,
-    /// When to report that the backlog does not move. `NEVER` once it has.
+    /// When to report that the backlog is stuck; `NEVER` once that has been reported.
     report_at: Cell<Option<Instant>>,
 }
 
 struct Started {
     task: JoinHandle<()>,
-    /// Kept here until the task runs, since a spawn that fails would not hand it back as it was.
+    /// The task takes it when it runs. A failed spawn would hand it back only inside another
+    /// closure.
     body: Option<Body>,
 }
 
 impl Worker {
-    /// Runs `core` until its runtime has shut down, and says how that went.
+    /// Runs `core` until its runtime has shut down, and sends the core's report.
     pub(super) fn run<P>(
         runtime: Handle,
         core: usize,
         mut kernel: Kernel<P>,
         reporter: &Sender<Report>,
     ) {
-        HERE.set((Arc::as_ptr(&runtime.0), core));
-        runtime.0.board.attend(core, kernel.waker());
+        CURRENT_CORE.set((Arc::as_ptr(&runtime.0), core));
+        runtime.0.queues.set_waker(core, kernel.waker());
         let (tasks, panicked, backlog, report_at) = Default::default();
         let worker = Rc::new(Self { runtime, core, tasks, panicked, backlog, report_at });
         *lock(&worker.activity().probe) = Some(kernel.probe());
         let served = catch(|| Ok(worker.serve(&mut kernel)?));
-        // If this core has failed, jobs bound to it could never run, so the others stop too.
+        // If this core has failed, jobs pinned to it could never run, so stop the other cores too.
         worker.runtime.close(None);
         let stopped = catch(|| worker.shut_down(&mut kernel));
 
@@ -66,7 +68,7 @@ impl Worker {
         let report = Report::of(core, kernel.cx(), unstarted.len(), served.and(stopped).err());
         let left = mem::take(&mut *lock(&worker.activity().jobs));
         left.values().for_each(|job| job.end(Some(Error::Closed.into())));
-        // Sent now, since all that follows runs the program's code, and could take any time.
+        // Report now: the drops below run user code, which may block for any time.
         if let Err(SendError(report)) = reporter.send(report)
             && !report.text.is_empty()
         {
@@ -79,7 +81,7 @@ impl Worker {
         worker.join_panicked();
         discard(worker.tasks.take());
         discard(kernel);
-        HERE.set((ptr::null(), 0));
+        CURRENT_CORE.set((ptr::null(), 0));
     }
 
     fn activity(&self) -> &Activity {
@@ -87,17 +89,17 @@ impl Worker {
     }
 
     fn serve<P>(self: &Rc<Self>, kernel: &mut Kernel<P>) -> Result<()> {
-        let (board, core, cx) = (&self.runtime.0.board, self.core, kernel.cx().clone());
+        let (queues, core, cx) = (&self.runtime.0.queues, self.core, kernel.cx().clone());
         let mut batch = Vec::new();
-        while self.take_mail(&cx, &mut batch) {
+        while self.run_commands(&cx, &mut batch) {
             if self.is_out_of_stacks() {
                 kernel.turn(cx.now() + RETRY, || ())?;
                 continue;
             }
-            // With a task ready, the turn does not wait.
+            // `turn` sleeps only if no task is ready.
             let idle = !cx.has_ready();
-            if idle && !board.fall_asleep(core) {
-                board.wake_up(core);
+            if idle && !queues.prepare_to_sleep(core) {
+                queues.end_sleep(core);
                 continue;
             }
             if idle {
@@ -105,12 +107,12 @@ impl Worker {
             }
             kernel.turn(Instant::NEVER, || {
                 if idle {
-                    board.wake_up(core);
+                    queues.end_sleep(core);
                     self.runtime.0.watchdog.note_busy(self.activity());
                 }
-                // Tasks may keep this core for long, and a poster may have counted on it.
+                // Ready tasks may keep this core busy, so pass stealable jobs on to a sleeping one.
                 if cx.has_ready() {
-                    board.recruit(core);
+                    queues.wake_thief(core);
                 }
             })?;
         }
@@ -128,8 +130,8 @@ impl Worker {
         kernel.close_by(cx.now() + grace());
         let mut batch = Vec::new();
         let started = loop {
-            self.take_mail(&cx, &mut batch);
-            let is_done = !self.is_out_of_stacks() && self.runtime.0.board.is_empty(self.core);
+            self.run_commands(&cx, &mut batch);
+            let is_done = !self.is_out_of_stacks() && self.runtime.0.queues.is_empty(self.core);
             if is_done || grace().is_zero() {
                 break Ok(());
             }
@@ -139,24 +141,24 @@ impl Worker {
             }
         };
         match kernel.shutdown(grace()) {
-            // The tasks that are left say more.
+            // The report lists the tasks that are left, which says more than these errors.
             Ok(()) | Err(Failure::Deadlock(_) | Failure::Error(Error::TimedOut)) => Ok(started?),
             failed => failed,
         }
     }
 
-    /// Starts what this core should start now. Returns false once the runtime is closed.
-    fn take_mail(self: &Rc<Self>, cx: &Cx, batch: &mut Vec<Mail>) -> bool {
+    /// Starts and cancels jobs as queued for this core. Returns false once the runtime is closed.
+    fn run_commands(self: &Rc<Self>, cx: &Cx, batch: &mut Vec<Command>) -> bool {
         self.join_panicked();
-        let board = &self.runtime.0.board;
-        let open = board.collect(self.core, !self.is_out_of_stacks(), batch);
+        let queues = &self.runtime.0.queues;
+        let open = queues.collect(self.core, !self.is_out_of_stacks(), batch);
         if batch.is_empty() && !cx.has_ready() && !self.is_out_of_stacks() {
-            batch.extend(board.steal(self.core));
+            batch.extend(queues.steal(self.core));
         }
-        for mail in batch.drain(..) {
-            match mail {
-                Mail::Start(job) => self.backlog.borrow_mut().push_back(job),
-                Mail::Cancel(task) => {
+        for command in batch.drain(..) {
+            match command {
+                Command::Start(job) => self.backlog.borrow_mut().push_back(job),
+                Command::Cancel(task) => {
                     self.tasks.borrow().get(&task).map_or((), |job| job.task.cancel())
                 }
             }
@@ -183,7 +185,7 @@ impl Worker {
     }
 
     fn report_wait(&self, cx: &Cx, error: Error) {
-        let due = self.report_at.get().unwrap_or_else(|| cx.now() + SILENT_WAIT);
+        let due = self.report_at.get().unwrap_or_else(|| cx.now() + REPORT_AFTER);
         self.report_at.set(Some(due));
         if cx.now() >= due {
             self.report_at.set(Some(Instant::NEVER));
@@ -194,14 +196,14 @@ impl Worker {
         }
     }
 
-    /// Makes `job` a task, or fails it. Hands it back if it should wait for a stack.
+    /// Spawns the task of `job`, or fails the job. Hands it back if it should wait for a stack.
     fn start(self: &Rc<Self>, cx: &Cx, job: Job) -> Result<(), (Job, Error)> {
         let (settings, worker) = (&job.progress.settings, Rc::clone(self));
         let mut builder = cx.task().name(&settings.name).priority(settings.priority);
         if let Some(bytes) = settings.stack_size {
             builder = builder.stack_size(bytes);
         }
-        match builder.spawn_accepted(move |cx| worker.perform(cx)).map_err(Error::from) {
+        match builder.spawn_accepted(move |cx| worker.run_job(cx)).map_err(Error::from) {
             Ok(task) => {
                 if job.progress.start(self.core, task.id()) {
                     task.cancel();
@@ -231,26 +233,27 @@ impl Worker {
             || self.runtime.0.activity.iter().any(has_large_job)
     }
 
-    /// The task of a job.
-    fn perform(&self, cx: &Cx) {
+    /// The function of a job's task.
+    fn run_job(&self, cx: &Cx) {
         let task = cx.task_id().expect("it is a task");
         let body = self.tasks.borrow_mut().get_mut(&task).and_then(|job| job.body.take());
         let body = body.expect("a job is recorded before it runs");
         let panic = panic::catch_unwind(AssertUnwindSafe(|| body(cx))).err().map(Panic::from);
         let message = panic.as_ref().map(|panic| panic.message().to_owned());
         let started = self.tasks.borrow_mut().remove(&task);
-        // A shutdown may have given up on it.
+        // It is missing if a shutdown has already failed the job.
         let job = lock(&self.activity().jobs).remove(&task);
         job.inspect(|job| job.end(panic.map(Failure::Panicked)));
         if let Some(message) = message {
             self.panicked.borrow_mut().extend(started.map(|started| started.task));
-            // The joiner has the payload, but the kernel's counters and listener must hear too.
+            // The job's handle has the payload. Panic again so that the kernel's counters and
+            // listener see a failed task.
             panic::resume_unwind(Box::new(message));
         }
     }
 }
 
-/// A poller or a listener may panic.
+/// Turns a panic, as of a user's poller or listener, into a failure.
 fn catch(f: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
     panic::catch_unwind(AssertUnwindSafe(f)).map_err(|payload| Failure::Panicked(payload.into()))?
 }

@@ -53,7 +53,7 @@ impl<'a> Caller<'a> {
         self.cx().map_or(Ok(()), |cx| cx.checkpoint(operation))
     }
 
-    /// A number that no other live task or thread has: the address of something of its own.
+    /// A number unique among live tasks and threads: the address of the task, or of a thread-local.
     pub(super) fn identity(self) -> usize {
         thread_local!(static THREAD: u8 = const { 0 });
         self.cx()
@@ -68,8 +68,9 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Whether it has nothing else to do, and has time left. A task yields to find out.
-    pub(super) fn can_linger(self) -> bool {
+    /// Whether it has time left and no other task is ready. A task also yields, so that timers and
+    /// sockets are polled.
+    pub(super) fn may_spin(self) -> bool {
         match self.0 {
             Kind::Task(cx) => !cx.has_ready() && cx.yield_now().is_ok(),
             Kind::Thread(deadline) => deadline.is_none_or(|deadline| Instant::now() < deadline),

@@ -6,7 +6,7 @@ use std::{fmt, iter, mem};
 use cokern::{Error, Rejected, Result};
 
 use super::queue::Queue;
-use super::{Caller, Line, Monitor};
+use super::{Caller, Monitor, WaitList};
 
 /// A channel that holds up to `capacity` messages. With zero, a send waits for a receive.
 #[doc(alias = "rendezvous")]
@@ -15,8 +15,8 @@ pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
         queue: Queue::default(),
         capacity,
         closed: false,
-        sending: Line::new(),
-        receiving: Line::new(),
+        sending: WaitList::new(),
+        receiving: WaitList::new(),
         senders: 1,
         receivers: 1,
     }));
@@ -37,16 +37,17 @@ pub struct Receiver<T>(Arc<Channel<T>>);
 
 type Channel<T> = Monitor<State<T>>;
 
-// What every call writes comes first, next to the lock.
+// The fields that every call writes come first, to share a cache line with the lock.
 #[repr(C)]
 struct State<T> {
     queue: Queue<T>,
     capacity: usize,
     closed: bool,
-    /// A parcel that is still full when it is served means that the channel has closed.
-    sending: Line<Option<T>>,
-    /// So does one that is still empty.
-    receiving: Line<Option<T>>,
+    /// Blocked senders, each with its message. One that wakes with it still there was woken by a
+    /// close.
+    sending: WaitList<Option<T>>,
+    /// Blocked receivers. One that wakes without a message was woken by a close.
+    receiving: WaitList<Option<T>>,
     senders: usize,
     receivers: usize,
 }
@@ -68,7 +69,7 @@ impl<T> Channel<T> {
             return Err(Rejected::new(value, error));
         }
         let mut value = Some(value);
-        let receiver = state.receiving.serve(|parcel| *parcel = value.take());
+        let receiver = state.receiving.serve(|payload| *payload = value.take());
         value.into_iter().for_each(|value| state.queue.push(value));
         self.publish(state, receiver);
         Ok(())
@@ -77,7 +78,7 @@ impl<T> Channel<T> {
     fn take(&self, mut state: MutexGuard<'_, State<T>>) -> Result<T> {
         let State { queue, sending, closed, .. } = &mut *state;
         let sender =
-            sending.serve(|parcel| parcel.take().into_iter().for_each(|value| queue.push(value)));
+            sending.serve(|payload| payload.take().into_iter().for_each(|value| queue.push(value)));
         let value = queue.pop().ok_or(if *closed { Error::Closed } else { Error::WouldBlock })?;
         self.publish(state, sender);
         Ok(value)
@@ -85,7 +86,7 @@ impl<T> Channel<T> {
 
     fn close(&self, mut state: MutexGuard<'_, State<T>>) {
         state.closed = true;
-        let dismissed = state.sending.dismiss().into_iter().chain(state.receiving.dismiss());
+        let dismissed = state.sending.serve_all().into_iter().chain(state.receiving.serve_all());
         self.publish(state, dismissed);
     }
 }
@@ -102,9 +103,10 @@ impl<T> Sender<T> {
         if let Err(error) = caller.checkpoint("Sender::send") {
             return Err(Rejected::new(value, error));
         }
-        // In a rendezvous the receiver spins, and one of the two has to be seen waiting.
+        // With zero capacity, only the receiver spins: if both did, neither would find the other
+        // waiting.
         let state =
-            self.0.lock_patiently(caller, |state| state.send_must_wait() && state.capacity > 0);
+            self.0.lock_after_spin(caller, |state| state.send_must_wait() && state.capacity > 0);
         if !state.send_must_wait() {
             return self.0.put(state, value);
         }
@@ -134,13 +136,13 @@ impl<T> Receiver<T> {
     pub fn recv<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<T> {
         let caller = caller.into();
         caller.checkpoint("Receiver::recv")?;
-        let state = self.0.lock_patiently(caller, State::receive_must_wait);
+        let state = self.0.lock_after_spin(caller, State::receive_must_wait);
         if !state.receive_must_wait() {
             return self.0.take(state);
         }
-        let parcel =
+        let payload =
             self.0.wait(state, caller, "Receiver::recv", |state| &mut state.receiving, None)?;
-        parcel.ok_or(Error::Closed)
+        payload.ok_or(Error::Closed)
     }
 
     /// Receives a message if that needs no wait.
@@ -157,7 +159,8 @@ impl<T> Receiver<T> {
         iter::from_fn(move || {
             let item = self.recv(caller?);
             caller = caller.filter(|_| item.is_ok());
-            // A kernel that has shut down says `Closed` too.
+            // `Closed` can also mean that the caller's kernel has shut down, which is not the end
+            // of the channel.
             let ended = matches!(item, Err(Error::Closed)) && self.is_closed() && self.is_empty();
             (!ended).then_some(item)
         })

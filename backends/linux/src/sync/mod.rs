@@ -18,10 +18,10 @@
 
 mod caller;
 mod channel;
+mod deadlock;
 mod monitor;
 mod mutex;
 mod queue;
-mod rings;
 mod semaphore;
 mod spin;
 
@@ -29,7 +29,7 @@ use std::sync::{self, PoisonError};
 
 pub use caller::Caller;
 pub use channel::{Receiver, Sender, bounded, unbounded};
-pub(crate) use monitor::{Line, Monitor};
+pub(crate) use monitor::{Monitor, WaitList};
 pub use mutex::{Mutex, MutexGuard};
 pub(crate) use semaphore::Semaphore;
 

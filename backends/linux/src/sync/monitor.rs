@@ -1,7 +1,7 @@
-//! State under a lock, with lines of callers who wait for it to change.
+//! State under a lock, with lists of callers that wait for it to change.
 //!
-//! A caller is *served*: whoever changes the state also completes the waiter's call, and leaves the
-//! outcome in its parcel. So nobody is overtaken, and nothing is lost to a cancellation.
+//! Whoever changes the state also *serves* a waiter: it completes that waiter's call, and leaves
+//! the result in its payload. So no later caller can overtake it, and a cancellation loses nothing.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,14 +14,14 @@ use cokern::{Rejected, Result};
 use super::spin::spin_until;
 use super::{Caller, lock};
 
-/// Callers in order of arrival, each with a parcel.
-pub(crate) struct Line<P> {
+/// Waiting callers in order of arrival, each with a payload of type `P`.
+pub(crate) struct WaitList<P> {
     waiting: BTreeMap<u64, (Waker, P)>,
     served: BTreeMap<u64, P>,
     tickets: u64,
 }
 
-impl<P> Line<P> {
+impl<P> WaitList<P> {
     pub(crate) const fn new() -> Self {
         Self { waiting: BTreeMap::new(), served: BTreeMap::new(), tickets: 0 }
     }
@@ -30,26 +30,27 @@ impl<P> Line<P> {
         self.waiting.len()
     }
 
-    /// Serves the first caller, if any. Its waker is to be used once the lock is released.
+    /// Serves the first caller, if any. Call the returned waker after releasing the lock.
     #[must_use]
     pub(crate) fn serve(&mut self, serve: impl FnOnce(&mut P)) -> Option<Waker> {
-        let (ticket, (waker, mut parcel)) = self.waiting.pop_first()?;
-        serve(&mut parcel);
-        self.served.insert(ticket, parcel);
+        let (ticket, (waker, mut payload)) = self.waiting.pop_first()?;
+        serve(&mut payload);
+        self.served.insert(ticket, payload);
         Some(waker)
     }
 
-    /// Sends every caller away with its parcel as it is.
+    /// Serves every caller, leaving its payload unchanged.
     #[must_use]
-    pub(crate) fn dismiss(&mut self) -> Vec<Waker> {
+    pub(crate) fn serve_all(&mut self) -> Vec<Waker> {
         std::iter::from_fn(|| self.serve(|_| {})).collect()
     }
 }
 
-// The hint, the lock and the start of the state then share a cache line.
+// Aligned so that `changes`, the lock and the start of the state share a cache line.
 #[repr(C, align(64))]
 pub(crate) struct Monitor<S> {
-    /// Counts changes, as a hint for spinning callers. Nothing depends on it.
+    /// Counts changes. It only tells spinning callers when to stop; correctness does not depend on
+    /// it.
     changes: AtomicU32,
     state: Mutex<S>,
 }
@@ -63,7 +64,7 @@ impl<S> Monitor<S> {
         lock(&self.state)
     }
 
-    /// Ends a change that a caller may be waiting for, and wakes those that it has served.
+    /// Finishes a change: tells spinning callers, unlocks, and wakes those that were `served`.
     pub(crate) fn publish(
         &self,
         state: MutexGuard<'_, S>,
@@ -74,8 +75,8 @@ impl<S> Monitor<S> {
         served.into_iter().for_each(Waker::wake);
     }
 
-    /// Locks the state. If the caller `must_wait`, a change gets a moment to come first.
-    pub(crate) fn lock_patiently(
+    /// Locks the state. If the caller `must_wait`, it first spins briefly, unlocked, for a change.
+    pub(crate) fn lock_after_spin(
         &self,
         caller: Caller<'_>,
         must_wait: impl FnOnce(&S) -> bool,
@@ -90,29 +91,30 @@ impl<S> Monitor<S> {
         self.lock()
     }
 
-    /// Joins `line`, unlocks, and blocks until the caller is served. Either way it gets its parcel.
+    /// Joins `list`, unlocks, and blocks until the caller is served. The payload comes back even on
+    /// an error.
     #[track_caller]
     pub(crate) fn wait<P>(
         &self,
         mut state: MutexGuard<'_, S>,
         caller: Caller<'_>,
         operation: &'static str,
-        line: fn(&mut S) -> &mut Line<P>,
-        parcel: P,
+        list: fn(&mut S) -> &mut WaitList<P>,
+        payload: P,
     ) -> Result<P, Rejected<P>> {
         let waker = match caller.waker() {
             Ok(waker) => waker,
-            Err(error) => return Err(Rejected::new(parcel, error)),
+            Err(error) => return Err(Rejected::new(payload, error)),
         };
-        let joined = line(&mut state);
+        let joined = list(&mut state);
         joined.tickets += 1;
         let ticket = joined.tickets;
-        joined.waiting.insert(ticket, (waker, parcel));
+        joined.waiting.insert(ticket, (waker, payload));
         drop(state);
 
-        let collect = || line(&mut self.lock()).served.remove(&ticket);
+        let collect = || list(&mut self.lock()).served.remove(&ticket);
         caller.park_until(Wait::new(operation), collect).or_else(|error| {
-            let withdrawn = line(&mut self.lock()).waiting.remove(&ticket);
+            let withdrawn = list(&mut self.lock()).waiting.remove(&ticket);
             match withdrawn {
                 Some((_, value)) => Err(Rejected::new(value, error)),
                 None => Ok(collect().expect("a caller that no longer waits has been served")),

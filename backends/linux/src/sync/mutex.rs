@@ -10,7 +10,7 @@ use std::panic::Location;
 
 use cokern::Result;
 
-use super::rings::Holder;
+use super::deadlock::Holder;
 use super::{Caller, Semaphore};
 
 /// Mutual exclusion between tasks on any core, and plain threads.
@@ -18,12 +18,13 @@ use super::{Caller, Semaphore};
 /// The holder may block. A panic releases the lock and does not poison it. Callers that wait for
 /// each other's locks, or one for its own, are named on standard error.
 pub struct Mutex<T: ?Sized> {
-    place: Semaphore,
+    semaphore: Semaphore,
     holder: Holder,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the one place gives one thread at a time the value, and its lock orders their accesses.
+// SAFETY: the single permit gives one thread at a time the value, and the semaphore's lock orders
+// their accesses.
 unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
 
 /// The right to a [`Mutex`]'s value, until it is dropped.
@@ -37,7 +38,7 @@ pub struct MutexGuard<'a, T: ?Sized> {
 impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
-        Self { place: Semaphore::new(1), holder: Holder::new(), value: UnsafeCell::new(value) }
+        Self { semaphore: Semaphore::new(1), holder: Holder::new(), value: UnsafeCell::new(value) }
     }
 
     /// The value.
@@ -55,7 +56,7 @@ impl<T: ?Sized> Mutex<T> {
     pub fn lock<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<MutexGuard<'_, T>> {
         let (caller, location) = (caller.into(), Location::caller());
         let mut listed = None;
-        let acquired = self.place.acquire(caller, "Mutex::lock", || {
+        let acquired = self.semaphore.acquire(caller, "Mutex::lock", || {
             // SAFETY: `listed` is dropped in this call, which borrows the holder.
             listed = unsafe { self.holder.wait_for(caller, location) };
         });
@@ -68,7 +69,7 @@ impl<T: ?Sized> Mutex<T> {
     /// # Errors
     /// [`Error::WouldBlock`](cokern::Error::WouldBlock) if it is not.
     pub fn try_lock(&self) -> Result<MutexGuard<'_, T>> {
-        self.guard(self.place.try_acquire())
+        self.guard(self.semaphore.try_acquire())
     }
 
     /// The value, which nobody else can have.
@@ -89,7 +90,7 @@ impl<T: Default> Default for Mutex<T> {
 
 impl<T: ?Sized> fmt::Debug for Mutex<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let locked = self.place.places().taken > 0;
+        let locked = self.semaphore.permits().taken > 0;
         f.debug_struct("Mutex").field("locked", &locked).finish_non_exhaustive()
     }
 }
@@ -98,7 +99,7 @@ impl<T: ?Sized> Deref for MutexGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: the guard has the one place.
+        // SAFETY: the guard holds the only permit.
         unsafe { &*self.mutex.value.get() }
     }
 }
@@ -113,7 +114,7 @@ impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
 impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
         self.mutex.holder.set(None);
-        self.mutex.place.release();
+        self.mutex.semaphore.release();
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-/// The oldest message lies inline, so a lone one changes core in the cache line of its lock.
+/// The oldest message is stored inline, so that a single message reaches another core in the same
+/// cache line as the lock.
 #[repr(C)]
 pub(super) struct Queue<T> {
     oldest: Option<T>,

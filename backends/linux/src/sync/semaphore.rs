@@ -1,24 +1,24 @@
-//! A count of places, which the mutex and the pool are made of.
+//! A counting semaphore, on which the mutex and the pool are built.
 
 use std::iter;
 use std::sync::MutexGuard;
 
 use cokern::{Error, Result};
 
-use super::{Caller, Line, Monitor};
+use super::{Caller, Monitor, WaitList};
 
-pub(crate) struct Semaphore(Monitor<Places>);
+pub(crate) struct Semaphore(Monitor<Permits>);
 
-pub(crate) struct Places {
+pub(crate) struct Permits {
     pub(crate) taken: usize,
     pub(crate) capacity: usize,
     pub(crate) closed: bool,
-    pub(crate) takers: Line<Result<()>>,
-    /// Those who wait for no place to be taken.
-    drainers: Line<()>,
+    pub(crate) takers: WaitList<Result<()>>,
+    /// Callers that wait for every permit to be released.
+    drainers: WaitList<()>,
 }
 
-impl Places {
+impl Permits {
     fn must_wait(&self) -> bool {
         !self.closed && self.taken >= self.capacity
     }
@@ -37,21 +37,21 @@ impl Places {
 
 impl Semaphore {
     pub(crate) const fn new(capacity: usize) -> Self {
-        Self(Monitor::new(Places {
+        Self(Monitor::new(Permits {
             taken: 0,
             capacity,
             closed: false,
-            takers: Line::new(),
-            drainers: Line::new(),
+            takers: WaitList::new(),
+            drainers: WaitList::new(),
         }))
     }
 
-    pub(crate) fn places(&self) -> MutexGuard<'_, Places> {
+    pub(crate) fn permits(&self) -> MutexGuard<'_, Permits> {
         self.0.lock()
     }
 
     pub(crate) fn try_acquire(&self) -> Result<()> {
-        self.places().take()
+        self.permits().take()
     }
 
     /// If it has to park, it calls `before_parking` first.
@@ -63,49 +63,56 @@ impl Semaphore {
         before_parking: impl FnOnce(),
     ) -> Result<()> {
         caller.checkpoint(operation)?;
-        // Behind others who wait, a spin is in vain.
-        let mut places =
-            self.0.lock_patiently(caller, |places| places.must_wait() && places.takers.len() == 0);
-        if !places.must_wait() {
-            return places.take();
+        // Do not spin if others are already waiting: they get the next permits.
+        let mut permits = self
+            .0
+            .lock_after_spin(caller, |permits| permits.must_wait() && permits.takers.len() == 0);
+        if !permits.must_wait() {
+            return permits.take();
         }
         before_parking();
-        self.0.wait(places, caller, operation, |places| &mut places.takers, Err(Error::Closed))?
+        self.0.wait(
+            permits,
+            caller,
+            operation,
+            |permits| &mut permits.takers,
+            Err(Error::Closed),
+        )?
     }
 
     pub(crate) fn release(&self) {
-        self.change(|places| places.taken -= 1);
+        self.change(|permits| permits.taken -= 1);
     }
 
     /// Makes waiting and later acquisitions fail.
     pub(crate) fn close(&self) {
-        self.change(|places| places.closed = true);
+        self.change(|permits| permits.closed = true);
     }
 
-    /// Blocks until no place is taken.
+    /// Blocks until every permit has been released.
     #[track_caller]
     pub(crate) fn drain(&self, caller: Caller<'_>, operation: &'static str) -> Result<()> {
         caller.checkpoint(operation)?;
-        let places = self.places();
-        if places.taken > 0 {
-            self.0.wait(places, caller, operation, |places| &mut places.drainers, ())?;
+        let permits = self.permits();
+        if permits.taken > 0 {
+            self.0.wait(permits, caller, operation, |permits| &mut permits.drainers, ())?;
         }
         Ok(())
     }
 
-    /// Makes a change, and serves all whom it lets go on.
-    pub(crate) fn change(&self, change: impl FnOnce(&mut Places)) {
-        let mut places = self.places();
-        change(&mut places);
+    /// Applies `change`, and serves every waiter that can now proceed.
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Permits)) {
+        let mut permits = self.permits();
+        change(&mut permits);
         let mut next = || {
-            if places.takers.len() > 0 && !places.must_wait() {
-                let outcome = places.take();
-                return places.takers.serve(|parcel| *parcel = outcome);
+            if permits.takers.len() > 0 && !permits.must_wait() {
+                let outcome = permits.take();
+                return permits.takers.serve(|payload| *payload = outcome);
             }
-            (places.taken == 0).then(|| places.drainers.serve(|()| {}))?
+            (permits.taken == 0).then(|| permits.drainers.serve(|()| {}))?
         };
-        // The usual case, of at most one, allocates nothing.
+        // `first` is kept apart so that serving one waiter, the usual case, allocates nothing.
         let (first, others) = (next(), Vec::from_iter(iter::from_fn(next)));
-        self.0.publish(places, first.into_iter().chain(others));
+        self.0.publish(permits, first.into_iter().chain(others));
     }
 }

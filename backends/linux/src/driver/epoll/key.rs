@@ -8,13 +8,13 @@ use rustix::event::epoll::EventData;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Key {
     Socket(SocketId),
-    /// A foreign descriptor, and which watch on that number.
+    /// A user's descriptor, and the serial number of the watch on it.
     Watch(RawFd, u32),
     Timer,
     Notifier,
 }
 
-/// Indices and descriptors have 31 bits, which leaves this one to tell them apart.
+/// Marks a `Watch`. Socket indices and descriptors have only 31 bits, so this one is free.
 const WATCH: u32 = 1 << 31;
 const TIMER: u64 = u64::MAX;
 const NOTIFIER: u64 = u64::MAX - 1;

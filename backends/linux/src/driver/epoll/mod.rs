@@ -1,7 +1,7 @@
 //! Waiting for readiness, which both pollers do through an epoll instance.
 //!
-//! A poll on an io_uring would keep the file open: after its descriptor is closed, and even for a
-//! while after the process has gone. An epoll instance holds no file.
+//! io_uring's own poll would keep the file open after its descriptor is closed, and even briefly
+//! after the process has exited. epoll does not.
 
 mod key;
 mod watches;
@@ -25,16 +25,17 @@ use watches::Watches;
 use super::{Notifier, Origin, Slot, Timer, os};
 
 const FAILED: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
-const IRREGULAR: EventFlags = FAILED.union(EventFlags::RDHUP).union(EventFlags::PRI);
+const EXCEPTIONS: EventFlags = FAILED.union(EventFlags::RDHUP).union(EventFlags::PRI);
 /// Room for this many events at first. It doubles whenever they fill it.
 const FIRST_BATCH: usize = 256;
 
-/// An epoll instance. Each socket of ours is registered once, for edges, when it first has to wait.
+/// An epoll instance. Each of our sockets is registered once, edge-triggered, when it first has to
+/// wait.
 pub struct EpollSet {
     epoll: Rc<OwnedFd>,
     watches: RefCell<Watches>,
     batch: RefCell<Box<[MaybeUninit<Event>]>>,
-    /// The tasks that wait for an edge.
+    /// The number of tasks parked in [`wait`](Self::wait).
     parked: Cell<usize>,
     origin: Origin,
 }
@@ -48,11 +49,11 @@ impl EpollSet {
         Ok(Self { epoll, watches, batch, parked: Cell::new(0), origin })
     }
 
-    /// Makes these two end a wait in it.
+    /// Registers the timer and the notifier, so that either ends a wait.
     pub fn include(&self, timer: &Timer, notifier: &Notifier) -> Result<()> {
         let mut watches = self.watches.borrow_mut();
-        watches.claim(timer.as_fd(), Key::Timer, EventFlags::IN)?;
-        watches.claim(notifier.as_fd(), Key::Notifier, EventFlags::IN)
+        watches.add_owned(timer.as_fd(), Key::Timer, EventFlags::IN)?;
+        watches.add_owned(notifier.as_fd(), Key::Notifier, EventFlags::IN)
     }
 
     /// As [`Poller::watch`](cokern::Poller::watch).
@@ -74,22 +75,24 @@ impl EpollSet {
         self.watches.borrow().has_due()
     }
 
-    /// Reports the watches that are due without asking the system.
+    /// Reports the watches that are ready without a system call, such as those on regular files.
     #[inline]
     pub fn report_due(&self, events: &mut Events<'_>) {
         self.watches.borrow_mut().report_due(events);
     }
 
-    /// Whether a task waits for an event. Edges keep until one does.
+    /// Whether any task waits for an event. If none does, a poll can skip `epoll_wait`: events stay
+    /// queued.
     #[inline]
     pub fn is_awaited(&self) -> bool {
         self.parked.get() > 0 || !self.watches.borrow().is_empty()
     }
 
-    /// Passes on every event, and if it `waits`, at least one. Returns whether the timer has fired.
+    /// Delivers every pending event, blocking for one if `waits`. Returns whether the timer has
+    /// fired.
     ///
-    /// One that was left for the next call could come after its task's timeout, and would raise no
-    /// new edge for a host.
+    /// None may be left for the next call: its task could time out first, and an outer event loop
+    /// would get no new edge for it.
     #[inline]
     pub(super) fn collect(
         &self,
@@ -120,7 +123,8 @@ impl EpollSet {
             if !spare.is_empty() {
                 return Ok(timer_fired);
             }
-            // A call gives each descriptor once, so this ends even under a flood.
+            // Retry with twice the room. A call returns each descriptor at most once, so this ends
+            // even under a flood.
             (*room, waits) = (Box::new_uninit_slice(2 * room.len()), false);
         }
     }
@@ -145,16 +149,17 @@ impl EpollSet {
 
     #[cold]
     fn register(&self, slot: &Slot) -> Result<()> {
-        let events = EventFlags::IN | EventFlags::OUT | IRREGULAR;
-        slot.with_fd(|fd| self.watches.borrow_mut().claim(fd, Key::Socket(slot.id), events))?;
+        let events = EventFlags::IN | EventFlags::OUT | EXCEPTIONS;
+        slot.with_fd(|fd| self.watches.borrow_mut().add_owned(fd, Key::Socket(slot.id), events))?;
         slot.registered.set(true);
         Ok(())
     }
 
-    /// Stops reporting the edges of `slot`. Closing would not, while a duplicate is open.
+    /// Removes `slot` from the set. Closing the descriptor does not do that while a duplicate is
+    /// open.
     pub(super) fn unregister(&self, slot: &Slot, fd: BorrowedFd<'_>) {
         if slot.registered.replace(false) {
-            self.watches.borrow_mut().disclaim(fd);
+            self.watches.borrow_mut().remove_owned(fd);
         }
     }
 }
@@ -162,8 +167,8 @@ impl EpollSet {
 /// Records an edge, and wakes the tasks that it is for.
 #[inline(always)]
 fn deliver(slot: &Slot, events: EventFlags) {
-    if events.intersects(IRREGULAR) {
-        slot.irregular.set(true);
+    if events.intersects(EXCEPTIONS) {
+        slot.had_exception.set(true);
     }
     if events.intersects(EventFlags::IN | FAILED) {
         slot.side(Direction::Read).set_ready();

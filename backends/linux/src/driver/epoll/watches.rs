@@ -1,8 +1,8 @@
 //! The epoll instance's interest list.
 //!
-//! A foreign descriptor can be closed, duplicated or replaced behind our back, so nothing is assumed
-//! of it: each watch is registered anew, one-shot and level-triggered. What a closed one leaves in
-//! the list can fire once at most, and its serial number shows that it is stale.
+//! A user's descriptor can be closed, duplicated or replaced without our knowing. So each watch is
+//! registered anew, one-shot and level-triggered. A registration that a closed descriptor leaves
+//! behind fires at most once, and is ignored because its serial number is out of date.
 
 #![allow(unsafe_code)]
 
@@ -22,13 +22,14 @@ use crate::driver::os;
 #[derive(Debug, Default)]
 struct Entry {
     watch: Option<Watch>,
+    /// Incremented for each watch, and carried in its events.
     serial: u32,
-    /// It was in the list when last seen, which only says which call to try first.
+    /// It is probably in the interest list, so try `EPOLL_CTL_MOD` before `EPOLL_CTL_ADD`.
     listed: bool,
-    /// It is one of ours, and listed for edges.
-    claimed: bool,
-    /// The list takes a descriptor once, so a watch on a claimed one goes through a duplicate.
-    stand_in: Option<OwnedFd>,
+    /// It is one of our own descriptors, registered edge-triggered.
+    owned: bool,
+    /// epoll takes a descriptor only once, so a watch on an `owned` one registers this duplicate.
+    duplicate: Option<OwnedFd>,
 }
 
 #[derive(Debug)]
@@ -36,7 +37,8 @@ pub(super) struct Watches {
     epoll: Rc<OwnedFd>,
     entries: Vec<Entry>,
     active: usize,
-    /// Watches that the next poll reports without asking: epoll refuses files, which never block.
+    /// Watches that the next poll reports at once, such as those on regular files, which epoll
+    /// refuses.
     due: BTreeMap<Source, Watch>,
 }
 
@@ -59,7 +61,8 @@ impl Watches {
         !self.due.is_empty()
     }
 
-    /// Only for a number that has proved to be open, so that a wild one takes no memory.
+    /// Grows the table, so call it only for a descriptor known to be open: a huge invalid number
+    /// would exhaust memory.
     fn entry(&mut self, fd: RawFd) -> &mut Entry {
         let index = fd as usize;
         if index >= self.entries.len() {
@@ -68,7 +71,7 @@ impl Watches {
         &mut self.entries[index]
     }
 
-    /// Adds or changes a registration, whichever it takes.
+    /// Adds or modifies a registration. `listed` says which to try first.
     fn list(
         &self,
         fd: BorrowedFd<'_>,
@@ -86,20 +89,27 @@ impl Watches {
         }
     }
 
-    /// Lists a descriptor of ours for edges, until [`disclaim`](Self::disclaim).
-    pub(super) fn claim(&mut self, fd: BorrowedFd<'_>, key: Key, events: EventFlags) -> Result<()> {
+    /// Registers one of our own descriptors, edge-triggered, until
+    /// [`remove_owned`](Self::remove_owned).
+    pub(super) fn add_owned(
+        &mut self,
+        fd: BorrowedFd<'_>,
+        key: Key,
+        events: EventFlags,
+    ) -> Result<()> {
         self.list(fd, key, events | EventFlags::ET, false).map_err(os)?;
         let entry = self.entry(fd.as_raw_fd());
-        (entry.claimed, entry.listed) = (true, false);
-        // This has displaced any watch. A spurious report makes its tasks start another.
+        (entry.owned, entry.listed) = (true, false);
+        // That replaced any watch on it. Report the watch spuriously, so that its tasks watch
+        // again.
         if let Some(watch) = self.end(fd.as_raw_fd()) {
             self.due.insert(watch.source(), watch);
         }
         Ok(())
     }
 
-    pub(super) fn disclaim(&mut self, fd: BorrowedFd<'_>) {
-        self.entry(fd.as_raw_fd()).claimed = false;
+    pub(super) fn remove_owned(&mut self, fd: BorrowedFd<'_>) {
+        self.entry(fd.as_raw_fd()).owned = false;
         let _ = epoll::delete(&self.epoll, fd);
     }
 
@@ -108,8 +118,8 @@ impl Watches {
         let blank = Entry::default();
         let known = self.entries.get(fd as usize).unwrap_or(&blank);
         let serial = known.serial.wrapping_add(1);
-        let stand_in = known.claimed.then(|| borrow(fd).try_clone_to_owned()).transpose()?;
-        let target = stand_in.as_ref().map_or(borrow(fd), AsFd::as_fd);
+        let duplicate = known.owned.then(|| borrow(fd).try_clone_to_owned()).transpose()?;
+        let target = duplicate.as_ref().map_or(borrow(fd), AsFd::as_fd);
         let events = events_for(watch.interest());
         let listed =
             self.list(target, Key::Watch(fd, serial), events | EventFlags::ONESHOT, known.listed);
@@ -118,9 +128,9 @@ impl Watches {
         }
         self.end(fd);
         let entry = self.entry(fd);
-        (entry.serial, entry.listed) = (serial, listed.is_ok() && stand_in.is_none());
+        (entry.serial, entry.listed) = (serial, listed.is_ok() && duplicate.is_none());
         if listed.is_ok() {
-            (entry.watch, entry.stand_in) = (Some(watch), stand_in);
+            (entry.watch, entry.duplicate) = (Some(watch), duplicate);
             self.active += 1;
         } else if watch.interest() != Interest::PRIORITY {
             self.due.insert(watch.source(), watch);
@@ -136,12 +146,12 @@ impl Watches {
         }
     }
 
-    /// Forgets the watch on `fd`, and returns it if epoll had it.
+    /// Removes the watch on `fd`, and returns it if it was registered with epoll.
     fn end(&mut self, fd: RawFd) -> Option<Watch> {
         self.due.remove(&Source(fd as u64));
         let entry = self.entries.get_mut(fd as usize)?;
-        if let Some(stand_in) = entry.stand_in.take() {
-            let _ = epoll::delete(&self.epoll, stand_in);
+        if let Some(duplicate) = entry.duplicate.take() {
+            let _ = epoll::delete(&self.epoll, duplicate);
         }
         entry.watch.take().inspect(|_| self.active -= 1)
     }
@@ -172,19 +182,23 @@ fn descriptor(source: Source) -> Result<RawFd> {
     source.0.try_into().map_err(|_| Error::from_errno(libc::EBADF))
 }
 
-const WAYS: [(Interest, EventFlags); 3] = [
+const INTEREST_FLAGS: [(Interest, EventFlags); 3] = [
     (Interest::READABLE, EventFlags::IN),
     (Interest::WRITABLE, EventFlags::OUT),
     (Interest::PRIORITY, EventFlags::PRI),
 ];
 
 fn events_for(interest: Interest) -> EventFlags {
-    WAYS.iter().filter(|(way, _)| interest.contains(*way)).map(|(_, flag)| *flag).collect()
+    INTEREST_FLAGS
+        .iter()
+        .filter(|(way, _)| interest.contains(*way))
+        .map(|(_, flag)| *flag)
+        .collect()
 }
 
 fn readiness(events: EventFlags) -> Interest {
     if events.intersects(super::FAILED) {
         return Interest::all();
     }
-    WAYS.iter().filter(|(_, flag)| events.contains(*flag)).map(|(way, _)| *way).collect()
+    INTEREST_FLAGS.iter().filter(|(_, flag)| events.contains(*flag)).map(|(way, _)| *way).collect()
 }

@@ -1,4 +1,5 @@
-//! What stands in for a blocking descriptor that has no way to try a call.
+//! I/O on a blocking descriptor that does not support `RWF_NOWAIT`: reopen it, or use a helper
+//! thread.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -18,41 +19,44 @@ use super::{Kind, os, sys};
 use crate::blocking::{run_to_end, start_detached};
 use crate::sync::lock;
 
-/// A call on a descriptor that is ready takes less than this, unless it waits for a peer after all.
-const PROMPT: Duration = Duration::from_millis(100);
+/// How long a new call is shielded from cancellation. On a ready descriptor it ends well within
+/// this, unless it blocks after all.
+const SHIELD_TIME: Duration = Duration::from_millis(100);
 /// The most that a helper reads or writes at once.
 const PIECE: usize = 64 << 10;
 
 #[derive(Debug)]
-pub(super) enum Substitute {
-    /// The same pipe or terminal, opened again and non-blocking. Nobody shares that flag.
+pub(super) enum Fallback {
+    /// The same pipe or terminal, opened again with `O_NONBLOCK`, which then affects nobody else.
     Reopened(OwnedFd),
-    Relay(Arc<Relay>),
+    HelperIo(Arc<HelperIo>),
 }
 
-impl Substitute {
+impl Fallback {
     pub(super) fn of(fd: BorrowedFd<'_>, kind: Kind) -> Result<Self> {
         if let Some(own) = reopen(fd, kind) {
             return Ok(Self::Reopened(own));
         }
         let (fd, closed, calls) = (fd.try_clone_to_owned()?, false.into(), Default::default());
-        Ok(Self::Relay(Arc::new(Relay { fd, kind, closed, calls })))
+        Ok(Self::HelperIo(Arc::new(HelperIo { fd, kind, closed, calls })))
     }
 }
 
-impl Drop for Substitute {
+impl Drop for Fallback {
     fn drop(&mut self) {
-        if let Self::Relay(relay) = self {
-            relay.closed.store(true, Ordering::Relaxed);
-            relay.calls.iter().for_each(|call| call.ended.raise());
+        if let Self::HelperIo(helper) = self {
+            helper.closed.store(true, Ordering::Relaxed);
+            helper.calls.iter().for_each(|call| call.ended.raise());
         }
     }
 }
 
-/// Only where opening has no effect of its own. A serial port would raise its modem lines.
+/// Reopens a pipe or a pseudo-terminal. Other devices react to an open: a serial port raises its
+/// modem lines.
 fn reopen(fd: BorrowedFd<'_>, kind: Kind) -> Option<OwnedFd> {
     let (flags, device) = (fs::fcntl_getfl(fd).ok()?, fs::fstat(fd).ok()?.st_rdev);
-    // The numbers are those of Linux's devices.txt. `O_DIRECT` would not carry over to a pipe.
+    // Majors 136 to 143 are pty slaves (Linux's devices.txt). A pipe cannot be reopened with
+    // `O_DIRECT`.
     let is_pty_slave = kind == Kind::Terminal && (136..=143).contains(&fs::major(device));
     let is_plain_pipe = kind == Kind::Pipe && !flags.contains(OFlags::DIRECT);
     let flags = flags & OFlags::RWMODE | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -64,10 +68,10 @@ pub(super) fn is_pty_master(fd: BorrowedFd<'_>) -> bool {
     fs::fstat(fd).is_ok_and(|about| about.st_rdev == fs::makedev(5, 2))
 }
 
-/// Makes calls on a helper thread. Those on a device own their bytes, so the task can leave one
-/// that turns out to wait, and the next call in that direction takes it up.
+/// Makes blocking calls on a helper thread. A call on a device has its own buffer, so that a task
+/// can give up on it; the next call in that direction collects its result.
 #[derive(Debug)]
-pub(super) struct Relay {
+pub(super) struct HelperIo {
     /// A duplicate, which stays open for as long as a helper needs it.
     fd: OwnedFd,
     kind: Kind,
@@ -87,11 +91,11 @@ enum Stage {
     #[default]
     Idle,
     Running,
-    /// With the bytes that a read has brought, and no task has taken.
+    /// For a read, it holds the bytes that no task has taken yet.
     Ended(Result<VecDeque<u8>>),
 }
 
-impl Relay {
+impl HelperIo {
     /// Whether an earlier call is still running, or has a result waiting.
     pub(super) fn has_begun(&self, direction: Direction) -> bool {
         !matches!(*lock(&self.calls[direction as usize].stage), Stage::Idle)
@@ -150,21 +154,21 @@ impl Relay {
         direction: Direction,
         work: impl FnOnce(&OwnedFd) -> Result<VecDeque<u8>> + Send + 'static,
     ) -> Result<()> {
-        let (relay, call) = (Arc::clone(self), &self.calls[direction as usize]);
-        // Held until the stage is set, so that the helper's result comes after that.
+        let (helper, call) = (Arc::clone(self), &self.calls[direction as usize]);
+        // Hold the lock until `Running` is stored, or that could overwrite the helper's result.
         let mut stage = lock(&call.stage);
         start_detached(move || {
-            let (outcome, call) = (work(&relay.fd), &relay.calls[direction as usize]);
+            let (outcome, call) = (work(&helper.fd), &helper.calls[direction as usize]);
             *lock(&call.stage) = Stage::Ended(outcome);
             call.ended.raise();
         })?;
         *stage = Stage::Running;
         drop(stage);
-        let _ = cx.shield(|| cx.timeout(PROMPT, || self.wait(cx, call)));
+        let _ = cx.shield(|| cx.timeout(SHIELD_TIME, || self.wait(cx, call)));
         Ok(())
     }
 
-    /// The result of the call that has begun, unless the wait for it fails.
+    /// Waits for the call in progress. The outer error is the wait's, and the inner one the call's.
     fn finish(
         &self,
         cx: &Cx,

@@ -1,4 +1,4 @@
-//! Noticing callers that wait for each other's mutexes, on whichever threads.
+//! Detecting a cycle of tasks and threads that wait for each other's mutexes.
 
 #![allow(unsafe_code)]
 
@@ -15,14 +15,15 @@ use cokern::kernel::{Label, TaskReport};
 
 use super::{Caller, lock};
 
-/// Each caller that parks follows the holders, so this bounds its cost.
-const LONGEST_RING: usize = 1024;
+/// Bounds the walk along the holders that each caller makes before it parks.
+const LONGEST_CYCLE: usize = 1024;
 
 /// The callers that are parked on a mutex with no time limit, by [identity](Caller::identity).
 static WAITING: Mutex<BTreeMap<usize, Waiting>> = Mutex::new(BTreeMap::new());
 
 struct Waiting {
-    /// That of the mutex, which the caller borrows for as long as it is listed.
+    /// The holder of the mutex that it waits for. Valid while it is listed: see
+    /// [`Holder::wait_for`].
     holder: *const Holder,
     task: Option<TaskReport>,
     thread: Thread,
@@ -34,9 +35,10 @@ unsafe impl Send for Waiting {}
 
 /// Who has locked a mutex.
 pub(super) struct Holder {
-    /// Zero for nobody, and for a `try_lock`.
+    /// Zero if the mutex is unlocked, or was locked by `try_lock`, which has no `Caller`.
     identity: AtomicUsize,
-    /// A guard that is passed to another thread looks like a ring each time.
+    /// Each mutex is reported once, since a guard that is passed to another thread can look like a
+    /// cycle again and again.
     reported: AtomicBool,
 }
 
@@ -49,9 +51,11 @@ impl Holder {
         self.identity.store(caller.map_or(0, Caller::identity), Relaxed);
     }
 
-    /// Lists `caller` as waiting for it until the result is dropped, and reports a ring that this closes.
+    /// Lists `caller` as waiting for this mutex until the result is dropped, and reports any cycle
+    /// that it completes.
     ///
-    /// Each member has set its holder before it was listed, so the list's lock makes that visible.
+    /// Relaxed loads suffice: each caller in a cycle set its holder before it took the lock of
+    /// `WAITING`.
     ///
     /// # Safety
     /// The result is dropped, not leaked, before `self` moves or is dropped.
@@ -70,10 +74,11 @@ impl Holder {
             Waiting { holder: ptr::from_ref(self), task, thread: thread::current(), location },
         );
         let listed = Listed(own);
-        // SAFETY: see the field.
+        // SAFETY: the entry is listed, so its mutex is alive, as the caller that listed it
+        // promised.
         let holder = |one: &Waiting| unsafe { &*one.holder }.identity.load(Relaxed);
         let chain = || {
-            iter::successors(waiting.get(&own), |one| waiting.get(&holder(one))).take(LONGEST_RING)
+            iter::successors(waiting.get(&own), |one| waiting.get(&holder(one))).take(LONGEST_CYCLE)
         };
         let last = chain()
             .position(|one| holder(one) == own)
@@ -89,9 +94,9 @@ impl Holder {
     }
 }
 
-fn describe<'a>(ring: impl Iterator<Item = &'a Waiting>) -> String {
+fn describe<'a>(cycle: impl Iterator<Item = &'a Waiting>) -> String {
     let mut text = String::new();
-    for Waiting { task, thread, location, .. } in ring {
+    for Waiting { task, thread, location, .. } in cycle {
         let task = task.as_ref().map(|task| format!("{} on ", Label(task.id, task.name())));
         let thread = thread.name().unwrap_or("<unnamed>").escape_debug();
         let _ = write!(
