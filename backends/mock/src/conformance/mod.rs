@@ -29,7 +29,7 @@
 //! println!("{}", conformance::check(&mut Counting(0)).unwrap());
 //! ```
 
-mod probe;
+mod harness;
 mod report;
 #[cfg(feature = "std")]
 mod threads;
@@ -40,7 +40,7 @@ use core::time::Duration;
 
 use cokern::Poller;
 use cokern::poller::{Interest, Source};
-use probe::Probe;
+use harness::Harness;
 use report::Fault;
 pub use report::{Summary, Violation};
 
@@ -102,7 +102,7 @@ pub trait Fixture {
 }
 
 /// What a rule demands, and its check.
-type Rule<F> = (&'static str, fn(&mut Probe<'_, F>) -> Result<(), Fault>);
+type Rule<F> = (&'static str, fn(&mut Harness<'_, F>) -> Result<(), Fault>);
 
 const RULES: usize = 21;
 
@@ -142,12 +142,13 @@ fn rules<F: Fixture>() -> [Rule<F>; RULES] {
 pub fn check<F: Fixture>(fixture: &mut F) -> Result<Summary, Violation> {
     let mut left_out = [None; RULES];
     for ((rule, check), left_out) in rules().into_iter().zip(&mut left_out) {
-        let mut probe = Probe::new(fixture);
+        let mut harness = Harness::new(fixture);
         #[cfg(feature = "std")]
-        let outcome =
-            threads::supervise(rule, probe.waker.clone(), probe.patience, || check(&mut probe));
+        let outcome = threads::supervise(rule, harness.waker.clone(), harness.patience, || {
+            check(&mut harness)
+        });
         #[cfg(not(feature = "std"))]
-        let outcome = check(&mut probe);
+        let outcome = check(&mut harness);
         match outcome {
             Ok(()) => {}
             Err(Fault::Needs(what)) => *left_out = Some((rule, what)),

@@ -1,4 +1,4 @@
-//! What takes a second thread.
+//! The parts of the suite that need a second thread.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,21 +9,21 @@ use std::{process, thread};
 
 use cokern::poller::Timeout;
 
-use super::probe::{MOMENT, Probe};
+use super::harness::{Harness, QUIET_TIME};
 use super::{Fault, Fixture};
 
-pub(super) fn wake_from_thread<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
+pub(super) fn wake_from_thread<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
     // First while the poll sleeps, then racing with its start.
-    [MOMENT; 2].into_iter().chain([Duration::ZERO; 50]).try_for_each(|delay| {
-        let (waker, sent) = (probe.waker.clone(), AtomicBool::new(false));
+    [QUIET_TIME; 2].into_iter().chain([Duration::ZERO; 50]).try_for_each(|delay| {
+        let (waker, sent) = (harness.waker.clone(), AtomicBool::new(false));
         thread::scope(|scope| {
             scope.spawn(|| {
                 thread::sleep(delay);
                 sent.store(true, Ordering::Release);
                 waker.wake();
             });
-            probe.repeat(|probe| {
-                probe.poll_unwatched(Timeout::Never)?;
+            harness.repeat(|harness| {
+                harness.poll_unwatched(Timeout::Never)?;
                 Ok(sent.load(Ordering::Acquire).then_some(()))
             })
         })
@@ -44,14 +44,14 @@ pub(super) fn supervise(
             if !stuck(patience.saturating_mul(2)) {
                 return false;
             }
-            // A rule may poll many times more.
+            // Keep waking it: the rule may poll many more times.
             for _ in 0..20_000 {
                 waker.wake_by_ref();
                 if !stuck(Duration::from_millis(1)) {
                     return true;
                 }
             }
-            // Not `eprintln!`, whose text a test harness would keep to itself.
+            // Not `eprintln!`: the test harness would capture that, and the abort would lose it.
             let _ = writeln!(io::stderr(), "the poller hangs under the rule that {rule}");
             process::abort();
         });

@@ -3,167 +3,167 @@
 use cokern::Poller;
 use cokern::poller::{Interest, Timeout, Watch};
 
-use super::probe::Probe;
+use super::harness::Harness;
 use super::{Fault, Fixture};
 
-pub(super) fn becomes_ready<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let source = probe.open()?;
-    probe.fixture.ways().iter().try_for_each(|way| {
-        let watch = probe.watch(source, way)?;
-        probe.fire(watch)
+pub(super) fn becomes_ready<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let source = harness.open()?;
+    harness.fixture.ways().iter().try_for_each(|way| {
+        let watch = harness.watch(source, way)?;
+        harness.fire(watch)
     })
 }
 
-pub(super) fn was_ready<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let source = probe.open()?;
-    probe.fixture.ways().iter().try_for_each(|way| {
-        probe.make_ready(source, way);
-        // An edge that comes while nobody watches must not be forgotten.
-        probe.expect_quiet()?;
-        let watch = probe.watch(source, way)?;
-        probe.expect(watch, way)
+pub(super) fn was_ready<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let source = harness.open()?;
+    harness.fixture.ways().iter().try_for_each(|way| {
+        harness.make_ready(source, way);
+        // Readiness that comes while there is no watch must not be lost.
+        harness.expect_quiet()?;
+        let watch = harness.watch(source, way)?;
+        harness.expect(watch, way)
     })
 }
 
-pub(super) fn immediate<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (watch, deadline) = (probe.watch_new()?, probe.now()? + probe.patience);
-    probe.make_ready(watch.source(), watch.interest());
-    // The count is for a virtual clock, which stands still here.
+pub(super) fn immediate<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (watch, deadline) = (harness.watch_new()?, harness.now()? + harness.patience);
+    harness.make_ready(watch.source(), watch.interest());
+    // The count ends the loop on a virtual clock, which never reaches the deadline here.
     for _ in 0..1_000_000 {
-        if probe.poll_for(Timeout::Immediate, watch)?.is_some() {
+        if harness.poll_for(Timeout::Immediate, watch)?.is_some() {
             return Ok(());
         }
-        if probe.now()? >= deadline {
+        if harness.now()? >= deadline {
             break;
         }
     }
     Err(Fault::Missed(watch))
 }
 
-pub(super) fn one_shot<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (source, way) = (probe.open()?, probe.way());
+pub(super) fn one_shot<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (source, way) = (harness.open()?, harness.way());
     (0..3).try_for_each(|_| {
-        let watch = probe.watch(source, way)?;
-        probe.fire(watch)?;
-        probe.make_ready(source, way);
-        probe.expect_quiet()
+        let watch = harness.watch(source, way)?;
+        harness.fire(watch)?;
+        harness.make_ready(source, way);
+        harness.expect_quiet()
     })
 }
 
-pub(super) fn stays_ready<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    if !probe.fixture.stays_ready() {
+pub(super) fn stays_ready<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    if !harness.fixture.stays_ready() {
         return Err(Fault::Needs("`Fixture::stays_ready`"));
     }
-    let first = probe.watch_new()?;
-    probe.fire(first)?;
-    let second = probe.watch(first.source(), first.interest())?;
-    probe.expect(second, second.interest())
+    let first = harness.watch_new()?;
+    harness.fire(first)?;
+    let second = harness.watch(first.source(), first.interest())?;
+    harness.expect(second, second.interest())
 }
 
-pub(super) fn idle<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (source, way) = (probe.open()?, probe.way());
-    let watch = probe.watch(source, probe.fixture.ways())?;
-    let watch = probe.idle_under(watch)?;
-    probe.make_ready(source, way);
-    probe.expect(watch, way)
+pub(super) fn idle<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (source, way) = (harness.open()?, harness.way());
+    let watch = harness.watch(source, harness.fixture.ways())?;
+    let watch = harness.idle_under(watch)?;
+    harness.make_ready(source, way);
+    harness.expect(watch, way)
 }
 
-pub(super) fn other_way<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (first, ways) = (probe.way(), probe.fixture.ways());
+pub(super) fn other_way<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (first, ways) = (harness.way(), harness.fixture.ways());
     let second = ways.iter().nth(1).ok_or(Fault::Needs("two `Fixture::ways`"))?;
     [(first, second), (second, first)].into_iter().try_for_each(|(asked, other)| {
-        let source = probe.open()?;
-        let watch = probe.watch(source, asked)?;
-        probe.make_ready(source, other);
-        let watch = probe.idle_under(watch)?;
-        probe.fire(watch)?;
-        // The way that nobody asked for is still there for the next watch.
-        let watch = probe.watch(source, other)?;
-        probe.expect(watch, other)
+        let source = harness.open()?;
+        let watch = harness.watch(source, asked)?;
+        harness.make_ready(source, other);
+        let watch = harness.idle_under(watch)?;
+        harness.fire(watch)?;
+        // The readiness that was not watched for must remain for the next watch.
+        let watch = harness.watch(source, other)?;
+        harness.expect(watch, other)
     })
 }
 
-pub(super) fn replaced<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (source, ways) = (probe.open()?, probe.fixture.ways());
-    let earlier = probe.watch(source, ways.iter().last().unwrap_or(ways))?;
-    probe.idle_under(earlier)?;
-    // One that no poll has seen is replaced as well.
-    probe.watch(source, ways)?;
-    let latest = probe.watch(source, probe.way())?;
-    probe.fire(latest)?;
-    ways.iter().for_each(|way| probe.make_ready(source, way));
-    probe.expect_quiet()
+pub(super) fn replaced<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (source, ways) = (harness.open()?, harness.fixture.ways());
+    let earlier = harness.watch(source, ways.iter().last().unwrap_or(ways))?;
+    harness.idle_under(earlier)?;
+    // Also replace a watch that has not been through a poll.
+    harness.watch(source, ways)?;
+    let latest = harness.watch(source, harness.way())?;
+    harness.fire(latest)?;
+    ways.iter().for_each(|way| harness.make_ready(source, way));
+    harness.expect_quiet()
 }
 
-pub(super) fn refused<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let earlier = probe.watch_new()?;
-    if !probe.with(|fixture, poller| fixture.refuse_next_watch(poller, earlier.source())) {
+pub(super) fn refused<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let earlier = harness.watch_new()?;
+    if !harness.with(|fixture, poller| fixture.refuse_next_watch(poller, earlier.source())) {
         return Err(Fault::Needs("`Fixture::refuse_next_watch`"));
     }
-    let later = Watch::new(earlier.source(), probe.fixture.ways(), !earlier.token());
-    if probe.with(|_, poller| poller.watch(later)).is_ok() {
+    let later = Watch::new(earlier.source(), harness.fixture.ways(), !earlier.token());
+    if harness.with(|_, poller| poller.watch(later)).is_ok() {
         return Err(Fault::Other("`watch` hid its error"));
     }
-    probe.fire(earlier)
+    harness.fire(earlier)
 }
 
-pub(super) fn unwatched<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let (source, way) = (probe.open()?, probe.way());
-    probe.unwatch(source);
-    let ended = probe.watch(source, way)?;
-    probe.idle_under(ended)?;
-    let kept = probe.watch_new()?;
-    probe.unwatch(source);
-    probe.unwatch(source);
-    probe.make_ready(source, way);
-    let kept = probe.idle_under(kept)?;
-    probe.fire(kept)?;
-    let again = probe.watch(source, way)?;
-    probe.expect(again, way)
+pub(super) fn unwatched<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let (source, way) = (harness.open()?, harness.way());
+    harness.unwatch(source);
+    let ended = harness.watch(source, way)?;
+    harness.idle_under(ended)?;
+    let kept = harness.watch_new()?;
+    harness.unwatch(source);
+    harness.unwatch(source);
+    harness.make_ready(source, way);
+    let kept = harness.idle_under(kept)?;
+    harness.fire(kept)?;
+    let again = harness.watch(source, way)?;
+    harness.expect(again, way)
 }
 
-pub(super) fn closed<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    let watch = probe.watch_new()?;
-    let source = probe.idle_under(watch)?.source();
-    if !probe.with(|fixture, poller| fixture.close(poller, source)) {
+pub(super) fn closed<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    let watch = harness.watch_new()?;
+    let source = harness.idle_under(watch)?.source();
+    if !harness.with(|fixture, poller| fixture.close(poller, source)) {
         return Err(Fault::Needs("`Fixture::close`"));
     }
-    probe.unwatch(source);
-    // It may have the same number.
-    let successor = probe.watch_new()?;
-    let successor = probe.idle_under(successor)?;
-    probe.fire(successor)
+    harness.unwatch(source);
+    // The new source may reuse the closed one's number.
+    let successor = harness.watch_new()?;
+    let successor = harness.idle_under(successor)?;
+    harness.fire(successor)
 }
 
-pub(super) fn hang_up<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    // Also in a way that the source is never ready in by itself.
+pub(super) fn hang_up<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    // A hang-up must also wake a watch for `PRIORITY` alone, which nothing else makes ready.
     [Interest::all(), Interest::PRIORITY].into_iter().try_for_each(|interest| {
-        let source = probe.open()?;
-        let watch = probe.watch(source, interest)?;
-        if !probe.with(|fixture, poller| fixture.hang_up(poller, source)) {
+        let source = harness.open()?;
+        let watch = harness.watch(source, interest)?;
+        if !harness.with(|fixture, poller| fixture.hang_up(poller, source)) {
             return Err(Fault::Needs("`Fixture::hang_up`"));
         }
-        probe.expect(watch, interest)
+        harness.expect(watch, interest)
     })
 }
 
-pub(super) fn many<F: Fixture>(probe: &mut Probe<'_, F>) -> Result<(), Fault> {
-    // More than the usual batch or ring holds.
+pub(super) fn many<F: Fixture>(harness: &mut Harness<'_, F>) -> Result<(), Fault> {
+    // More than a typical event batch or ring holds.
     let mut pending = [false; 300];
-    let (first_token, way) = (probe.token + 1, probe.way());
+    let (first_token, way) = (harness.token + 1, harness.way());
     for (index, pending) in pending.iter_mut().enumerate() {
-        let source = match probe.open() {
+        let source = match harness.open() {
             Ok(source) => source,
             Err(fault) if index < 2 => return Err(fault),
             Err(_) => break,
         };
-        probe.watch(source, way)?;
-        probe.make_ready(source, way);
+        harness.watch(source, way)?;
+        harness.make_ready(source, way);
         *pending = true;
     }
-    let deadline = probe.now()? + probe.patience;
-    probe.repeat(|probe| {
-        let now = probe.poll(Timeout::At(deadline), &mut |watch, _| {
+    let deadline = harness.now()? + harness.patience;
+    harness.repeat(|harness| {
+        let now = harness.poll(Timeout::At(deadline), &mut |watch, _| {
             let index = usize::try_from(watch.token().wrapping_sub(first_token)).ok();
             let slot = index.and_then(|index| pending.get_mut(index)).filter(|pending| **pending);
             slot.map(|pending| *pending = false).ok_or(Fault::Unexpected(watch))

@@ -9,7 +9,7 @@ use std::sync::{Condvar, Mutex};
 #[derive(Debug, Default)]
 pub(super) struct Flag {
     raised: AtomicBool,
-    /// Whether the poller sleeps. A simulation wakes often, and should make no system call for it.
+    /// Whether the poller is blocked, so that a wake makes a system call only when it has to.
     #[cfg(feature = "std")]
     sleeping: Mutex<bool>,
     #[cfg(feature = "std")]

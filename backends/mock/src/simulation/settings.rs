@@ -1,4 +1,4 @@
-//! What a simulated world is like.
+//! The settings of a simulation.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

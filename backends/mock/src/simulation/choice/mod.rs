@@ -1,13 +1,13 @@
 //! The choices that make one run differ from another.
 //!
-//! A choice is a number, and zero is always the plain case: no switch, no fault, the least latency.
-//! So a run is described by its few choices that are not zero, and shrinking removes those.
+//! A choice is a number, and zero is always the default: no switch, no fault, the least latency. So
+//! a run is described by its few choices that are not zero, and shrinking removes those.
 
-mod dice;
+mod rng;
 
 use std::collections::BTreeMap;
 
-pub(crate) use dice::Dice;
+pub(crate) use rng::SeededRng;
 
 /// What a choice decides. The numbers are part of the replay format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,8 @@ impl Kind {
     }
 }
 
-/// A task, by numbers that other tasks' progress does not change. The test itself is all zero.
+/// The task that makes a choice, identified in a way that does not depend on the schedule. The test
+/// itself is all zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Actor {
     /// Which start of a host it belongs to, counting from 1.
@@ -80,27 +81,32 @@ pub(crate) fn script_of(choices: &[Choice]) -> Script {
 
 /// Where a run's choices come from.
 #[derive(Clone)]
-pub(crate) enum Origin {
-    Dice(Dice),
+pub(crate) enum ChoiceSource {
+    Seed(SeededRng),
     Script(Script),
 }
 
 /// Makes a run's choices, and remembers them if asked to.
-pub(crate) struct Tape {
-    pub(crate) origin: Origin,
+pub(crate) struct Chooser {
+    pub(crate) source: ChoiceSource,
     pub(crate) made: Option<Vec<Choice>>,
 }
 
-impl Tape {
-    /// A number up to `most`: the scripted one, or else what `roll` gives.
+impl Chooser {
+    /// A number from zero to `most`: the script's, or else the result of `generate`.
     #[inline]
-    pub(crate) fn draw(&mut self, key: Key, most: u64, roll: impl FnOnce(&mut Dice) -> u64) -> u64 {
+    pub(crate) fn draw(
+        &mut self,
+        key: Key,
+        most: u64,
+        generate: impl FnOnce(&mut SeededRng) -> u64,
+    ) -> u64 {
         if most == 0 {
             return 0;
         }
-        let value = match &mut self.origin {
-            Origin::Dice(dice) => roll(dice),
-            Origin::Script(script) => script.get(&key).map_or(0, |value| most.min(*value)),
+        let value = match &mut self.source {
+            ChoiceSource::Seed(rng) => generate(rng),
+            ChoiceSource::Script(script) => script.get(&key).map_or(0, |value| most.min(*value)),
         };
         if let Some(made) = &mut self.made {
             made.push(Choice { key, value, most });

@@ -1,4 +1,4 @@
-//! One host's way into the network: the core's socket trait.
+//! One host's view of the network, as an implementation of `Sockets`.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -18,17 +18,17 @@ const CONNECT_TIME: Duration = Duration::from_secs(127);
 pub(crate) struct Interface {
     pub(crate) network: Rc<RefCell<Network>>,
     pub(crate) node: usize,
-    /// The host has crashed. Its tasks still run to their end, unheard.
-    pub(crate) cut: Cell<bool>,
+    /// Its tasks still run to their end after a crash, but their socket calls fail.
+    pub(crate) crashed: Cell<bool>,
 }
 
-fn id_of(place: usize) -> SocketId {
-    SocketId::new(place as u32, 0)
+fn id_of(index: usize) -> SocketId {
+    SocketId::new(index as u32, 0)
 }
 
 impl Interface {
     fn network(&self) -> Result<RefMut<'_, Network>> {
-        if self.cut.get() { Err(Error::Cancelled) } else { Ok(self.network.borrow_mut()) }
+        if self.crashed.get() { Err(Error::Cancelled) } else { Ok(self.network.borrow_mut()) }
     }
 
     fn with<T>(
@@ -43,7 +43,7 @@ impl Interface {
         }
     }
 
-    /// Tries `call` until it is ready. It has the last word before a cancellation or a timeout.
+    /// Repeats `call` until it is ready. After a cancellation or a timeout it tries once more.
     fn block<T>(
         &self,
         cx: &Cx,

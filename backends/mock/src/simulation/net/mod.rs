@@ -15,7 +15,7 @@ use cokern::{Error, Result};
 use super::settings::Settings;
 use super::world::World;
 pub(crate) use interface::Interface;
-pub(crate) use wire::Order;
+pub(crate) use wire::HostCommand;
 
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const FIRST_FREE_PORT: u16 = 49152;
@@ -25,13 +25,13 @@ pub(crate) struct Network {
     world: Rc<World>,
     pub(crate) settings: Settings,
     pub(crate) nodes: Vec<Node>,
-    /// No place is used twice in a run, so a late packet cannot reach a new socket.
+    /// Indexed by socket id. An index is never reused, so a late packet cannot reach a new socket.
     sockets: Vec<Socket>,
     /// The listeners and UDP sockets that are open.
     bound: Vec<usize>,
     wire: wire::Wire,
-    /// What faults have asked the run to do.
-    pub(crate) orders: Vec<Order>,
+    /// Crashes and restarts for the run's loop to carry out.
+    pub(crate) commands: Vec<HostCommand>,
 }
 
 /// A host, whether or not it is up.
@@ -55,14 +55,14 @@ struct Socket {
     peer: Option<SocketAddr>,
     bind_options: BindOptions,
     options: Vec<(SocketOption, u32)>,
-    /// What the next call reports, once.
+    /// A pending error, like `SO_ERROR`: the next call returns and clears it.
     error: Option<Error>,
     waiters: Waiters,
     stream: tcp::Stream,
     datagrams: udp::Inbox,
 }
 
-/// A socket's queue for each direction. Sockets share a block of them, which saves allocations.
+/// A socket's wait queue for each direction. `BLOCK` sockets share one allocation.
 #[derive(Clone)]
 struct Waiters {
     block: Rc<[[WaitQueue; 2]; BLOCK]>,
@@ -89,7 +89,7 @@ impl Socket {
         self.wake(Direction::Write);
     }
 
-    fn hears(&self, ip: IpAddr) -> bool {
+    fn accepts_ip(&self, ip: IpAddr) -> bool {
         match self.local.ip() {
             IpAddr::V4(own) if own.is_unspecified() => ip.is_ipv4(),
             IpAddr::V6(own) if own.is_unspecified() => {
@@ -113,7 +113,7 @@ impl Network {
             nodes: Vec::with_capacity(8),
             sockets: Vec::new(),
             bound: Vec::new(),
-            orders: Vec::new(),
+            commands: Vec::new(),
         }
     }
 
@@ -129,7 +129,7 @@ impl Network {
     }
 
     /// Closes a host's sockets as a crash does: every connection is reset.
-    pub(crate) fn cut(&mut self, node: usize) {
+    pub(crate) fn reset_sockets(&mut self, node: usize) {
         for id in 0..self.sockets.len() {
             if self.sockets[id].node == node {
                 self.close(id, true);
@@ -143,7 +143,8 @@ impl Network {
         (node < self.nodes.len()).then_some(node)
     }
 
-    /// Where a packet from `node` to `target` goes, and the address that it comes from.
+    /// The node that a packet from `node` to `target` reaches, and its source address. Also
+    /// normalises `target`.
     fn route(&self, node: usize, target: &mut SocketAddr) -> Result<(usize, IpAddr)> {
         match target.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => target.set_ip(Ipv4Addr::LOCALHOST.into()),
@@ -173,7 +174,8 @@ impl Network {
         })
     }
 
-    /// The socket that gets what `from` sends to `target`. Those that share a port split the senders.
+    /// The socket that gets what `from` sends to `target`. Among sockets that share a port, the
+    /// sender's port picks one.
     fn receiver(
         &self,
         node: usize,
@@ -181,11 +183,11 @@ impl Network {
         from: SocketAddr,
         target: SocketAddr,
     ) -> Option<usize> {
-        let hears = |id: &usize| {
+        let accepts_ip = |id: &usize| {
             let socket = &self.sockets[*id];
-            socket.hears(target.ip()) && socket.peer.is_none_or(|peer| peer == from)
+            socket.accepts_ip(target.ip()) && socket.peer.is_none_or(|peer| peer == from)
         };
-        let all = || self.bound_to(node, protocol, target.port()).filter(hears);
+        let all = || self.bound_to(node, protocol, target.port()).filter(accepts_ip);
         all().nth(usize::from(from.port()).checked_rem(all().count())?)
     }
 
@@ -242,7 +244,7 @@ impl Network {
         let id = self.open(node, protocol, address);
         self.sockets[id].bind_options = *options;
         let clashes = |other: &Socket| {
-            (other.hears(ip) || self.sockets[id].hears(other.local.ip()))
+            (other.accepts_ip(ip) || self.sockets[id].accepts_ip(other.local.ip()))
                 && !(options.reuse_port && other.bind_options.reuse_port)
         };
         if self.bound_to(node, protocol, address.port()).any(|other| clashes(&self.sockets[other]))

@@ -1,5 +1,5 @@
-//! TCP. A write puts its bytes straight into the peer's buffer, and a packet only says that they
-//! may now be read.
+//! TCP. A write copies its bytes straight into the peer's buffer. Its packet carries only their
+//! number, and makes them readable when it arrives.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -21,12 +21,13 @@ pub(super) struct Stream {
     state: State,
     /// The socket at the other end.
     other: Option<usize>,
-    /// All that the peer has written and this end has not read. Only the first `arrived` are here.
+    /// What the peer has written and this end has not read. Only the first `arrived` bytes are
+    /// readable yet.
     bytes: VecDeque<u8>,
     arrived: usize,
-    /// How much of what this end has written is unread.
+    /// The bytes that this end has written and the peer has not read, which fill the buffers.
     unread: usize,
-    /// When its latest packet arrives, which later ones do not overtake.
+    /// When the last packet that it sent arrives. Later ones arrive no sooner, to keep their order.
     last_arrival: Instant,
     sent_end: bool,
     got_end: bool,
@@ -44,7 +45,7 @@ enum State {
 }
 
 impl Stream {
-    pub(super) fn hurry(&mut self, latest: Instant) {
+    pub(super) fn arrive_by(&mut self, latest: Instant) {
         self.last_arrival = self.last_arrival.min(latest);
     }
 
@@ -73,7 +74,7 @@ impl Network {
         let port = self.free_port(node, Protocol::Tcp)?;
         let id = self.open(node, Protocol::Tcp, (ip, port).into());
         self.sockets[id].peer = Some(target);
-        let path = self.risky_path(node, to);
+        let path = self.path_with_faults(node, to);
         self.send_in_order(id, path, Packet::Connect { from: id });
         Ok(id)
     }
@@ -111,21 +112,21 @@ impl Network {
     }
 
     pub(super) fn accepted_arrives(&mut self, back: Path, to: usize) {
-        if self.answers(back, to) {
+        if self.accept_or_reset(back, to) {
             self.sockets[to].stream.state = State::Connected;
             self.sockets[to].wake(Direction::Write);
         }
     }
 
     pub(super) fn data_arrives(&mut self, back: Path, to: usize, length: usize) {
-        if self.answers(back, to) {
+        if self.accept_or_reset(back, to) {
             self.sockets[to].stream.arrived += length;
             self.sockets[to].wake(Direction::Read);
         }
     }
 
-    /// Whether a socket can take a packet. If not, the sender gets a reset.
-    fn answers(&mut self, back: Path, id: usize) -> bool {
+    /// Whether socket `id` can still receive. If not, this sends a reset to its peer.
+    fn accept_or_reset(&mut self, back: Path, id: usize) -> bool {
         let socket = &self.sockets[id];
         let alive = socket.open && socket.stream.state != State::Broken;
         if let (false, Some(to)) = (alive, socket.stream.other) {
@@ -148,14 +149,14 @@ impl Network {
             _ if stream.got_end => Error::BrokenPipe,
             _ => Error::ConnectionReset,
         };
-        self.break_off(to, error);
+        self.fail_stream(to, error);
     }
 
-    pub(super) fn give_up(&mut self, id: usize) {
-        self.break_off(id, Error::ConnectionTimedOut);
+    pub(super) fn time_out(&mut self, id: usize) {
+        self.fail_stream(id, Error::ConnectionTimedOut);
     }
 
-    fn break_off(&mut self, id: usize, error: Error) {
+    fn fail_stream(&mut self, id: usize, error: Error) {
         let socket = &mut self.sockets[id];
         if std::mem::replace(&mut socket.stream.state, State::Broken) != State::Broken {
             socket.error = Some(error);
@@ -172,11 +173,11 @@ impl Network {
         Poll::Ready(Ok((accepted, peer)))
     }
 
-    /// How many of `possible` bytes a call moves.
+    /// Chooses how many of the `possible` bytes a read or a write moves.
     fn shorten(&self, possible: usize) -> usize {
-        // The cap keeps a choice the same where `usize` is narrower.
+        // Cap it, so that a seed makes the same choice on 32-bit and 64-bit targets.
         let most = if self.settings.faults.short_io { possible.min(1 << 30) as u64 - 1 } else { 0 };
-        match self.world.draw(Kind::ShortIo, most, |dice| dice.deviation(dice.short_io, most)) {
+        match self.world.draw(Kind::ShortIo, most, |rng| rng.deviation(rng.short_io, most)) {
             0 => possible,
             count => {
                 self.world.journal(|journal| journal.remark("short"));
@@ -231,7 +232,7 @@ impl Network {
         }
         let data = &data[..self.shorten(possible)];
         self.world.journal(|journal| journal.moved(data));
-        let path = self.risky_path(self.sockets[id].node, self.sockets[other].node);
+        let path = self.path_with_faults(self.sockets[id].node, self.sockets[other].node);
         self.sockets[id].stream.unread += data.len();
         if self.fault(path, Kind::Reset, self.settings.faults.resets, 1).is_some() {
             self.world.journal(|journal| journal.remark("lost, and the connection reset"));
@@ -242,7 +243,8 @@ impl Network {
                 Packet::Reset { to: id },
             );
         } else if self.crashes_first(path) {
-            // The task runs on to its next call, and must not be able to end the stream in order.
+            // The task runs until its next call before the crash takes effect. Reset now, so that
+            // it cannot close the stream cleanly after this write was lost.
             self.signal(id, |to| Packet::Reset { to });
         } else {
             if self.sockets[other].open {

@@ -66,7 +66,7 @@ impl Network {
         let source = if local.ip().is_unspecified() { (ip, local.port()).into() } else { local };
         let packet =
             Packet::Datagram(Box::new(Datagram { from: id, source, target, bytes: data.into() }));
-        let (path, faults) = (self.risky_path(node, to), self.settings.faults);
+        let (path, faults) = (self.path_with_faults(node, to), self.settings.faults);
         if self.is_blocked(path) {
             self.world.journal(|journal| journal.describe("(partitioned)"));
         } else if self.fault(path, Kind::Loss, faults.loss, 1).is_some() {

@@ -1,4 +1,4 @@
-//! Packets on their way: latency, partitions and random faults.
+//! Packets in transit: latency, partitions and random faults.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -15,18 +15,18 @@ use crate::simulation::settings::{Faults, Odds};
 /// Latency takes one of a few values, so that packets and timers often tie.
 const LATENCY_STEPS: u64 = 9;
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(10);
-/// Each is twice as long as the one before.
+/// The number of outage lengths. Each is twice the one before.
 const OUTAGES: u64 = 12;
 /// How long Linux resends a segment by default.
 const RESEND_TIME: Duration = Duration::from_secs(925);
 
-/// What a fault asks of the run, by node.
-pub(crate) enum Order {
+/// A random crash or restart of a node. The network cannot do those, so the run's loop does.
+pub(crate) enum HostCommand {
     Crash(usize),
     Restart(usize),
 }
 
-/// Sockets are named by their place.
+/// `from` and `to` are indices into `Network::sockets`.
 #[derive(Clone)]
 pub(super) enum Packet {
     Connect { from: usize },
@@ -50,46 +50,48 @@ enum Event {
     Arrival(Path, Packet),
     Heal(usize, usize),
     Restart(usize),
-    /// A socket gives up, if the segment with this number is still held.
-    GiveUp(usize, u64),
+    /// Times this socket out, if a partition still holds the packet with this number.
+    TimeOut(usize, u64),
 }
 
-/// The greatest is the earliest, and among those the one with the lowest number.
-struct Due {
+/// Ordered in reverse, so that `BinaryHeap` pops the earliest, and among equal times the lowest
+/// number.
+struct Scheduled {
     time: Instant,
     number: u64,
     event: Event,
 }
 
-impl Ord for Due {
+impl Ord for Scheduled {
     fn cmp(&self, other: &Self) -> Ordering {
         let key = |due: &Self| u128::from(due.time.as_nanos()) << 64 | u128::from(due.number);
         key(other).cmp(&key(self))
     }
 }
 
-impl PartialOrd for Due {
+impl PartialOrd for Scheduled {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Due {
+impl PartialEq for Scheduled {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Due {}
+impl Eq for Scheduled {}
 
 pub(super) struct Wire {
     least_nanos: u64,
     most_nanos: u64,
-    events: BinaryHeap<Due>,
+    events: BinaryHeap<Scheduled>,
     numbered: u64,
     /// Pairs of nodes, the lower first, each with the time when it heals by itself.
     partitions: Vec<((usize, usize), Instant)>,
-    /// TCP packets that a partition keeps back. They stand for the sender's retransmissions.
+    /// TCP packets that a partition has blocked. Delivering them when it heals models
+    /// retransmission.
     held: Vec<(u64, Path, Packet)>,
 }
 
@@ -115,7 +117,7 @@ impl Wire {
     #[inline]
     fn schedule(&mut self, time: Instant, event: Event) {
         self.numbered += 1;
-        self.events.push(Due { time, number: self.numbered, event });
+        self.events.push(Scheduled { time, number: self.numbered, event });
     }
 }
 
@@ -124,11 +126,11 @@ impl Network {
         self.wire.events.peek().map_or(Instant::NEVER, |due| due.time)
     }
 
-    /// Lets everything happen that is due.
+    /// Handles every event that is due.
     pub(crate) fn deliver(&mut self) {
         let now = self.world.now.get();
         while self.next_event() <= now
-            && let Some(Due { number, event, .. }) = self.wire.events.pop()
+            && let Some(Scheduled { number, event, .. }) = self.wire.events.pop()
         {
             match event {
                 Event::Arrival(path, packet) => self.arrive(number, path, packet),
@@ -136,10 +138,10 @@ impl Network {
                     self.heal(a, b)
                 }
                 Event::Heal(..) => {}
-                Event::Restart(node) => self.orders.push(Order::Restart(node)),
-                Event::GiveUp(id, number) => {
+                Event::Restart(node) => self.commands.push(HostCommand::Restart(node)),
+                Event::TimeOut(id, number) => {
                     if self.wire.held.iter().any(|held| held.0 == number) {
-                        self.give_up(id);
+                        self.time_out(id);
                     }
                 }
             }
@@ -152,7 +154,7 @@ impl Network {
 
     fn arrive(&mut self, number: u64, path: Path, packet: Packet) {
         let blocked = self.is_blocked(path);
-        // An answer takes as long as the packet did, but does not share its stall.
+        // A reply reuses this packet's latency, without any stall that was added to it.
         let path = Path { delay_nanos: path.delay_nanos.min(self.wire.most_nanos), ..path };
         let back = Path { from: path.to, to: path.from, ..path };
         match packet {
@@ -162,7 +164,7 @@ impl Network {
             _ if blocked => {
                 if let Packet::Data { from, .. } = packet {
                     let time = self.world.now.get() + RESEND_TIME;
-                    self.wire.schedule(time, Event::GiveUp(from, number));
+                    self.wire.schedule(time, Event::TimeOut(from, number));
                 }
                 self.wire.held.push((number, path, packet));
             }
@@ -189,7 +191,7 @@ impl Network {
         }
         let unit = (self.wire.most_nanos - self.wire.least_nanos) / LATENCY_STEPS;
         let steps = if unit == 0 { 0 } else { LATENCY_STEPS };
-        let step = self.world.draw(Kind::Latency, steps, |dice| dice.deviation(dice.jitter, steps));
+        let step = self.world.draw(Kind::Latency, steps, |rng| rng.deviation(rng.jitter, steps));
         let delay_nanos = self.wire.least_nanos + unit * step;
         self.world.journal(|journal| {
             if step > 0 {
@@ -199,8 +201,8 @@ impl Network {
         Path { from, to, delay_nanos }
     }
 
-    /// [`Network::path`], with the faults that can strike any packet.
-    pub(super) fn risky_path(&mut self, from: usize, to: usize) -> Path {
+    /// [`Network::path`], and perhaps a random stall or partition.
+    pub(super) fn path_with_faults(&mut self, from: usize, to: usize) -> Path {
         let (mut path, faults) = (self.path(from, to), self.settings.faults);
         if let Some(choice) = self.fault(path, Kind::Stall, faults.stalls, OUTAGES) {
             path.delay_nanos = path.delay_nanos.saturating_add(nanos(outage(choice)));
@@ -213,20 +215,21 @@ impl Network {
         path
     }
 
-    /// Whether a fault strikes, and then in which of `ways`, from 1.
+    /// Chooses whether a fault happens. If so, returns which of its `ways`, counting from 1.
     #[inline(always)]
     pub(super) fn fault(&self, path: Path, kind: Kind, odds: Odds, ways: u64) -> Option<u64> {
         if odds == Odds::NEVER || path.from == path.to {
             return None;
         }
-        // Shrinking must not remove a fault that is certain.
+        // Shrinking lowers choices to zero. If the odds are 1, zero must still mean a fault.
         let certain = u64::from(odds == Odds::ALWAYS);
         let choice =
-            self.world.draw(kind, ways - certain, |dice| dice.deviation(odds, ways) - certain);
+            self.world.draw(kind, ways - certain, |rng| rng.deviation(odds, ways) - certain);
         Some(choice + certain).filter(|choice| *choice > 0)
     }
 
-    /// Perhaps crashes the sender, and returns whether it does so before it has sent.
+    /// Perhaps schedules a random crash of the sender. Returns true if that comes before the packet
+    /// is sent.
     pub(super) fn crashes_first(&mut self, path: Path) -> bool {
         let odds = if self.nodes[path.from].may_crash {
             self.settings.faults.crashes
@@ -234,8 +237,8 @@ impl Network {
             Odds::NEVER
         };
         let Some(choice) = self.fault(path, Kind::Crash, odds, 2 * OUTAGES) else { return false };
-        self.orders.push(Order::Crash(path.from));
-        self.world.alert_loop();
+        self.commands.push(HostCommand::Crash(path.from));
+        self.world.request_return_to_loop();
         self.wire.schedule(self.world.now.get() + outage(choice), Event::Restart(path.from));
         if choice <= OUTAGES {
             self.world.journal(|journal| journal.remark("not sent"));
@@ -266,9 +269,9 @@ impl Network {
         self.world.event("heal", None, || self.names(a, b));
         let freed =
             self.wire.held.extract_if(.., |(_, path, _)| pair(path.from, path.to) == (a, b));
-        // With their old numbers, they come before all that was sent after them.
+        // They keep their numbers, so they arrive before packets that were sent later.
         let now = self.world.now.get();
-        let arrivals = freed.map(|(number, path, packet)| Due {
+        let arrivals = freed.map(|(number, path, packet)| Scheduled {
             time: now,
             number,
             event: Event::Arrival(path, packet),
@@ -280,20 +283,20 @@ impl Network {
         format!("{} | {}", self.nodes[a].name, self.nodes[b].name)
     }
 
-    /// Ends random faults, and what is left of earlier ones.
+    /// Turns random faults off, heals all partitions, and ends the stalls of packets in transit.
     pub(crate) fn stop_faults(&mut self) {
         self.settings.faults = Faults::none().short_io(self.settings.faults.short_io);
-        self.orders.clear();
+        self.commands.clear();
         while let Some(&((a, b), _)) = self.wire.partitions.first() {
             self.heal(a, b);
         }
         let latest = self.world.now.get() + *self.settings.latency.end();
-        let hurry = |due: Due| {
+        let arrive_by = |due: Scheduled| {
             matches!(due.event, Event::Arrival(..))
-                .then(|| Due { time: due.time.min(latest), ..due })
+                .then(|| Scheduled { time: due.time.min(latest), ..due })
         };
         self.wire.events =
-            std::mem::take(&mut self.wire.events).into_iter().filter_map(hurry).collect();
-        self.sockets.iter_mut().for_each(|socket| socket.stream.hurry(latest));
+            std::mem::take(&mut self.wire.events).into_iter().filter_map(arrive_by).collect();
+        self.sockets.iter_mut().for_each(|socket| socket.stream.arrive_by(latest));
     }
 }

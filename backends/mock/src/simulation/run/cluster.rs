@@ -9,19 +9,21 @@ use cokern::{Cx, Instant, JoinHandle};
 
 use super::host::Boot;
 use super::stuck;
-use crate::simulation::net::{Network, Order};
+use crate::simulation::net::{HostCommand, Network};
 use crate::simulation::settings::Settings;
 use crate::simulation::world::{Cause, World};
 
-/// After this many steps at one time, in which every ready task has run and none has come or gone, the
-/// clock moves anyway. Otherwise a task that polls would wait for ever.
+/// Time normally passes only when no task is ready, so a task that polls would stop the clock. It
+/// moves anyway after this many steps in which every ready task has run, and none was spawned or
+/// ended.
 const BUSY_STEPS: u64 = 1_000;
 const BUSY_TIME: Duration = Duration::from_millis(1);
 /// How long tasks get to end once the test has returned: by themselves, and again once cancelled.
 const GRACE_TIME: Duration = Duration::from_secs(60);
 const GRACE_STEPS: u64 = 10_000;
 
-/// The run has failed, and the world has the verdict. It is also what unwinds the test.
+/// Says that the run has failed; the details are in the world's verdict. It is also the panic
+/// payload that unwinds the test.
 pub(super) struct Failed;
 
 pub(super) type Server = Rc<dyn Fn(&Cx)>;
@@ -29,7 +31,7 @@ pub(super) type Server = Rc<dyn Fn(&Cx)>;
 pub(super) struct Cluster {
     pub(super) world: Rc<World>,
     pub(super) network: Rc<RefCell<Network>>,
-    /// The hosts that are up. It is borrowed while a task runs.
+    /// The hosts that are up. It is borrowed while a task runs, which `Sim::control` relies on.
     pub(super) boots: RefCell<Vec<Boot>>,
     pub(super) servers: RefCell<Vec<(usize, Server)>>,
     booted: Cell<u32>,
@@ -37,12 +39,13 @@ pub(super) struct Cluster {
     busy: Cell<Busy>,
 }
 
-/// A stretch of steps in which the clock has not moved.
+/// The state for `BUSY_STEPS`, as of the last time that the clock could move.
 #[derive(Clone, Copy)]
 struct Busy {
     since_step: u64,
     waits_then: u64,
-    cost: Duration,
+    /// How far the clock jumps if no task has waited since. It doubles each time.
+    jump: Duration,
 }
 
 /// Why [`Cluster::advance`] stopped.
@@ -63,7 +66,7 @@ impl Cluster {
             boots: RefCell::new(Vec::with_capacity(8)),
             servers: RefCell::default(),
             booted: Cell::new(0),
-            busy: Cell::new(Busy { since_step: 0, waits_then: 0, cost: BUSY_TIME }),
+            busy: Cell::new(Busy { since_step: 0, waits_then: 0, jump: BUSY_TIME }),
         }
     }
 
@@ -105,7 +108,7 @@ impl Cluster {
     }
 
     pub(super) fn crash(&self, node: usize) -> Result<(), Failed> {
-        // It stays borrowed, as it is whenever a task runs.
+        // Keep it borrowed while the host's tasks run to their end: see the field.
         let mut boots = self.boots.borrow_mut();
         let Some(index) = boots.iter().position(|boot| boot.hooks.node() == node) else {
             return Ok(());
@@ -126,8 +129,8 @@ impl Cluster {
         self.world.event(what, None, || self.network.borrow().nodes[node].name.clone());
     }
 
-    /// Runs the hosts until `done`, the time `end` or the step `last_step`. `done` is asked whenever
-    /// a task has waited or ended, and told whether any is ready.
+    /// Runs the hosts until `done`, the time `end` or the step `last_step`. `done` is called
+    /// whenever a task has waited or ended, and is told whether any task is ready.
     pub(super) fn advance(
         &self,
         end: Instant,
@@ -149,12 +152,12 @@ impl Cluster {
             if self.world.state.borrow().verdict.is_some() {
                 return Err(Failed);
             }
-            if !self.network.borrow().orders.is_empty() {
-                self.follow_orders()?;
+            if !self.network.borrow().commands.is_empty() {
+                self.run_commands()?;
             }
             let (boots, now) = (&mut *self.boots.borrow_mut(), self.world.now.get());
-            let lone = self.gather(boots, now);
-            let has_ready = lone.is_some() || self.world.state.borrow().has_ready();
+            let only_host = self.collect_ready(boots, now);
+            let has_ready = only_host.is_some() || self.world.state.borrow().has_ready();
             if done(boots, has_ready) || self.steps() >= last_step {
                 return Ok(Stop::Done);
             }
@@ -167,7 +170,7 @@ impl Cluster {
                 let next_check = self.busy_since() + BUSY_STEPS;
                 self.world.state.borrow_mut().unchecked_until =
                     next_check.min(last_step).min(self.step_limit);
-                self.run_tasks(boots, lone, now);
+                self.run_tasks(boots, only_host, now);
                 continue;
             };
             let timers = boots.iter().map(|boot| boot.due).filter(|due| *due > now);
@@ -184,23 +187,27 @@ impl Cluster {
         }
     }
 
-    /// Tells the world of all ready tasks. But if they all belong to one host, which saves a step by
-    /// telling of them as it runs one, returns that host.
-    fn gather(&self, boots: &mut [Boot], now: Instant) -> Option<usize> {
+    /// Adds each host's newly ready tasks to the world's queue. If only one host may have any and
+    /// the queue is empty, it returns that host instead: running it adds them too, which saves a
+    /// `Kernel::step`.
+    fn collect_ready(&self, boots: &mut [Boot], now: Instant) -> Option<usize> {
         self.world.woken.store(false, Ordering::Relaxed);
-        let first = boots.iter().position(|boot| boot.has_news(now))?;
-        let more = boots[first + 1..].iter().any(|boot| boot.has_news(now));
+        let first = boots.iter().position(|boot| boot.may_have_ready(now))?;
+        let more = boots[first + 1..].iter().any(|boot| boot.may_have_ready(now));
         if !more && !self.world.state.borrow().has_ready() {
             return Some(first);
         }
-        boots[first..].iter_mut().filter(|boot| boot.has_news(now)).for_each(Boot::look);
+        boots[first..]
+            .iter_mut()
+            .filter(|boot| boot.may_have_ready(now))
+            .for_each(Boot::queue_ready);
         None
     }
 
-    /// Runs a task, and those that its calls hand over to.
-    fn run_tasks(&self, boots: &mut [Boot], lone: Option<usize>, now: Instant) {
+    /// Runs one task, and then each task that [`World::on_call`] picks to follow it.
+    fn run_tasks(&self, boots: &mut [Boot], only_host: Option<usize>, now: Instant) {
         let state = || self.world.state.borrow_mut();
-        let mut next = match lone {
+        let mut next = match only_host {
             Some(index) => {
                 boots[index].run(None);
                 state().decided.take()
@@ -216,40 +223,41 @@ impl Cluster {
     }
 
     fn busy_since(&self) -> u64 {
-        self.busy.get().since_step.max(self.world.state.borrow().turnover)
+        self.busy.get().since_step.max(self.world.state.borrow().last_spawn_or_end)
     }
 
     /// How far the clock may move now, or `None` if a task should run instead.
     fn time_that_passes(&self, has_ready: bool, now: Instant) -> Option<Instant> {
         let (state, busy) = (self.world.state.borrow(), self.busy.get());
-        let (until, cost) = if !has_ready {
+        let (until, jump) = if !has_ready {
             (Instant::NEVER, BUSY_TIME)
         } else if state.steps - self.busy_since() < BUSY_STEPS
             || !state.all_ran_since(self.busy_since())
         {
             return None;
         } else if state.waits == busy.waits_then {
-            // Tasks only spin, perhaps for a timer that is far away.
-            (now + busy.cost, (busy.cost * 2).min(GRACE_TIME))
+            // Tasks only spin, perhaps until a distant timer, so take ever larger jumps.
+            (now + busy.jump, (busy.jump * 2).min(GRACE_TIME))
         } else {
-            (now + BUSY_TIME, busy.cost)
+            (now + BUSY_TIME, busy.jump)
         };
-        self.busy.set(Busy { since_step: state.steps, waits_then: state.waits, cost });
+        self.busy.set(Busy { since_step: state.steps, waits_then: state.waits, jump });
         Some(until)
     }
 
-    fn follow_orders(&self) -> Result<(), Failed> {
-        let orders = std::mem::take(&mut self.network.borrow_mut().orders);
-        for order in orders {
-            match order {
-                Order::Crash(node) => self.crash(node)?,
-                Order::Restart(node) => _ = self.restart(node),
+    fn run_commands(&self) -> Result<(), Failed> {
+        let commands = std::mem::take(&mut self.network.borrow_mut().commands);
+        for command in commands {
+            match command {
+                HostCommand::Crash(node) => self.crash(node)?,
+                HostCommand::Restart(node) => _ = self.restart(node),
             }
         }
         Ok(())
     }
 
-    /// Runs the hosts, within the grace, until no task is ready and no host is `lingering`.
+    /// Runs the hosts until no task is ready and none is `lingering`. Fails with `complaint` if one
+    /// still lingers after `GRACE_TIME` or `GRACE_STEPS`.
     fn settle(&self, lingering: fn(&Boot) -> bool, complaint: &str) -> Result<(), Failed> {
         let live: usize = self.boots.borrow().iter().map(Boot::live_tasks).sum();
         let last_step = self.steps() + GRACE_STEPS + 10 * live as u64;
@@ -257,7 +265,8 @@ impl Cluster {
             !has_ready && !boots.iter().any(lingering)
         })?;
         let boots = self.boots.borrow();
-        if let Some(boot) = boots.iter().find(|boot| boot.live_tasks() > 1 && stuck::has_ring(boot))
+        if let Some(boot) =
+            boots.iter().find(|boot| boot.live_tasks() > 1 && stuck::has_wait_cycle(boot))
         {
             return Err(self.fail(Cause::Deadlock, "deadlock: tasks wait for each other:", [boot]));
         }
@@ -269,7 +278,7 @@ impl Cluster {
         }
     }
 
-    /// What follows the test's return: looks for leaks, and shuts the hosts down.
+    /// After the test has returned: checks for leaked tasks, and shuts the hosts down.
     pub(super) fn finish(&self) -> Result<(), Failed> {
         self.servers.take();
         self.network.borrow_mut().stop_faults();
@@ -286,7 +295,8 @@ impl Cluster {
         )
     }
 
-    /// Ends whatever is left, and breaks the cycles through the tasks' copies of the `Sim`.
+    /// Ends the remaining tasks. They may hold clones of the `Sim`, which would leak as `Rc`
+    /// cycles.
     pub(super) fn clear(&self) {
         self.servers.take();
         for mut boot in self.boots.borrow_mut().drain(..).filter(|boot| boot.live_tasks() > 0) {

@@ -21,26 +21,30 @@ use crate::simulation::world::World;
 /// How many steps each task of a crashed host may take to end.
 const STEPS_TO_END: usize = 1_000;
 
+/// A host from one start to its crash or its end.
 pub(super) struct Boot {
-    kernel: Kernel<Clock>,
+    kernel: Kernel<HostPoller>,
     pub(super) hooks: Rc<Hooks>,
-    woken: Arc<Flag>,
-    /// When it next has work, unless it is woken before.
+    woken: Arc<HostWaker>,
+    /// The kernel's next deadline, as of its last step.
     pub(super) due: Instant,
     stepped_at: Instant,
 }
 
+/// The kernel's listener and policy: they report its tasks to the world, and run the one that it
+/// picks.
 pub(super) struct Hooks {
     world: Rc<World>,
     interface: Rc<Interface>,
     pub(super) number: u32,
-    /// The world's number for each task, by the kernel's.
+    /// Each task's index in the world, by its `TaskId` less one.
     tasks: RefCell<Vec<usize>>,
-    /// The task to run, unless the choice is yet to be made among this host's tasks.
+    /// The task for the next step to run. With `None`, the world picks during that step.
     chosen: Cell<Option<Actor>>,
     pub(super) main_ended: Cell<bool>,
     closed: Cell<bool>,
-    /// After a crash, the host's clock may run ahead, so that its tasks end in no time.
+    /// After a crash, this host's clock jumps ahead to here, so that its tasks end without the
+    /// world's time passing.
     ahead: Cell<Instant>,
 }
 
@@ -55,7 +59,7 @@ impl Boot {
         node: usize,
         number: u32,
     ) -> Self {
-        let interface = Interface { network: Rc::clone(network), node, cut: Cell::new(false) };
+        let interface = Interface { network: Rc::clone(network), node, crashed: Cell::new(false) };
         let hooks = Rc::new(Hooks {
             world: Rc::clone(world),
             interface: Rc::new(interface),
@@ -66,9 +70,10 @@ impl Boot {
             closed: Cell::new(false),
             ahead: Cell::new(Instant::ZERO),
         });
-        let woken = Arc::new(Flag { own: AtomicBool::new(false), any: Arc::clone(&world.woken) });
-        let clock = Clock { hooks: Rc::clone(&hooks), woken: Arc::clone(&woken) };
-        let kernel = Kernel::builder(clock).listener(Rc::clone(&hooks)).policy(Rc::clone(&hooks));
+        let woken =
+            Arc::new(HostWaker { own: AtomicBool::new(false), any: Arc::clone(&world.woken) });
+        let poller = HostPoller { hooks: Rc::clone(&hooks), woken: Arc::clone(&woken) };
+        let kernel = Kernel::builder(poller).listener(Rc::clone(&hooks)).policy(Rc::clone(&hooks));
         Self {
             kernel: kernel.build(),
             hooks,
@@ -86,18 +91,19 @@ impl Boot {
         self.cx().counters().live
     }
 
-    /// Whether it may have ready tasks that the world has not heard of.
+    /// Whether it may have ready tasks that are not in the world's queue yet.
     #[inline]
-    pub(super) fn has_news(&self, now: Instant) -> bool {
+    pub(super) fn may_have_ready(&self, now: Instant) -> bool {
         self.woken.own.load(Ordering::Acquire) || self.due <= now && self.stepped_at < now
     }
 
-    /// Tells the world of the tasks that have become ready.
-    pub(super) fn look(&mut self) {
+    /// Adds its newly ready tasks to the world's queue, without running any.
+    pub(super) fn queue_ready(&mut self) {
         self.step(0);
     }
 
-    /// Runs `task`, or else the one that the world picks once it has heard of this host's.
+    /// Runs `task`. With `None`, it first adds its ready tasks to the world's queue, and the world
+    /// picks one.
     pub(super) fn run(&mut self, task: Option<Actor>) {
         self.hooks.chosen.set(task);
         self.step(1);
@@ -106,7 +112,7 @@ impl Boot {
     fn step(&mut self, slices: usize) {
         let step = self.kernel.step(Budget::slices(slices));
         let step = step.expect("a simulation cannot run while its thread is panicking");
-        // The step has accounted for every wake on this thread.
+        // The step has handled every wake made on this thread, even those made during it.
         self.woken.own.store(false, Ordering::Relaxed);
         self.stepped_at = self.hooks.world.now.get();
         self.due = step.next_deadline().unwrap_or(Instant::NEVER);
@@ -118,12 +124,12 @@ impl Boot {
         self.kernel.close();
     }
 
-    /// Cuts it off, cancels its tasks and runs them. Returns whether they have all ended.
+    /// Resets its connections, and cancels and runs its tasks. Returns whether they have all ended.
     pub(super) fn crash(&mut self) -> bool {
         let interface = &self.hooks.interface;
-        interface.cut.set(true);
+        interface.crashed.set(true);
         self.hooks.world.state.borrow_mut().forget(self.hooks.number);
-        interface.network.borrow_mut().cut(interface.node);
+        interface.network.borrow_mut().reset_sockets(interface.node);
         self.close();
         for _ in 0..STEPS_TO_END * self.live_tasks() {
             self.step(1);
@@ -138,8 +144,9 @@ impl Boot {
 
 impl Drop for Boot {
     fn drop(&mut self) {
-        // Left to itself, the kernel would wait for ever for tasks that ignore cancellation.
-        self.hooks.interface.cut.set(true);
+        // Dropping the kernel would wait for ever for tasks that ignore cancellation, so give them
+        // no time.
+        self.hooks.interface.crashed.set(true);
         if self.live_tasks() > 0 {
             _ = self.kernel.shutdown(Duration::ZERO);
         }
@@ -161,7 +168,7 @@ impl Hooks {
     }
 
     fn has_crashed(&self) -> bool {
-        self.interface.cut.get()
+        self.interface.crashed.get()
     }
 }
 
@@ -172,21 +179,23 @@ impl Listener for Hooks {
         match state {
             State::Ready => {
                 let (mut tasks, mut state) = (self.tasks.borrow_mut(), world.state.borrow_mut());
-                // A kernel numbers its tasks from 1, and first announces them in that order.
+                // Ids count from 1, and tasks first become ready in that order, so this is a new
+                // task.
                 if tasks.len() < number as usize {
                     let names = || (self.host_name(), task_name(id, subject.name));
-                    tasks.push(state.admit(Actor { boot: self.number, task: number }, names));
+                    tasks.push(state.add_task(Actor { boot: self.number, task: number }, names));
                 }
-                // Otherwise this is the task that has decided, and it has queued itself.
+                // If `decided` is set, this task was just preempted, and `World::on_call` has
+                // queued it already.
                 if state.decided.is_none() {
                     state.make_ready(tasks[number as usize - 1]);
                 }
             }
-            State::Suspended(wait) => world.state.borrow_mut().waits(world.now.get(), wait),
+            State::Suspended(wait) => world.state.borrow_mut().on_wait(world.now.get(), wait),
             State::Complete => {
                 self.main_ended.update(|ended| ended || number == 1);
                 let steps = world.state.borrow().steps;
-                world.state.borrow_mut().turnover = steps;
+                world.state.borrow_mut().last_spawn_or_end = steps;
                 world.journal(|journal| _ = journal.add(world.now.get(), Role::Edge, "end", None));
             }
             State::Failed(message) => {
@@ -211,21 +220,22 @@ impl Policy for Hooks {
     }
 
     fn preempt(&self, call: Call) -> bool {
-        self.has_crashed() || self.world.calls(call)
+        self.has_crashed() || self.world.on_call(call)
     }
 
     fn choose(&self, options: usize) -> usize {
         let most = if self.has_crashed() { 0 } else { options as u64 - 1 };
-        self.world.draw(Kind::Tie, most, |dice| dice.up_to(most)) as usize
+        self.world.draw(Kind::Tie, most, |rng| rng.up_to(most)) as usize
     }
 }
 
-struct Flag {
+/// Flags a wake both for its host and for the world.
+struct HostWaker {
     own: AtomicBool,
     any: Arc<AtomicBool>,
 }
 
-impl Wake for Flag {
+impl Wake for HostWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -236,13 +246,14 @@ impl Wake for Flag {
     }
 }
 
-/// A host's poller. It never waits, since the run's loop owns time, and has no sources.
-struct Clock {
+/// A host's poller. It never blocks, since the run's loop advances the clock, and it has no
+/// sources.
+struct HostPoller {
     hooks: Rc<Hooks>,
-    woken: Arc<Flag>,
+    woken: Arc<HostWaker>,
 }
 
-impl Poller for Clock {
+impl Poller for HostPoller {
     fn is_virtual(&self) -> bool {
         true
     }

@@ -8,7 +8,7 @@ mod stuck;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
-use super::choice::{Choice, Origin, Tape};
+use super::choice::{Choice, ChoiceSource, Chooser};
 use super::settings::Settings;
 use super::trace::Trace;
 use super::world::{Verdict, World, panics};
@@ -32,10 +32,15 @@ pub(crate) struct Outcome {
 }
 
 /// Runs `test` once.
-pub(crate) fn run(settings: &Settings, origin: Origin, keep: Keep, test: &dyn Fn(&Sim)) -> Outcome {
-    let _listening = panics::Listening::new(keep != Keep::Everything);
-    let tape = Tape { origin, made: (keep >= Keep::Choices).then(Vec::new) };
-    let world = Rc::new(World::new(tape, keep >= Keep::Trace));
+pub(crate) fn run(
+    settings: &Settings,
+    source: ChoiceSource,
+    keep: Keep,
+    test: &dyn Fn(&Sim),
+) -> Outcome {
+    let _capture = panics::Capture::new(keep != Keep::Everything);
+    let chooser = Chooser { source, made: (keep >= Keep::Choices).then(Vec::new) };
+    let world = Rc::new(World::new(chooser, keep >= Keep::Trace));
     let sim = Sim::new(&world, settings.clone());
     let ended = panic::catch_unwind(AssertUnwindSafe(|| {
         test(&sim);
@@ -53,7 +58,7 @@ pub(crate) fn run(settings: &Settings, origin: Origin, keep: Keep, test: &dyn Fn
         Outcome {
             verdict: state.verdict.clone(),
             steps: state.steps,
-            choices: state.tape.made.take().unwrap_or_default(),
+            choices: state.chooser.made.take().unwrap_or_default(),
             trace: state.journal.take().map(|journal| journal.trace).unwrap_or_default(),
         }
     };

@@ -1,4 +1,4 @@
-//! What a test does with its world.
+//! `Sim`: the test's handle for starting hosts, running them and causing faults.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -219,7 +219,7 @@ impl Sim {
     pub fn random(&self, range: Range<u64>) -> u64 {
         assert!(!range.is_empty(), "cannot choose from the empty range {range:?}");
         let most = range.end - range.start - 1;
-        let value = range.start + self.0.world.draw(Kind::Test, most, |dice| dice.up_to(most));
+        let value = range.start + self.0.world.draw(Kind::Test, most, |rng| rng.up_to(most));
         self.0.world.event("random", Some(Location::caller()), || value.to_string());
         value
     }
@@ -241,7 +241,7 @@ impl Sim {
     pub fn chance(&self, probability: f64) -> bool {
         let odds = Odds::new(probability);
         let most = u64::from(odds != Odds::NEVER && odds != Odds::ALWAYS);
-        let drawn = self.0.world.draw(Kind::Test, most, |dice| dice.happens(odds).into());
+        let drawn = self.0.world.draw(Kind::Test, most, |rng| rng.happens(odds).into());
         let happens = drawn > 0 || odds == Odds::ALWAYS;
         if happens {
             self.0.world.event("chance", Some(Location::caller()), || "true".into());

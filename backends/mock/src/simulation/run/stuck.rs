@@ -1,4 +1,4 @@
-//! Saying who waits on what.
+//! Describing the tasks of a run that is stuck.
 
 use std::fmt::Write;
 
@@ -36,13 +36,13 @@ pub(super) fn list<'a>(boots: impl IntoIterator<Item = &'a Boot>) -> String {
     }
 }
 
-/// Whether some of a host's tasks wait for each other in a ring, with no time limit.
-pub(super) fn has_ring(boot: &Boot) -> bool {
+/// Whether some of a host's tasks wait for each other in a cycle, with no time limit.
+pub(super) fn has_wait_cycle(boot: &Boot) -> bool {
     let edge = |task: TaskReport| match task.state {
         State::Suspended(wait) if wait.wake_at.is_none() => Some((task.id, wait.task?)),
         _ => None,
     };
-    // Tasks come in the order of their numbers.
+    // `tasks` is in order of id, so `edges` can be searched by bisection.
     let edges: Vec<(TaskId, TaskId)> = boot.cx().tasks().filter_map(edge).collect();
     let next = |id: &TaskId| Some(edges[edges.binary_search_by_key(id, |edge| edge.0).ok()?].1);
     edges

@@ -5,13 +5,15 @@ use crate::simulation::choice::{Choice, Kind, Script, script_of};
 /// The value to try after this one, if any.
 fn next_value(choice: &Choice) -> Option<u64> {
     match choice.key.kind {
-        // Of the network's many values, the one that disturbs most stands for all.
+        // A fault has too many values to try, so try only the most disruptive: one byte, or the
+        // maximum.
         Kind::ShortIo => (choice.value == 0).then_some(1),
         kind if kind.is_fault() => (choice.value == 0).then_some(choice.most),
         _ => (choice.value < choice.most).then(|| choice.value + 1),
     }
 }
 
+/// Whether changing it does not count against the bound.
 fn is_free(choice: &Choice) -> bool {
     matches!(choice.key.kind, Kind::Test | Kind::Tie)
 }

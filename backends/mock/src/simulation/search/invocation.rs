@@ -57,8 +57,9 @@ impl Environment {
     }
 }
 
-/// Tells the simulations of one program apart, by their test and their order in it.
-pub(super) fn next_owner() -> u32 {
+/// An id for the next simulation: a hash of its test's name and its position in that test. It lets
+/// `COKERN_REPLAY` apply only to the simulation that printed it.
+pub(super) fn next_simulation_id() -> u32 {
     thread_local!(static STARTED: Cell<u32> = const { Cell::new(0) });
     let ordinal = STARTED.replace(STARTED.get().wrapping_add(1));
     replay::hash(format!("{} {ordinal}", thread::current().name().unwrap_or_default()).as_bytes())
@@ -87,7 +88,7 @@ pub(super) fn command() -> String {
     quoter.join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
-/// What makes cargo build and run `program`, if cargo has started it.
+/// The cargo command that builds and runs `program`, if cargo started it.
 fn cargo_command(program: &Path) -> Option<Vec<String>> {
     let (package, root) = (env::var("CARGO_PKG_NAME").ok()?, env::var_os("CARGO_MANIFEST_DIR")?);
     let (name, folder) = (program.file_stem()?.to_str()?, program.parent()?);
@@ -106,13 +107,13 @@ fn cargo_command(program: &Path) -> Option<Vec<String>> {
     };
     let release = folder.ends_with("release") || folder.parent()?.ends_with("release");
     let words = ["cargo", verb].into_iter().chain(release.then_some("--release"));
-    // Cargo tells a program nothing of its features, but stays as the parent of a test.
+    // Cargo does not tell a program its features, so read them from the parent's command line.
     let parent = fs::read_to_string(format!("/proc/{}/cmdline", parent_id())).unwrap_or_default();
     let words = words.chain(["-p", &package]).chain(target).chain(feature_flags(&parent));
     Some(words.map(String::from).collect())
 }
 
-/// The words that choose features, in a command line of cargo's whose words end in NUL.
+/// The feature flags in `command`, a NUL-separated command line, if it is cargo's.
 fn feature_flags(command: &str) -> impl Iterator<Item = &str> {
     let (mut words, mut before) = (command.split_terminator('\0'), "");
     let is_cargo = words.next().is_some_and(|program| Path::new(program).ends_with("cargo"));

@@ -14,18 +14,19 @@ use crate::simulation::trace::Trace;
 const PREFIX: &str = "cokern";
 /// Goes up whenever the same choices would give another run.
 const VERSION: u32 = 1;
-const MOST_MARKS: usize = 256;
+const MOST_HASHES: usize = 256;
 
 /// The choices of one run, and a fingerprint of its steps. It displays as, and is parsed from, a
 /// replay string such as `cokern1-…`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Replay {
     /// Which simulation of a program made it.
-    pub(super) owner: u32,
+    pub(super) simulation_id: u32,
     pub(super) script: Script,
     steps: u32,
-    /// A byte of the running hash after each step or, in a long run, after each stretch of steps.
-    marks: Vec<u8>,
+    /// One byte of the trace's running hash after each chunk of steps, to find where a replay
+    /// diverges.
+    hashes: Vec<u8>,
 }
 
 /// Why a string is not a [`Replay`].
@@ -46,21 +47,24 @@ pub(super) fn hash(bytes: &[u8]) -> u32 {
     fold(&hasher)
 }
 
-/// FNV spreads its last bytes poorly, so this mixes once more.
+/// Reduces the hash to 32 bits. It multiplies first, because FNV mixes its last bytes poorly.
 fn fold(hasher: &FnvHasher) -> u32 {
     (hasher.finish().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
 }
 
-fn stretch(steps: u32) -> usize {
-    (steps as usize).div_ceil(MOST_MARKS).max(1)
+/// The number of steps that one of a replay's `hashes` covers.
+fn chunk_length(steps: u32) -> usize {
+    (steps as usize).div_ceil(MOST_HASHES).max(1)
 }
 
-fn marks(trace: &Trace, steps: u32) -> impl Iterator<Item = u8> {
+fn hashes(trace: &Trace, steps: u32) -> impl Iterator<Item = u8> {
     let mut hasher = FnvHasher::default();
-    trace.steps[..trace.steps.len().min(steps as usize)].chunks(stretch(steps)).map(move |steps| {
-        steps.iter().for_each(|step| step.hash_into(&mut hasher));
-        (fold(&hasher) >> 24) as u8
-    })
+    trace.steps[..trace.steps.len().min(steps as usize)].chunks(chunk_length(steps)).map(
+        move |steps| {
+            steps.iter().for_each(|step| step.hash_into(&mut hasher));
+            (fold(&hasher) >> 24) as u8
+        },
+    )
 }
 
 impl Replay {
@@ -68,20 +72,20 @@ impl Replay {
     pub const MAX_LENGTH: usize = 64 << 10;
 
     /// `None` if its string would be too long.
-    pub(super) fn new(owner: u32, script: Script, trace: &Trace) -> Option<Self> {
-        // A fix that leaves every step as it was, and only removes the panic, is no divergence.
+    pub(super) fn new(simulation_id: u32, script: Script, trace: &Trace) -> Option<Self> {
+        // Hash only the steps before the panic, so that a fix which just removes it still replays.
         let panic = trace.steps.iter().position(|step| step.operation == "panic");
         let steps = u32::try_from(panic.unwrap_or(trace.steps.len())).ok()?;
-        let replay = Self { owner, script, steps, marks: marks(trace, steps).collect() };
+        let replay = Self { simulation_id, script, steps, hashes: hashes(trace, steps).collect() };
         (replay.to_string().len() <= Self::MAX_LENGTH).then_some(replay)
     }
 
-    /// The first steps, by index, in which `trace` is not what was recorded.
+    /// The indices of the first chunk of steps in which `trace` differs from the recorded run.
     pub(super) fn divergence(&self, trace: &Trace) -> Option<std::ops::Range<usize>> {
-        let mut taken = marks(trace, self.steps);
-        let start =
-            self.marks.iter().position(|mark| taken.next() != Some(*mark))? * stretch(self.steps);
-        Some(start..(start + stretch(self.steps)).min(self.steps as usize))
+        let mut taken = hashes(trace, self.steps);
+        let start = self.hashes.iter().position(|hash| taken.next() != Some(*hash))?
+            * chunk_length(self.steps);
+        Some(start..(start + chunk_length(self.steps)).min(self.steps as usize))
     }
 
     fn decode(text: &str) -> Option<Self> {
@@ -89,7 +93,7 @@ impl Replay {
         let (body, sum) = bytes.split_last_chunk()?;
         // A fuzzer would never get past the checksum.
         let intact = cfg!(fuzzing) || hash(body).to_le_bytes() == *sum;
-        let (owner, mut rest) = body.split_first_chunk().filter(|_| intact)?;
+        let (simulation_id, mut rest) = body.split_first_chunk().filter(|_| intact)?;
         let mut number = || leb128::read::unsigned(&mut rest).ok();
         let small = |number: Option<u64>| u32::try_from(number?).ok();
         let (steps, mut script) = (small(number())?, Script::new());
@@ -98,8 +102,13 @@ impl Replay {
             let kind = *Kind::ALL.get(small(number())? as usize)?;
             script.insert(Key { actor, kind, nth: small(number())? }, number()?);
         }
-        let replay = Self { owner: u32::from_le_bytes(*owner), script, steps, marks: rest.into() };
-        (rest.len() == (steps as usize).div_ceil(stretch(steps))).then_some(replay)
+        let replay = Self {
+            simulation_id: u32::from_le_bytes(*simulation_id),
+            script,
+            steps,
+            hashes: rest.into(),
+        };
+        (rest.len() == (steps as usize).div_ceil(chunk_length(steps))).then_some(replay)
     }
 }
 
@@ -108,11 +117,11 @@ impl fmt::Display for Replay {
         let choices = self.script.iter().flat_map(|(Key { actor, kind, nth }, value)| {
             [actor.boot.into(), actor.task.into(), *kind as u64, (*nth).into(), *value]
         });
-        let mut bytes = Vec::from(self.owner.to_le_bytes());
+        let mut bytes = Vec::from(self.simulation_id.to_le_bytes());
         for number in [self.steps.into(), self.script.len() as u64].into_iter().chain(choices) {
             leb128::write::unsigned(&mut bytes, number).map_err(|_| fmt::Error)?;
         }
-        bytes.extend(&self.marks);
+        bytes.extend(&self.hashes);
         bytes.extend(hash(&bytes).to_le_bytes());
         write!(f, "{PREFIX}{VERSION}-{}", BASE64.encode(bytes))
     }

@@ -94,7 +94,7 @@ impl Report {
 
     fn write_trace(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Finding { trace, shrunk, .. } = &*self.0;
-        let (steps, left_out) = trace.digest(MOST_LINES);
+        let (steps, left_out) = trace.excerpt(MOST_LINES);
         writeln!(f, "\n")?;
         if let Some(script) = shrunk {
             let count = |wanted: fn(Kind) -> bool| {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::progress::Progress;
 
-/// This job's seeds, and how far its threads have come. Runs are numbered from zero.
+/// This shard's seeds, and how far its threads have come. Runs are numbered from zero.
 pub(super) struct Seeds {
     first: u64,
     stride: u64,
@@ -27,8 +27,8 @@ impl Seeds {
         self.first + run * self.stride
     }
 
-    /// Tries seeds until none is left before a failing one. All earlier seeds are tried by some
-    /// thread, so the least of the threads' results does not depend on their number or speed.
+    /// Tries seeds up to the first one known to fail. Every earlier seed is tried by some thread,
+    /// so the lowest failure does not depend on the number of threads or their speed.
     pub(super) fn search<E>(
         &self,
         mut progress: Option<Progress>,

@@ -1,18 +1,19 @@
-//! Making a failing run as plain as it can be.
+//! Shrinking: removing and lowering the choices of a failing run while it still fails.
 
-use super::Subject;
-use crate::simulation::choice::{Kind, Origin, Script, script_of};
+use super::TestCase;
+use crate::simulation::choice::{ChoiceSource, Kind, Script, script_of};
 use crate::simulation::run::Keep;
 use crate::simulation::world::Verdict;
 
 /// The effort is bounded in runs and steps, not in time, so that a report is the same everywhere.
 const MOST_RUNS: u64 = 3_000;
 const MOST_STEPS: u64 = 1_000_000;
-/// Up to this many choices, every pair is tried too: a switch away and the switch back go together.
+/// With at most this many choices, try removing each pair too: a task switch and the switch back
+/// can often only be removed together.
 const FEW: usize = 12;
 
 struct Shrinker<'a> {
-    subject: &'a Subject<'a>,
+    case: &'a TestCase<'a>,
     goal: &'a Verdict,
     best: Script,
     runs: u64,
@@ -20,12 +21,12 @@ struct Shrinker<'a> {
 }
 
 /// A script with as few and as small choices as can be found that still fails like `goal`.
-pub(super) fn shrink(subject: &Subject<'_>, script: Script, goal: &Verdict) -> Script {
-    let mut shrinker = Shrinker { subject, goal, best: script, runs: 0, steps: 0 };
+pub(super) fn shrink(case: &TestCase<'_>, script: Script, goal: &Verdict) -> Script {
+    let mut shrinker = Shrinker { case, goal, best: script, runs: 0, steps: 0 };
     loop {
         let before = size(&shrinker.best);
         shrinker.remove_kinds();
-        shrinker.remove_stretches();
+        shrinker.remove_ranges();
         shrinker.remove_pairs();
         shrinker.lower_values();
         shrinker.merge_switches();
@@ -54,7 +55,7 @@ impl Shrinker<'_> {
         if script == self.best {
             return false;
         }
-        let outcome = self.subject.run(Origin::Script(script), Keep::Choices);
+        let outcome = self.case.run(ChoiceSource::Script(script), Keep::Choices);
         (self.runs, self.steps) = (self.runs + 1, self.steps + outcome.steps);
         let used = script_of(&outcome.choices);
         let better = outcome.verdict.is_some_and(|verdict| verdict.resembles(self.goal))
@@ -71,7 +72,8 @@ impl Shrinker<'_> {
         self.attempt(|script| script.retain(|_, _| !indices.next().is_some_and(&unwanted)))
     }
 
-    fn remove_stretches(&mut self) {
+    /// Tries removing consecutive choices: half of them at a time, then a quarter, and so on.
+    fn remove_ranges(&mut self) {
         let mut length = self.best.len().div_ceil(2);
         while length > 0 {
             let mut start = 0;
@@ -98,7 +100,7 @@ impl Shrinker<'_> {
         pairs.any(|pair| self.remove(|index| pair.contains(&index)));
     }
 
-    /// Bisects each value, as if all above some threshold failed.
+    /// Lowers each value by bisection, assuming that all values above some threshold fail.
     fn lower_values(&mut self) {
         for key in Vec::from_iter(self.best.keys().copied()) {
             let mut passing = 0;
@@ -113,14 +115,14 @@ impl Shrinker<'_> {
         }
     }
 
-    /// Tries one switch, anywhere, in place of several that only work together.
+    /// Tries to replace all task switches with a single one, at each point where one is possible.
     fn merge_switches(&mut self) {
         let mut plain = self.best.clone();
         plain.retain(|key, _| key.kind != Kind::Schedule);
         if self.best.len() < plain.len() + 2 || self.is_spent() {
             return;
         }
-        let choices = self.subject.run(Origin::Script(plain.clone()), Keep::Choices).choices;
+        let choices = self.case.run(ChoiceSource::Script(plain.clone()), Keep::Choices).choices;
         let switches = choices.iter().filter(|choice| choice.key.kind == Kind::Schedule);
         let switches =
             switches.flat_map(|choice| (1..=choice.most).map(|value| (choice.key, value)));

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use super::{Report, Summary, search};
-use crate::simulation::choice::{Dice, Origin};
+use crate::simulation::choice::{ChoiceSource, SeededRng};
 use crate::simulation::run::{self, Sim};
 use crate::simulation::settings::{Faults, Schedule, Settings};
 use crate::simulation::trace::Trace;
@@ -196,8 +196,8 @@ impl Simulation {
 
     /// The trace of one seed, whether or not its run passes. The environment has no say.
     pub fn trace(&self, seed: u64, test: impl Fn(&Sim)) -> Trace {
-        let dice = Origin::Dice(Dice::new(seed, self.schedule));
-        run::run(&self.settings, dice, run::Keep::Trace, &test).trace
+        let rng = ChoiceSource::Seed(SeededRng::new(seed, self.schedule));
+        run::run(&self.settings, rng, run::Keep::Trace, &test).trace
     }
 
     #[track_caller]

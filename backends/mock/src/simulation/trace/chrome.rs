@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Role, Step, Trace};
 
-/// Steps take no virtual time. So that their order shows, each is drawn this many nanoseconds wide.
+/// The width at which a step is drawn, in nanoseconds. Steps take no virtual time, and would
+/// otherwise overlap.
 const STEP_WIDTH: u64 = 10_000;
 
 impl Trace {

@@ -38,11 +38,11 @@ pub struct Step {
     /// The call had to wait, and comes again when its task wakes.
     pub waits: bool,
     pub(crate) role: Role,
-    /// A choice had its task run out of turn.
+    /// The schedule ran its task ahead of the default order.
     pub(crate) reordered: bool,
-    /// Counts the times that a task has taken over or woken.
+    /// Groups the steps that one task takes between two switches or waits.
     pub(crate) turn: u64,
-    /// Covers all the bytes that it moved, of which `detail` shows only some.
+    /// A hash of all the bytes that it moved. `detail` shows only the first few.
     pub(crate) digest: u64,
 }
 
@@ -67,9 +67,9 @@ impl Trace {
         (0..longest).find(|index| self.steps.get(*index) != other.steps.get(*index))
     }
 
-    /// At most `most` steps that tell the story: all of them if they fit, or else the last call of
-    /// each turn. Also returns how many even of those did not fit.
-    pub(crate) fn digest(&self, most: usize) -> (Vec<Step>, usize) {
+    /// At most `most` steps for a report. If the trace is longer, it keeps each turn's last call
+    /// and notable steps. Also returns how many of those had to be dropped too.
+    pub(crate) fn excerpt(&self, most: usize) -> (Vec<Step>, usize) {
         if self.steps.len() <= most {
             return (self.steps.clone(), 0);
         }
@@ -89,7 +89,8 @@ impl Trace {
                 step.reordered |= reordered;
             }
         }
-        // The cause is often an early fault, and the effect is at the end.
+        // Drop from the start, since the failure is at the end. But spare some early faults and
+        // reorderings, which often caused it.
         let is_cause = |step: &Step| step.role == Role::Notable || step.reordered;
         let mut causes = kept.iter().filter(|step| is_cause(step)).count().min(most / 3);
         let left_out = kept.len().saturating_sub(most);
@@ -123,7 +124,7 @@ impl fmt::Display for Trace {
     }
 }
 
-/// A source file's path without what differs from one machine to the next.
+/// Strips the machine-specific prefix from a path in the toolchain or in cargo's registry.
 pub(crate) fn portable_path(path: &str) -> String {
     let after = |marker: &str| Some(path.split_once(marker)?.1.split_once('/')?.1);
     let toolchain = || path.split_once("/lib/rustlib/src/rust/").map(|(_, rest)| rest);

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use super::Step;
 
-/// Users' text, with whatever could break a line or steer a terminal escaped.
+/// Displays a user's text with control characters escaped, so that it cannot break a table or a
+/// terminal.
 pub(crate) struct Text<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Text<'_> {

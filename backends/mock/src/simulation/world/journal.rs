@@ -1,4 +1,4 @@
-//! Writing a run's trace. Only the few runs that are shown or compared have one.
+//! Recording a run's trace. Most runs skip this: only those that are shown or compared need one.
 
 use std::fmt::Write;
 use std::hash::Hasher;
@@ -65,7 +65,7 @@ impl Journal {
         self.call = None;
     }
 
-    /// The task goes on with its call, or else starts.
+    /// Records that a task runs: it continues `call`, or starts if there is none.
     #[cold]
     pub(super) fn resume(&mut self, time: Instant, call: Option<Site>, reordered: bool) {
         let step = match call {
@@ -87,7 +87,7 @@ impl Journal {
         self.trace.steps.get_mut(self.call?)
     }
 
-    /// Adds to what is said of the running task's call.
+    /// Appends to the detail of the running task's call.
     pub(crate) fn describe(&mut self, detail: impl std::fmt::Display) {
         if let Some(step) = self.current_call() {
             let space = if step.detail.is_empty() { "" } else { " " };
@@ -95,7 +95,7 @@ impl Journal {
         }
     }
 
-    /// As `describe`, for something that went wrong and should not be left out of a report.
+    /// As `describe`, for a fault. It also marks the step as notable, so that a report keeps it.
     pub(crate) fn remark(&mut self, detail: impl std::fmt::Display) {
         self.describe(format_args!("({detail})"));
         if let Some(step) = self.current_call() {

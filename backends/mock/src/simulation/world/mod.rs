@@ -14,48 +14,48 @@ use cokern::Instant;
 use cokern::inspect::Suspension;
 use cokern::kernel::Call;
 
-use super::choice::{Actor, Dice, Key, Kind, Origin, Tape};
+use super::choice::{Actor, ChoiceSource, Chooser, Key, Kind, SeededRng};
 use super::trace::{Role, Text};
 use journal::{Journal, Site};
 pub use verdict::Cause;
 pub(crate) use verdict::Verdict;
 
-/// A ready task is passed over at most this many times for each task that is ready. A kernel in
-/// production lets no task starve either.
-const PATIENCE: u64 = 128;
+/// A ready task runs at the latest after this many steps times the number of ready tasks. A real
+/// kernel starves no task either, so starving one here would find false bugs.
+const STARVATION_LIMIT: u64 = 128;
 
-/// The test's own place among the tasks.
+/// The index of the test itself in `State::tasks`.
 const TEST: usize = 0;
 
 pub(crate) struct World {
     pub(crate) now: Cell<Instant>,
-    /// Some host may have a ready task that the world has not heard of.
+    /// Some host's waker has been called, so it may have a task that is not in `State::ready` yet.
     pub(crate) woken: Arc<AtomicBool>,
     /// No user code runs while this is borrowed.
     pub(crate) state: RefCell<State>,
 }
 
 pub(crate) struct State {
-    pub(crate) tape: Tape,
+    pub(crate) chooser: Chooser,
     pub(crate) journal: Option<Journal>,
     pub(crate) verdict: Option<Verdict>,
     pub(crate) steps: u64,
-    /// The run's loop has nothing to check before this step, so calls need not return to it.
+    /// Until this step, [`World::on_call`] may schedule without returning to the run's loop.
     pub(crate) unchecked_until: u64,
-    /// A task that a call has picked, and that the loop has yet to switch to.
+    /// The task that [`World::on_call`] has picked, and that the loop has yet to switch to.
     pub(crate) decided: Option<Actor>,
     /// The last step at which a task was spawned or ended.
-    pub(crate) turnover: u64,
+    pub(crate) last_spawn_or_end: u64,
     /// How many times a task has had to wait.
     pub(crate) waits: u64,
     tasks: Vec<Task>,
     /// One for each task, for priority-based schedules.
     ranks: Vec<i64>,
-    /// In order of arrival, each with the step at which it came.
+    /// Indices into `tasks` in order of arrival, each with the step at which it became ready.
     ready: VecDeque<(usize, u64)>,
-    /// The task that runs or ran last. Choices are made in its name.
+    /// The task that runs or ran last. Choices are keyed by it.
     current: usize,
-    /// It stopped only to let the schedule decide, and plainly goes on.
+    /// `current` stopped at a call without waiting or yielding, so by default it continues.
     interrupted: bool,
 }
 
@@ -63,23 +63,24 @@ struct Task {
     actor: Actor,
     /// Its host's name and its own, if there is a journal.
     names: (String, String),
+    /// How many choices of each kind it has made.
     drawn: [u32; Kind::ALL.len()],
-    /// The call that it is in, and goes on with when it runs again.
+    /// The call that it continues when it runs again.
     call: Option<Site>,
     /// That call may begin by looking up a host name.
     may_resolve: bool,
 }
 
 impl World {
-    pub(crate) fn new(tape: Tape, traced: bool) -> Self {
+    pub(crate) fn new(chooser: Chooser, traced: bool) -> Self {
         let mut state = State {
-            tape,
+            chooser,
             journal: traced.then(Journal::default),
             verdict: None,
             steps: 0,
             unchecked_until: 0,
             decided: None,
-            turnover: 0,
+            last_spawn_or_end: 0,
             waits: 0,
             tasks: Vec::with_capacity(16),
             ranks: Vec::with_capacity(16),
@@ -87,17 +88,22 @@ impl World {
             current: TEST,
             interrupted: false,
         };
-        state.admit(Actor::default(), || (String::new(), "test".into()));
+        state.add_task(Actor::default(), || (String::new(), "test".into()));
         state.return_to_test();
         Self { now: Cell::default(), woken: Arc::default(), state: RefCell::new(state) }
     }
 
-    /// Makes a choice from zero to `most` in the name of the current task.
+    /// Makes a choice from zero to `most`, keyed by the current task.
     #[inline]
-    pub(crate) fn draw(&self, kind: Kind, most: u64, roll: impl FnOnce(&mut Dice) -> u64) -> u64 {
+    pub(crate) fn draw(
+        &self,
+        kind: Kind,
+        most: u64,
+        generate: impl FnOnce(&mut SeededRng) -> u64,
+    ) -> u64 {
         let state = &mut *self.state.borrow_mut();
         let key = state.next_key(kind);
-        state.tape.draw(key, most, roll)
+        state.chooser.draw(key, most, generate)
     }
 
     /// Calls `write` if the run is being traced.
@@ -126,23 +132,24 @@ impl World {
         });
     }
 
-    /// The current task has come to a call. Returns whether it has to stop.
-    pub(crate) fn calls(&self, call: Call) -> bool {
+    /// Called before each blocking call of the current task. Returns whether to preempt it.
+    pub(crate) fn on_call(&self, call: Call) -> bool {
         let state = &mut *self.state.borrow_mut();
         let (caller, Call { operation, location, .. }) = (state.current, call);
         let task = &mut state.tasks[caller];
         let takes_name = matches!(operation, "TcpStream::connect" | "UdpSocket::send_to");
-        // Resolving the name is part of that call, whose own switch point has just passed.
+        // A lookup inside `connect` or `send_to` is not a second point at which to switch.
         if std::mem::replace(&mut task.may_resolve, takes_name) && operation == "lookup_host" {
             return false;
         }
         task.call = Some((operation, Some(location)));
         state.interrupted = operation != "yield_now";
-        let unheard = call.woke_others || self.woken.load(Ordering::Relaxed);
-        if unheard || !state.interrupted || state.steps >= state.unchecked_until {
+        let maybe_ready = call.woke_others || self.woken.load(Ordering::Relaxed);
+        if maybe_ready || !state.interrupted || state.steps >= state.unchecked_until {
             return true;
         }
-        // The loop would make the same choice, at the cost of two switches.
+        // No other task is ready, so the loop would pick this one. Count the step and skip the two
+        // switches.
         if state.ready.is_empty() && state.journal.is_none() {
             state.next_key(Kind::Schedule);
             (state.steps, state.interrupted) = (state.steps + 1, false);
@@ -154,7 +161,7 @@ impl World {
     }
 
     /// Makes the current task's next call return to the run's loop.
-    pub(crate) fn alert_loop(&self) {
+    pub(crate) fn request_return_to_loop(&self) {
         self.state.borrow_mut().unchecked_until = 0;
     }
 
@@ -182,8 +189,8 @@ impl World {
 }
 
 impl State {
-    /// Adds a task, and returns its number in the world.
-    pub(crate) fn admit(
+    /// Adds a task, and returns its index.
+    pub(crate) fn add_task(
         &mut self,
         actor: Actor,
         names: impl FnOnce() -> (String, String),
@@ -197,7 +204,7 @@ impl State {
             may_resolve: false,
         });
         self.ranks.push(0);
-        self.turnover = self.steps;
+        self.last_spawn_or_end = self.steps;
         self.tasks.len() - 1
     }
 
@@ -231,7 +238,7 @@ impl State {
     pub(crate) fn pick(&mut self, now: Instant) -> Option<Actor> {
         let key = self.next_key(Kind::Schedule);
         let (position, reordered) =
-            if self.ready.len() > 1 { self.contest(key) } else { (0, false) };
+            if self.ready.len() > 1 { self.choose_among_ready(key) } else { (0, false) };
         let (task, _) = match position {
             0 => self.ready.pop_front(),
             _ if position + 1 == self.ready.len() => self.ready.pop_back(),
@@ -246,25 +253,26 @@ impl State {
         Some(actor)
     }
 
-    /// The position of the task that runs next, and whether that is out of turn.
-    fn contest(&mut self, key: Key) -> (usize, bool) {
+    /// Returns the position in `ready` of the task to run, and whether that differs from the
+    /// default.
+    fn choose_among_ready(&mut self, key: Key) -> (usize, bool) {
         let ((oldest, since), count) = (self.ready[0], self.ready.len());
-        if self.steps - since > PATIENCE * count as u64 {
-            if let Origin::Dice(dice) = &mut self.tape.origin {
-                dice.promote(&mut self.ranks[oldest]);
+        if self.steps - since > STARVATION_LIMIT * count as u64 {
+            if let ChoiceSource::Seed(rng) = &mut self.chooser.source {
+                rng.promote(&mut self.ranks[oldest]);
             }
             return (0, false);
         }
-        let going_on = || self.ready.iter().rposition(|(task, _)| *task == self.current);
-        let plain = self.interrupted.then(going_on).flatten().unwrap_or(0);
-        // The plain candidate is the first, and the others keep their order.
+        let current_position = || self.ready.iter().rposition(|(task, _)| *task == self.current);
+        let default = self.interrupted.then(current_position).flatten().unwrap_or(0);
+        // Candidate 0 is the default task. The others follow in their order in `ready`.
         let position = |candidate: usize| match candidate {
-            0 => plain,
-            _ => candidate - usize::from(candidate <= plain),
+            0 => default,
+            _ => candidate - usize::from(candidate <= default),
         };
         let task_of = |candidate| self.ready[position(candidate)].0;
-        let roll = |dice: &mut Dice| dice.next_task(count, &mut self.ranks, task_of);
-        let candidate = self.tape.draw(key, count as u64 - 1, roll);
+        let generate = |rng: &mut SeededRng| rng.next_task(count, &mut self.ranks, task_of);
+        let candidate = self.chooser.draw(key, count as u64 - 1, generate);
         (position(candidate as usize), candidate > 0)
     }
 
@@ -280,8 +288,8 @@ impl State {
         self.switch_to(TEST);
     }
 
-    /// The current task has to wait.
-    pub(crate) fn waits(&mut self, now: Instant, wait: Suspension) {
+    /// Records that the current task has parked.
+    pub(crate) fn on_wait(&mut self, now: Instant, wait: Suspension) {
         self.waits += 1;
         self.tasks[self.current].may_resolve = false;
         self.tasks[self.current].call = Some((wait.operation, wait.location));

@@ -1,4 +1,4 @@
-//! Hearing where a simulated task panics, without printing a message for each of a search's runs.
+//! Recording where a simulated task panics, without printing a message for each run of a search.
 
 use std::cell::{Cell, RefCell};
 use std::panic;
@@ -11,12 +11,12 @@ thread_local! {
     static PLACE: RefCell<Option<(String, u32)>> = const { RefCell::new(None) };
 }
 
-/// While it lives, this thread's panics are not printed, if it is quiet.
-pub(crate) struct Listening {
+/// While it lives, this thread's panics are recorded and, if `quiet`, not printed.
+pub(crate) struct Capture {
     was_quiet: bool,
 }
 
-impl Listening {
+impl Capture {
     pub(crate) fn new(quiet: bool) -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
@@ -24,7 +24,7 @@ impl Listening {
             panic::set_hook(Box::new(move |info| {
                 let place = info.location().map(|at| (portable_path(at.file()), at.line()));
                 _ = PLACE.try_with(|last| last.replace(place));
-                // A panic that stops the process gets no report, so it has to speak for itself.
+                // A panic that aborts the process never reaches a report, so print it.
                 let fatal = cfg!(panic = "abort")
                     || info.payload_as_str().is_some_and(|text| text.starts_with("panic in a "));
                 if fatal || !QUIET.get() {
@@ -37,7 +37,7 @@ impl Listening {
     }
 }
 
-impl Drop for Listening {
+impl Drop for Capture {
     fn drop(&mut self) {
         QUIET.set(self.was_quiet);
     }

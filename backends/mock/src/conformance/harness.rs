@@ -9,22 +9,22 @@ use cokern::{Instant, Poller};
 use super::{Fault, Fixture};
 
 /// How long a rule watches for something that must not happen.
-pub(super) const MOMENT: Duration = Duration::from_millis(20);
+pub(super) const QUIET_TIME: Duration = Duration::from_millis(20);
 
 /// Early returns and spurious reports are harmless, but this many in one wait are a busy loop.
-const BUSY: u32 = 500;
+const MOST_POLLS: u32 = 500;
 
-pub(super) struct Probe<'a, F: Fixture> {
+pub(super) struct Harness<'a, F: Fixture> {
     pub(super) fixture: &'a mut F,
     pub(super) poller: Option<F::Poller>,
     pub(super) waker: Waker,
     pub(super) patience: Duration,
     latest: Instant,
-    /// It uses all 64 bits, as a long-lived kernel's may.
+    /// The last token used. It has high bits set, to catch a poller that truncates tokens.
     pub(super) token: u64,
 }
 
-impl<'a, F: Fixture> Probe<'a, F> {
+impl<'a, F: Fixture> Harness<'a, F> {
     pub(super) fn new(fixture: &'a mut F) -> Self {
         let (poller, patience) = (fixture.poller(), fixture.patience());
         let (waker, latest, token) = (poller.waker(), poller.now(), 0xC0DE_C0DE_C0DE_0000);
@@ -109,7 +109,7 @@ impl<'a, F: Fixture> Probe<'a, F> {
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<Option<T>, Fault>,
     ) -> Result<T, Fault> {
-        for _ in 0..if self.fixture.spins() { u32::MAX } else { BUSY } {
+        for _ in 0..if self.fixture.spins() { u32::MAX } else { MOST_POLLS } {
             if let Some(value) = step(self)? {
                 return Ok(value);
             }
@@ -121,15 +121,15 @@ impl<'a, F: Fixture> Probe<'a, F> {
     pub(super) fn expect(&mut self, watch: Watch, due: Interest) -> Result<(), Fault> {
         let deadline = self.now()? + self.patience;
         let mut watch = watch;
-        self.repeat(|probe| match probe.poll_for(Timeout::At(deadline), watch)? {
-            _ if probe.latest >= deadline => Err(Fault::Missed(watch)),
+        self.repeat(|harness| match harness.poll_for(Timeout::At(deadline), watch)? {
+            _ if harness.latest >= deadline => Err(Fault::Missed(watch)),
             Some(ready) if ready.contains(due) => Ok(Some(())),
             Some(ready) if !ready.intersects(watch.interest()) || due == Interest::all() => {
                 Err(Fault::WrongWay(watch, ready))
             }
             // A spurious report, in another way that the watch asks for.
             Some(_) => {
-                watch = probe.watch(watch.source(), watch.interest())?;
+                watch = harness.watch(watch.source(), watch.interest())?;
                 Ok(None)
             }
             None => Ok(None),
@@ -142,11 +142,11 @@ impl<'a, F: Fixture> Probe<'a, F> {
         self.expect(watch, watch.interest())
     }
 
-    /// Demands that a moment passes with no report, and without a busy loop.
+    /// Checks that `QUIET_TIME` passes with no report, and without a busy loop.
     pub(super) fn expect_quiet(&mut self) -> Result<(), Fault> {
-        let deadline = self.now()? + MOMENT;
-        self.repeat(|probe| {
-            Ok((probe.poll_unwatched(Timeout::At(deadline))? >= deadline).then_some(()))
+        let deadline = self.now()? + QUIET_TIME;
+        self.repeat(|harness| {
+            Ok((harness.poll_unwatched(Timeout::At(deadline))? >= deadline).then_some(()))
         })?;
         if self.latest >= deadline + self.patience {
             return Err(Fault::Other("`poll` returned long after its deadline"));
@@ -154,20 +154,20 @@ impl<'a, F: Fixture> Probe<'a, F> {
         Ok(())
     }
 
-    /// Lets a moment pass under `watch`, which is not due. Returns it, or else the one that took
-    /// its place after a spurious report.
+    /// Polls for `QUIET_TIME` while `watch` is not ready. A spurious report ends a watch, so it is
+    /// started again; the one in force is returned.
     pub(super) fn idle_under(&mut self, mut watch: Watch) -> Result<Watch, Fault> {
-        let deadline = self.now()? + MOMENT;
+        let deadline = self.now()? + QUIET_TIME;
         let mut spurious = 0;
-        self.repeat(|probe| {
-            if probe.poll_for(Timeout::At(deadline), watch)?.is_none() {
-                return Ok((probe.latest >= deadline).then_some(watch));
+        self.repeat(|harness| {
+            if harness.poll_for(Timeout::At(deadline), watch)?.is_none() {
+                return Ok((harness.latest >= deadline).then_some(watch));
             }
             spurious += 1;
-            if spurious == BUSY / 2 {
+            if spurious == MOST_POLLS / 2 {
                 return Err(Fault::Other("it keeps reporting a watch that is not due"));
             }
-            watch = probe.watch(watch.source(), watch.interest())?;
+            watch = harness.watch(watch.source(), watch.interest())?;
             Ok(None)
         })
     }

@@ -7,57 +7,59 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use crate::simulation::settings::{Odds, Schedule};
 
 #[derive(Clone)]
-pub(crate) struct Dice {
+pub(crate) struct SeededRng {
     generator: Xoshiro256PlusPlus,
-    order: Order,
-    /// Each seed has rates of its own: some bugs need one odd event in a calm run, others need many.
+    strategy: Strategy,
+    /// The odds of extra latency. These rates vary by seed: some bugs need one rare event, others
+    /// many.
     pub(crate) jitter: Odds,
     pub(crate) short_io: Odds,
 }
 
 #[derive(Clone)]
-enum Order {
+enum Strategy {
     Random {
         switch: Odds,
     },
-    /// The task of the highest rank runs, but at `changes` of the next `horizon` decisions it drops
-    /// below all others.
+    /// PCT: the task with the highest rank runs. At `changes` of the next `horizon` decisions, that
+    /// task drops below all others.
     Ranked {
         changes: u64,
         horizon: u64,
-        /// Ranks beyond the random ones are handed out from here.
+        /// Only grows, so that a demoted or promoted task gets a rank beyond all earlier ones.
         moves: i64,
     },
 }
 
-/// Random ranks are from 1 to this. Zero is no rank yet.
+/// Random ranks are from 1 to this. Zero means that a task has none yet.
 const RANKS: i64 = 1 << 32;
 
-impl Dice {
+impl SeededRng {
     pub(crate) fn new(seed: u64, schedule: Schedule) -> Self {
-        let mut dice = Self {
+        let mut rng = Self {
             generator: Xoshiro256PlusPlus::seed_from_u64(seed),
-            order: Order::Random { switch: Odds::ALWAYS },
+            strategy: Strategy::Random { switch: Odds::ALWAYS },
             jitter: Odds::NEVER,
             short_io: Odds::NEVER,
         };
-        dice.jitter = dice.odds_among(&[1, 2, 8]);
-        dice.short_io = dice.odds_among(&[2, 8, 32, 128]);
+        rng.jitter = rng.odds_among(&[1, 2, 8]);
+        rng.short_io = rng.odds_among(&[2, 8, 32, 128]);
         let depth = match schedule {
             Schedule::Pct { depth } => Some(u64::from(depth)),
-            Schedule::Mixed => dice.happens(Odds::one_in(2)).then(|| 1 + dice.up_to(3)),
+            Schedule::Mixed => rng.happens(Odds::one_in(2)).then(|| 1 + rng.up_to(3)),
             _ => None,
         };
-        dice.order = match depth {
-            // A seed must not depend on other runs, so the run's length is guessed, not learnt.
-            Some(depth) => Order::Ranked {
+        rng.strategy = match depth {
+            // PCT needs the run's length. Guess it: measuring other runs would make seeds depend on
+            // each other.
+            Some(depth) => Strategy::Ranked {
                 changes: depth.saturating_sub(1),
-                horizon: 4 << dice.up_to(8),
+                horizon: 4 << rng.up_to(8),
                 moves: 0,
             },
-            None => Order::Random { switch: dice.odds_among(&[1, 1, 4, 16]) },
+            None => Strategy::Random { switch: rng.odds_among(&[1, 1, 4, 16]) },
         };
-        dice
+        rng
     }
 
     fn odds_among(&mut self, counts: &[u64]) -> Odds {
@@ -77,18 +79,18 @@ impl Dice {
         if self.happens(odds) { 1 + self.up_to(most - 1) } else { 0 }
     }
 
-    /// Which of `count` ready tasks runs next. `rank_of` gives the place of each one's rank in `ranks`.
+    /// Which of `count` ready tasks runs next. `rank_of` maps each to its index in `ranks`.
     pub(crate) fn next_task(
         &mut self,
         count: usize,
         ranks: &mut [i64],
         rank_of: impl Fn(usize) -> usize,
     ) -> u64 {
-        let (changes, horizon, moves) = match self.order {
-            Order::Random { switch } => {
+        let (changes, horizon, moves) = match self.strategy {
+            Strategy::Random { switch } => {
                 return if self.happens(switch) { self.up_to(count as u64 - 1) } else { 0 };
             }
-            Order::Ranked { changes, horizon, moves } => (changes, horizon, moves + 1),
+            Strategy::Ranked { changes, horizon, moves } => (changes, horizon, moves + 1),
         };
         for task in (0..count).map(&rank_of) {
             if ranks[task] == 0 {
@@ -101,13 +103,13 @@ impl Dice {
             ranks[rank_of(best(ranks))] = -moves;
         }
         let (changes, horizon) = (changes - u64::from(change), horizon.saturating_sub(1));
-        self.order = Order::Ranked { changes, horizon, moves };
+        self.strategy = Strategy::Ranked { changes, horizon, moves };
         best(ranks) as u64
     }
 
     /// Puts a task that has starved above all others.
     pub(crate) fn promote(&mut self, rank: &mut i64) {
-        if let Order::Ranked { moves, .. } = &mut self.order {
+        if let Strategy::Ranked { moves, .. } = &mut self.strategy {
             *moves += 1;
             *rank = RANKS + *moves;
         }

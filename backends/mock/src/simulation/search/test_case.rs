@@ -3,35 +3,35 @@
 use super::Replay;
 use super::report::Report;
 use super::shrink::shrink;
-use crate::simulation::choice::{Origin, script_of};
+use crate::simulation::choice::{ChoiceSource, script_of};
 use crate::simulation::run::{self, Keep, Outcome, Sim};
 use crate::simulation::settings::Settings;
 use crate::simulation::trace::Trace;
 use crate::simulation::world::{Cause, Verdict};
 
-/// How often a failing run is repeated to see that it is deterministic. Two orders of a small hash
-/// map are often the same.
+/// How often a failing run is repeated to check that it is deterministic. Twice is too few: a small
+/// `HashMap` often iterates in the same order by chance.
 const REPEATS: usize = 8;
 /// Long runs are repeated fewer times.
 const MOST_REPEATED_STEPS: u64 = 100_000;
 
-pub(super) struct Subject<'a> {
+pub(super) struct TestCase<'a> {
     pub(super) settings: &'a Settings,
     pub(super) test: &'a dyn Fn(&Sim),
-    pub(super) owner: u32,
+    pub(super) simulation_id: u32,
 }
 
-impl Subject<'_> {
-    pub(super) fn run(&self, origin: Origin, keep: Keep) -> Outcome {
-        run::run(self.settings, origin, keep, self.test)
+impl TestCase<'_> {
+    pub(super) fn run(&self, source: ChoiceSource, keep: Keep) -> Outcome {
+        run::run(self.settings, source, keep, self.test)
     }
 
-    /// Runs `origin` up to `times` times and at least twice, and fails unless they are all the same.
-    pub(super) fn repeat(&self, origin: &Origin, times: usize) -> Result<Outcome, Report> {
-        let first = self.run(origin.clone(), Keep::Trace);
+    /// Runs `source` up to `times` times and at least twice, and fails unless the traces are equal.
+    pub(super) fn repeat(&self, source: &ChoiceSource, times: usize) -> Result<Outcome, Report> {
+        let first = self.run(source.clone(), Keep::Trace);
         let affordable = MOST_REPEATED_STEPS / first.steps.max(1);
         for _ in 1..times.min(affordable as usize).max(2) {
-            let again = self.run(origin.clone(), Keep::Trace).trace;
+            let again = self.run(source.clone(), Keep::Trace).trace;
             if let Some(index) = first.trace.first_difference(&again) {
                 return Err(nondeterminism(first.trace, &again, index));
             }
@@ -40,9 +40,9 @@ impl Subject<'_> {
     }
 
     /// Shrinks and describes a run that has failed with `verdict`.
-    pub(super) fn explain(&self, origin: &Origin, verdict: &Verdict) -> Report {
-        let confirm = |origin: &Origin| {
-            let outcome = self.repeat(origin, REPEATS)?;
+    pub(super) fn explain(&self, source: &ChoiceSource, verdict: &Verdict) -> Report {
+        let confirm = |source: &ChoiceSource| {
+            let outcome = self.repeat(source, REPEATS)?;
             match outcome.verdict.clone().filter(|again| again.resembles(verdict)) {
                 Some(again) => Ok((outcome, again)),
                 None => {
@@ -53,8 +53,8 @@ impl Subject<'_> {
                 }
             }
         };
-        let shrunk = confirm(origin).and_then(|(found, _)| {
-            confirm(&Origin::Script(shrink(self, script_of(&found.choices), verdict)))
+        let shrunk = confirm(source).and_then(|(found, _)| {
+            confirm(&ChoiceSource::Script(shrink(self, script_of(&found.choices), verdict)))
         });
         match shrunk {
             Ok((outcome, verdict)) => self.describe(outcome, verdict),
@@ -67,7 +67,7 @@ impl Subject<'_> {
 
     fn describe(&self, outcome: Outcome, verdict: Verdict) -> Report {
         let script = script_of(&outcome.choices);
-        let replay = Replay::new(self.owner, script.clone(), &outcome.trace);
+        let replay = Replay::new(self.simulation_id, script.clone(), &outcome.trace);
         let mut report = Report::new(verdict.cause, verdict.message, outcome.trace);
         (report.0.shrunk, report.0.replay) = (Some(script), replay);
         report
@@ -75,7 +75,7 @@ impl Subject<'_> {
 
     /// Runs `replay`, which must take the steps that it took before.
     pub(super) fn replay(&self, replay: &Replay, keep: Keep) -> Result<Trace, Report> {
-        let mut outcome = self.run(Origin::Script(replay.script.clone()), keep);
+        let mut outcome = self.run(ChoiceSource::Script(replay.script.clone()), keep);
         let Some(steps) = replay.divergence(&outcome.trace) else {
             return match outcome.verdict.take() {
                 Some(verdict) => Err(self.describe(outcome, verdict)),
