@@ -37,7 +37,7 @@ impl Canary {
 /// Writes the pattern below `limit`.
 ///
 /// # Safety
-/// `limit` is aligned, with that much writable memory below it.
+/// `limit` is aligned, and the `size_of::<Pattern>()` bytes below it are writable.
 pub(super) unsafe fn write_pattern(limit: *mut u8) {
     // SAFETY: as the caller promises.
     unsafe { limit.cast::<Pattern>().sub(1).write_volatile(PATTERN) }

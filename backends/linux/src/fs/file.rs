@@ -94,6 +94,7 @@ impl File {
         Self::or_special(cx, opened, path.as_ref(), options)
     }
 
+    /// Finishes an open. `None` means that `path` is a FIFO or a device, which is not open yet.
     #[track_caller]
     fn or_special(
         cx: &Cx,

@@ -1,4 +1,4 @@
-//! Sharing a range of seeds between threads and jobs.
+//! Sharing a range of seeds between threads and shards.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

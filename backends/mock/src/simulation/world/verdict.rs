@@ -32,7 +32,7 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    /// Whether both seem to be one bug. Messages may differ, as they often hold values.
+    /// Whether both are probably the same bug. It ignores messages, which often contain values.
     pub(crate) fn resembles(&self, other: &Self) -> bool {
         (self.cause, &self.place) == (other.cause, &other.place)
     }
