@@ -6,7 +6,7 @@
 //!
 //! The program supplies start-up code and a `critical-section` implementation, and runs privileged:
 //! on RISC-V, in machine mode. On targets with an operating system this crate is empty.
-
+#![doc = include_str!("example.md")]
 #![no_std]
 // On a hosted target the crate is empty, so the links above do not resolve.
 #![cfg_attr(not(target_os = "none"), allow(rustdoc::broken_intra_doc_links))]

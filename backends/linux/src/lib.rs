@@ -2,6 +2,20 @@
 //!
 //! Sockets and pipes here follow the rules of [`cokern::net`], and fail with
 //! [`Error::Unsupported`](cokern::Error::Unsupported) on any other backend.
+//!
+//! ```
+//! let bytes = cokern_epoll::run(|cx| -> cokern::Result<[u8; 5]> {
+//!     // Blocking code runs on a helper thread, and only this task waits for it.
+//!     let text = cokern_linux::unblock(cx, || "hello".to_uppercase())?;
+//!     let (reader, writer) = cokern_linux::pipe(cx)?;
+//!     writer.write_all(text.as_bytes())?;
+//!     let mut bytes = [0; 5];
+//!     reader.read_exact(&mut bytes)?;
+//!     Ok(bytes)
+//! })??;
+//! assert_eq!(&bytes, b"HELLO");
+//! # Ok::<(), cokern::Failure>(())
+//! ```
 
 #[doc(hidden)]
 pub mod driver;

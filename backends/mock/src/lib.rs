@@ -1,5 +1,17 @@
 //! Testing code that runs on cokern: a scripted [`Poller`](cokern::Poller) with virtual time and,
 //! with the default feature `std`, a deterministic `Simulation` of hosts and their network.
+//!
+//! ```
+//! use std::time::Duration;
+//! use cokern::{Instant, Kernel};
+//!
+//! const HOUR: Duration = Duration::from_secs(3600);
+//! let mut kernel = Kernel::new(cokern_mock::Mock::new());
+//! // The clock jumps ahead, so this takes no real time.
+//! let task = kernel.spawn(|cx| cx.sleep(HOUR).map(|()| cx.now()))?;
+//! assert_eq!(kernel.join(task)??, Instant::ZERO + HOUR);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

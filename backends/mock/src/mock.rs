@@ -18,6 +18,21 @@ use flag::Flag;
 ///
 /// Time stands still while tasks run, and jumps to the next deadline or scripted event when all of
 /// them wait. Clones share their state: give one to the kernel, and keep one to script it.
+///
+/// ```
+/// use std::time::Duration;
+/// use cokern::poller::{Interest, Source};
+/// use cokern::{Instant, Kernel};
+///
+/// let mock = cokern_mock::Mock::new();
+/// let mut kernel = Kernel::new(mock.clone());
+/// let (button, pressed_at) = (Source(1), Instant::ZERO + Duration::from_secs(5));
+/// mock.trigger_at(pressed_at, button, Interest::READABLE);
+///
+/// let task = kernel.spawn(move |cx| cx.wait(button, Interest::READABLE).map(|_| cx.now()))?;
+/// assert_eq!(kernel.join(task)??, pressed_at);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Mock {
     state: Rc<RefCell<State>>,
