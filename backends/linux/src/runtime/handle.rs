@@ -21,7 +21,8 @@ use crate::sync::{Semaphore, lock};
 
 thread_local! {
     /// The runtime that this thread belongs to, and its core number. Null on other threads.
-    pub(super) static CURRENT_CORE: Cell<(*const Cores, usize)> = const { Cell::new((ptr::null(), 0)) };
+    pub(super) static CURRENT_CORE: Cell<(*const Cores, usize)> =
+        const { Cell::new((ptr::null(), 0)) };
 }
 
 pub(super) enum Command {

@@ -77,7 +77,7 @@ fn the_child_of_a_fork_gets_helpers_of_its_own() {
     passes_in_child(|| {
         let use_helper = || on_epoll(|cx| unblock(cx, || ()).unwrap());
         use_helper();
-        // Until the helper has let go of all that it shares with other threads.
+        // Wait until the helper is idle, so that the fork copies no lock that it holds.
         std::thread::sleep(Duration::from_millis(200));
         let mut status = 0;
         // SAFETY: the other threads are asleep, and hold no lock.

@@ -20,7 +20,7 @@ fn a_core_that_is_stuck_on_a_std_mutex_names_its_task() {
     static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let text = reports_of(|| {
         let (runtime, held) = (runtime(2), LOCK.lock());
-        // The watchdog has gone to rest by then.
+        // Long enough for the watchdog to find every core idle, and go dormant.
         thread::sleep(Duration::from_millis(1_500));
         let start = |cx: &Cx| cx.task().name("victim").spawn(|_| drop(LOCK.lock())).is_ok();
         runtime.job().core(1).spawn(start).unwrap().detach();
@@ -41,7 +41,7 @@ fn a_ring_of_mutexes_across_cores_names_its_tasks() {
             let transfer = move |cx: &Cx| {
                 let _from = shared.0[core].lock(cx)?;
                 shared.1.wait();
-                // With another task ready the lock does not spin, so that one runs once this has parked.
+                // A lock does not spin while a task is ready, so this task runs only once we have parked.
                 cx.spawn(move |cx| cx.sleep(Duration::from_millis(100)).map(|()| parked.send(())))?
                     .detach();
                 shared.0[1 - core].lock(cx).map(drop)

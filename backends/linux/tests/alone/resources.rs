@@ -72,7 +72,7 @@ fn the_child_of_a_fork_is_refused_by_a_runtime_and_can_drop_it() {
         let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
         let (pool, (go, gate), mut status) = (Pool::new(&runtime, 1), bounded(0), 0);
         let job = pool.try_submit(move |cx| gate.recv(cx)).unwrap();
-        // Until the cores have let go of all that they share with other threads.
+        // Wait until the cores are idle, so that the fork copies no lock that they hold.
         thread::sleep(Duration::from_millis(200));
         // SAFETY: the child takes none of the other threads' locks, and never returns from here.
         unsafe {

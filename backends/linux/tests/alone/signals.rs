@@ -50,7 +50,7 @@ fn dropping_the_last_listener_restores_the_earlier_handling() {
 fn the_relay_takes_none_of_the_programs_signals() {
     passes_in_child(|| {
         let signals = StopSignals::new().unwrap();
-        // Once it has relayed one, the thread has its name and its mask.
+        // After forwarding a signal, the thread is sure to have set its name and its mask.
         raise(libc::SIGTERM);
         signals.wait(Caller::thread_for(LONG)).unwrap();
         let statuses = fs::read_dir("/proc/self/task").unwrap().flatten();

@@ -18,7 +18,7 @@ fn the_lock_goes_to_waiters_in_order_and_skips_the_cancelled() {
         tasks[1].cancel();
         settle(cx);
         drop(guard);
-        // It has been handed the lock already, so nobody can slip in, and it keeps it.
+        // The unlock handed the lock straight to the waiter, so `try_lock` cannot overtake it.
         assert_eq!(ORDER.try_lock().err(), Some(Error::WouldBlock));
         tasks[0].cancel();
         let outcomes = tasks.map(|task| task.join(cx).unwrap());

@@ -22,7 +22,7 @@ fn a_task_that_keeps_its_core_is_reported_by_name_while_it_does() {
         })
         .unwrap();
     let hog = runtime.job().core(1).name("hog").spawn(move |cx| {
-        // A system call does not start its turn afresh.
+        // A system call is not a yield, so it does not reset the watchdog's count.
         let stall = loop {
             if let Ok(stall) = cx.syscall("recv", || reports.recv_timeout(SHORT)) {
                 break stall;
