@@ -13,8 +13,6 @@
 
 #![no_std]
 
-#[cfg(annotated)]
-mod annotate;
 mod arch;
 mod context;
 mod critical;

@@ -3,6 +3,8 @@
 //!
 //! Both targets of `br` begin with `bti j`, spelt `hint #36` so that it assembles everywhere.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

@@ -4,6 +4,8 @@
 //! The switch is a call, because `bl` puts the instruction set into the resume address. Programs
 //! unwind by the tables of Arm's exception-handling ABI and debuggers by DWARF, so both are given.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

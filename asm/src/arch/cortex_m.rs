@@ -12,6 +12,8 @@
 //! The switch is a call, to save flash. Where there is a floating-point unit, the compiler saves
 //! `d8` to `d15` because they are declared clobbered.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

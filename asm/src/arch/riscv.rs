@@ -3,6 +3,8 @@
 //! A frame pointer here points just past its record. So a saved context points at the middle of its
 //! switch frame, and `root` keeps in `s0` the address just past the link.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

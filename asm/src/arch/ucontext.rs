@@ -2,6 +2,8 @@
 //!
 //! A switch costs two system calls, and backtraces end at the root of each stack.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint};
 use core::mem::MaybeUninit;
 use core::ops::Range;

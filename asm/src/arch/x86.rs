@@ -2,6 +2,8 @@
 //!
 //! There is no red zone, so nothing is read from below the stack pointer.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

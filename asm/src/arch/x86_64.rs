@@ -22,6 +22,8 @@
 //! The switch ends in `jmp`. A `call` or `ret` would unbalance the processor's return predictor and
 //! cost a misprediction each time.
 
+#![allow(unsafe_code)]
+
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 

@@ -2,6 +2,8 @@
 //!
 //! They are linked weakly, so that one build works with and without a sanitizer's runtime.
 
+#![allow(unsafe_code)]
+
 use core::arch::global_asm;
 use core::ffi::c_uint;
 use core::ptr::null_mut;

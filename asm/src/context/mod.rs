@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(annotated)]
+mod annotate;
+
 use core::cell::Cell;
 use core::ops::Range;
 use core::ptr;
 
-#[cfg(annotated)]
-use crate::annotate;
 use crate::arch;
 
 /// The function at the bottom of a stack. It gets the first switch's message and the `data` given
@@ -19,9 +20,9 @@ pub type Entry = unsafe extern "C" fn(message: *mut (), data: *mut ());
 #[repr(C)]
 pub struct Context {
     #[cfg(annotated)]
-    pub(crate) notes: annotate::Notes,
+    tools: annotate::ToolState,
     /// Comes last, so that it forms a frame-pointer record with the next field of [`Parent`].
-    pub(crate) frame: Cell<*mut u8>,
+    frame: Cell<*mut u8>,
 }
 
 impl Context {
@@ -30,7 +31,7 @@ impl Context {
     pub const fn empty() -> Self {
         Self {
             #[cfg(annotated)]
-            notes: annotate::Notes::empty(),
+            tools: annotate::ToolState::empty(),
             frame: Cell::new(ptr::null_mut()),
         }
     }

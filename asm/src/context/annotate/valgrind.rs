@@ -1,6 +1,8 @@
 //! Valgrind's client requests, on x86-64, x86 and AArch64.
 
-use super::Bounds;
+#![allow(unsafe_code)]
+
+use super::sanitizers::Bounds;
 
 const STACK_REGISTER: usize = 0x1501;
 const STACK_DEREGISTER: usize = 0x1502;

@@ -12,12 +12,13 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::ptr::{self, null_mut};
 
-use crate::{Context, Entry, Parent, arch};
+use super::{Context, Entry, Parent};
+use crate::arch;
 use sanitizers::{Bounds, Fiber, asan, tsan};
 
 /// What the tools need to know to continue a context.
 #[derive(Debug)]
-pub(crate) struct Notes {
+pub(super) struct ToolState {
     /// Set from `prepare` until the first switch.
     unstarted: Cell<*const Root>,
     bounds: Cell<Bounds>,
@@ -25,8 +26,8 @@ pub(crate) struct Notes {
     fiber: Cell<Fiber>,
 }
 
-impl Notes {
-    pub(crate) const fn empty() -> Self {
+impl ToolState {
+    pub(super) const fn empty() -> Self {
         Self {
             unstarted: Cell::new(ptr::null()),
             bounds: Cell::new(Bounds { start: null_mut(), size: 0 }),
@@ -61,7 +62,7 @@ struct Handover {
 ///
 /// # Safety
 /// As for [`Context::prepare`].
-pub(crate) unsafe fn wrap(
+pub(super) unsafe fn wrap(
     context: &Context,
     stack: Range<*mut u8>,
     parent: &Parent,
@@ -74,8 +75,8 @@ pub(crate) unsafe fn wrap(
     // SAFETY: the caller vouches for the stack.
     let root =
         unsafe { arch::push(aligned, Root { entry, data, parent, bounds, valgrind_id, finished }) };
-    context.notes.unstarted.set(root.cast());
-    context.notes.bounds.set(bounds);
+    context.tools.unstarted.set(root.cast());
+    context.tools.bounds.set(bounds);
     (stack.start..root, run, root.cast())
 }
 
@@ -92,7 +93,7 @@ unsafe extern "C" fn run(handover: *mut (), root: *mut ()) {
 /// # Safety
 /// As for [`crate::switch`].
 #[inline(always)]
-pub(crate) unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
+pub(super) unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *mut () {
     // SAFETY: passed on to the caller.
     unsafe { hand_over(to, Handover { message, from, retired: ptr::null() }) }
 }
@@ -103,22 +104,22 @@ unsafe fn hand_over(to: &Context, mut handover: Handover) -> *mut () {
     // SAFETY: the callers pass live contexts, and an unstarted one has its root.
     unsafe {
         let from = &*handover.from;
-        if let Some(root) = to.notes.unstarted.replace(ptr::null()).as_ref() {
+        if let Some(root) = to.tools.unstarted.replace(ptr::null()).as_ref() {
             root.valgrind_id.set(valgrind::register(root.bounds));
-            to.notes.fiber.set(tsan().map_or(null_mut(), |tsan| (tsan.create)(0)));
+            to.tools.fiber.set(tsan().map_or(null_mut(), |tsan| (tsan.create)(0)));
         }
-        from.notes.unstarted.set(ptr::null());
+        from.tools.unstarted.set(ptr::null());
         let (save, frame) = (from.frame.as_ptr(), to.frame.get());
         if let Some(asan) = asan() {
-            let Bounds { start, size } = to.notes.bounds.get();
-            (asan.start_switch)(from.notes.fake_stack.as_ptr(), start, size);
+            let Bounds { start, size } = to.tools.bounds.get();
+            (asan.start_switch)(from.tools.fake_stack.as_ptr(), start, size);
         }
         if let Some(tsan) = tsan() {
-            from.notes.fiber.set((tsan.current)());
-            (tsan.switch)(to.notes.fiber.get(), 0);
+            from.tools.fiber.set((tsan.current)());
+            (tsan.switch)(to.tools.fiber.get(), 0);
         }
         let reply = arch::switch(save, frame, (&raw mut handover).cast());
-        arrive(reply, from.notes.fake_stack.get())
+        arrive(reply, from.tools.fake_stack.get())
     }
 }
 
@@ -128,7 +129,7 @@ unsafe fn arrive(handover: *mut (), fake_stack: *mut ()) -> *mut () {
     unsafe {
         let Handover { message, from, retired } = handover.cast::<Handover>().read();
         if let Some(asan) = asan() {
-            (*from).notes.bounds.set(asan.finish(fake_stack));
+            (*from).tools.bounds.set(asan.finish(fake_stack));
         }
         if !retired.is_null() {
             retire(retired);
@@ -143,13 +144,13 @@ unsafe fn retire(root: *const Root) {
     unsafe {
         let Root { bounds, valgrind_id, finished, .. } = root.read();
         if let Some(asan) = asan() {
-            asan.destroy(finished.notes.fake_stack.get());
+            asan.destroy(finished.tools.fake_stack.get());
             // Only the frames that never returned still have their red zones.
             let last = finished.stack_pointer();
             (asan.unpoison)(bounds.start.with_addr(last), root.addr() - last);
         }
         if let Some(tsan) = tsan() {
-            (tsan.destroy)(finished.notes.fiber.get());
+            (tsan.destroy)(finished.tools.fiber.get());
         }
         valgrind::deregister(valgrind_id.get(), bounds);
     }
