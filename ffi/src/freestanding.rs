@@ -1,5 +1,7 @@
 //! What a target with no operating system needs: memory from the caller, and a way to stop.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_char, c_void};
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;

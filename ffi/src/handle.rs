@@ -1,5 +1,7 @@
 //! Opaque handles, which check their thread and refuse to be freed while in use.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ops::Deref;
@@ -163,13 +165,13 @@ pub(crate) unsafe fn with<T>(handle: *mut T, f: impl FnOnce(&T) -> Result) -> c_
 ///
 /// # Safety
 /// As [`open`].
-pub(crate) unsafe fn tell<T>(handle: *mut T, f: impl FnOnce(&T)) -> c_int {
-    let tell = |value: &T| {
+pub(crate) unsafe fn with_inside<T>(handle: *mut T, f: impl FnOnce(&T)) -> c_int {
+    let body = |value: &T| {
         inside(|| f(value));
         Ok(())
     };
     // SAFETY: as the caller promises.
-    unsafe { with(handle, tell) }
+    unsafe { with(handle, body) }
 }
 
 /// The body of a function that frees a handle.

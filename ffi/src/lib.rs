@@ -4,11 +4,15 @@
 //! and coroutines, in memory that the caller supplies.
 
 #![cfg_attr(not(target_os = "linux"), no_std)]
-#![allow(unsafe_code)]
 
-// Each module uses only those above it. The hidden ones are public for `cokern-hook` alone.
+// The layers, lowest first: a module imports only from those listed before it. The hidden ones are
+// public for `cokern-hook` alone.
 #[doc(hidden)]
 pub mod status;
+
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod sys;
 
 #[doc(hidden)]
 pub mod context;

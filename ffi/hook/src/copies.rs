@@ -1,10 +1,13 @@
 //! Copies within the kernel, which cannot be told not to block. A helper thread makes them, once
 //! there is something to copy.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint};
 
-use cokern_ffi::io::{self, Call, Direction, checked};
+use cokern_ffi::io::{Call, Direction};
 use cokern_ffi::status::{Errno, Result};
+use cokern_ffi::sys::{self, checked};
 use libc::{O_ACCMODE, O_NONBLOCK, S_IFIFO, off_t, off64_t};
 
 use crate::interpose::{interpose, on_descriptor, only_if};
@@ -70,17 +73,17 @@ unsafe fn through_pipe(
 ) -> Option<isize> {
     only_if(length > 0)?;
     on_descriptor(name, from, |call| {
-        let end = |fd| Ok::<_, Errno>((io::kind(fd)? == S_IFIFO, io::flags(fd)?));
+        let end = |fd| Ok::<_, Errno>((sys::kind(fd)? == S_IFIFO, sys::flags(fd)?));
         let ends @ [(from_pipe, from_flags), (to_pipe, to_flags)] = [end(from)?, end(to)?];
         let is_valid = (from_pipe || to_pipe)
             && from_flags & O_ACCMODE != libc::O_WRONLY
             && to_flags & O_ACCMODE != libc::O_RDONLY;
         // Of the other descriptors, only a Unix socket heeds this.
-        let hurried = flags & libc::SPLICE_F_NONBLOCK != 0
+        let nonblocking = flags & libc::SPLICE_F_NONBLOCK != 0
             || ends.iter().any(|&(is_pipe, flags)| is_pipe && flags & O_NONBLOCK != 0);
         let reading_waits =
-            from_flags & O_NONBLOCK == 0 && !(hurried && (from_pipe || io::is_unix(from)));
-        let writing_waits = to_flags & O_NONBLOCK == 0 && !(hurried && to_pipe);
+            from_flags & O_NONBLOCK == 0 && !(nonblocking && (from_pipe || sys::is_unix(from)));
+        let writing_waits = to_flags & O_NONBLOCK == 0 && !(nonblocking && to_pipe);
         if !is_valid || !(reading_waits || writing_waits) {
             return checked(real(from, to));
         }

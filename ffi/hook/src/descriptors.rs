@@ -2,11 +2,14 @@
 //!
 //! What duplicates a descriptor, or creates one without waiting, needs no hook, since nothing is recorded of one.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use core::ops::RangeInclusive;
 
 use cokern_ffi::context::inside;
-use cokern_ffi::io::{self, checked};
+use cokern_ffi::io;
+use cokern_ffi::sys::{self, checked};
 use libc::{sockaddr, socklen_t};
 
 use crate::interpose::{hooked, interpose, on_descriptor, only_if, or_errno, real};
@@ -89,7 +92,7 @@ unsafe fn accept_with(
 unsafe fn note_option(set: bool, level: c_int, name: c_int, value: *const c_void, size: socklen_t) {
     if set && level == libc::SOL_SOCKET && !value.is_null() {
         // SAFETY: as the caller promises.
-        io::note_option(name, unsafe { core::slice::from_raw_parts(value.cast(), size as usize) });
+        sys::note_option(name, unsafe { core::slice::from_raw_parts(value.cast(), size as usize) });
     }
 }
 
@@ -104,7 +107,7 @@ fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> O
 
 fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
     let result = sets_flags.then(real)?;
-    io::note_change();
+    sys::note_change();
     Some(result)
 }
 
@@ -133,9 +136,9 @@ unsafe fn closing_stream<T>(file: File) -> Option<T> {
 
 /// The last close of a socket with `SO_LINGER` waits, so a helper thread makes that one.
 fn close_lingering(fd: c_int) -> Option<c_int> {
-    only_if(io::some_socket_lingers())?;
+    only_if(sys::some_socket_lingers())?;
     let closed = hooked("close", |call| {
-        let lingers = io::option::<libc::linger>(fd, libc::SO_LINGER)
+        let lingers = sys::option::<libc::linger>(fd, libc::SO_LINGER)
             .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0);
         // SAFETY: the caller gives up `fd`, and the duplicate is closed once.
         unsafe {

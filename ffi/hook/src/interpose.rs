@@ -1,13 +1,16 @@
 //! Standing in for a function of libc.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::MaybeUninit;
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use cokern_ffi::context::Task;
-use cokern_ffi::io::{Call, Manner};
+use cokern_ffi::io::Call;
 use cokern_ffi::status::{Errno, Result};
+use cokern_ffi::sys::Semantics;
 
 /// The definition of a symbol that comes after ours.
 pub(crate) struct Next {
@@ -125,13 +128,19 @@ pub(crate) extern "C" fn never_unwinding<T>(f: impl FnOnce() -> T) -> T {
     f()
 }
 
-/// The calling task, unless a signal handler has interrupted it.
+/// The calling task, unless the caller is a signal handler that has interrupted it.
+///
+/// # Safety
+/// As for [`Task::current`].
 #[inline]
-pub(crate) fn own_task<'a>() -> Option<&'a Task> {
-    let task = Task::current().filter(|task| task.cx.task_id() == Some(task.id))?;
-    // A handler that an exception has left cannot say so, but the stack is above its frame again.
-    (stack_position() > task.handler_frame.get()).then(|| {
-        task.handler_frame.set(0);
+pub(crate) unsafe fn own_task<'a>() -> Option<&'a Task> {
+    // SAFETY: as the caller promises.
+    let task = unsafe { Task::current() }.filter(|task| task.cx.task_id() == Some(task.id))?;
+    // SAFETY: a stack above the mark shows that the handler has ended. One that was left by an
+    // exception had no chance to clear the mark itself.
+    let mark = unsafe { task.handler_frame() };
+    (stack_position() > mark.get()).then(|| {
+        mark.set(0);
         task
     })
 }
@@ -144,9 +153,20 @@ pub(crate) fn stack_position() -> usize {
 }
 
 /// The calling task, if its calls are to park.
+///
+/// # Safety
+/// As for [`Task::current`].
 #[inline]
-pub(crate) fn hooked_task<'a>() -> Option<&'a Task> {
-    own_task().filter(|task| task.hooks.get() && !std::thread::panicking())
+pub(crate) unsafe fn hooked_task<'a>() -> Option<&'a Task> {
+    // SAFETY: as the caller promises.
+    unsafe { own_task() }.filter(|task| task.hooks.get() && !std::thread::panicking())
+}
+
+/// Whether the caller's calls are to park.
+#[inline]
+pub(crate) fn is_hooked() -> bool {
+    // SAFETY: the task is not kept.
+    unsafe { hooked_task() }.is_some()
 }
 
 /// Runs `f` as the hooked call `name`, unless that is to pass through.
@@ -165,14 +185,15 @@ pub(crate) fn hooked_on<T>(
     fd: c_int,
     f: impl FnOnce(&Call<'_>) -> Result<T>,
 ) -> Option<Result<T>> {
-    Some(Call::run(hooked_task()?, name, Manner::Hooked, fd, f))
+    // SAFETY: the task is used only in this call.
+    Some(Call::run(unsafe { hooked_task() }?, name, Semantics::Hooked, fd, f))
 }
 
 /// [`hooked_on`], with its result as libc gives it.
 ///
 /// The standard streams pass through, since they are used under locks that belong to the thread.
 #[inline]
-pub(crate) fn on_descriptor<T: Count>(
+pub(crate) fn on_descriptor<T: ReturnValue>(
     name: &'static str,
     fd: c_int,
     f: impl FnOnce(&Call<'_>) -> Result<usize>,
@@ -182,24 +203,24 @@ pub(crate) fn on_descriptor<T: Count>(
 }
 
 /// A result that is -1 for a failure.
-pub(crate) trait Count {
+pub(crate) trait ReturnValue {
     fn new(count: isize) -> Self;
 }
 
-impl Count for isize {
+impl ReturnValue for isize {
     fn new(count: isize) -> Self {
         count
     }
 }
 
-impl Count for c_int {
+impl ReturnValue for c_int {
     fn new(count: isize) -> Self {
         count as Self
     }
 }
 
 /// `result`, or else -1 with `errno` set.
-pub(crate) fn or_errno<T: Count>(result: Result<usize>) -> T {
+pub(crate) fn or_errno<T: ReturnValue>(result: Result<usize>) -> T {
     T::new(result.map_or_else(
         |Errno(code)| {
             set_errno(code);

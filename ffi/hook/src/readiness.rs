@@ -1,55 +1,58 @@
 //! `poll`, `select`, `epoll_wait` and the waits for signals. The real call, with no timeout, gives
 //! every answer; the kernel only says when to ask again.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_ulong};
 use core::time::Duration;
 use core::{ptr, slice};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use cokern::poller::Interest;
-use cokern_ffi::io::{self, Backoff, Call, Manner, WatchList, checked};
+use cokern_ffi::io::{self, Backoff, Call, WatchList};
 use cokern_ffi::status::{Errno, Result};
+use cokern_ffi::sys::{self, checked};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
-use crate::interpose::{errno, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{errno, hooked_on, hooked_task, interpose, only_if, or_errno};
 use crate::time::{self, Time, Timespec, Timeval, milliseconds};
 
 type Mask = *const sigset_t;
 
 interpose! {
     fn poll, __poll(list: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int =
-        |real| wait_for_list(list, count, Limits::new("poll", milliseconds(timeout), ptr::null(), &real));
+        |real| wait_for_list(list, count, WaitCall::new("poll", milliseconds(timeout), ptr::null(), &real));
     fn ppoll(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask) -> c_int, time64 __ppoll64 =
-        |real| wait_for_list(list, count, Limits::new("ppoll", time::timeout(timeout)?, mask, &real));
+        |real| wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real));
     fn __poll_chk(list: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
         |_| fits(count, room).map(|()| poll(list, count, timeout));
     fn __ppoll_chk(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask, room: usize) -> c_int, time64 __ppoll64_chk = |real| {
         fits(count, room)?;
-        wait_for_list(list, count, Limits::new("ppoll", time::timeout(timeout)?, mask, &real))
+        wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real))
     };
 
     fn select, __select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut Timeval) -> c_int, time64 __select64 = |real| {
         let (limit, start) = (time::timeout(timeout)?, hooked_task().map(|_| std::time::Instant::now())?);
-        let ready = wait_for_sets(count, [read, write, except], Limits::new("select", limit, ptr::null(), &real))?;
+        let ready = wait_for_sets(count, [read, write, except], WaitCall::new("select", limit, ptr::null(), &real))?;
         if let Some(timeout) = timeout.as_mut() {
             *timeout = Timeval::new(if ready == 0 { Duration::ZERO } else { limit.saturating_sub(start.elapsed()) });
         }
         Some(ready)
     };
     fn pselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *const Timespec, mask: Mask) -> c_int, time64 __pselect64 =
-        |real| wait_for_sets(count, [read, write, except], Limits::new("pselect", time::timeout(timeout)?, mask, &real));
+        |real| wait_for_sets(count, [read, write, except], WaitCall::new("pselect", time::timeout(timeout)?, mask, &real));
 
     fn epoll_wait(fd: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int =
-        |real| wait_for_events(fd, events, room, Limits::new("epoll_wait", milliseconds(timeout), ptr::null(), &real));
+        |real| wait_for_events(fd, events, room, WaitCall::new("epoll_wait", milliseconds(timeout), ptr::null(), &real));
     fn epoll_pwait(fd: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: Mask) -> c_int =
-        |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait", milliseconds(timeout), mask, &real));
+        |real| wait_for_events(fd, events, room, WaitCall::new("epoll_pwait", milliseconds(timeout), mask, &real));
     fn epoll_pwait2(fd: c_int, events: *mut epoll_event, room: c_int, timeout: *const Timespec, mask: Mask) -> c_int, time64 __epoll_pwait2_time64 =
-        |real| wait_for_events(fd, events, room, Limits::new("epoll_pwait2", time::timeout(timeout)?, mask, &real));
+        |real| wait_for_events(fd, events, room, WaitCall::new("epoll_pwait2", time::timeout(timeout)?, mask, &real));
 
     fn sigsuspend, __sigsuspend(mask: Mask) -> c_int =
-        |real| only_if(!mask.is_null()).and_then(|()| wait_for_list(ptr::null_mut(), 0, Limits::new("sigsuspend", Duration::MAX, mask, &real)));
+        |real| only_if(!mask.is_null()).and_then(|()| wait_for_list(ptr::null_mut(), 0, WaitCall::new("sigsuspend", Duration::MAX, mask, &real)));
     fn sigtimedwait(set: Mask, details: *mut siginfo_t, timeout: *const Timespec) -> c_int, time64 __sigtimedwait64 =
-        |real| wait_for_signal(set.as_ref()?, details, Limits::new("sigtimedwait", time::timeout(timeout)?, ptr::null(), &real));
+        |real| wait_for_signal(set.as_ref()?, details, WaitCall::new("sigtimedwait", time::timeout(timeout)?, ptr::null(), &real));
     fn sigwaitinfo(set: Mask, details: *mut siginfo_t) -> c_int =
         |_| hooked_task().map(|_| sigtimedwait(set, details, ptr::null()));
     fn sigwait(set: Mask, taken: *mut c_int) -> c_int = |_| {
@@ -70,7 +73,7 @@ fn fits(count: nfds_t, room: usize) -> Option<()> {
 }
 
 /// What the calls have in common.
-struct Limits<'a> {
+struct WaitCall<'a> {
     name: &'static str,
     timeout: Duration,
     mask: Mask,
@@ -79,16 +82,16 @@ struct Limits<'a> {
     real: &'a dyn Fn() -> c_int,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> WaitCall<'a> {
     fn new(name: &'static str, timeout: Duration, mask: Mask, real: &'a dyn Fn() -> c_int) -> Self {
         Self { name, timeout, mask, fd: -1, real }
     }
 
     /// Makes the call. `f` is needed only if it might wait.
     fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
-        let at_once = || io::undisturbed(|| checked((self.real)()));
+        let at_once = || io::without_interrupting(|| checked((self.real)()));
         let body = |call: &Call<'_>| if self.timeout.is_zero() { at_once() } else { f(call) };
-        Some(or_errno(Call::run(hooked_task()?, self.name, Manner::Hooked, self.fd, body)))
+        hooked_on(self.name, self.fd, body).map(or_errno)
     }
 
     /// Repeats `look` until it finds something. `watchers` is called only after a look has succeeded.
@@ -114,11 +117,11 @@ impl<'a> Limits<'a> {
         let admitted = unsafe { self.mask.as_ref() }.map(|mask| admit_signals(call, mask));
         let signals = awaited.or(admitted).map(signal_descriptor);
         // With no descriptor to spare, nothing announces a signal.
-        let is_blind = matches!(signals, Some(Err(_)));
+        let must_poll = matches!(signals, Some(Err(_)));
         let pending = signals.iter().flatten().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
         let list: WatchList = watchers().into_iter().chain(pending).collect();
         loop {
-            let until = if paused || is_blind { end.min(backoff.next(call.cx())) } else { end };
+            let until = if paused || must_poll { end.min(backoff.next(call.cx())) } else { end };
             let woken =
                 if paused { call.park(&mut [], until) } else { call.park_on(&list, until) }?;
             let ready = look()?;
@@ -159,28 +162,28 @@ fn signal_descriptor(set: sigset_t) -> Result<OwnedFd> {
 unsafe fn wait_for_signal(
     set: &sigset_t,
     details: *mut siginfo_t,
-    limits: Limits<'_>,
+    waiting: WaitCall<'_>,
 ) -> Option<c_int> {
     // SAFETY: the contract of `sigtimedwait`.
-    limits.run(|call| unsafe {
+    waiting.run(|call| unsafe {
         let look = || match libc::sigtimedwait(set, details, &Timespec::new(Duration::ZERO)) {
             -1 if errno() == libc::EAGAIN => 0,
             signal => signal,
         };
-        let signal = limits.wait(call, Some(*set), look, Vec::new)?;
-        if signal == 0 { Err(io::AGAIN) } else { Ok(signal) }
+        let signal = waiting.wait(call, Some(*set), look, Vec::new)?;
+        if signal == 0 { Err(sys::AGAIN) } else { Ok(signal) }
     })
 }
 
 /// Runs the handlers of pending signals that `mask` lets in, and fails with `EINTR` if there were any.
 unsafe fn take_signals(mask: Mask) -> Result<usize> {
-    io::undisturbed(|| {
+    io::without_interrupting(|| {
         // SAFETY: the caller vouches for the mask.
         checked(unsafe { libc::ppoll(ptr::null_mut(), 0, &Timespec::new(Duration::ZERO), mask) })
     })
 }
 
-unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, limits: Limits<'_>) -> Option<c_int> {
+unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, waiting: WaitCall<'_>) -> Option<c_int> {
     let interest = |events| {
         let mut interest = Interest::empty();
         interest.set(
@@ -199,14 +202,14 @@ unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, limits: Limits<'_>) ->
         interest
     };
     // SAFETY: the contract of `poll`.
-    limits.run(|call| unsafe {
+    waiting.run(|call| unsafe {
         let watchers = || {
             let entries = (0..count as usize)
                 .map(|index| list.add(index).read())
                 .filter(|entry| entry.fd >= 0);
             entries.map(|entry| (entry.fd, interest(entry.events))).collect()
         };
-        limits.wait(call, None, || libc::poll(list, count, 0), watchers)
+        waiting.wait(call, None, || libc::poll(list, count, 0), watchers)
     })
 }
 
@@ -214,12 +217,12 @@ unsafe fn wait_for_events(
     fd: c_int,
     events: *mut epoll_event,
     room: c_int,
-    limits: Limits<'_>,
+    waiting: WaitCall<'_>,
 ) -> Option<c_int> {
-    let limits = Limits { fd, ..limits };
+    let waiting = WaitCall { fd, ..waiting };
     // SAFETY: the contract of `epoll_wait`.
-    limits.run(|call| unsafe {
-        limits.wait(
+    waiting.run(|call| unsafe {
+        waiting.wait(
             call,
             None,
             || libc::epoll_wait(call.fd(), events, room, 0),
@@ -228,11 +231,15 @@ unsafe fn wait_for_events(
     })
 }
 
-unsafe fn wait_for_sets(count: c_int, sets: [*mut fd_set; 3], limits: Limits<'_>) -> Option<c_int> {
+unsafe fn wait_for_sets(
+    count: c_int,
+    sets: [*mut fd_set; 3],
+    waiting: WaitCall<'_>,
+) -> Option<c_int> {
     const BITS: usize = c_ulong::BITS as usize;
     let count = usize::try_from(count).ok()?;
     // SAFETY: the contract of `select`: each set that is not null has `count` bits.
-    limits.run(|call| unsafe {
+    waiting.run(|call| unsafe {
         let count =
             if count > libc::FD_SETSIZE { count.min(table_size().unwrap_or(count)) } else { count };
         let words = |set: *mut fd_set| match set.is_null() {
@@ -269,7 +276,7 @@ unsafe fn wait_for_sets(count: c_int, sets: [*mut fd_set; 3], limits: Limits<'_>
                 .filter(|(_, interest)| !interest.is_empty());
             wanted.map(|(fd, interest)| (fd as c_int, interest)).collect()
         };
-        limits.wait(call, None, look, watchers).inspect_err(|_: &Errno| restore())
+        waiting.wait(call, None, look, watchers).inspect_err(|_: &Errno| restore())
     })
 }
 

@@ -1,6 +1,8 @@
 //! Name resolution. glibc's resolver makes its system calls where no hook sees them, so a helper
 //! thread runs it.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use core::mem::ManuallyDrop;

@@ -1,16 +1,19 @@
 //! The waits that nothing announces, which are tried at growing intervals: for a child, a file
 //! lock, and the other end of a FIFO.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_char, c_int};
 use core::mem::{MaybeUninit, zeroed};
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 
 use cokern_ffi::context::inside;
-use cokern_ffi::io::{self, AGAIN, Backoff, checked};
+use cokern_ffi::io::Backoff;
 use cokern_ffi::status::{Errno, Result};
+use cokern_ffi::sys::{self, AGAIN, checked};
 use libc::{AT_FDCWD, O_NONBLOCK, WNOHANG, mode_t, pid_t, rusage};
 
-use crate::interpose::{hooked_on, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{hooked_on, interpose, is_hooked, only_if, or_errno};
 
 type Path = *const c_char;
 
@@ -118,7 +121,7 @@ unsafe fn open_fifo(
     flags: c_int,
     open: impl Fn(c_int) -> c_int,
 ) -> Option<c_int> {
-    hooked_task().filter(|_| flags & (libc::O_RDWR | O_NONBLOCK | libc::O_PATH) == 0)?;
+    only_if(is_hooked() && flags & (libc::O_RDWR | O_NONBLOCK | libc::O_PATH) == 0)?;
     let mut file = MaybeUninit::uninit();
     // SAFETY: as the caller promises. A call that succeeds fills `file`.
     only_if(inside(|| unsafe {
@@ -150,5 +153,5 @@ fn has_met_writer(fd: c_int) -> Result<bool> {
     let (_reader, writer) = std::io::pipe().map_err(cokern::Error::from)?;
     // SAFETY: takes no pointer. It leaves the data in place, and gives 0 only with no writer.
     let copied = unsafe { libc::tee(fd, writer.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) };
-    Ok(copied != 0 || io::readiness(fd, 0) != 0)
+    Ok(copied != 0 || sys::readiness(fd, 0) != 0)
 }

@@ -1,6 +1,8 @@
 //! Signal handlers, wrapped for two reasons: a handler must interrupt a parked call, as it would a
 //! thread's; and a handler on a task's stack must not park, since it may have interrupted anything.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -17,7 +19,7 @@ static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
 
 /// Signals that go to the code which caused them, and so interrupt no other.
-const OWN_DOING: [c_int; 10] = [
+const CAUSED_BY_RUNNING_CODE: [c_int; 10] = [
     libc::SIGBUS,
     libc::SIGFPE,
     libc::SIGILL,
@@ -35,7 +37,7 @@ interpose! {
     fn signal, bsd_signal, ssignal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn sysv_signal, __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
     fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t = |real| set_handler(signal, real);
-    fn raise, gsignal(signal: c_int) -> c_int = |_| own_task().map(|_| io::undisturbed(|| real!(raise(signal: c_int) -> c_int)));
+    fn raise, gsignal(signal: c_int) -> c_int = |_| own_task().map(|_| io::without_interrupting(|| real!(raise(signal: c_int) -> c_int)));
 
     fn longjmp, _longjmp, siglongjmp(place: *mut c_void, value: c_int) -> () = |_| leave_handler();
     fn __longjmp_chk(place: *mut c_void, value: c_int) -> () = |_| leave_handler();
@@ -43,7 +45,8 @@ interpose! {
 
 /// Takes a jump to leave the handler that is running, if any, and passes through.
 fn leave_handler() -> Option<()> {
-    Task::current()?.handler_frame.set(0);
+    // SAFETY: the task is not kept, and the jump ends the handler.
+    unsafe { Task::current()?.handler_frame().set(0) };
     None
 }
 
@@ -101,10 +104,12 @@ fn set_handler(signal: c_int, real: impl FnOnce() -> sighandler_t) -> Option<sig
 
 /// The handler may leave by `siglongjmp`, so nothing here has a destructor.
 unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, context: *mut c_void) {
-    if !OWN_DOING.contains(&signal) && io::can_interrupt() {
+    if !CAUSED_BY_RUNNING_CODE.contains(&signal) && io::can_interrupt() {
         inside(|| io::interrupt(signal, current_action(signal).sa_flags & libc::SA_RESTART != 0));
     }
-    let marked = Task::current().map(|task| (task, task.handler_frame.replace(stack_position())));
+    // SAFETY: the task is used only in this call, and the mark is put back after the handler.
+    let marked = unsafe { Task::current().map(|task| task.handler_frame()) }
+        .map(|mark| (mark, mark.replace(stack_position())));
     // SAFETY: the slot was filled with a handler before this function was installed for it.
     unsafe {
         core::mem::transmute::<usize, Handler>(HANDLERS[signal as usize].load(SeqCst))(
@@ -113,7 +118,7 @@ unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, con
             context,
         )
     };
-    if let Some((task, outer)) = marked {
-        task.handler_frame.set(outer);
+    if let Some((mark, outer)) = marked {
+        mark.set(outer);
     }
 }

@@ -1,5 +1,7 @@
 //! Sleeping and yielding.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint};
 use core::time::Duration;
 
@@ -36,8 +38,8 @@ interpose! {
         Some(unslept as c_uint)
     };
     fn pause() -> c_int = |_| sleep_for(Duration::MAX, drop).map(or_errno);
-    fn sched_yield, __sched_yield() -> c_int = |_| give_way();
-    fn thrd_yield() -> () = |_| give_way().map(drop);
+    fn sched_yield, __sched_yield() -> c_int = |_| yield_now();
+    fn thrd_yield() -> () = |_| yield_now().map(drop);
 }
 
 /// If the sleep ends early, `report` gets what was left of it.
@@ -71,6 +73,6 @@ fn sleep_until(deadline: Deadline) -> Option<Result<usize>> {
     })
 }
 
-fn give_way() -> Option<c_int> {
+fn yield_now() -> Option<c_int> {
     hooked("sched_yield", |call| Ok(call.cx().yield_now()?)).map(|_| 0)
 }

@@ -1,5 +1,7 @@
 //! C's times. One that the kernel would refuse converts to `None`, so that the real call refuses it.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 use core::time::Duration;
 

@@ -1,21 +1,24 @@
 //! The read, write, send and receive families.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint, c_void};
 use core::time::Duration;
 
-use cokern_ffi::io::{self, Call, Direction, Direction::In, Direction::Out, checked};
+use cokern_ffi::io::{self, Call, Direction, Direction::In, Direction::Out};
 use cokern_ffi::status::Result;
+use cokern_ffi::sys::{self, checked};
 use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
 
 use crate::copies::on_helper;
-use crate::interpose::{hooked_task, interpose, on_descriptor, only_if};
+use crate::interpose::{interpose, is_hooked, on_descriptor, only_if};
 use crate::time::{self, Time, Timespec};
 
 type Bytes = *mut c_void;
 
 interpose! {
-    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &[flat(start, length)?]);
-    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &[flat(start, length)?]);
+    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &[single_buffer(start, length)?]);
+    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &[single_buffer(start, length)?]);
     fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(In, fd, list, count);
     fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(Out, fd, list, count);
 
@@ -32,9 +35,9 @@ interpose! {
     fn vmsplice(fd: c_int, list: *const iovec, count: usize, flags: c_uint) -> isize = |real| {
         only_if(flags & libc::SPLICE_F_NONBLOCK == 0)?;
         on_descriptor("vmsplice", fd, |call| {
-            let direction = if io::flags(fd)? & libc::O_ACCMODE == libc::O_RDONLY { In } else { Out };
+            let direction = if sys::flags(fd)? & libc::O_ACCMODE == libc::O_RDONLY { In } else { Out };
             let attempt = |fd| checked(vmsplice(fd, list, count, flags | libc::SPLICE_F_NONBLOCK));
-            if call.blocks() { call.persist(direction, attempt) } else { checked(real()) }
+            if call.blocks() { call.retry(direction, attempt) } else { checked(real()) }
         })
     };
 
@@ -44,10 +47,10 @@ interpose! {
         |_| Some(if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 });
 
     fn recv(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
-        |_| receive_from("recv", fd, flat(start, length)?, flags, None);
+        |_| receive_from("recv", fd, single_buffer(start, length)?, flags, None);
     fn recvfrom(fd: c_int, start: Bytes, length: usize, flags: c_int, address: *mut sockaddr, size: *mut socklen_t) -> isize = |_| {
         let sender = if address.is_null() { None } else { Some((address, size.as_mut()?)) };
-        receive_from("recvfrom", fd, flat(start, length)?, flags, sender)
+        receive_from("recvfrom", fd, single_buffer(start, length)?, flags, sender)
     };
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize, time64 __recvmsg64 = |_| {
         only_if(!message.is_null())?;
@@ -63,11 +66,11 @@ interpose! {
     };
 
     fn send, __send(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
-        |_| send_message("send", fd, &io::message(&flat(start, length)?, 1), flags);
+        |_| send_message("send", fd, &io::message(&single_buffer(start, length)?, 1), flags);
     fn sendto(fd: c_int, start: Bytes, length: usize, flags: c_int, address: *mut sockaddr, size: socklen_t) -> isize = |_| {
         // `sendmsg` is more lenient about the size.
         only_if(address.is_null() || (1..=size_of::<libc::sockaddr_storage>()).contains(&(size as usize)))?;
-        let (buffer, msg_namelen) = (flat(start, length)?, if address.is_null() { 0 } else { size });
+        let (buffer, msg_namelen) = (single_buffer(start, length)?, if address.is_null() { 0 } else { size });
         send_message("sendto", fd, &msghdr { msg_name: address.cast(), msg_namelen, ..io::message(&buffer, 1) }, flags)
     };
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, time64 __sendmsg64 =
@@ -87,8 +90,8 @@ interpose! {
 }
 
 /// A buffer, unless its length is one that the vector calls refuse in another way.
-fn flat(start: Bytes, length: usize) -> Option<iovec> {
-    isize::try_from(length).ok().map(|_| io::buffer(start, length))
+fn single_buffer(start: Bytes, length: usize) -> Option<iovec> {
+    isize::try_from(length).ok().map(|_| sys::buffer(start, length))
 }
 
 unsafe fn stream(
@@ -109,7 +112,7 @@ unsafe fn vectored(
     list: *const iovec,
     count: c_int,
 ) -> Option<isize> {
-    hooked_task().filter(|_| !list.is_null() && (1..=libc::UIO_MAXIOV).contains(&count))?;
+    only_if(is_hooked() && !list.is_null() && (1..=libc::UIO_MAXIOV).contains(&count))?;
     // SAFETY: the contract of `readv` or `writev`.
     unsafe {
         let list = core::slice::from_raw_parts(list, count as usize);
@@ -174,7 +177,7 @@ fn batch(
         if !go_on {
             return Ok(done + 1);
         }
-        call.note_part();
+        call.finish_part();
     }
     Ok(list.len())
 }

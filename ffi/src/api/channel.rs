@@ -1,5 +1,7 @@
 //! Channels.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_void};
 
 use cokern::channel::{self, Receiver, Sender};
@@ -16,7 +18,7 @@ fn errno(error: Error) -> Errno {
     if error == Error::Closed { Errno(code::EPIPE) } else { error.into() }
 }
 
-fn unsent(rejected: Rejected<*mut c_void>) -> Errno {
+fn send_errno(rejected: Rejected<*mut c_void>) -> Errno {
     errno(rejected.error)
 }
 
@@ -41,7 +43,9 @@ pub unsafe extern "C" fn cokern_channel_send(
 ) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
-        handle::with(channel, |channel| blocking(|cx| channel.0.send(cx, message).map_err(unsent)))
+        handle::with(channel, |channel| {
+            blocking(|cx| channel.0.send(cx, message).map_err(send_errno))
+        })
     }
 }
 
@@ -53,7 +57,7 @@ pub unsafe extern "C" fn cokern_channel_try_send(
 ) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
-        handle::with(channel, |channel| inside(|| channel.0.try_send(message)).map_err(unsent))
+        handle::with(channel, |channel| inside(|| channel.0.try_send(message)).map_err(send_errno))
     }
 }
 
@@ -89,7 +93,7 @@ pub unsafe extern "C" fn cokern_channel_try_recv(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_channel_close(channel: *mut cokern_channel) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { handle::tell(channel, |channel| channel.0.close()) }
+    unsafe { handle::with_inside(channel, |channel| channel.0.close()) }
 }
 
 /// Frees the channel, but not what its messages point to.

@@ -1,5 +1,7 @@
 //! Coroutines, which are resumed by hand and need no kernel.
 
+#![allow(unsafe_code)]
+
 use core::cell::RefCell;
 use core::ffi::{c_int, c_void};
 use core::ptr;
@@ -37,9 +39,11 @@ pub unsafe extern "C" fn cokern_coroutine_new(
         let (settings, memory) = unsafe { Settings::read(options) }?;
         let body = move |yielder: &Yielder<_, _>, first: Resumption| {
             let input = first.value.unwrap_or(ptr::null_mut());
-            // SAFETY: the header's contract.
-            Frame::new(first.task, Role::Coroutine(yielder))
-                .run(&start, || unsafe { routine(input) })
+            // SAFETY: the resumer's task and the yielder outlive this run. The rest is the header's
+            // contract.
+            unsafe {
+                Frame::new(first.task, Role::Coroutine(yielder)).run(&start, || routine(input))
+            }
         };
         *place = inside(|| {
             memory.handle(|memory| {
@@ -56,7 +60,8 @@ fn resume(
     value: Option<Value>,
 ) -> Result<Resumed<Value, Value>> {
     coroutine.check_alone()?;
-    let (task, mut coroutine) = (Task::current(), coroutine.0.borrow_mut());
+    // SAFETY: the task is ours, so it outlives this resume.
+    let (task, mut coroutine) = (unsafe { Task::current() }, coroutine.0.borrow_mut());
     let input = Resumption { value, task: task.map_or(ptr::null(), ptr::from_ref) };
     Ok(inside(|| match task {
         Some(task) => task.cx.resume(&mut coroutine, input),
@@ -95,8 +100,9 @@ pub unsafe extern "C" fn cokern_coroutine_suspend(
     input: *mut *mut c_void,
 ) -> c_int {
     status(|| {
-        let frame = Frame::current().ok_or(Errno(code::EPERM))?;
-        let yielder = match frame.role.get() {
+        // SAFETY: the frame is used only in this call.
+        let frame = unsafe { Frame::current() }.ok_or(Errno(code::EPERM))?;
+        let yielder = match frame.role() {
             Role::Coroutine(yielder) => yielder,
             Role::Ending => return Err(Errno(code::ECANCELED)),
             _ => return Err(Errno(code::EPERM)),
@@ -104,10 +110,11 @@ pub unsafe extern "C" fn cokern_coroutine_suspend(
         frame.swap_deadlines();
         // SAFETY: the yielder outlives the coroutine's frame.
         let Resumption { value, task } = inside(|| unsafe { &*yielder }.suspend(output));
-        frame.task.set(task);
+        // SAFETY: the resumer's task lives until the next suspend.
+        unsafe { frame.set_task(task) };
         frame.swap_deadlines();
         let Some(value) = value else {
-            frame.role.set(Role::Ending);
+            frame.mark_ending();
             return Err(Errno(code::ECANCELED));
         };
         // SAFETY: the header's contract.

@@ -1,5 +1,7 @@
 //! Jobs: functions that can pause, for libraries that have no kernel.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
@@ -10,8 +12,8 @@ use cokern::poller::{Interest, Source};
 use super::options::{cokern_entry, stack_size_or_default};
 use crate::context::{Frame, Job, Preserved, Role, Task, inside};
 use crate::handle::{self, Memory};
-use crate::io::fork;
 use crate::status::{Errno, Result, code, required, status};
+use crate::sys;
 
 /// A bounded set of coroutines to run jobs on. A job is never part of a task, so its libc calls
 /// block the thread.
@@ -64,11 +66,11 @@ unsafe fn advance(
     unsafe {
         let job = handle::open(*required(place.as_ref())?)?;
         job.check_alone()?;
-        let generation = fork::generation();
+        let caller = Task::current().map(|task| (task, sys::origin()));
         let progress = inside(|| advance(job.0.take()));
-        // A `fork` in the job saw no task.
-        if let Some(task) = Task::current().filter(|_| fork::generation() != generation) {
-            task.forked.set(true);
+        // A job has no task, so if it forked, the fork handler could not mark the one that called us.
+        if let Some((task, _)) = caller.filter(|(_, origin)| origin.check().is_err()) {
+            task.mark_forked();
         }
         match progress {
             Ok(Progress::Paused(paused)) => job.0.set(Some(paused)),
@@ -162,10 +164,12 @@ pub unsafe extern "C" fn cokern_job_sources(
 }
 
 fn own_job<'a>() -> Result<&'a Job<'a>> {
-    match Frame::current().map(|frame| frame.role.get()) {
-        // SAFETY: it outlives the job's frame.
-        Some(Role::Job(job)) => Ok(unsafe { &*job.cast() }),
-        _ => Err(Errno(code::EPERM)),
+    // SAFETY: the job outlives its frame, and this file keeps neither past the call from C.
+    unsafe {
+        match Frame::current().map(Frame::role) {
+            Some(Role::Job(job)) => Ok(&*job.cast()),
+            _ => Err(Errno(code::EPERM)),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Kernels.
 
+#![allow(unsafe_code)]
+
 use core::cell::RefCell;
 use core::ffi::{c_char, c_int, c_void};
 use core::fmt::{self, Write};
@@ -8,22 +10,22 @@ use core::time::Duration;
 use cokern::{Budget, Cx, Instant, Kernel};
 
 use super::poller::{Callbacks, cokern_poller};
-use crate::context::{self, Task, inside};
+use crate::context::{inside, with_task};
 use crate::handle;
 use crate::status::{Errno, Result, code, report, required, status};
 
-enum Driver {
+enum AnyKernel {
     Callbacks(Kernel<Callbacks>),
     #[cfg(target_os = "linux")]
     Epoll(Kernel<cokern_epoll::Epoll>),
 }
 
 macro_rules! with_kernel {
-    ($driver:expr, |$kernel:ident| $body:expr) => {
-        match $driver {
-            Driver::Callbacks($kernel) => $body,
+    ($any:expr, |$kernel:ident| $body:expr) => {
+        match $any {
+            AnyKernel::Callbacks($kernel) => $body,
             #[cfg(target_os = "linux")]
-            Driver::Epoll($kernel) => $body,
+            AnyKernel::Epoll($kernel) => $body,
         }
     };
 }
@@ -31,12 +33,12 @@ macro_rules! with_kernel {
 /// Runs tasks on the thread that made it.
 pub struct cokern_kernel {
     cx: Cx,
-    driver: RefCell<Driver>,
+    any: RefCell<AnyKernel>,
 }
 
-impl From<Driver> for cokern_kernel {
-    fn from(driver: Driver) -> Self {
-        Self { cx: with_kernel!(&driver, |kernel| kernel.cx().clone()), driver: driver.into() }
+impl From<AnyKernel> for cokern_kernel {
+    fn from(any: AnyKernel) -> Self {
+        Self { cx: with_kernel!(&any, |kernel| kernel.cx().clone()), any: any.into() }
     }
 }
 
@@ -46,7 +48,7 @@ impl From<Driver> for cokern_kernel {
 /// As [`handle::open`].
 pub(super) unsafe fn kernel_or_own(kernel: *mut cokern_kernel) -> Result<Cx> {
     if kernel.is_null() {
-        return Ok(context::task()?.cx.clone());
+        return with_task(|task| Ok(task.cx.clone()));
     }
     // SAFETY: as the caller promises.
     Ok(unsafe { handle::open(kernel) }?.cx.clone())
@@ -54,24 +56,24 @@ pub(super) unsafe fn kernel_or_own(kernel: *mut cokern_kernel) -> Result<Cx> {
 
 /// A loop inside a task would hold up all the other tasks of the thread.
 fn check_no_task() -> Result {
-    Task::current().map_or(Ok(()), |_| Err(Errno(code::EBUSY)))
+    if with_task(|_| Ok(())).is_ok() { Err(Errno(code::EBUSY)) } else { Ok(()) }
 }
 
 /// # Safety
 /// As [`handle::open`].
 unsafe fn drive<T>(
     kernel: *mut cokern_kernel,
-    f: impl FnOnce(&mut Driver) -> Result<T>,
+    f: impl FnOnce(&mut AnyKernel) -> Result<T>,
 ) -> Result<T> {
     // SAFETY: as the caller promises.
     let kernel = unsafe { handle::open(kernel) }?;
     check_no_task().and(kernel.check_alone())?;
-    inside(|| f(&mut kernel.driver.borrow_mut()))
+    inside(|| f(&mut kernel.any.borrow_mut()))
 }
 
 #[cfg(target_os = "linux")]
 fn hosted<P: cokern::Poller + 'static>(poller: P) -> Kernel<P> {
-    crate::io::fork::follow();
+    crate::io::fork::install_handlers();
     Kernel::builder(poller).stack_size(super::options::STACK_SIZE).build()
 }
 
@@ -107,8 +109,8 @@ pub unsafe extern "C" fn cokern_kernel_new(
 ) -> c_int {
     handle::create(kernel, || match poller {
         // SAFETY: the header's contract.
-        Some(table) => Ok(Driver::Callbacks(hosted(unsafe { Callbacks::new(table) }?)).into()),
-        None => Ok(Driver::Epoll(hosted(cokern_epoll::Epoll::new()?)).into()),
+        Some(table) => Ok(AnyKernel::Callbacks(hosted(unsafe { Callbacks::new(table) }?)).into()),
+        None => Ok(AnyKernel::Epoll(hosted(cokern_epoll::Epoll::new()?)).into()),
     })
 }
 
@@ -120,9 +122,9 @@ pub unsafe extern "C" fn cokern_kernel_descriptor(
     kernel: *mut cokern_kernel,
     fd: Option<&mut c_int>,
 ) -> c_int {
-    let descriptor = |driver: &mut Driver| match driver {
-        Driver::Epoll(kernel) => Ok(std::os::fd::AsRawFd::as_raw_fd(&*kernel.poller())),
-        Driver::Callbacks(_) => Err(Errno(code::EOPNOTSUPP)),
+    let descriptor = |any: &mut AnyKernel| match any {
+        AnyKernel::Epoll(kernel) => Ok(std::os::fd::AsRawFd::as_raw_fd(&*kernel.poller())),
+        AnyKernel::Callbacks(_) => Err(Errno(code::EOPNOTSUPP)),
     };
     status(|| {
         let place = required(fd)?;
@@ -150,7 +152,7 @@ pub unsafe extern "C" fn cokern_kernel_init(
             unsafe { (Callbacks::new(required(poller)?)?, handle::Memory::new(memory, size)?) };
         *place = memory.handle(|memory| {
             let storage = memory.rest.keep(cokern::KernelStorage::new())?;
-            Ok(Driver::Callbacks(Kernel::builder(poller).build_in(storage)?).into())
+            Ok(AnyKernel::Callbacks(Kernel::builder(poller).build_in(storage)?).into())
         })?;
         Ok(())
     })
@@ -163,7 +165,7 @@ pub unsafe extern "C" fn cokern_kernel_init(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_kernel_run(kernel: *mut cokern_kernel) -> c_int {
     // SAFETY: the header's contract.
-    status(|| unsafe { drive(kernel, |driver| Ok(with_kernel!(driver, |kernel| kernel.run())?)) })
+    status(|| unsafe { drive(kernel, |any| Ok(with_kernel!(any, |kernel| kernel.run())?)) })
 }
 
 /// Polls without waiting, and runs ready tasks: for about `budget` nanoseconds, or for one round if
@@ -180,9 +182,8 @@ pub unsafe extern "C" fn cokern_kernel_step(
         if budget == 0 { Budget::default() } else { Budget::time(Duration::from_nanos(budget)) };
     status(|| {
         // SAFETY: the header's contract.
-        let step = unsafe {
-            drive(kernel, |driver| Ok(with_kernel!(driver, |kernel| kernel.step(budget))?))
-        }?;
+        let step =
+            unsafe { drive(kernel, |any| Ok(with_kernel!(any, |kernel| kernel.step(budget))?)) }?;
         report(next, step.next_deadline().unwrap_or(Instant::NEVER).as_nanos());
         report(finished, step.is_finished());
         Ok(())
@@ -196,8 +197,8 @@ pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int
         // SAFETY: the header's contract.
         unsafe {
             // The tasks may use the handle until they end.
-            drive(kernel, |driver| {
-                with_kernel!(driver, |kernel| kernel.end_tasks());
+            drive(kernel, |any| {
+                with_kernel!(any, |kernel| kernel.end_tasks());
                 Ok(())
             })?;
             inside(|| handle::open(kernel)?.free().map(drop))

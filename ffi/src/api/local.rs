@@ -1,5 +1,8 @@
 //! Values that belong to a task or a coroutine.
 
+#![allow(unsafe_code)]
+
+use core::cell::RefCell;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
@@ -7,9 +10,10 @@ use super::options::cokern_entry;
 use crate::context::{Frame, Local};
 use crate::status::{Errno, Result, code, required, status};
 
-fn frame_for<'a>(key: *const c_void) -> Result<&'a Frame> {
+fn locals_for<'a>(key: *const c_void) -> Result<&'a RefCell<Vec<Local>>> {
     required((!key.is_null()).then_some(()))?;
-    Frame::current().ok_or(Errno(code::EPERM))
+    // SAFETY: this file keeps nothing past the call from C, whose caller vouches for destructors.
+    unsafe { Frame::current().map(|frame| frame.locals()) }.ok_or(Errno(code::EPERM))
 }
 
 /// Sets the calling task's or coroutine's value for `key`, which is any address that is yours, such
@@ -22,7 +26,7 @@ pub unsafe extern "C" fn cokern_local_set(
     destructor: cokern_entry,
 ) -> c_int {
     status(|| {
-        let mut locals = frame_for(key)?.locals.borrow_mut();
+        let mut locals = locals_for(key)?.borrow_mut();
         let local = Local { key, value, destructor };
         match locals.iter().position(|local| local.key == key) {
             Some(index) if value.is_null() => _ = locals.remove(index),
@@ -41,7 +45,7 @@ pub unsafe extern "C" fn cokern_local_set(
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_local_get(key: *const c_void, value: Option<&mut *mut c_void>) -> c_int {
     status(|| {
-        let (place, locals) = (required(value)?, frame_for(key)?.locals.borrow());
+        let (place, locals) = (required(value)?, locals_for(key)?.borrow());
         *place = locals
             .iter()
             .find(|local| local.key == key)

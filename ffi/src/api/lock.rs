@@ -1,14 +1,20 @@
 //! Mutexes and condition variables.
 
+#![allow(unsafe_code)]
+
 use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 
 use cokern::Rejected;
 use cokern::sync::{Condvar, Mutex, MutexGuard};
 
-use crate::context::{self, blocking, inside};
+use crate::context::{blocking, inside, with_task};
 use crate::handle;
 use crate::status::{Errno, Result, code, status};
+
+fn own_serial() -> Result<u64> {
+    with_task(|task| Ok(task.serial))
+}
 
 /// A lock among the tasks of one thread, which get it in order of arrival.
 #[derive(Default)]
@@ -31,7 +37,7 @@ impl cokern_mutex {
     }
 
     fn take_guard(&self) -> Result<MutexGuard<'static, ()>> {
-        let is_ours = self.holder.get() == Some(context::task()?.serial);
+        let is_ours = self.holder.get() == Some(own_serial()?);
         let guard = is_ours.then(|| self.guard.take()).flatten().ok_or(Errno(code::EPERM))?;
         self.holder.set(None);
         Ok(guard)
@@ -49,7 +55,7 @@ pub extern "C" fn cokern_mutex_new(mutex: Option<&mut *mut cokern_mutex>) -> c_i
 pub unsafe extern "C" fn cokern_mutex_lock(mutex: *mut cokern_mutex) -> c_int {
     status(|| {
         // SAFETY: the header's contract.
-        let (mutex, serial) = (unsafe { handle::open(mutex) }?, context::task()?.serial);
+        let (mutex, serial) = (unsafe { handle::open(mutex) }?, own_serial()?);
         if mutex.holder.get() == Some(serial) {
             return Err(Errno(code::EDEADLK));
         }
@@ -62,7 +68,7 @@ pub unsafe extern "C" fn cokern_mutex_lock(mutex: *mut cokern_mutex) -> c_int {
 pub unsafe extern "C" fn cokern_mutex_try_lock(mutex: *mut cokern_mutex) -> c_int {
     status(|| {
         // SAFETY: the header's contract.
-        let (mutex, serial) = (unsafe { handle::open(mutex) }?, context::task()?.serial);
+        let (mutex, serial) = (unsafe { handle::open(mutex) }?, own_serial()?);
         mutex.hold(mutex.lock().try_lock()?, serial);
         Ok(())
     })
@@ -104,7 +110,7 @@ pub unsafe extern "C" fn cokern_cond_wait(
     status(|| {
         // SAFETY: the header's contract.
         let (cond, mutex) = unsafe { (handle::open(cond)?, handle::open(mutex)?) };
-        let (guard, serial) = (mutex.take_guard()?, context::task()?.serial);
+        let (guard, serial) = (mutex.take_guard()?, own_serial()?);
         blocking(|cx| {
             let (guard, result) = match cond.0.wait(cx, guard) {
                 Ok(guard) => (guard, Ok(())),
@@ -120,14 +126,14 @@ pub unsafe extern "C" fn cokern_cond_wait(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_cond_signal(cond: *mut cokern_cond) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { handle::tell(cond, |cond| cond.0.notify_one()) }
+    unsafe { handle::with_inside(cond, |cond| cond.0.notify_one()) }
 }
 
 /// Wakes every task that waits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_cond_broadcast(cond: *mut cokern_cond) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { handle::tell(cond, |cond| cond.0.notify_all()) }
+    unsafe { handle::with_inside(cond, |cond| cond.0.notify_all()) }
 }
 
 /// Frees the condition variable.

@@ -1,5 +1,7 @@
 //! What new tasks and coroutines are given.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{CStr, c_char, c_int, c_void};
 
 use cokern::Cx;
@@ -98,10 +100,10 @@ pub(super) unsafe fn task_body(entry: cokern_entry, arg: *mut c_void) -> Result<
     let (entry, start) = (required(entry)?, Preserved::inherited());
     Ok(move |cx: &Cx| {
         let task = Task::new(cx).expect("a task runs on its own stack");
-        // SAFETY: as the caller promises.
-        Frame::new(&task, Role::Task).run(&start, || unsafe { entry(arg) });
+        // SAFETY: the task outlives the frame, and the caller vouches for `entry`.
+        unsafe { Frame::new(&task, Role::Task).run(&start, || entry(arg)) };
         #[cfg(target_os = "linux")]
-        if task.forked.get() {
+        if task.is_forked() {
             // As when the last thread of a process ends.
             std::process::exit(0);
         }

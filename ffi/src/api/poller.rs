@@ -1,5 +1,7 @@
 //! A poller made of C callbacks.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint, c_void};
 use core::task::Waker;
 
@@ -90,7 +92,7 @@ pub unsafe extern "C" fn cokern_events_push(
 /// A table with no null callback.
 pub(super) struct Callbacks {
     table: cokern_poller,
-    bell: bell::Bell,
+    waking: waking::WakerSource,
 }
 
 impl Callbacks {
@@ -99,7 +101,7 @@ impl Callbacks {
     pub(super) unsafe fn new(table: &cokern_poller) -> Result<Self> {
         check_reserved(&table.reserved)?;
         required(table.now.and(table.watch).and(table.unwatch).and(table.poll).and(table.wake))?;
-        Ok(Self { table: *table, bell: bell::Bell::new(table) })
+        Ok(Self { table: *table, waking: waking::WakerSource::new(table) })
     }
 }
 
@@ -140,46 +142,46 @@ impl Poller for Callbacks {
     }
 
     fn waker(&self) -> Waker {
-        self.bell.waker()
+        self.waking.waker()
     }
 }
 
 /// Other threads may hold a waker after the kernel has gone, so the way to `wake` can be shut.
 #[cfg(target_os = "linux")]
-mod bell {
+mod waking {
     use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering};
     use std::task::{Wake, Waker};
 
     use super::cokern_poller;
 
-    const SHUT: usize = 1;
-    const CALLER: usize = 2;
+    const CLOSED: usize = 1;
+    const ONE_CALLER: usize = 2;
 
-    struct Gate {
+    struct WakeCallback {
         table: cokern_poller,
         state: AtomicUsize,
     }
 
     // SAFETY: only `wake` is called, which the header says any thread may do.
-    unsafe impl Send for Gate {}
+    unsafe impl Send for WakeCallback {}
     // SAFETY: as above.
-    unsafe impl Sync for Gate {}
+    unsafe impl Sync for WakeCallback {}
 
-    impl Wake for Gate {
+    impl Wake for WakeCallback {
         fn wake(self: Arc<Self>) {
-            if self.state.fetch_add(CALLER, Ordering::Acquire) & SHUT == 0 {
+            if self.state.fetch_add(ONE_CALLER, Ordering::Acquire) & CLOSED == 0 {
                 call!(self.table, wake);
             }
-            self.state.fetch_sub(CALLER, Ordering::Release);
+            self.state.fetch_sub(ONE_CALLER, Ordering::Release);
         }
     }
 
-    pub(super) struct Bell(Arc<Gate>);
+    pub(super) struct WakerSource(Arc<WakeCallback>);
 
-    impl Bell {
+    impl WakerSource {
         pub(super) fn new(table: &cokern_poller) -> Self {
-            Self(Arc::new(Gate { table: *table, state: AtomicUsize::new(0) }))
+            Self(Arc::new(WakeCallback { table: *table, state: AtomicUsize::new(0) }))
         }
 
         pub(super) fn waker(&self) -> Waker {
@@ -187,9 +189,9 @@ mod bell {
         }
     }
 
-    impl Drop for Bell {
+    impl Drop for WakerSource {
         fn drop(&mut self) {
-            while self.0.state.fetch_or(SHUT, Ordering::Acquire) >= CALLER {
+            while self.0.state.fetch_or(CLOSED, Ordering::Acquire) >= ONE_CALLER {
                 std::thread::yield_now();
             }
         }
@@ -198,7 +200,7 @@ mod bell {
 
 /// No waker leaves a freestanding kernel, so the caller's table outlives them all.
 #[cfg(not(target_os = "linux"))]
-mod bell {
+mod waking {
     use core::task::{RawWaker, RawWakerVTable, Waker};
 
     use super::cokern_poller;
@@ -212,9 +214,9 @@ mod bell {
         call!(table, wake);
     }
 
-    pub(super) struct Bell(*const cokern_poller);
+    pub(super) struct WakerSource(*const cokern_poller);
 
-    impl Bell {
+    impl WakerSource {
         pub(super) fn new(table: &cokern_poller) -> Self {
             Self(table)
         }

@@ -1,11 +1,13 @@
 //! The pool of worker tasks.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_void};
 
 use cokern::pool::Pool;
 
 use super::options::{cokern_entry, stack_size_or_default, task_body};
-use crate::context::{self, blocking, inside};
+use crate::context::{blocking, inside, with_task};
 use crate::handle;
 use crate::status::status;
 
@@ -20,10 +22,10 @@ pub extern "C" fn cokern_pool_new(
     capacity: usize,
     stack_size: usize,
 ) -> c_int {
-    let task = context::task();
+    let cx = with_task(|task| Ok(task.cx.clone()));
     handle::create(pool, || {
         let builder = Pool::builder(capacity).stack_size(stack_size_or_default(stack_size));
-        Ok(cokern_pool(builder.build(&task?.cx)?))
+        Ok(cokern_pool(builder.build(&cx?)?))
     })
 }
 
@@ -75,7 +77,7 @@ pub unsafe extern "C" fn cokern_pool_resize(pool: *mut cokern_pool, capacity: us
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_pool_cancel(pool: *mut cokern_pool) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { handle::tell(pool, |pool| pool.0.cancel_all()) }
+    unsafe { handle::with_inside(pool, |pool| pool.0.cancel_all()) }
 }
 
 /// Frees the pool. What was submitted still runs to its end.

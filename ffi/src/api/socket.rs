@@ -1,21 +1,24 @@
 //! Calls on descriptors that park with no hook.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
 use cokern::poller::Source;
 use libc::{sockaddr, socklen_t};
 
-use crate::context;
-use crate::io::{self, Call, Direction, Manner};
+use crate::context::{Task, inside, with_task};
+use crate::io::{self, Call, Direction};
 use crate::status::{Result, required, status};
+use crate::sys::{self, Semantics};
 
 fn call<T>(name: &'static str, fd: c_int, f: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-    Call::run(context::task()?, name, Manner::Api, fd, f)
+    with_task(|task| Call::run(task, name, Semantics::Api, fd, f))
 }
 
 fn bytes(start: *const c_void, length: usize) -> Result<libc::iovec> {
-    required((length == 0 || !start.is_null()).then(|| io::buffer(start, length)))
+    required((length == 0 || !start.is_null()).then(|| sys::buffer(start, length)))
 }
 
 /// As `read`, on any descriptor. `count` is 0 at the end of the stream.
@@ -125,14 +128,15 @@ pub unsafe extern "C" fn cokern_connect(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_close(fd: c_int) -> c_int {
     status(|| {
-        let task = context::task();
-        context::inside(|| {
+        // SAFETY: the task is used only in this call.
+        let task = unsafe { Task::current() };
+        inside(|| {
             io::closing(fd..=fd);
-            if let Ok(task) = task {
+            if let Some(task) = task {
                 task.cx.wake_source(Source(fd as u64));
             }
             // SAFETY: the header's contract.
-            io::checked(unsafe { libc::close(fd) }).map(drop)
+            sys::checked(unsafe { libc::close(fd) }).map(drop)
         })
     })
 }

@@ -1,5 +1,7 @@
 //! Tasks, time and cancellation.
 
+#![allow(unsafe_code)]
+
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 use core::time::Duration;
@@ -9,7 +11,7 @@ use cokern::{Instant, JoinHandle};
 
 use super::kernel::{cokern_kernel, kernel_or_own};
 use super::options::{Settings, cokern_entry, cokern_options, configured, task_body};
-use crate::context::{self, blocking, inside};
+use crate::context::{Frame, Task, blocking, inside, with_task};
 use crate::handle::{self, Memory};
 use crate::status::{Errno, Result, code, report, required, status};
 
@@ -93,7 +95,7 @@ pub unsafe extern "C" fn cokern_detach(task: *mut cokern_task) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_cancel(task: *mut cokern_task) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { handle::tell(task, |task| task.handle.cancel()) }
+    unsafe { handle::with_inside(task, |task| task.handle.cancel()) }
 }
 
 /// Lets the other ready tasks run first, even if it then fails.
@@ -112,8 +114,8 @@ pub extern "C" fn cokern_sleep(nanoseconds: u64) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_now(nanoseconds: Option<&mut u64>) -> c_int {
     status(|| {
-        let (place, task) = (required(nanoseconds)?, context::task()?);
-        *place = inside(|| task.cx.now()).as_nanos();
+        let place = required(nanoseconds)?;
+        *place = with_task(|task| Ok(inside(|| task.cx.now())))?.as_nanos();
         Ok(())
     })
 }
@@ -123,10 +125,8 @@ pub extern "C" fn cokern_now(nanoseconds: Option<&mut u64>) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_set_deadline(deadline: u64, previous: Option<&mut u64>) -> c_int {
     status(|| {
-        report(
-            previous,
-            context::task()?.deadline.replace(Instant::from_nanos(deadline)).as_nanos(),
-        );
+        let replaced = with_task(|task| Ok(task.deadline.replace(Instant::from_nanos(deadline))))?;
+        report(previous, replaced.as_nanos());
         Ok(())
     })
 }
@@ -135,15 +135,19 @@ pub extern "C" fn cokern_set_deadline(deadline: u64, previous: Option<&mut u64>)
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_shield(entry: cokern_entry, arg: *mut c_void) -> c_int {
     status(|| {
-        let (entry, task) = (required(entry)?, context::task()?);
-        let (cx, frame) = (task.cx.clone(), required(context::Frame::current())?);
-        let (deadline, outer) = (task.deadline.replace(Instant::NEVER), frame.held_back.get());
-        frame.held_back.set(outer.or(Some(deadline)));
+        let entry = required(entry)?;
+        let (cx, deadline) =
+            with_task(|task| Ok((task.cx.clone(), task.deadline.replace(Instant::NEVER))))?;
+        // SAFETY: the frame is used only in this call.
+        let frame = required(unsafe { Frame::current() })?;
+        let outer = frame.outer_deadline.get();
+        frame.outer_deadline.set(outer.or(Some(deadline)));
         // SAFETY: the header's contract.
         cx.shield(|| unsafe { entry(arg) });
         // A coroutine that suspended meanwhile may now run for another task.
-        let deadline = if outer.is_some() { Some(deadline) } else { frame.held_back.take() };
-        if let (Some(deadline), Some(task)) = (deadline, context::Task::current()) {
+        let deadline = if outer.is_some() { Some(deadline) } else { frame.outer_deadline.take() };
+        // SAFETY: the task is not kept.
+        if let (Some(deadline), Some(task)) = (deadline, unsafe { Task::current() }) {
             task.deadline.set(deadline);
         }
         Ok(())
@@ -166,5 +170,5 @@ pub extern "C" fn cokern_wait(source: u64, interest: c_uint, ready: Option<&mut 
 #[cfg(target_os = "linux")]
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_set_hooks(on: bool, previous: Option<&mut bool>) -> c_int {
-    status(|| context::task().map(|task| report(previous, task.hooks.replace(on))))
+    status(|| with_task(|task| Ok(task.hooks.replace(on))).map(|was| report(previous, was)))
 }

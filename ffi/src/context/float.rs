@@ -1,5 +1,7 @@
 //! The floating-point controls: rounding, traps and flushing to zero, but not the sticky flags.
 
+#![allow(unsafe_code)]
+
 /// The control bits of the processor's registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Controls(u32);

@@ -4,6 +4,8 @@
 //! `errno`, floating-point controls and C++ exceptions. Inside there is no frame, so hooks pass
 //! through, and the rest is at its defaults. Every switch happens inside.
 
+#![allow(unsafe_code)]
+
 mod float;
 mod preserved;
 
@@ -21,15 +23,15 @@ use crate::status::{Errno, Result, code};
 
 struct Thread {
     frame: Cell<*const Frame>,
-    places: preserved::Places,
+    addresses: preserved::Addresses,
     /// Tasks ever started here.
     started: Cell<u64>,
 }
 
 impl Thread {
     const fn new() -> Self {
-        let places = preserved::Places::new();
-        Self { frame: Cell::new(ptr::null()), places, started: Cell::new(0) }
+        let addresses = preserved::Addresses::new();
+        Self { frame: Cell::new(ptr::null()), addresses, started: Cell::new(0) }
     }
 
     #[cfg(target_os = "linux")]
@@ -64,16 +66,17 @@ impl Thread {
 pub fn inside<T>(f: impl FnOnce() -> T) -> T {
     let thread = Thread::get();
     let frame = thread.swap_frame(ptr::null());
-    let preserved = Preserved::take(&thread.places);
+    let preserved = Preserved::take(&thread.addresses);
     let value = f();
-    preserved.restore(&thread.places);
+    preserved.restore(&thread.addresses);
     thread.swap_frame(frame);
     value
 }
 
 /// Whether the caller is the user's code of a task, a coroutine or a job.
 pub fn is_own_stack() -> bool {
-    Frame::current().is_some()
+    // SAFETY: the reference is not kept.
+    unsafe { Frame::current() }.is_some()
 }
 
 /// A task that runs C code. It lives at the bottom of its stack.
@@ -88,13 +91,16 @@ pub struct Task {
     /// Whether hooked calls park.
     pub hooks: Cell<bool>,
     pub(crate) deadline: Cell<Instant>,
-    /// This is the child of a `fork`, where it is a plain thread: the poller is still the parent's.
-    pub(crate) forked: Cell<bool>,
-    /// The stack address below which a signal handler runs that has interrupted it, or zero.
+    /// Set in the child of a `fork`. There the task must act as a plain thread, because its kernel's
+    /// poller is still shared with the parent.
+    forked: Cell<bool>,
     #[cfg(target_os = "linux")]
-    pub handler_frame: Cell<usize>,
+    handler_frame: Cell<usize>,
     #[cfg(target_os = "linux")]
-    pub(crate) habits: crate::io::Habits,
+    pub(crate) predictor: crate::sys::ReadPredictor,
+    /// I/O calls since it last parked or yielded in one.
+    #[cfg(target_os = "linux")]
+    pub(crate) calls_since_park: Cell<u8>,
 }
 
 impl Task {
@@ -112,15 +118,42 @@ impl Task {
             #[cfg(target_os = "linux")]
             handler_frame: Cell::new(0),
             #[cfg(target_os = "linux")]
-            habits: Default::default(),
+            predictor: Default::default(),
+            #[cfg(target_os = "linux")]
+            calls_since_park: Cell::new(0),
         })
     }
 
-    /// The task that the caller's code belongs to. The reference must not outlast the call from C.
+    /// The task whose user code is calling.
+    ///
+    /// # Safety
+    /// The reference is not used after the call from C returns, or after the calling coroutine
+    /// suspends: the task may have ended by then.
     #[inline(always)]
-    pub fn current<'a>() -> Option<&'a Self> {
-        // SAFETY: a frame runs only while its task does.
+    pub unsafe fn current<'a>() -> Option<&'a Self> {
+        // SAFETY: a frame runs only while its task does, and the caller keeps neither for longer.
         unsafe { Frame::current()?.task.get().as_ref() }.filter(|task| !task.forked.get())
+    }
+
+    /// Makes it a plain thread from now on, in the child of a `fork`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn mark_forked(&self) {
+        self.forked.set(true);
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_forked(&self) -> bool {
+        self.forked.get()
+    }
+
+    /// The stack address at which a signal handler interrupted it, or zero if none is running.
+    ///
+    /// # Safety
+    /// It is cleared only once the handler has ended. Otherwise the handler's calls would park.
+    #[cfg(target_os = "linux")]
+    #[inline(always)]
+    pub unsafe fn handler_frame(&self) -> &Cell<usize> {
+        &self.handler_frame
     }
 
     /// Runs `f` under the task's deadline.
@@ -140,10 +173,11 @@ impl Task {
     }
 }
 
-/// The calling task, for a call that needs one.
+/// Runs `f` with the calling task, or fails with `EPERM` if there is none.
 #[inline(always)]
-pub(crate) fn task<'a>() -> Result<&'a Task> {
-    Task::current().ok_or(Errno(code::EPERM))
+pub(crate) fn with_task<T>(f: impl FnOnce(&Task) -> Result<T>) -> Result<T> {
+    // SAFETY: the reference cannot leave `f`, and safe code cannot suspend a coroutine of C's.
+    f(unsafe { Task::current() }.ok_or(Errno(code::EPERM))?)
 }
 
 /// Makes a blocking call for the calling task.
@@ -151,8 +185,7 @@ pub(crate) fn task<'a>() -> Result<&'a Task> {
 pub(crate) fn blocking<T, E: Into<Errno>>(
     f: impl FnOnce(&Cx) -> core::result::Result<T, E>,
 ) -> Result<T> {
-    let task = task()?;
-    inside(|| task.bounded(|| f(&task.cx).map_err(Into::into)))
+    with_task(|task| inside(|| task.bounded(|| f(&task.cx).map_err(Into::into))))
 }
 
 /// What a resume passes to a coroutine.
@@ -187,12 +220,12 @@ pub(crate) struct Job<'a> {
 #[derive(Debug)]
 pub struct Frame {
     /// For a coroutine, the task that last resumed it, if any.
-    pub(crate) task: Cell<*const Task>,
-    pub(crate) role: Cell<Role>,
+    task: Cell<*const Task>,
+    role: Cell<Role>,
     /// In a shield, the deadline that applies outside it.
-    pub(crate) held_back: Cell<Option<Instant>>,
+    pub(crate) outer_deadline: Cell<Option<Instant>>,
     #[cfg(target_os = "linux")]
-    pub(crate) locals: core::cell::RefCell<Vec<Local>>,
+    locals: core::cell::RefCell<Vec<Local>>,
 }
 
 /// A value that belongs to a frame.
@@ -205,41 +238,68 @@ pub(crate) struct Local {
 }
 
 impl Frame {
-    pub(crate) fn new(task: *const Task, role: Role) -> Self {
+    /// # Safety
+    /// `task` is null or alive whenever the frame is current, and so is what `role` points to.
+    pub(crate) unsafe fn new(task: *const Task, role: Role) -> Self {
         Self {
             task: Cell::new(task),
             role: Cell::new(role),
-            held_back: Cell::new(None),
+            outer_deadline: Cell::new(None),
             #[cfg(target_os = "linux")]
             locals: Default::default(),
         }
     }
 
-    /// The reference must not outlast the call from C.
+    /// # Safety
+    /// The reference is not used after the call from C returns.
     #[inline(always)]
-    pub(crate) fn current<'a>() -> Option<&'a Self> {
-        // SAFETY: a frame is current only within `Frame::run`.
+    pub(crate) unsafe fn current<'a>() -> Option<&'a Self> {
+        // SAFETY: a frame is current only within `Frame::run`, which outlasts that call.
         unsafe { Thread::get().frame.get().as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn role(&self) -> Role {
+        self.role.get()
+    }
+
+    pub(crate) fn mark_ending(&self) {
+        self.role.set(Role::Ending);
+    }
+
+    /// # Safety
+    /// As for [`Frame::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn set_task(&self, task: *const Task) {
+        self.task.set(task);
+    }
+
+    /// # Safety
+    /// The destructor of any local that is stored may be called with its value.
+    #[cfg(target_os = "linux")]
+    pub(crate) unsafe fn locals(&self) -> &core::cell::RefCell<Vec<Local>> {
+        &self.locals
     }
 
     /// Crosses the edge of a shield, so that a suspend does not take it along to the resumer.
     #[inline]
     pub(crate) fn swap_deadlines(&self) {
-        if let (Some(other), Some(task)) = (self.held_back.get(), Task::current()) {
-            self.held_back.set(Some(task.deadline.replace(other)));
+        // SAFETY: the reference is not kept.
+        if let (Some(other), Some(task)) = (self.outer_deadline.get(), unsafe { Task::current() }) {
+            self.outer_deadline.set(Some(task.deadline.replace(other)));
         }
     }
 
     /// Runs the user's code, from inside. An exception that escapes it stops the program here.
     pub(crate) extern "C" fn run<T>(&self, start: &Preserved, code: impl FnOnce() -> T) -> T {
         let thread = Thread::get();
-        start.restore(&thread.places);
+        start.restore(&thread.addresses);
         thread.swap_frame(self);
         let value = code();
         #[cfg(target_os = "linux")]
         self.destroy_locals();
         thread.swap_frame(ptr::null());
-        Preserved::take(&thread.places);
+        Preserved::take(&thread.addresses);
         value
     }
 
@@ -256,6 +316,10 @@ impl Frame {
 }
 
 /// Runs `code` as the user's code of `task`, which is the caller.
-pub fn run_as<T>(task: &Task, code: impl FnOnce() -> T) -> T {
-    inside(|| Frame::new(task, Role::Task).run(&Preserved::inherited(), code))
+///
+/// # Safety
+/// `code` keeps the contract of `cokern_hook::with_hooks`.
+pub unsafe fn run_as<T>(task: &Task, code: impl FnOnce() -> T) -> T {
+    // SAFETY: the frame does not outlive the borrow of `task`.
+    inside(|| unsafe { Frame::new(task, Role::Task) }.run(&Preserved::inherited(), code))
 }

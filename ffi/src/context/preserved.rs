@@ -1,5 +1,7 @@
 //! The thread's state that each task and coroutine has a copy of.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
@@ -23,13 +25,13 @@ impl Exceptions {
 
 /// The functions that find that state. Each is null in a program that lacks it.
 #[repr(C)]
-struct Finders {
+struct Accessors {
     errno: Option<unsafe extern "C" fn() -> *mut c_int>,
     exceptions: Option<unsafe extern "C" fn() -> *mut Exceptions>,
 }
 
 // Stable Rust has no other way to write a weak reference.
-macro_rules! finders {
+macro_rules! accessors {
     ($($symbol:literal),*) => {
         core::arch::global_asm!(
             ".pushsection .data.rel.ro.cokern_finders, \"aw\"",
@@ -43,35 +45,36 @@ macro_rules! finders {
     };
 }
 #[cfg(target_os = "linux")]
-finders!("__errno_location", "__cxa_get_globals");
+accessors!("__errno_location", "__cxa_get_globals");
 #[cfg(not(target_os = "linux"))]
-finders!("__errno", "__cxa_get_globals");
+accessors!("__errno", "__cxa_get_globals");
 
 unsafe extern "C" {
     #[link_name = "cokern_finders"]
-    safe static FINDERS: Finders;
+    safe static ACCESSORS: Accessors;
 }
 
 /// Where this thread keeps that state.
-pub(super) struct Places {
+pub(super) struct Addresses {
     errno: Cell<*mut c_int>,
     exceptions: Cell<*mut Exceptions>,
     /// Stand-ins for what the program lacks.
-    spare: (Cell<c_int>, Cell<Exceptions>),
+    fallback: (Cell<c_int>, Cell<Exceptions>),
 }
 
-impl Places {
+impl Addresses {
     pub(super) const fn new() -> Self {
-        let spare = (Cell::new(0), Cell::new(Exceptions::NONE));
-        Self { errno: Cell::new(ptr::null_mut()), exceptions: Cell::new(ptr::null_mut()), spare }
+        let fallback = (Cell::new(0), Cell::new(Exceptions::NONE));
+        Self { errno: Cell::new(ptr::null_mut()), exceptions: Cell::new(ptr::null_mut()), fallback }
     }
 
     #[cold]
     fn find(&self) {
         // SAFETY: the two functions take nothing, and only return an address.
         unsafe {
-            self.exceptions.set(FINDERS.exceptions.map_or(self.spare.1.as_ptr(), |find| find()));
-            self.errno.set(FINDERS.errno.map_or(self.spare.0.as_ptr(), |find| find()));
+            self.exceptions
+                .set(ACCESSORS.exceptions.map_or(self.fallback.1.as_ptr(), |find| find()));
+            self.errno.set(ACCESSORS.errno.map_or(self.fallback.0.as_ptr(), |find| find()));
         }
     }
 
@@ -100,12 +103,12 @@ impl Preserved {
 
     /// Takes the state, and leaves the defaults that Rust code relies on.
     #[inline(always)]
-    pub(super) fn take(places: &Places) -> Self {
-        let ((errno, exceptions), controls) = (places.get(), Controls::read());
+    pub(super) fn take(addresses: &Addresses) -> Self {
+        let ((errno, exceptions), controls) = (addresses.get(), Controls::read());
         if controls != Controls::DEFAULT {
             Controls::DEFAULT.write();
         }
-        // SAFETY: both places are this thread's, for as long as it lives.
+        // SAFETY: both addresses are this thread's, for as long as it lives.
         unsafe {
             Self { errno: *errno, controls, exceptions: exceptions.replace(Exceptions::NONE) }
         }
@@ -113,11 +116,11 @@ impl Preserved {
 
     /// Puts the state in place of the defaults.
     #[inline(always)]
-    pub(super) fn restore(&self, places: &Places) {
+    pub(super) fn restore(&self, addresses: &Addresses) {
         if self.controls != Controls::DEFAULT {
             self.controls.write();
         }
-        let (errno, exceptions) = places.get();
+        let (errno, exceptions) = addresses.get();
         // SAFETY: as in `take`.
         unsafe { (*errno, *exceptions) = (self.errno, self.exceptions) };
     }

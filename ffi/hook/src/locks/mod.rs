@@ -4,41 +4,9 @@
 //! never blocks in it: it tries, and parks in a table of its own until it is worth trying again.
 //! None of these waits can be cancelled, since their callers have no way to give up.
 
-mod owners;
-mod table;
+// The layers, lowest first: a module imports only from those listed before it.
+mod state;
 
-mod mutex;
+mod waiting;
 
-mod condition;
-mod others;
-
-use core::ffi::c_int;
-
-use crate::time::{Deadline, Time};
-
-/// The deadline of a timed call, or the error for a bad one. `None` if `clock` is not for locks.
-///
-/// # Safety
-/// `time` is null or readable.
-unsafe fn deadline(
-    clock: libc::clockid_t,
-    time: *const impl Time,
-) -> Option<Result<Deadline, c_int>> {
-    // SAFETY: as the caller promises.
-    let time = unsafe { time.as_ref() }
-        .filter(|_| [libc::CLOCK_REALTIME, libc::CLOCK_MONOTONIC].contains(&clock))?;
-    Some(Deadline::new(clock, *time).ok_or(libc::EINVAL))
-}
-
-const FOREVER: Result<Deadline, c_int> = Ok(Deadline::NEVER);
-
-/// A pthread result, as `<threads.h>` gives it.
-fn as_c11(result: c_int) -> c_int {
-    match result {
-        0 => 0,
-        libc::EBUSY => 1,
-        libc::ENOMEM => 3,
-        libc::ETIMEDOUT => 4,
-        _ => 2,
-    }
-}
+mod calls;

@@ -1,5 +1,7 @@
 //! The calls that are parked on this thread, so that a signal can interrupt one.
 
+#![allow(unsafe_code)]
+
 use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
@@ -9,27 +11,27 @@ use core::task::Waker;
 
 use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
-use super::fork::Membership;
+use super::registration::Registration;
 
 /// The part of a call that a signal reaches.
 #[derive(Debug, Default)]
-pub(super) struct Entry {
+pub(crate) struct Interruptible {
     serial: u64,
     /// A handler with `SA_RESTART` leaves it alone.
-    pub(super) restarts: AtomicBool,
+    pub(crate) restarts: AtomicBool,
     /// A bit for each signal that its own mask blocks.
-    pub(super) masked: Cell<u64>,
-    pub(super) interrupted: AtomicBool,
-    membership: Membership,
+    pub(crate) masked: Cell<u64>,
+    pub(crate) interrupted: AtomicBool,
+    registration: Registration,
     link: RBTreeLink,
 }
 
-intrusive_adapter!(ByAge = UnsafeRef<Entry>: Entry { link => RBTreeLink });
+intrusive_adapter!(ByAge = UnsafeRef<Interruptible>: Interruptible { link => RBTreeLink });
 
 impl KeyAdapter<'_> for ByAge {
     type Key = u64;
 
-    fn get_key(&self, entry: &Entry) -> u64 {
+    fn get_key(&self, entry: &Interruptible) -> u64 {
         entry.serial
     }
 }
@@ -37,7 +39,7 @@ impl KeyAdapter<'_> for ByAge {
 struct Parked {
     entries: RefCell<RBTree<ByAge>>,
     /// The first of them, which is all that a signal handler looks at.
-    oldest: AtomicPtr<Entry>,
+    oldest: AtomicPtr<Interruptible>,
 }
 
 impl Parked {
@@ -57,15 +59,15 @@ thread_local! {
     };
 }
 
-impl Entry {
-    pub(super) fn new(serial: u64) -> Self {
+impl Interruptible {
+    pub(crate) fn new(serial: u64) -> Self {
         Self { serial, ..Self::default() }
     }
 
     /// # Safety
-    /// The entry stays in place until [`Entry::leave`].
-    pub(super) unsafe fn enter(&self, waker: &Waker) {
-        if self.membership.begin(waker) {
+    /// The entry stays in place until [`Interruptible::leave`].
+    pub(crate) unsafe fn enter(&self, waker: &Waker) {
+        if self.registration.begin(waker) {
             // SAFETY: as the caller promises.
             let entry = unsafe { UnsafeRef::from_raw(self) };
             PARKED.with(|parked| parked.change(|entries| _ = entries.insert(entry)));
@@ -74,8 +76,8 @@ impl Entry {
 
     /// # Safety
     /// It is called once.
-    pub(super) unsafe fn leave(&self) {
-        if self.membership.lasts() {
+    pub(crate) unsafe fn leave(&self) {
+        if self.registration.is_in_table() {
             // SAFETY: it is in this thread's tree, since no `fork` has emptied that.
             let remove = |entries: &mut RBTree<_>| unsafe {
                 entries.cursor_mut_from_ptr(self).remove();
@@ -101,12 +103,12 @@ pub fn interrupt(signal: c_int, restart: bool) {
     let spared = masked || (restart && entry.restarts.load(SeqCst));
     if !spared {
         entry.interrupted.store(true, SeqCst);
-        entry.membership.wake();
+        entry.registration.wake();
     }
 }
 
 /// Runs `f`, which must not park, with signals interrupting no parked call.
-pub fn undisturbed<T>(f: impl FnOnce() -> T) -> T {
+pub fn without_interrupting<T>(f: impl FnOnce() -> T) -> T {
     PARKED.with(|parked| {
         parked.oldest.store(ptr::null_mut(), SeqCst);
         let value = f();
@@ -115,7 +117,10 @@ pub fn undisturbed<T>(f: impl FnOnce() -> T) -> T {
     })
 }
 
-/// In the child of a `fork`, the other tasks are gone.
-pub(super) fn forget() {
+/// Empties this thread's tree in the child of a `fork`, where the other tasks never run again.
+///
+/// # Safety
+/// This is such a child. Elsewhere the calls would later unlink themselves a second time.
+pub(crate) unsafe fn forget_interruptible_calls() {
     PARKED.with(|parked| parked.change(RBTree::fast_clear));
 }

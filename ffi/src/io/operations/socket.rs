@@ -1,12 +1,15 @@
 //! Sending and receiving, with `MSG_DONTWAIT`.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, iovec, msghdr};
 
-use super::descriptor::Buffers;
-use super::{AGAIN, Backoff, Call, Direction, Manner, checked, habits, option, queued, readiness};
+use super::buffers::Buffers;
+use crate::io::call::{Backoff, Call, Direction};
 use crate::status::{Errno, Result};
+use crate::sys::{self, AGAIN, Semantics, checked, option, queued, readiness};
 
 unsafe extern "C" {
     /// Gives 1 if urgent data is next, which ends a receive that has some data.
@@ -33,7 +36,7 @@ pub unsafe fn total_length(message: &msghdr) -> usize {
 /// # Safety
 /// As for `sendmsg`.
 pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Result<usize> {
-    let flags = if call.manner == Manner::Api { flags | libc::MSG_NOSIGNAL } else { flags };
+    let flags = if call.semantics == Semantics::Api { flags | libc::MSG_NOSIGNAL } else { flags };
     let attempt = |fd, message: *const msghdr, flags| {
         // SAFETY: as the caller promises; later messages are parts of the first.
         checked(unsafe { libc::sendmsg(fd, message, flags | MSG_DONTWAIT) })
@@ -49,18 +52,18 @@ pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Resul
         result => result,
     };
     let sent =
-        call.persist(Direction::Out, |fd| match call.has_waited() && call.is_on_unix_socket() {
+        call.retry(Direction::Out, |fd| match call.has_waited() && call.is_on_unix_socket() {
             true => after_waiting(fd, whole),
             false => attempt(fd, whole, flags),
         })?;
-    call.task.habits.has_written(call.fd());
+    call.task.predictor.note_write(call.fd());
     // SAFETY: the kernel has just read the message.
     let buffers = unsafe { Buffers::new((*whole).msg_iov, (*whole).msg_iovlen as _) };
     Ok(call.complete(sent, buffers.len(), |done| {
         if call.is_on_unix_socket() {
-            call.note_part();
+            call.finish_part();
         }
-        call.persist(Direction::Out, |fd| match has_error_for_next_call(call) {
+        call.retry(Direction::Out, |fd| match has_error_for_next_call(call) {
             true => Ok(0),
             false => {
                 buffers.after(done, |rest| after_waiting(fd, &message(rest.as_ptr(), rest.len())))
@@ -79,7 +82,7 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
         if flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
             return checked(libc::recvmsg(call.fd(), whole, flags | MSG_DONTWAIT));
         }
-        if flags & MSG_WAITALL == 0 && !habits::some_socket_has_a_low_water_mark() {
+        if flags & MSG_WAITALL == 0 && !sys::some_socket_has_a_low_water_mark() {
             return receive_some(call, whole, flags);
         }
         let original = *whole;
@@ -106,7 +109,7 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
 /// # Safety
 /// As for [`receive`].
 unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> Result<usize> {
-    let (habits, mut attempts) = (&call.task.habits, 0_u32);
+    let (predictor, mut attempts) = (&call.task.predictor, 0_u32);
     let skips_first = call.expects_to_wait();
     let mut attempt = |fd| {
         attempts = attempts.saturating_add(1);
@@ -124,16 +127,16 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
             libc::recvmsg(fd, message, if ended { flags } else { flags | MSG_DONTWAIT })
         })
     };
-    let mut received = call.persist(Direction::In, &mut attempt);
+    let mut received = call.retry(Direction::In, &mut attempt);
     // Only a call that would have had to wait is cancelled.
     if skips_first && received == Err(Errno(libc::ECANCELED)) {
         received = attempt(call.fd())
             .map_err(|error| if error == AGAIN { Errno(libc::ECANCELED) } else { error });
     }
     match received {
-        Ok(1..) if !call.has_waited_long() => habits.has_read(call.fd(), call.has_waited()),
+        Ok(1..) if !call.has_waited_long() => predictor.note_read(call.fd(), call.has_waited()),
         Err(Errno(libc::ENOTSOCK)) if !call.has_waited() => {}
-        _ => habits.forget(),
+        _ => predictor.forget(),
     }
     received
 }
@@ -152,7 +155,7 @@ unsafe fn receive_rest(
     unsafe {
         let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
         call.complete(received, wanted, |done| {
-            call.persist(Direction::In, |fd| {
+            call.retry(Direction::In, |fd| {
                 if carries_descriptors(&*whole)
                     || sockatmark(fd) == 1
                     || (has_error_for_next_call(call) && queued(fd) == Ok(0))

@@ -1,5 +1,7 @@
 //! Condition variables. Threads wait in the real one and tasks in the table; a signal reaches both.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,10 +11,11 @@ use std::sync::LazyLock;
 use cokern_ffi::context::inside;
 use libc::{clockid_t, pthread_cond_t, pthread_condattr_t};
 
-use super::mutex::{self, Mutex};
-use super::table::{self, Waiter};
-use super::{FOREVER, as_c11, deadline};
+use super::convert::{FOREVER, as_c11, deadline};
+use super::mutex;
 use crate::interpose::{hooked_task, interpose};
+use crate::locks::state::{raw_mutex::Mutex, table::Waiter};
+use crate::locks::waiting;
 use crate::time::{Deadline, Timespec};
 
 type Condition = *mut pthread_cond_t;
@@ -26,11 +29,11 @@ interpose! {
         |_| wait(condition, mutex, deadline(clock_of(condition), time)?);
     fn pthread_cond_clockwait(condition: Condition, mutex: Mutex, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_cond_clockwait64 =
         |_| wait(condition, mutex, deadline(clock, time)?);
-    fn pthread_cond_signal(condition: Condition) -> c_int = |_| table::notify_one(condition.addr()).then_some(0);
+    fn pthread_cond_signal(condition: Condition) -> c_int = |_| waiting::notify_one(condition.addr()).then_some(0);
     // The real one comes first: once a task is woken, it may free the condition.
     fn pthread_cond_broadcast(condition: Condition) -> c_int = |real| {
         let result = real();
-        table::notify_all(condition.addr());
+        waiting::notify_all(condition.addr());
         Some(result)
     };
 
@@ -90,9 +93,10 @@ unsafe fn wait(
     mutex: Mutex,
     deadline: Result<Deadline, c_int>,
 ) -> Option<c_int> {
-    let Some(task) = hooked_task() else {
+    // SAFETY: the task is used only in this call.
+    let Some(task) = (unsafe { hooked_task() }) else {
         // The real wait is about to release the mutex unseen, so a waiter had better look often.
-        table::notify_one(mutex.addr());
+        waiting::notify_one(mutex.addr());
         return None;
     };
     let (deadline, cx) = (deadline.ok()?, &task.cx);
@@ -117,7 +121,7 @@ unsafe fn wait(
         }
         Ok(libc::ETIMEDOUT)
     };
-    Some(match inside(|| Waiter::enlisted(cx, condition.addr(), release_and_park)) {
+    Some(match inside(|| Waiter::while_queued(cx, condition.addr(), release_and_park)) {
         (Err(refused), _) => refused,
         // SAFETY: as above.
         (Ok(result), notified) => match unsafe { mutex::lock(task, mutex, FOREVER) } {

@@ -1,46 +1,37 @@
 //! One blocking call, from its first try to its result.
 
+#![allow(unsafe_code)]
+
 use core::cell::{Cell, OnceCell};
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::SeqCst;
 use core::task::Waker;
-use core::time::Duration;
 
 use cokern::kernel::{Wait, Watcher};
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Instant};
 
-use super::descriptor::Patience;
-use super::fork;
-use super::hold::Hold;
-use super::interruption::Entry;
+use super::wait_state::WaitState;
 use crate::context::{Task, inside};
+use crate::io::parked::{HeldFd, Interruptible};
 use crate::status::{Errno, Result};
+use crate::sys::{self, Semantics};
 
 /// A task that has made this many calls without parking gives way to the others.
-const GREEDY_STREAK: u8 = 16;
-
-/// Whose rules a call follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
-    /// The C API's: it always waits, and signals do not end it.
-    Api,
-    /// Those of the libc call that it stands in for.
-    Hooked,
-}
+const CALLS_BEFORE_YIELD: u8 = 16;
 
 /// A blocking call of the calling task.
 #[derive(Debug)]
 pub struct Call<'a> {
-    pub(super) task: &'a Task,
+    pub(crate) task: &'a Task,
     name: &'static str,
-    pub(super) manner: Manner,
+    pub(crate) semantics: Semantics,
     waker: OnceCell<Waker>,
-    entry: Entry,
-    hold: Hold,
-    pub(super) patience: Patience,
+    interruptible: Interruptible,
+    hold: HeldFd,
+    pub(super) wait_state: WaitState,
     /// It is on a file, which never waits, so libraries do not expect to be interleaved there.
-    pub(super) exclusive: Cell<bool>,
+    pub(crate) never_yields: Cell<bool>,
 }
 
 impl Call<'_> {
@@ -48,12 +39,12 @@ impl Call<'_> {
     pub fn run<T>(
         task: &Task,
         name: &'static str,
-        manner: Manner,
+        semantics: Semantics,
         fd: c_int,
         f: impl FnOnce(&Call<'_>) -> Result<T>,
     ) -> Result<T> {
         let body = || {
-            if manner == Manner::Api {
+            if semantics == Semantics::Api {
                 // A wait that is already over only checks for cancellation. A switch would let
                 // another task close `fd` before the call holds it.
                 match task.cx.park_until(&Wait::new(name).until(Instant::ZERO), || None) {
@@ -64,23 +55,23 @@ impl Call<'_> {
             let call = Call {
                 task,
                 name,
-                manner,
+                semantics,
                 waker: OnceCell::new(),
-                entry: Entry::new(task.serial),
-                hold: Hold::new(fd, manner == Manner::Hooked),
-                patience: Patience::default(),
-                exclusive: Cell::new(false),
+                interruptible: Interruptible::new(task.serial),
+                hold: HeldFd::new(fd, semantics == Semantics::Hooked),
+                wait_state: WaitState::default(),
+                never_yields: Cell::new(false),
             };
             let result = task.cx.syscall(name, || f(&call));
             // SAFETY: the call ends here.
             unsafe {
-                call.entry.leave();
+                call.interruptible.leave();
                 call.hold.leave();
             }
-            if manner == Manner::Api || !call.exclusive.get() {
-                task.habits.streak.update(|count| (count + 1) % GREEDY_STREAK);
+            if semantics == Semantics::Api || !call.never_yields.get() {
+                task.calls_since_park.update(|count| (count + 1) % CALLS_BEFORE_YIELD);
                 // The child of a `vfork` shares the tasks' memory, but must not run them.
-                if task.habits.streak.get() == 0 && !fork::is_unannounced() {
+                if task.calls_since_park.get() == 0 && !sys::is_vfork_child() {
                     // The result stands, so a cancellation is left for the next call that waits.
                     let _ = task.cx.yield_now();
                 }
@@ -102,12 +93,12 @@ impl Call<'_> {
 
     /// Whether it goes on after a signal handler that has `SA_RESTART`. At first it does not.
     pub fn set_restarts(&self, restarts: bool) {
-        self.entry.restarts.store(restarts, SeqCst);
+        self.interruptible.restarts.store(restarts, SeqCst);
     }
 
     /// Lets the signals with a bit in `mask` leave it alone.
     pub fn set_mask(&self, mask: u64) {
-        self.entry.masked.set(mask);
+        self.interruptible.masked.set(mask);
     }
 
     /// Lets signals and closes reach it from now on.
@@ -119,8 +110,8 @@ impl Call<'_> {
         // SAFETY: a call exists only in `run`, which lends it out and then leaves.
         unsafe {
             self.hold.enter(&waker);
-            if self.manner == Manner::Hooked {
-                self.entry.enter(&waker);
+            if self.semantics == Semantics::Hooked {
+                self.interruptible.enter(&waker);
             }
         }
         Ok(self.waker.get_or_init(|| waker))
@@ -130,8 +121,8 @@ impl Call<'_> {
     ///
     /// # Errors
     /// `EPERM` if the kernel is gone.
-    pub fn keep(&self, fd: c_int) -> Result<Kept> {
-        let (kept, waker) = (Kept(Box::new(Hold::new(fd, true))), self.cx().waker()?);
+    pub fn keep(&self, fd: c_int) -> Result<KeptFd> {
+        let (kept, waker) = (KeptFd(Box::new(HeldFd::new(fd, true))), self.cx().waker()?);
         // SAFETY: the hold is on the heap, and leaves before that is freed.
         unsafe { kept.0.enter(&waker) };
         Ok(kept)
@@ -139,7 +130,7 @@ impl Call<'_> {
 
     /// Whether a signal has come since this was first asked, for a call that parks by itself.
     pub fn is_interrupted(&self) -> bool {
-        self.enter().is_ok() && self.entry.interrupted.load(SeqCst)
+        self.enter().is_ok() && self.interruptible.interrupted.load(SeqCst)
     }
 
     /// Parks until one of `watchers` may be ready, and returns true, or until `until`.
@@ -161,7 +152,7 @@ impl Call<'_> {
         list.holds.iter().for_each(|hold| unsafe { hold.enter(waker) });
         loop {
             let open =
-                list.holds.iter().map(Hold::fd).zip(&list.interests).filter(|(fd, _)| *fd >= 0);
+                list.holds.iter().map(HeldFd::fd).zip(&list.interests).filter(|(fd, _)| *fd >= 0);
             let mut watchers: Vec<_> =
                 open.map(|(fd, &interest)| Watcher::new(Source(fd as u64), interest)).collect();
             match self.park_holding(&list.holds, &mut watchers, until) {
@@ -175,7 +166,7 @@ impl Call<'_> {
     /// `None` if one of `holds` has moved, so that `watchers` are out of date.
     fn park_holding(
         &self,
-        holds: &[Hold],
+        holds: &[HeldFd],
         watchers: &mut [Watcher],
         until: Instant,
     ) -> Option<Result<bool>> {
@@ -184,10 +175,11 @@ impl Call<'_> {
         }
         let wait = Wait::new(self.name).until(until).external();
         let parked = self.cx().park_on_until(&wait, watchers, || {
-            self.entry.interrupted.load(SeqCst) || holds.iter().any(|hold| hold.moved.load(SeqCst))
+            self.interruptible.interrupted.load(SeqCst)
+                || holds.iter().any(|hold| hold.moved.load(SeqCst))
         });
         if parked != Err(Error::Cancelled) {
-            self.task.habits.streak.set(0);
+            self.task.calls_since_park.set(0);
         }
         let moved = holds.iter().filter(|hold| hold.moved.swap(false, SeqCst)).count();
         (moved == 0).then(|| match parked {
@@ -227,16 +219,16 @@ impl Call<'_> {
 
 /// A descriptor that keeps its file if it is closed meanwhile.
 #[derive(Debug)]
-pub struct Kept(Box<Hold>);
+pub struct KeptFd(Box<HeldFd>);
 
-impl Kept {
+impl KeptFd {
     /// As [`Call::fd`].
     pub fn fd(&self) -> c_int {
         self.0.fd()
     }
 }
 
-impl Drop for Kept {
+impl Drop for KeptFd {
     fn drop(&mut self) {
         // SAFETY: it ends here.
         unsafe { self.0.leave() };
@@ -246,14 +238,14 @@ impl Drop for Kept {
 /// Descriptors to wait on, which keep their files if they are closed meanwhile.
 #[derive(Debug, Default)]
 pub struct WatchList {
-    holds: Vec<Hold>,
+    holds: Vec<HeldFd>,
     interests: Vec<Interest>,
 }
 
 impl FromIterator<(c_int, Interest)> for WatchList {
     fn from_iter<I: IntoIterator<Item = (c_int, Interest)>>(wanted: I) -> Self {
         let (holds, interests) =
-            wanted.into_iter().map(|(fd, interest)| (Hold::new(fd, true), interest)).unzip();
+            wanted.into_iter().map(|(fd, interest)| (HeldFd::new(fd, true), interest)).unzip();
         Self { holds, interests }
     }
 }
@@ -262,32 +254,5 @@ impl Drop for WatchList {
     fn drop(&mut self) {
         // SAFETY: the list ends here.
         self.holds.iter().for_each(|hold| unsafe { hold.leave() });
-    }
-}
-
-/// Growing pauses, for what nothing announces.
-#[derive(Debug, Default)]
-pub struct Backoff {
-    pauses: u32,
-    /// Wakes in a row that led nowhere.
-    vain_wakes: u32,
-}
-
-impl Backoff {
-    const SHORTEST: Duration = Duration::from_micros(50);
-    const LONGEST: Duration = Duration::from_millis(20);
-
-    /// When to look again.
-    pub fn next(&mut self, cx: &Cx) -> Instant {
-        let pause = Self::SHORTEST * (1 << self.pauses);
-        self.pauses += u32::from(pause < Self::LONGEST);
-        cx.now() + pause.min(Self::LONGEST)
-    }
-
-    /// Notes a wake that led nowhere, and returns whether it is time to pause. A descriptor can be
-    /// ready for good in a way that is of no use to the call, which would otherwise spin.
-    pub fn is_spinning(&mut self) -> bool {
-        self.vain_wakes = self.vain_wakes.saturating_add(1);
-        self.vain_wakes > 3
     }
 }

@@ -1,13 +1,17 @@
 //! `read` and `write`, on a descriptor of any kind.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 
 use libc::iovec;
 
-use super::descriptor::Buffers;
+use super::buffers::Buffers;
+use super::socket::{message, receive, send};
 use super::terminal::Terminal;
-use super::{Call, Direction, buffer, checked, message, receive, send};
+use crate::io::call::{Call, Direction};
 use crate::status::{Errno, Result};
+use crate::sys::{self, buffer, checked};
 
 /// Signals and cancellation reach a write to a terminal between pieces of this size.
 const TERMINAL_PIECE: usize = 256;
@@ -49,9 +53,9 @@ pub unsafe fn stream(
         return on_socket;
     }
 
-    let kind = super::kind(call.fd())?;
+    let kind = sys::kind(call.fd())?;
     if matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) || buffers.len() == 0 {
-        call.exclusive.set(true);
+        call.never_yields.set(true);
         return plain(call.fd(), list, count, 0);
     }
     let terminal = if kind == libc::S_IFCHR { Terminal::of(call.fd()) } else { None };
@@ -67,7 +71,7 @@ pub unsafe fn stream(
             // Devices such as `/dev/zero` take this flag as leave to stop short.
             if kind != libc::S_IFCHR {
                 match call
-                    .persist(direction, |fd| plain(fd, rest.as_ptr(), rest.len(), libc::RWF_NOWAIT))
+                    .retry(direction, |fd| plain(fd, rest.as_ptr(), rest.len(), libc::RWF_NOWAIT))
                 {
                     Err(Errno(libc::EOPNOTSUPP)) => {}
                     result => return result,
@@ -75,7 +79,7 @@ pub unsafe fn stream(
             }
             let wrong_way =
                 if direction == Direction::In { libc::O_WRONLY } else { libc::O_RDONLY };
-            let access = super::flags(call.fd())? & libc::O_ACCMODE;
+            let access = sys::flags(call.fd())? & libc::O_ACCMODE;
             match (direction, kind, terminal) {
                 _ if access == wrong_way => Err(Errno(libc::EBADF)),
                 _ if !call.blocks() => at_most(call.fd(), usize::MAX, rest),
@@ -95,7 +99,7 @@ pub unsafe fn stream(
                 // A FIFO that has had no writer is at its end, which `poll` does not show.
                 (Direction::In, libc::S_IFIFO, _) if access == libc::O_RDONLY => {
                     // SAFETY: as the caller promises. On a reading end this is a read.
-                    call.persist(direction, |fd| unsafe {
+                    call.retry(direction, |fd| unsafe {
                         checked(libc::vmsplice(
                             fd,
                             rest.as_ptr(),
@@ -117,6 +121,6 @@ pub unsafe fn stream(
         }
         result => result,
     };
-    call.exclusive.set(kind == libc::S_IFCHR && terminal.is_none() && result.is_ok());
+    call.never_yields.set(kind == libc::S_IFCHR && terminal.is_none() && result.is_ok());
     result
 }

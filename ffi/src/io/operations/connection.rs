@@ -1,5 +1,7 @@
 //! `accept` and `connect`, neither of which has a flag for not blocking.
 
+#![allow(unsafe_code)]
+
 use core::cell::RefCell;
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
@@ -7,10 +9,9 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use libc::{sockaddr, socklen_t};
 
-use super::{
-    AGAIN, Backoff, Call, Direction, Manner, checked, flags, fork, habits, option, readiness,
-};
+use crate::io::call::{Backoff, Call, Direction};
 use crate::status::{Errno, Result};
+use crate::sys::{self, AGAIN, Semantics, checked, flags, option, readiness};
 
 static LISTENED: AtomicBool = AtomicBool::new(false);
 /// The one thread that has accepted; zero for none, and `SEVERAL` for more.
@@ -38,10 +39,10 @@ pub fn note_accept() {
 }
 
 /// Whether another thread or process might take a connection between our look and our `accept`.
-fn has_rivals(call: &Call<'_>) -> bool {
+fn may_share_listener(call: &Call<'_>) -> bool {
     // Only the hook hears of `listen`.
-    let inherited = call.manner == Manner::Hooked && !LISTENED.load(Relaxed);
-    inherited || fork::has_happened() || ACCEPTOR.load(Relaxed) == SEVERAL
+    let inherited = call.semantics == Semantics::Hooked && !LISTENED.load(Relaxed);
+    inherited || sys::has_forked() || ACCEPTOR.load(Relaxed) == SEVERAL
 }
 
 /// A blocking `accept4`.
@@ -65,7 +66,7 @@ pub unsafe fn accept(
     }
     note_accept();
     call.when_ready(Direction::In, |fd| {
-        if !has_rivals(call) || flags(fd)? & libc::O_NONBLOCK != 0 {
+        if !may_share_listener(call) || flags(fd)? & libc::O_NONBLOCK != 0 {
             return real(fd);
         }
         // Setting `O_NONBLOCK` would make the rivals' calls fail, so a helper runs the risk.
@@ -105,7 +106,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
     // SAFETY: as the caller promises. The flags are put back before any other code runs.
     let attempt = |fd| unsafe {
         let flags = flags(fd)?;
-        habits::fleeting(|| {
+        sys::ignoring_changes(|| {
             libc::fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK);
             let result = checked(libc::connect(fd, address, length)).map(drop);
             libc::fcntl(fd, libc::F_SETFL, flags);
@@ -113,7 +114,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
         })
     };
     let is_datagram = option(call.fd(), libc::SO_TYPE) == Ok(libc::SOCK_DGRAM);
-    if is_datagram || (call.manner == Manner::Hooked && !call.blocks()) {
+    if is_datagram || (call.semantics == Semantics::Hooked && !call.blocks()) {
         // SAFETY: as the caller promises.
         return checked(unsafe { libc::connect(call.fd(), address, length) }).map(drop);
     }

@@ -2,6 +2,8 @@
 //!
 //! A thread's call keeps its file when the number is closed, so a hooked one moves to a duplicate.
 
+#![allow(unsafe_code)]
+
 use core::cell::{Cell, UnsafeCell};
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
@@ -12,9 +14,9 @@ use std::sync::{Mutex, PoisonError};
 
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
-use super::fork::{self, Membership};
-use super::habits;
+use super::registration::Registration;
 use crate::context::inside;
+use crate::sys;
 
 /// Duplicates are put this high where possible, so that the program's numbers come out as usual.
 const HIGH_DESCRIPTOR: c_int = 512;
@@ -24,23 +26,23 @@ const SHARDS: usize = 16;
 
 /// A call's use of a descriptor.
 #[derive(Debug)]
-pub(super) struct Hold {
+pub(crate) struct HeldFd {
     fd: AtomicI32,
     keeps_file: bool,
     is_duplicate: AtomicBool,
     /// `fd` has changed since the call last looked.
-    pub(super) moved: AtomicBool,
-    membership: Membership,
+    pub(crate) moved: AtomicBool,
+    registration: Registration,
     /// Used only under its shard's lock.
     link: RBTreeLink,
 }
 
-intrusive_adapter!(ByDescriptor = UnsafeRef<Hold>: Hold { link => RBTreeLink });
+intrusive_adapter!(ByDescriptor = UnsafeRef<HeldFd>: HeldFd { link => RBTreeLink });
 
 impl KeyAdapter<'_> for ByDescriptor {
     type Key = c_int;
 
-    fn get_key(&self, hold: &Hold) -> c_int {
+    fn get_key(&self, hold: &HeldFd) -> c_int {
         hold.fd()
     }
 }
@@ -94,28 +96,28 @@ impl Shard {
     }
 }
 
-impl Hold {
+impl HeldFd {
     /// Unless it `keeps_file`, a close leaves it with no descriptor.
-    pub(super) fn new(fd: c_int, keeps_file: bool) -> Self {
+    pub(crate) fn new(fd: c_int, keeps_file: bool) -> Self {
         Self {
             fd: fd.into(),
             keeps_file,
             is_duplicate: false.into(),
             moved: false.into(),
-            membership: Membership::default(),
+            registration: Registration::default(),
             link: RBTreeLink::new(),
         }
     }
 
     /// Negative if it has none.
-    pub(super) fn fd(&self) -> c_int {
+    pub(crate) fn fd(&self) -> c_int {
         self.fd.load(SeqCst)
     }
 
     /// # Safety
-    /// The hold stays in place until [`Hold::leave`].
-    pub(super) unsafe fn enter(&self, waker: &Waker) {
-        if self.fd() >= 0 && self.membership.begin(waker) {
+    /// The hold stays in place until [`HeldFd::leave`].
+    pub(crate) unsafe fn enter(&self, waker: &Waker) {
+        if self.fd() >= 0 && self.registration.begin(waker) {
             // SAFETY: as the caller promises.
             Shard::own().change(|holds| _ = holds.insert(unsafe { UnsafeRef::from_raw(self) }));
         }
@@ -123,8 +125,8 @@ impl Hold {
 
     /// # Safety
     /// It is called once.
-    pub(super) unsafe fn leave(&self) {
-        if self.membership.lasts() {
+    pub(crate) unsafe fn leave(&self) {
+        if self.registration.is_in_table() {
             // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
             Shard::own().change(|holds| _ = unsafe { holds.cursor_mut_from_ptr(self) }.remove());
             if self.is_duplicate.load(SeqCst) {
@@ -141,8 +143,8 @@ impl Hold {
             match libc::fcntl(self.fd(), libc::F_DUPFD_CLOEXEC, least) {
                 ..0 => None,
                 new if !closed.contains(&new) => Some(new),
-                doomed => {
-                    libc::close(doomed);
+                also_closing => {
+                    libc::close(also_closing);
                     None
                 }
             }
@@ -152,7 +154,7 @@ impl Hold {
         self.fd.store(kept.unwrap_or(-1), SeqCst);
         self.is_duplicate.store(kept.is_some(), SeqCst);
         self.moved.store(true, SeqCst);
-        self.membership.wake();
+        self.registration.wake();
     }
 }
 
@@ -161,12 +163,12 @@ pub fn closing(closed: RangeInclusive<c_int>) {
     if *closed.start() < 0 || LOCKING.get() {
         return;
     }
-    habits::note_close(closed.clone());
+    sys::note_close(closed.clone());
     let move_all = |holds: &mut RBTree<ByDescriptor>| {
         loop {
             let mut first = holds.lower_bound_mut(Bound::Included(closed.start()));
             let is_due = first.get().is_some_and(|hold| closed.contains(&hold.fd()));
-            let Some(hold) = (is_due && !fork::is_unannounced()).then(|| first.remove()).flatten()
+            let Some(hold) = (is_due && !sys::is_vfork_child()).then(|| first.remove()).flatten()
             else {
                 return;
             };
@@ -183,7 +185,7 @@ pub fn closing(closed: RangeInclusive<c_int>) {
 ///
 /// # Safety
 /// The process has one thread, which is not in the table.
-pub(super) unsafe fn forget() {
+pub(crate) unsafe fn forget_held_fds() {
     // SAFETY: as the caller promises.
     unsafe { TABLE.0.get().write([const { Shard::new() }; SHARDS]) };
 }

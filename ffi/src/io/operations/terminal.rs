@@ -1,11 +1,14 @@
 //! Terminals, whose modes say when a read is over.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 use core::mem::MaybeUninit;
 use core::time::Duration;
 
-use super::{AGAIN, Backoff, Call, Direction, queued, readiness};
+use crate::io::call::{Backoff, Call, Direction};
 use crate::status::Result;
+use crate::sys::{AGAIN, queued, readiness};
 
 /// `VMIN` and `VTIME`, as far as they apply.
 #[derive(Clone, Copy)]
@@ -61,9 +64,9 @@ impl Terminal {
             } else if count > 0 && !self.time.is_zero() && now >= since + self.time {
                 return Ok(count);
             }
-            let announced = count == 0 && !self.time.is_zero();
+            let pollable = count == 0 && !self.time.is_zero();
             if let Err(error) =
-                call.wait(Direction::In, (!announced).then(|| backoff.next(call.cx())))
+                call.wait(Direction::In, (!pollable).then(|| backoff.next(call.cx())))
             {
                 return if count > 0 { Ok(count) } else { Err(error) };
             }

@@ -1,16 +1,19 @@
 //! Read-write locks, semaphores, `pthread_once`, spin locks, barriers and joins.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicI32, Ordering::Acquire};
 
 use cokern_ffi::context::{Task, inside};
-use cokern_ffi::io::{AGAIN, checked};
 use cokern_ffi::status::Errno;
+use cokern_ffi::sys::{AGAIN, checked};
 use libc::{CLOCK_REALTIME, EBUSY, clockid_t, pthread_t, sem_t};
 
-use super::{FOREVER, as_c11, deadline, owners, table};
+use super::convert::{FOREVER, as_c11, deadline};
 use crate::interpose::{hooked, hooked_task, interpose, or_errno, own_task, real};
+use crate::locks::{state::owners, waiting};
 use crate::time::{Deadline, Timespec};
 
 type Lock = *mut libc::pthread_rwlock_t;
@@ -27,28 +30,28 @@ interpose! {
         |_| take(lock, deadline(clock, time)?, try_read);
     fn pthread_rwlock_clockwrlock(lock: Lock, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_rwlock_clockwrlock64 =
         |_| take(lock, deadline(clock, time)?, try_write);
-    fn pthread_rwlock_trywrlock, __pthread_rwlock_trywrlock(lock: Lock) -> c_int = |_| Some(table::tried(try_write(own_task()?, lock)));
-    fn pthread_rwlock_tryrdlock, __pthread_rwlock_tryrdlock(lock: Lock) -> c_int = |real| Some(table::tried(real()));
+    fn pthread_rwlock_trywrlock, __pthread_rwlock_trywrlock(lock: Lock) -> c_int = |_| Some(waiting::yield_if_busy(try_write(own_task()?, lock)));
+    fn pthread_rwlock_tryrdlock, __pthread_rwlock_tryrdlock(lock: Lock) -> c_int = |real| Some(waiting::yield_if_busy(real()));
     fn pthread_rwlock_unlock, __pthread_rwlock_unlock(lock: Lock) -> c_int = |real| {
         let result = real();
         owners::forget(lock.addr());
-        table::pass_on_to_all(lock.addr());
+        waiting::notify_all_released(lock.addr());
         Some(result)
     };
 
-    fn sem_wait(semaphore: *mut sem_t) -> c_int = |_| lower(semaphore, None);
+    fn sem_wait(semaphore: *mut sem_t) -> c_int = |_| decrement(semaphore, None);
     fn sem_timedwait(semaphore: *mut sem_t, time: *const Timespec) -> c_int, time64 __sem_timedwait64 =
-        |_| lower(semaphore, Some(deadline(CLOCK_REALTIME, time)?.ok()?));
+        |_| decrement(semaphore, Some(deadline(CLOCK_REALTIME, time)?.ok()?));
     fn sem_clockwait(semaphore: *mut sem_t, clock: clockid_t, time: *const Timespec) -> c_int, time64 __sem_clockwait64 =
-        |_| lower(semaphore, Some(deadline(clock, time)?.ok()?));
+        |_| decrement(semaphore, Some(deadline(clock, time)?.ok()?));
     fn sem_trywait(semaphore: *mut sem_t) -> c_int = |real| {
         let result = real();
-        table::tried(if result == 0 { 0 } else { EBUSY });
+        waiting::yield_if_busy(if result == 0 { 0 } else { EBUSY });
         Some(result)
     };
     fn sem_post(semaphore: *mut sem_t) -> c_int = |real| {
         let result = real();
-        table::try_pass_on(semaphore.addr());
+        waiting::try_notify_released(semaphore.addr());
         Some(result)
     };
 
@@ -56,14 +59,14 @@ interpose! {
     fn call_once(once: *mut c_int, routine: *const c_void) -> () = |_| await_once(once);
 
     fn pthread_spin_lock(lock: *mut libc::pthread_spinlock_t) -> c_int =
-        |_| Some(table::acquire(hooked_task()?, "pthread_spin_lock", lock.addr(), FOREVER, || libc::pthread_spin_trylock(lock)));
-    fn pthread_spin_trylock(lock: *mut libc::pthread_spinlock_t) -> c_int = |real| Some(table::tried(real()));
+        |_| Some(waiting::acquire(hooked_task()?, "pthread_spin_lock", lock.addr(), FOREVER, || libc::pthread_spin_trylock(lock)));
+    fn pthread_spin_trylock(lock: *mut libc::pthread_spinlock_t) -> c_int = |real| Some(waiting::yield_if_busy(real()));
     // A barrier cannot be tried, so a helper thread waits in it.
     fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int =
         |real| hooked("pthread_barrier_wait", |call| call.cx().shield(|| call.offload(real)))?.ok();
 
     fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = |_| join(thread, value, FOREVER);
-    fn pthread_tryjoin_np(thread: pthread_t, value: *mut *mut c_void) -> c_int = |real| Some(table::tried(real()));
+    fn pthread_tryjoin_np(thread: pthread_t, value: *mut *mut c_void) -> c_int = |real| Some(waiting::yield_if_busy(real()));
     fn pthread_timedjoin_np(thread: pthread_t, value: *mut *mut c_void, time: *const Timespec) -> c_int, time64 __pthread_timedjoin_np64 =
         |_| join(thread, value, if time.is_null() { FOREVER } else { deadline(CLOCK_REALTIME, time)? });
     fn pthread_clockjoin_np(thread: pthread_t, value: *mut *mut c_void, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_clockjoin_np64 =
@@ -100,7 +103,7 @@ unsafe fn join(thread: pthread_t, value: *mut *mut c_void, limit: Limit) -> Opti
     unsafe {
         let task = hooked_task().filter(|_| thread != libc::pthread_self())?;
         let attempt = || libc::pthread_tryjoin_np(thread, value);
-        Some(table::acquire(task, "pthread_join", thread as usize, limit, attempt))
+        Some(waiting::acquire(task, "pthread_join", thread as usize, limit, attempt))
     }
 }
 
@@ -125,20 +128,22 @@ unsafe fn take(
     limit: Limit,
     attempt: unsafe fn(&Task, Lock) -> c_int,
 ) -> Option<c_int> {
-    let task = hooked_task().filter(|_| limit.is_ok())?;
+    // SAFETY: the task is used only in this call.
+    let task = unsafe { hooked_task() }.filter(|_| limit.is_ok())?;
     // SAFETY: as above.
     let attempt = || match unsafe { attempt(task, lock) } {
         EBUSY if owners::is_held_by(task, lock.addr()) == Some(true) => libc::EDEADLK,
         result => result,
     };
-    table::let_waiter_go_first(task, lock.addr());
-    Some(table::acquire(task, "pthread_rwlock", lock.addr(), limit, attempt))
+    waiting::let_waiter_go_first(task, lock.addr());
+    Some(waiting::acquire(task, "pthread_rwlock", lock.addr(), limit, attempt))
 }
 
-unsafe fn lower(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option<c_int> {
-    let (task, limit) = (hooked_task()?, deadline.map_or(FOREVER, Ok));
-    table::let_waiter_go_first(task, semaphore.addr());
-    let lowered = hooked("sem_wait", |call| {
+unsafe fn decrement(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option<c_int> {
+    // SAFETY: the task is used only in this call.
+    let (task, limit) = (unsafe { hooked_task() }?, deadline.map_or(FOREVER, Ok));
+    waiting::let_waiter_go_first(task, semaphore.addr());
+    let decremented = hooked("sem_wait", |call| {
         call.set_restarts(deadline.is_none());
         // SAFETY: the caller vouches for the semaphore.
         let attempt = || match checked(unsafe { libc::sem_trywait(semaphore) }) {
@@ -147,12 +152,12 @@ unsafe fn lower(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option<c_i
             Err(AGAIN) => EBUSY,
             Err(Errno(code)) => code,
         };
-        match table::acquire(task, "sem_wait", semaphore.addr(), limit, attempt) {
+        match waiting::acquire(task, "sem_wait", semaphore.addr(), limit, attempt) {
             0 => Ok(0),
             code => Err(Errno(code)),
         }
     });
-    lowered.map(or_errno)
+    decremented.map(or_errno)
 }
 
 /// Waits while another task or thread is in the routine, and then passes through.
@@ -162,7 +167,8 @@ unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
     let state = unsafe { AtomicI32::from_ptr(once) };
     let attempt = || if state.load(Acquire) & IN_PROGRESS == 0 { 0 } else { EBUSY };
     if attempt() != 0 {
-        let task = hooked_task()?;
+        // SAFETY: the task is used only in this call.
+        let task = unsafe { hooked_task() }?;
         // libstdc++'s `call_once` leaves its routine in these, which other tasks overwrite.
         let kept = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
             // SAFETY: where it is defined, each is a pointer that belongs to this thread.
@@ -173,7 +179,7 @@ unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
                 place.as_ref().map(|place| (place, place.get()))
             })
         });
-        table::acquire(task, "pthread_once", once.addr(), FOREVER, attempt);
+        waiting::acquire(task, "pthread_once", once.addr(), FOREVER, attempt);
         kept.into_iter().flatten().for_each(|(place, value)| place.set(value));
     }
     None

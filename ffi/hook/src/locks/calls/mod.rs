@@ -1,0 +1,8 @@
+//! The interposed functions.
+
+mod convert;
+
+mod mutex;
+
+mod condition;
+mod others;

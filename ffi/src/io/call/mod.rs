@@ -1,0 +1,12 @@
+//! [`Call`]: what every blocking call needs in order to park, time out and be interrupted.
+
+mod backoff;
+mod wait_state;
+
+mod lifecycle;
+
+mod wait;
+
+pub use backoff::Backoff;
+pub use lifecycle::{Call, KeptFd, WatchList};
+pub use wait::Direction;

@@ -1,0 +1,13 @@
+//! The system calls themselves, each as a series of tries that do not block.
+
+mod buffers;
+
+mod connection;
+mod socket;
+mod terminal;
+
+mod file;
+
+pub use connection::{accept, connect, note_accept, note_listen};
+pub use file::stream;
+pub use socket::{message, receive, send, total_length};

@@ -1,0 +1,11 @@
+//! The tables in which a `close` or a signal finds the parked calls that it must wake.
+
+mod registration;
+
+mod held_fd;
+mod interruption;
+
+pub use held_fd::closing;
+pub(super) use held_fd::{HeldFd, forget_held_fds};
+pub(super) use interruption::{Interruptible, forget_interruptible_calls};
+pub use interruption::{can_interrupt, interrupt, without_interrupting};

@@ -1,0 +1,90 @@
+//! Safe wrappers for system calls that never block.
+
+#![allow(unsafe_code)]
+
+use core::ffi::{c_int, c_short, c_void};
+
+use crate::status::{Errno, Result};
+
+/// The failure of a call that would have had to wait.
+pub const AGAIN: Errno = Errno(libc::EAGAIN);
+
+/// The result of a libc call that returns -1 and sets `errno`.
+pub fn checked<T: TryInto<usize>>(result: T) -> Result<usize> {
+    // SAFETY: libc's pointer is valid on this thread.
+    result.try_into().map_err(|_| Errno(unsafe { *libc::__errno_location() }))
+}
+
+/// One buffer, as a list of them.
+pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
+    libc::iovec { iov_base: start.cast_mut(), iov_len: length }
+}
+
+/// The value of an option.
+///
+/// # Safety
+/// Any bytes are a value of it.
+pub unsafe trait OptionValue {}
+// SAFETY: a number.
+unsafe impl OptionValue for c_int {}
+// SAFETY: two numbers.
+unsafe impl OptionValue for libc::timeval {}
+// SAFETY: two numbers.
+unsafe impl OptionValue for libc::linger {}
+
+/// A socket-level option.
+pub fn option<T: OptionValue>(fd: c_int, name: c_int) -> Result<T> {
+    let (mut value, mut size) =
+        (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes, and any are a value.
+    unsafe {
+        checked(libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            name,
+            value.as_mut_ptr().cast(),
+            &mut size,
+        ))?;
+        Ok(value.assume_init())
+    }
+}
+
+/// Whether `fd` is a Unix socket.
+pub fn is_unix(fd: c_int) -> bool {
+    option(fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX)
+}
+
+/// The bytes that wait to be read from `fd`.
+pub(crate) fn queued(fd: c_int) -> Result<usize> {
+    let mut count: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    checked(unsafe { libc::ioctl(fd, libc::FIONREAD, &mut count) }).map(|_| count as usize)
+}
+
+/// Which of `events`, errors and hang-ups `fd` has right now.
+pub fn readiness(fd: c_int, events: c_short) -> c_short {
+    let mut entry = libc::pollfd { fd, events, revents: 0 };
+    // SAFETY: one valid entry.
+    unsafe { libc::poll(&mut entry, 1, 0) };
+    entry.revents
+}
+
+/// The status flags of `fd`.
+pub fn flags(fd: c_int) -> Result<c_int> {
+    // SAFETY: takes no pointer.
+    checked(unsafe { libc::fcntl(fd, libc::F_GETFL) }).map(|flags| flags as c_int)
+}
+
+/// The `S_IFMT` bits of `fd`.
+pub fn kind(fd: c_int) -> Result<libc::mode_t> {
+    describe(fd).map(|file| file.st_mode & libc::S_IFMT)
+}
+
+/// What `fstat` says of `fd`.
+pub(crate) fn describe(fd: c_int) -> Result<libc::stat64> {
+    let mut description = core::mem::MaybeUninit::uninit();
+    // SAFETY: a call that succeeds fills it.
+    unsafe {
+        checked(libc::fstat64(fd, description.as_mut_ptr())).map(|_| description.assume_init())
+    }
+}

@@ -1,0 +1,73 @@
+//! What the hook has seen any thread do to descriptors, so that stale guesses are dropped.
+
+use core::cell::Cell;
+use core::ffi::c_int;
+use core::ops::RangeInclusive;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// Counts the changes of any descriptor's flags or timeouts.
+static CHANGES: AtomicUsize = AtomicUsize::new(0);
+/// Counts the closes of each number, give or take the table's length.
+static CLOSES: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; 1024];
+static LOW_WATER_MARKS: AtomicBool = AtomicBool::new(false);
+static LINGERING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IGNORING_CHANGES: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Hears that some descriptor's flags or timeouts have changed.
+pub fn note_change() {
+    if !IGNORING_CHANGES.get() {
+        CHANGES.fetch_add(1, Relaxed);
+    }
+}
+
+/// Runs `f`, which undoes the changes that it makes.
+pub(crate) fn ignoring_changes<T>(f: impl FnOnce() -> T) -> T {
+    IGNORING_CHANGES.set(true);
+    let value = f();
+    IGNORING_CHANGES.set(false);
+    value
+}
+
+pub(crate) fn note_close(closed: RangeInclusive<c_int>) {
+    for fd in closed.take(CLOSES.len()) {
+        CLOSES[fd as usize % CLOSES.len()].fetch_add(1, Relaxed);
+    }
+}
+
+/// A number that changes whenever what is known of `fd` may have.
+pub(super) fn version(fd: c_int) -> usize {
+    CHANGES.load(Relaxed).wrapping_add(CLOSES[fd as usize % CLOSES.len()].load(Relaxed))
+}
+
+/// Hears that the socket-level option `name` has been set to `value` somewhere in the process.
+pub fn note_option(name: c_int, value: &[u8]) {
+    // `SO_RCVTIMEO_NEW` and `SO_SNDTIMEO_NEW`, which take 64-bit times.
+    const WIDE_TIMEOUTS: [c_int; 2] = [66, 67];
+    let number = |index: usize| {
+        value.as_chunks().0.get(index).map_or(0, |&bytes| c_int::from_ne_bytes(bytes))
+    };
+    match name {
+        libc::SO_RCVLOWAT if number(0) > 1 => LOW_WATER_MARKS.store(true, Relaxed),
+        libc::SO_LINGER if number(0) != 0 && number(1) != 0 => LINGERING.store(true, Relaxed),
+        _ if [[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO], WIDE_TIMEOUTS]
+            .as_flattened()
+            .contains(&name) =>
+        {
+            note_change();
+        }
+        _ => {}
+    }
+}
+
+/// Whether `SO_LINGER` has ever been set.
+pub fn some_socket_lingers() -> bool {
+    LINGERING.load(Relaxed)
+}
+
+/// Whether `SO_RCVLOWAT` has ever been set.
+pub(crate) fn some_socket_has_a_low_water_mark() -> bool {
+    LOW_WATER_MARKS.load(Relaxed)
+}
