@@ -34,9 +34,10 @@ fn main() {
     );
 }
 
-/// A hardware shadow stack would fault after the first switch. A program claims to support one only
-/// if all of its objects do, so this adds an empty object that does not. That still claims the other
-/// protections in `flags`, which the program would lose in the same way.
+/// Turns off the hardware shadow stack, which would fault after the first switch. The linker marks
+/// a program as supporting one only if all of its objects are marked, so this links in an empty
+/// object that is not. That object keeps the other protections in `flags`, or the program would
+/// lose them too.
 fn disclaim_shadow_stack(target: &str, flags: &str) {
     let directory = var("OUT_DIR");
     let source = format!("{directory}/unprotected.rs");
@@ -50,7 +51,8 @@ fn disclaim_shadow_stack(target: &str, flags: &str) {
     println!("cargo::rustc-link-lib=static:+whole-archive=cokern_unprotected");
 }
 
-/// What is left of a flag for branch protection without its shadow stack.
+/// A branch-protection flag with its shadow stack removed. `None` if nothing is left, and for any
+/// other flag.
 fn without_shadow_stack(flag: &str) -> Option<String> {
     let (name, value) = flag.trim_start_matches("-Z").split_once('=')?;
     let kept = match name {

@@ -1,4 +1,4 @@
-//! Where firmware must not switch.
+//! Detecting where firmware must not switch stacks.
 
 #![allow(unsafe_code)]
 
@@ -24,7 +24,8 @@ pub fn in_critical_section() -> bool {
         );
     }
     #[cfg(all(target_arch = "riscv32", target_os = "none"))]
-    // SAFETY: only reads a register. Bit 3 of it enables interrupts, and a trap clears that too.
+    // SAFETY: only reads a register. Bit 3 is `MIE`, which is clear while interrupts are masked and
+    // in a trap handler.
     unsafe {
         core::arch::asm!(
             "csrr {0}, mstatus; not {0}, {0}; andi {0}, {0}, 8",

@@ -20,10 +20,11 @@ unsafe extern "C" {
     pub fn cokern_fatal(message: *const c_char) -> !;
 }
 
-// SAFETY: the manual leaves the sizes of stacks to the caller, and allows one core.
+// SAFETY: the manual makes the caller responsible for stack sizes, and allows only one core.
 static GUARD: Canary = unsafe { Canary::new(|overflow| stop(format_args!("{overflow}"))) };
 
-/// Memory of the caller's. What is made in it does not outlive the loan, by the header's contract.
+/// Memory that the C caller has lent us. It is `'static` only by the header's contract: the caller
+/// keeps it until everything made in it has been freed.
 pub(crate) struct Region(&'static mut [MaybeUninit<u8>]);
 
 impl Region {
@@ -35,7 +36,8 @@ impl Region {
         Ok(Self(unsafe { &mut *memory.as_ptr() }))
     }
 
-    /// Takes room for a `T` from the top, which is out of an overflow's way.
+    /// Takes room for a `T` from the top. The rest becomes a stack, which overflows downwards, away
+    /// from the `T`.
     pub(crate) fn split<T>(self) -> Result<(NonNull<T>, Self)> {
         let range = self.0.as_ptr_range();
         let place = range.end.addr().saturating_sub(size_of::<T>()) & !(align_of::<T>() - 1);
@@ -56,7 +58,7 @@ impl Region {
 }
 
 fn stop(reason: fmt::Arguments<'_>) -> ! {
-    /// What does not fit is cut off, and the last byte stays zero.
+    /// A C string and its length. Text that does not fit is cut off, so the last byte stays zero.
     struct Message([u8; 96], usize);
 
     impl Write for Message {

@@ -18,7 +18,7 @@ struct Slot<T> {
     users: Cell<usize>,
 }
 
-/// A number that no other thread ever has.
+/// A number for this thread. Unlike `pthread_self`, it is never reused after the thread ends.
 #[cfg(target_os = "linux")]
 fn thread() -> u64 {
     use std::sync::atomic::{AtomicU64, Ordering};
@@ -51,17 +51,18 @@ impl Memory {
     }
 
     /// # Safety
-    /// None on Linux, which maps guarded stacks and so refuses memory.
+    /// None on Linux, where cokern maps its own stacks and so refuses the caller's memory.
     #[cfg(target_os = "linux")]
     pub(crate) unsafe fn new(start: *mut c_void, _size: usize) -> Result<Self> {
         if start.is_null() { Ok(Self::HEAP) } else { Err(Errno(code::EOPNOTSUPP)) }
     }
 
-    /// Makes a handle. Its room is found first, so that a value is never made in vain.
+    /// Makes a handle. It allocates first, since `make` may start a task, which could not be undone
+    /// if the allocation then failed.
     pub(crate) fn handle<T>(self, make: impl FnOnce(Self) -> Result<T>) -> Result<*mut T> {
         #[cfg(target_os = "linux")]
         let (slot, rest) = {
-            // SAFETY: a slot is not empty.
+            // SAFETY: a slot's size is not zero.
             let room = unsafe { std::alloc::alloc(core::alloc::Layout::new::<Slot<T>>()) };
             (NonNull::new(room).ok_or(Errno(code::ENOMEM))?.cast::<Slot<T>>(), self)
         };
@@ -87,7 +88,7 @@ unsafe fn release<T>(_slot: NonNull<Slot<T>>) {
     };
 }
 
-/// A handle that a call is using.
+/// A handle that a call is using. While this exists, freeing the handle fails with `EBUSY`.
 pub(crate) struct InUse<T>(NonNull<Slot<T>>);
 
 /// # Safety
@@ -161,7 +162,8 @@ pub(crate) unsafe fn with<T>(handle: *mut T, f: impl FnOnce(&T) -> Result) -> c_
     status(|| f(&*unsafe { open(handle) }?))
 }
 
-/// [`with`] for what cannot fail or wait. It runs inside, since it may wake a task.
+/// [`with`] for an operation that cannot fail or wait. It runs [`inside`], since waking a task can
+/// call the poller, whose libc calls must not be hooked.
 ///
 /// # Safety
 /// As [`open`].

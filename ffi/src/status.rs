@@ -74,19 +74,19 @@ impl<T> From<Rejected<T>> for Errno {
     }
 }
 
-/// Runs the body of an exported function, which returns 0 or a negative `errno`.
+/// Runs the body of an exported function, and converts its result to 0 or a negative `errno`.
 #[inline(always)]
 pub(crate) fn status(body: impl FnOnce() -> Result) -> c_int {
     body().map_or_else(|Errno(code)| -code, |()| 0)
 }
 
-/// An argument that may not be null.
+/// Turns a missing or invalid argument into `EINVAL`.
 #[inline]
 pub(crate) fn required<T>(argument: Option<T>) -> Result<T> {
     argument.ok_or(Errno(code::EINVAL))
 }
 
-/// Gives a result to a caller who may not want it.
+/// Stores `value` through an optional output pointer.
 #[inline]
 pub(crate) fn report<T: Copy>(place: Option<&mut T>, value: T) {
     if let Some(place) = place {

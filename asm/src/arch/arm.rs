@@ -1,8 +1,9 @@
 //! 32-bit Arm with an operating system, in either instruction set. The switch frame is
 //! `[r11, resume address, r6, r7]`: the frame pointer is `r11` in Arm code and `r7` in Thumb code.
 //!
-//! The switch is a call, because `bl` puts the instruction set into the resume address. Programs
-//! unwind by the tables of Arm's exception-handling ABI and debuggers by DWARF, so both are given.
+//! The switch is a call, because `bl` records in the return address whether to resume in Arm or
+//! Thumb code. Programs unwind by the tables of Arm's exception-handling ABI and debuggers by
+//! DWARF, so `root` has both.
 
 #![allow(unsafe_code)]
 

@@ -1,13 +1,14 @@
 //! Cortex-M, in instructions that v6-M has. The switch frame is `[r7, resume address, r6, limit]`.
 //!
-//! Prepared stacks run on the process stack pointer. The main stack pointer rests at the switch
-//! frame of whoever left the main stack, so interrupts run below that, and cost a prepared stack
-//! just one exception frame. The processor does not align the main stack for them, so the switch
-//! frame has four words even where the last is not used.
+//! Prepared stacks use the process stack pointer. The main stack pointer stays at the switch frame
+//! of the context that left the main stack. Interrupt handlers run below that, so a prepared stack
+//! needs room for just one exception frame. The processor does not align the main stack for those
+//! handlers, so the switch frame has four words, to keep it 8-byte aligned, even where the last is
+//! unused.
 //!
-//! On v8-M that word holds `PSPLIM`, the limit of the process stack. No instruction moves it together
-//! with the stack pointer, and an exception frame must never be pushed without it. So both are moved
-//! from the main stack.
+//! On v8-M that word holds `PSPLIM`, the limit of the process stack. No instruction sets the limit
+//! and the stack pointer together, and an interrupt between the two would be checked against the
+//! wrong limit. So the switch moves to the main stack while it sets both.
 //!
 //! The switch is a call, to save flash. Where there is a floating-point unit, the compiler saves
 //! `d8` to `d15` because they are declared clobbered.
@@ -31,7 +32,7 @@ pub(crate) unsafe fn first_frame(
     entry: Entry,
     data: *mut (),
 ) -> *mut u8 {
-    // The register ignores its three lowest bits.
+    // `PSPLIM` ignores its three lowest bits, so adding 7 rounds the limit up.
     let limit = stack.start.wrapping_add(7).cast();
     // SAFETY: the caller vouches for the memory.
     unsafe { super::push(stack.end, [link.cast(), root as *mut (), data, limit, entry as *mut ()]) }

@@ -19,17 +19,19 @@ pub use native::{STACK_ALIGN, prefetch, stack_pointer};
 /// The bytes that every stack loses to the switch, beyond a few words.
 pub const STACK_OVERHEAD: usize = if cfg!(switch = "ucontext") { 12 * 1024 } else { 0 };
 
-/// A saved context whose null resume address ends a backtrace.
+/// A dummy saved context. Its resume address is null, which ends a backtrace.
 #[inline]
 pub(crate) fn detached() -> *mut u8 {
     static FRAME: [usize; 4] = [0; 4];
     FRAME.as_ptr().cast_mut().cast::<u8>().wrapping_add(FRAME_BIAS)
 }
 
-/// The return address that a frame-pointer backtrace reads from a link.
+/// The address in `root` that follows the link in a [`Parent`](crate::Parent), so that the pair
+/// looks like a frame-pointer record.
 #[inline]
 pub(crate) fn root_return_address() -> usize {
-    // Readers step back by up to an instruction, to land inside the call.
+    // Backtrace tools step back from a return address to find the call, which must still be in
+    // `root`.
     native::root as *const () as usize + 4
 }
 

@@ -1,7 +1,8 @@
 //! RISC-V, 32 and 64 bits. The switch frame is `[s0, resume address, s1, spare]`.
 //!
-//! A frame pointer here points just past its record. So a saved context points at the middle of its
-//! switch frame, and `root` keeps in `s0` the address just past the link.
+//! On RISC-V a frame pointer points just past its two-word record, not at it. So a saved context
+//! points at the middle of its switch frame, and `root` keeps in `s0` the address just past the
+//! link.
 
 #![allow(unsafe_code)]
 
@@ -92,7 +93,8 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
             word!("l", "t2, -{w}(a2)"),
             word!("l", "s1, 0(a2)"),
             "addi sp, a2, 2 * {w}",
-            // A jump through t2 is no return to the predictor, and needs no landing pad.
+            // Jump through t2: the branch predictor does not take that for a return, and
+            // control-flow integrity needs no landing pad for it.
             "jr t2",
             "2:",
             w = const WORD,

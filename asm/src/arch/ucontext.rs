@@ -39,7 +39,7 @@ struct FirstFrame {
     data: *mut (),
 }
 
-// A stack holds its first frame, and one more while it is stopped.
+// `STACK_OVERHEAD` must cover the first frame, and the second one that a stopped context saves.
 const _: () = assert!(2 * size_of::<FirstFrame>() <= super::STACK_OVERHEAD);
 
 pub(crate) unsafe fn first_frame(

@@ -66,7 +66,8 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
     unsafe {
         asm!(
             "push %esi",
-            // Return predictors know that a call to the next instruction only reads its address.
+            // This pushes the current address. Processors know the idiom, so it does not unbalance
+            // the return predictor.
             "call 3f",
             "3: addl $(2f - 3b), (%esp)",
             "push %ebp",

@@ -15,9 +15,10 @@
 //!                                   +--> [ parent's sp, address in `root` ]
 //! ```
 //!
-//! `root` keeps the link in `rbp`. Its unwind table follows the link to the parent's switch frame,
-//! and both the link and a switch frame have the shape of a frame-pointer record. So both kinds of
-//! backtrace continue in whoever resumed the stack last, at no cost to a switch.
+//! The *link* is the address at which the parent's context is saved. `root` keeps it in `rbp`, and
+//! its unwind table follows the link to the parent's switch frame. The link and a switch frame also
+//! both have the shape of a frame-pointer record. So backtraces of either kind continue in whoever
+//! resumed the stack last, at no cost to a switch.
 //!
 //! The switch ends in `jmp`. A `call` or `ret` would unbalance the processor's return predictor and
 //! cost a misprediction each time.
@@ -39,7 +40,8 @@ pub(crate) const FRAME_BIAS: usize = 0;
 ///
 /// # Safety
 /// `stack` is writable, and its end is aligned to [`STACK_ALIGN`].
-// With no ordinary function in this module, a sanitizer build gives `root` no unwind table.
+// Not inlined for sanitizers: if this module emits no ordinary function, such a build gives `root`
+// no unwind table.
 #[cfg_attr(annotated, inline(never))]
 #[cfg_attr(not(annotated), inline)]
 pub(crate) unsafe fn first_frame(
@@ -57,7 +59,7 @@ pub(crate) unsafe fn first_frame(
 pub(super) unsafe extern "C" fn root() {
     naked_asm!(
         ".cfi_startproc",
-        // Without this, gdb takes a caller at a lower address for corruption.
+        // Without this, gdb reports a corrupt stack when the parent's stack is at a lower address.
         ".cfi_signal_frame",
         // DW_CFA_def_cfa_expression: the caller's stack pointer is [rbp] + 24.
         ".cfi_escape 0x0f, 5, 0x76, 0, 0x06, 0x23, 24",
@@ -89,10 +91,12 @@ macro_rules! switch {
             "push rax",
             "push rbp",
             "mov [rsi], rsp",
-            // Plain loads measure a third faster than pops, which queue on rsp.
+            // Plain loads measure a third faster than pops, each of which waits for the last one's
+            // rsp.
             "mov rbp, [rdx]",
             "mov rbx, [rdx + 16]",
-            // Before rsp moves past it: without a red zone, an interrupt could overwrite it.
+            // Load this before rsp moves above it: without a red zone, an interrupt could overwrite
+            // it.
             "mov rax, [rdx + 8]",
             "lea rsp, [rdx + 24]",
             "jmp rax",
@@ -130,8 +134,8 @@ pub(crate) unsafe fn switch_sharing(
     message: *mut (),
     shared: *const (),
 ) -> *mut () {
-    // SAFETY: as in `switch`. Whoever continues this context has the same value in r15; so has
-    // `root`, since the entry preserves what the first switch left there.
+    // SAFETY: as in `switch`. The context that continues this one has the same value in r15. That
+    // holds for `root` too, since r15 is callee-saved and so survives the entry.
     unsafe { switch!(save, to, message, in("r15") shared) }
 }
 

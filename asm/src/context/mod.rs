@@ -21,7 +21,8 @@ pub type Entry = unsafe extern "C" fn(message: *mut (), data: *mut ());
 pub struct Context {
     #[cfg(annotated)]
     tools: annotate::ToolState,
-    /// Comes last, so that it forms a frame-pointer record with the next field of [`Parent`].
+    /// Must be the last field: in a [`Parent`], it and `return_address` form a frame-pointer
+    /// record.
     frame: Cell<*mut u8>,
 }
 

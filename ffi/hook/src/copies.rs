@@ -1,5 +1,5 @@
-//! Copies within the kernel, which cannot be told not to block. A helper thread makes them, once
-//! there is something to copy.
+//! `sendfile`, `splice` and `tee`, which copy within Linux and cannot always be told not to block.
+//! The task waits until the descriptor is ready, and then a helper thread makes the call.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +23,8 @@ interpose! {
         |_| through_pipe("tee", from, to, length, flags, |from, to| tee(from, to, length, flags));
 }
 
-/// Makes a call that writes. A helper's signals are blocked, so `SIGPIPE` is raised here if it `signals`.
+/// Makes a writing call on a helper thread. Helpers block all signals, so if `signals` is set, this
+/// raises the `SIGPIPE` that the caller would have got.
 ///
 /// # Safety
 /// `real` is safe on any thread.
@@ -78,7 +79,7 @@ unsafe fn through_pipe(
         let is_valid = (from_pipe || to_pipe)
             && from_flags & O_ACCMODE != libc::O_WRONLY
             && to_flags & O_ACCMODE != libc::O_RDONLY;
-        // Of the other descriptors, only a Unix socket heeds this.
+        // This applies to the pipe's end and to reading a Unix socket. Other descriptors ignore it.
         let nonblocking = flags & libc::SPLICE_F_NONBLOCK != 0
             || ends.iter().any(|&(is_pipe, flags)| is_pipe && flags & O_NONBLOCK != 0);
         let reading_waits =

@@ -1,6 +1,7 @@
 //! Connecting, reconfiguring and closing.
 //!
-//! What duplicates a descriptor, or creates one without waiting, needs no hook, since nothing is recorded of one.
+//! Calls that create or duplicate a descriptor without waiting need no hook, since nothing is
+//! recorded about a descriptor until a call waits on it.
 
 #![allow(unsafe_code)]
 
@@ -29,7 +30,8 @@ interpose! {
         note_option(result == 0, level, name, value, size);
         Some(result)
     };
-    // These are variadic, which on every supported target passes one word as a plain call does.
+    // These are variadic. On every supported target their one extra word is passed like an ordinary
+    // argument.
     fn fcntl, __fcntl(fd: c_int, command: c_int, word: usize) -> c_int =
         |_| control(fd, command, |fd, command| real!(fcntl(fd: c_int, command: c_int, word: usize) -> c_int));
     fn fcntl64(fd: c_int, command: c_int, word: usize) -> c_int, time64 __fcntl_time64 =
@@ -46,7 +48,8 @@ interpose! {
     fn freopen(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
     fn freopen64(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
 
-    // It never parks. Like glibc's, it takes six words however many were passed.
+    // This never parks; it only notices closes and changes. Like glibc's, it reads six arguments
+    // however many were passed.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |real| match number {
         libc::SYS_close => closing(a as c_int..=a as c_int),
         libc::SYS_close_range => closing_range(a as c_uint, b as c_uint, c as c_int),
@@ -64,7 +67,7 @@ interpose! {
 
 type File = *mut libc::FILE;
 
-// No call has a negative number, which stands in where a target lacks one.
+// Where a target lacks one of these calls, a negative number stands in, which matches no call.
 #[cfg(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm"))]
 const SYS_DUP2: c_long = libc::SYS_dup2;
 #[cfg(not(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm")))]
@@ -97,7 +100,8 @@ unsafe fn note_option(set: bool, level: c_int, name: c_int, value: *const c_void
 }
 
 fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> Option<c_int> {
-    // `F_SETLKW`, `F_SETLKW64` and `F_OFD_SETLKW`, each of which follows the command that only tries.
+    // 7, 14 and 38 are `F_SETLKW`, `F_SETLKW64` and `F_OFD_SETLKW`. Each is one more than the
+    // command that tries without waiting.
     match command {
         7 | 14 => lock_file(fd, Owner::Process, |fd| real(fd, command - 1)),
         38 => lock_file(fd, Owner::File, |fd| real(fd, command - 1)),
@@ -105,6 +109,7 @@ fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> O
     }
 }
 
+/// If the call `sets_flags`, makes it and then records the change. Otherwise passes through.
 fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
     let result = sets_flags.then(real)?;
     sys::note_change();
@@ -134,7 +139,8 @@ unsafe fn closing_stream<T>(file: File) -> Option<T> {
     closing(fd..=fd)
 }
 
-/// The last close of a socket with `SO_LINGER` waits, so a helper thread makes that one.
+/// The last close of a socket with `SO_LINGER` blocks. So this closes `fd` while a duplicate is
+/// open, and a helper thread closes the duplicate.
 fn close_lingering(fd: c_int) -> Option<c_int> {
     only_if(sys::some_socket_lingers())?;
     let closed = hooked("close", |call| {

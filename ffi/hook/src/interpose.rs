@@ -1,4 +1,4 @@
-//! Standing in for a function of libc.
+//! Exporting a function under libc's name, and deciding whether a call parks or passes through.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ use cokern_ffi::io::Call;
 use cokern_ffi::status::{Errno, Result};
 use cokern_ffi::sys::Semantics;
 
-/// The definition of a symbol that comes after ours.
+/// The real function behind one of ours: the next definition of its symbol, normally glibc's.
 pub(crate) struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,
@@ -29,13 +29,15 @@ impl Next {
         let (name, mut address) = (self.name.as_ptr(), ptr::null_mut());
         // SAFETY: the names are C strings.
         unsafe {
-            // Before glibc 2.36, `dlsym` gives the version for an older `pthread_cond_t`.
+            // Before glibc 2.36, `dlsym` returns the old version of these, for a different
+            // `pthread_cond_t`.
             if self.name.to_bytes().starts_with(b"pthread_cond_") {
                 address = libc::dlvsym(libc::RTLD_NEXT, name, c"GLIBC_2.3.2".as_ptr());
             }
             if address.is_null() {
                 address = libc::dlsym(libc::RTLD_NEXT, name);
             }
+            // Clear the error of a failed lookup, which the program's own `dlerror` must not see.
             libc::dlerror();
         }
         self.address.store(address, Relaxed);
@@ -81,9 +83,12 @@ pub(crate) use real;
 /// fn name, alias...(arguments) -> result [, time64 name] = |real| body;
 /// ```
 ///
-/// `real()` makes the real call. The body gives an `Option`, and `None` passes the call through.
-/// Only then can a thread's cancellation or an exception unwind it. The `time64` name is that of
-/// 32-bit programs with a 64-bit `time_t`; in it, `Timespec` and `Timeval` are their types.
+/// `real()` makes the real call. The body returns an `Option`, where `None` means "pass through to
+/// the real function". Only a call that passes through may be unwound, by thread cancellation or an
+/// exception.
+///
+/// The `time64` name is the symbol that 32-bit programs with a 64-bit `time_t` use. It gets the
+/// same body, with `Timespec` and `Timeval` standing for the wider types.
 macro_rules! interpose {
     ($(fn $name:ident $(, $alias:ident)* ($($arguments:tt)*) -> $result:ty $(, time64 $wide:ident)? = |$real:pat_param| $body:expr;)*) => {$(
         interpose!(@all $name [$($alias)*] [$($wide)?] ($($arguments)*) $result, $real, $body);
@@ -122,7 +127,7 @@ macro_rules! interpose {
 }
 pub(crate) use interpose;
 
-/// Keeps a panic out of C.
+/// Aborts if `f` panics, so that a panic never unwinds into C.
 #[inline(always)]
 pub(crate) extern "C" fn never_unwinding<T>(f: impl FnOnce() -> T) -> T {
     f()
@@ -169,7 +174,7 @@ pub(crate) fn is_hooked() -> bool {
     unsafe { hooked_task() }.is_some()
 }
 
-/// Runs `f` as the hooked call `name`, unless that is to pass through.
+/// Runs `f` as the hooked call `name`. Returns `None` if the call must pass through instead.
 #[inline]
 pub(crate) fn hooked<T>(
     name: &'static str,
@@ -178,7 +183,7 @@ pub(crate) fn hooked<T>(
     hooked_on(name, -1, f)
 }
 
-/// [`hooked`] for a call that holds `fd`.
+/// [`hooked`] for a call on `fd`, which keeps its file if `fd` is closed while it is parked.
 #[inline]
 pub(crate) fn hooked_on<T>(
     name: &'static str,
@@ -191,7 +196,8 @@ pub(crate) fn hooked_on<T>(
 
 /// [`hooked_on`], with its result as libc gives it.
 ///
-/// The standard streams pass through, since they are used under locks that belong to the thread.
+/// Descriptors 0 to 2 pass through. They are written under locks that belong to the thread, such as
+/// Rust's on `stdout`, so another task must not run meanwhile.
 #[inline]
 pub(crate) fn on_descriptor<T: ReturnValue>(
     name: &'static str,
@@ -202,7 +208,7 @@ pub(crate) fn on_descriptor<T: ReturnValue>(
     hooked_on(name, fd, f).map(or_errno)
 }
 
-/// A result that is -1 for a failure.
+/// An integer type that libc returns, with -1 for a failure.
 pub(crate) trait ReturnValue {
     fn new(count: isize) -> Self;
 }
@@ -240,7 +246,7 @@ pub(crate) fn set_errno(code: c_int) {
     unsafe { *libc::__errno_location() = code };
 }
 
-/// The condition under which a `_FORTIFY_SOURCE` alias goes on; otherwise the real one aborts.
+/// `only_if(condition)?` passes the call through unless `condition` holds.
 pub(crate) fn only_if(condition: bool) -> Option<()> {
     condition.then_some(())
 }

@@ -1,5 +1,5 @@
-//! `poll`, `select`, `epoll_wait` and the waits for signals. The real call, with no timeout, gives
-//! every answer; the kernel only says when to ask again.
+//! `poll`, `select`, `epoll_wait` and the waits for signals. Every result comes from the real call,
+//! made with a zero timeout. The task parks in between, until a descriptor may be ready.
 
 #![allow(unsafe_code)]
 
@@ -68,16 +68,17 @@ interpose! {
     };
 }
 
+/// The check of a `_FORTIFY_SOURCE` variant. If it fails, the real function aborts the program.
 fn fits(count: nfds_t, room: usize) -> Option<()> {
     only_if(count as usize <= room / size_of::<pollfd>())
 }
 
-/// What the calls have in common.
+/// The arguments that all of these calls share.
 struct WaitCall<'a> {
     name: &'static str,
     timeout: Duration,
     mask: Mask,
-    /// The descriptor that it looks through, or -1.
+    /// The epoll descriptor that it waits on, or -1.
     fd: c_int,
     real: &'a dyn Fn() -> c_int,
 }
@@ -87,15 +88,16 @@ impl<'a> WaitCall<'a> {
         Self { name, timeout, mask, fd: -1, real }
     }
 
-    /// Makes the call. `f` is needed only if it might wait.
+    /// Makes the call: the real one if the timeout is zero, and otherwise `f`.
     fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
         let at_once = || io::without_interrupting(|| checked((self.real)()));
         let body = |call: &Call<'_>| if self.timeout.is_zero() { at_once() } else { f(call) };
         hooked_on(self.name, self.fd, body).map(or_errno)
     }
 
-    /// Repeats `look` until it finds something. `watchers` is called only after a look has succeeded.
-    /// One of the signals `awaited` also makes it look.
+    /// Repeats `look` until it returns a count or the timeout passes. `watchers` lists the
+    /// descriptors to park on; it is called only after Linux has accepted the arguments in a first
+    /// `look`. A pending signal in `awaited` also wakes the task.
     unsafe fn wait(
         &self,
         call: &Call<'_>,
@@ -116,7 +118,7 @@ impl<'a> WaitCall<'a> {
         // SAFETY: as above.
         let admitted = unsafe { self.mask.as_ref() }.map(|mask| admit_signals(call, mask));
         let signals = awaited.or(admitted).map(signal_descriptor);
-        // With no descriptor to spare, nothing announces a signal.
+        // If no `signalfd` could be opened, nothing wakes us for a signal, so retry on a timer.
         let must_poll = matches!(signals, Some(Err(_)));
         let pending = signals.iter().flatten().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
         let list: WatchList = watchers().into_iter().chain(pending).collect();
@@ -133,8 +135,8 @@ impl<'a> WaitCall<'a> {
     }
 }
 
-/// The signals that `mask` lets in. The thread's own mask cannot change for the wait, since other
-/// tasks run under it.
+/// Gives `mask` to the call, and returns the signals that it does not block, to be watched with a
+/// `signalfd`. The thread's own mask cannot change for the wait, since other tasks run under it.
 fn admit_signals(call: &Call<'_>, mask: &sigset_t) -> sigset_t {
     // SAFETY: the sets are valid.
     unsafe {
@@ -194,7 +196,8 @@ unsafe fn wait_for_list(list: *mut pollfd, count: nfds_t, waiting: WaitCall<'_>)
             Interest::WRITABLE,
             events & (libc::POLLOUT | libc::POLLWRNORM | libc::POLLWRBAND) != 0,
         );
-        // With no interest, errors and hang-ups still count, and any watch reports those.
+        // An entry with no events must still wake for errors and hang-ups. Any watch reports those,
+        // so use the one that fires least.
         interest.set(
             Interest::PRIORITY,
             events & (libc::POLLPRI | libc::POLLRDBAND) != 0 || interest.is_empty(),
@@ -246,6 +249,7 @@ unsafe fn wait_for_sets(
             true => &mut [],
             false => slice::from_raw_parts_mut(set.cast::<c_ulong>(), count.div_ceil(BITS)),
         };
+        // `select` overwrites its sets, so each try starts from a copy.
         let asked = sets.map(|set| words(set).to_vec());
         let restore =
             || sets.iter().zip(&asked).for_each(|(&set, asked)| words(set).copy_from_slice(asked));
@@ -280,8 +284,8 @@ unsafe fn wait_for_sets(
     })
 }
 
-/// The size of the descriptor table. Linux reads no more bits than that, so programs get away with
-/// passing their descriptor limit along with a plain `fd_set`.
+/// The size of the descriptor table. Linux reads no more bits than that, and some programs rely on
+/// it: they pass their descriptor limit as the count, with sets that are much smaller.
 fn table_size() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/thread-self/status").ok()?;
     status.lines().find_map(|line| line.strip_prefix("FDSize:"))?.trim().parse().ok()

@@ -1,5 +1,5 @@
-//! Name resolution. glibc's resolver makes its system calls where no hook sees them, so a helper
-//! thread runs it.
+//! Name resolution. glibc's resolver makes its system calls internally, where no hook sees them, so
+//! it runs on a helper thread.
 
 #![allow(unsafe_code)]
 
@@ -62,7 +62,7 @@ interpose! {
         |real| resolve("res_send", real, |_| -1);
 }
 
-/// The start of a thread's `_res`: the settings that programs change.
+/// The first fields of a thread's `_res`, which are the settings that programs change.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Settings {
@@ -81,8 +81,8 @@ unsafe extern "C" {
     safe fn __res_init() -> c_int;
 }
 
-/// Runs `lookup` on a helper thread, with the caller's settings, `errno` and `h_errno`. If it cannot
-/// run, `failed` gives the result.
+/// Runs `lookup` on a helper thread, with the caller's resolver settings, and copies `errno` and
+/// `h_errno` both ways. If it cannot run, `failed` makes the result from the error.
 unsafe fn resolve<T>(
     name: &'static str,
     lookup: impl FnOnce() -> T,
@@ -123,8 +123,9 @@ unsafe fn not_found(found: Found, why: *mut c_int, code: c_int) -> c_int {
     code
 }
 
-/// A lookup whose result libc would keep in a static. Helpers would race for that, so each gets its
-/// own memory, which stays until this thread's next one with the same `slot` has returned.
+/// A lookup for which libc returns static memory. Helper threads would race for that, so this uses
+/// the `_r` form with memory of its own. The result stays valid until this thread's next lookup
+/// with the same `slot` returns.
 unsafe fn find_host(
     name: &'static str,
     slot: usize,
@@ -132,7 +133,7 @@ unsafe fn find_host(
 ) -> Option<*mut hostent> {
     thread_local!(static LATEST: [Cell<Vec<hostent>>; 3] = const { [const { Cell::new(Vec::new()) }; 3] });
     let with_room = || {
-        // The entry, and then the buffer.
+        // One allocation holds the `hostent`, followed by the buffer for its strings.
         let (mut memory, mut found) = (Vec::<hostent>::with_capacity(64), ptr::null_mut());
         loop {
             let (entry, room) =
@@ -147,7 +148,7 @@ unsafe fn find_host(
     };
     // SAFETY: the contract of the lookup.
     let (found, memory) = unsafe { resolve(name, with_room, |_| (ptr::null_mut(), Vec::new())) }?;
-    // An exit handler has no thread-local variables left, so its memory stays for good.
+    // In an exit handler the thread-local variable is already destroyed, so the memory is leaked.
     let mut memory = ManuallyDrop::new(memory);
     let _ = LATEST.try_with(|latest| latest[slot].set(core::mem::take(&mut memory)));
     Some(found)

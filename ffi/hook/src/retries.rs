@@ -1,5 +1,5 @@
-//! The waits that nothing announces, which are tried at growing intervals: for a child, a file
-//! lock, and the other end of a FIFO.
+//! Waits that have no readiness event, and so are retried at growing intervals: for a child
+//! process, a file lock, and the other end of a FIFO.
 
 #![allow(unsafe_code)]
 
@@ -52,7 +52,7 @@ interpose! {
     fn __openat64_2(folder: c_int, path: Path, flags: c_int) -> c_int = |_| open_fifo(folder, path, flags, |flags| __openat64_2(folder, path, flags));
 }
 
-// With a 64-bit `time_t` the usage has another layout, which only the real calls look at.
+// For a 64-bit `time_t`. Their `rusage` has another layout, but we only pass the pointer on.
 #[cfg(target_pointer_width = "32")]
 interpose! {
     fn __wait3_time64(status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
@@ -61,7 +61,8 @@ interpose! {
         |_| reap(options, |options| __wait4_time64(child, status, options, usage));
 }
 
-/// Repeats `attempt`, from inside, until it gives a result. It gets the present number of `fd`.
+/// Repeats `attempt`, inside cokern, until it returns a result. It is given `fd`, or its duplicate
+/// if `fd` has been closed meanwhile.
 fn retry(
     name: &'static str,
     fd: c_int,
@@ -72,7 +73,8 @@ fn retry(
         call.set_restarts(true);
         let mut paused = Ok(false);
         loop {
-            // The result beats the signal that announces it, such as `SIGCHLD`.
+            // Try before reporting `EINTR`: the signal may be the `SIGCHLD` of the child that we
+            // await.
             if let Some(result) = attempt(call.fd())? {
                 return Ok(result);
             }
@@ -97,7 +99,7 @@ pub(crate) enum Owner {
     Process,
 }
 
-/// Repeats a try for a lock on a file.
+/// Repeats `attempt`, which tries to lock a file without waiting, until the lock is free.
 pub(crate) fn lock_file(
     fd: c_int,
     owner: Owner,
@@ -105,13 +107,15 @@ pub(crate) fn lock_file(
 ) -> Option<c_int> {
     retry("file lock", fd, |held| match checked(attempt(held)) {
         Err(AGAIN) => Ok(None),
-        // Linux takes back a process's lock if its descriptor has been closed meanwhile.
+        // Linux fails a process's lock with `EBADF` if its descriptor was closed during the wait.
+        // Closing our duplicate releases the lock again.
         Ok(_) if owner == Owner::Process && held != fd => Err(Errno(libc::EBADF)),
         result => result.map(Some),
     })
 }
 
-/// Opens `path` with `open`, if it is a FIFO that would wait for its other end.
+/// If `path` is a FIFO whose `open` would wait for the other end, retries a non-blocking `open`
+/// instead. Anything else passes through.
 ///
 /// # Safety
 /// The contract of `openat`.
@@ -130,7 +134,7 @@ unsafe fn open_fifo(
     }))?;
     // SAFETY: it gets only a descriptor that has just been opened.
     let own = |fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) };
-    // A reader stays open while it waits, so that a writer finds it.
+    // A reading end is kept open between tries, since a writer's `open` waits for one.
     let mut opened = None;
     retry("open", -1, move |_| {
         let end = match opened.take().map_or_else(|| checked(open(flags | O_NONBLOCK)).map(own), Ok)
@@ -151,7 +155,7 @@ unsafe fn open_fifo(
 /// Whether a FIFO has a writer, or has had one since `fd` was opened.
 fn has_met_writer(fd: c_int) -> Result<bool> {
     let (_reader, writer) = std::io::pipe().map_err(cokern::Error::from)?;
-    // SAFETY: takes no pointer. It leaves the data in place, and gives 0 only with no writer.
+    // SAFETY: takes no pointer. `tee` consumes no data, and returns 0 only if there is no writer.
     let copied = unsafe { libc::tee(fd, writer.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) };
     Ok(copied != 0 || sys::readiness(fd, 0) != 0)
 }

@@ -1,5 +1,6 @@
-//! Signal handlers, wrapped for two reasons: a handler must interrupt a parked call, as it would a
-//! thread's; and a handler on a task's stack must not park, since it may have interrupted anything.
+//! Signal handlers, which are wrapped for two reasons. A signal must interrupt a parked call, as it
+//! would a thread's blocked one. And calls made by a handler must not park, since it may have
+//! interrupted the task anywhere.
 
 #![allow(unsafe_code)]
 
@@ -13,12 +14,13 @@ use libc::{sigaction as Action, sighandler_t};
 
 use crate::interpose::{interpose, own_task, real, stack_position};
 
-/// The program's handler for each signal. One that takes a single argument ignores the others.
+/// The program's handler for each signal. All are called with three arguments, which is harmless
+/// for those that take one.
 static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
 
-/// Signals that go to the code which caused them, and so interrupt no other.
+/// Signals that are meant for the code that is running, so they interrupt no parked call.
 const CAUSED_BY_RUNNING_CODE: [c_int; 10] = [
     libc::SIGBUS,
     libc::SIGFPE,
@@ -43,7 +45,7 @@ interpose! {
     fn __longjmp_chk(place: *mut c_void, value: c_int) -> () = |_| leave_handler();
 }
 
-/// Takes a jump to leave the handler that is running, if any, and passes through.
+/// Assumes that a `longjmp` leaves the running signal handler, if there is one, and passes through.
 fn leave_handler() -> Option<()> {
     // SAFETY: the task is not kept, and the jump ends the handler.
     unsafe { Task::current()?.handler_frame().set(0) };
@@ -88,7 +90,8 @@ unsafe fn set_action(signal: c_int, new: *const Action, old: *mut Action) -> Opt
     }
 }
 
-/// Lets one of the older calls choose its flags, and then wraps what it has installed.
+/// For `signal` and its kin, each of which implies different flags: lets the real call install the
+/// handler, and then wraps it.
 fn set_handler(signal: c_int, real: impl FnOnce() -> sighandler_t) -> Option<sighandler_t> {
     let before = HANDLERS.get(usize::try_from(signal).ok()?)?.load(SeqCst);
     let old = real();
@@ -102,7 +105,8 @@ fn set_handler(signal: c_int, real: impl FnOnce() -> sighandler_t) -> Option<sig
     Some(if old == wrapper() { before } else { old })
 }
 
-/// The handler may leave by `siglongjmp`, so nothing here has a destructor.
+/// The wrapper that is installed in place of each handler. That may leave by `siglongjmp`, so
+/// nothing here has a destructor.
 unsafe extern "C-unwind" fn deliver(signal: c_int, information: *mut c_void, context: *mut c_void) {
     if !CAUSED_BY_RUNNING_CODE.contains(&signal) && io::can_interrupt() {
         inside(|| io::interrupt(signal, current_action(signal).sa_flags & libc::SA_RESTART != 0));

@@ -42,10 +42,10 @@ interpose! {
     fn thrd_yield() -> () = |_| yield_now().map(drop);
 }
 
-/// If the sleep ends early, `report` gets what was left of it.
+/// If the sleep ends early, `report` gets the time that was left.
 fn sleep_for(duration: Duration, report: impl FnOnce(Duration)) -> Option<Result<usize>> {
     hooked("sleep", |call| {
-        // Even the shortest sleep lets the others run.
+        // Even a sleep of zero parks, so that other tasks run.
         let end = call.cx().now() + duration.max(Duration::from_nanos(1));
         call.park(&mut [], end)
             .map(|_| 0)

@@ -1,4 +1,5 @@
-//! C's times. One that the kernel would refuse converts to `None`, so that the real call refuses it.
+//! C's time types. A value that Linux would refuse converts to `None`, so that the call passes
+//! through and fails as it should.
 
 #![allow(unsafe_code)]
 
@@ -37,7 +38,7 @@ macro_rules! times {
 
         #[allow(clippy::useless_conversion, reason = "the widths depend on the target")]
         impl $crate::time::Time for $timeval {
-            /// `select` carries excess microseconds over.
+            /// `select` accepts a million microseconds or more, and carries them into the seconds.
             fn parts(self) -> (i64, i64) {
                 let (seconds, micros) = (i64::from(self.tv_sec), i64::from(self.tv_usec));
                 match seconds < 0 || micros < 0 {
@@ -77,7 +78,7 @@ pub(crate) mod wide {
     times!(Timespec, Timeval);
 }
 
-/// A timeout that may be null, for none.
+/// Reads a timeout. Null means no timeout.
 ///
 /// # Safety
 /// It is null or readable.
@@ -86,7 +87,7 @@ pub(crate) unsafe fn timeout(time: *const impl Time) -> Option<Duration> {
     unsafe { time.as_ref() }.map_or(Some(Duration::MAX), |time| time.duration())
 }
 
-/// A timeout that is negative for none.
+/// Converts a timeout in milliseconds. A negative one means no timeout.
 pub(crate) fn milliseconds(count: c_int) -> Duration {
     count.try_into().map_or(Duration::MAX, Duration::from_millis)
 }
@@ -107,7 +108,8 @@ impl Deadline {
         Some(Self { clock, time: time.duration().or(past)? })
     }
 
-    /// When it is due on the kernel's clock, as things stand; `None` once it has passed.
+    /// The deadline on the clock of `cx`, or `None` once it has passed. Ask again after each wait,
+    /// since the system's clock may have been set.
     pub(crate) fn pending(self, cx: &Cx) -> Option<Instant> {
         let mut now = Timespec::new(Duration::ZERO);
         // SAFETY: the place is valid.

@@ -22,7 +22,8 @@ interpose! {
     fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(In, fd, list, count);
     fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(Out, fd, list, count);
 
-    // With any other offset the descriptor is a file, which never waits.
+    // An offset of -1 means the current position. Any other needs a seekable file, which never
+    // waits.
     fn preadv2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
         |_| only_if((offset, flags) == (-1, 0)).and_then(|()| vectored(In, fd, list, count));
     fn pwritev2(fd: c_int, list: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize =
@@ -68,7 +69,8 @@ interpose! {
     fn send, __send(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
         |_| send_message("send", fd, &io::message(&single_buffer(start, length)?, 1), flags);
     fn sendto(fd: c_int, start: Bytes, length: usize, flags: c_int, address: *mut sockaddr, size: socklen_t) -> isize = |_| {
-        // `sendmsg` is more lenient about the size.
+        // Let the real call judge an odd address size: `sendmsg` accepts some that `sendto`
+        // refuses.
         only_if(address.is_null() || (1..=size_of::<libc::sockaddr_storage>()).contains(&(size as usize)))?;
         let (buffer, msg_namelen) = (single_buffer(start, length)?, if address.is_null() { 0 } else { size });
         send_message("sendto", fd, &msghdr { msg_name: address.cast(), msg_namelen, ..io::message(&buffer, 1) }, flags)
@@ -89,7 +91,8 @@ interpose! {
         |_| (length <= room).then(|| recvfrom(fd, start, length, flags, address, size));
 }
 
-/// A buffer, unless its length is one that the vector calls refuse in another way.
+/// The buffer of a plain `read` or `write`. A length over `isize::MAX` passes through, since the
+/// vectored calls that we use would fail with a different error.
 fn single_buffer(start: Bytes, length: usize) -> Option<iovec> {
     isize::try_from(length).ok().map(|_| sys::buffer(start, length))
 }
@@ -116,7 +119,7 @@ unsafe fn vectored(
     // SAFETY: the contract of `readv` or `writev`.
     unsafe {
         let list = core::slice::from_raw_parts(list, count as usize);
-        // Unlike `write`, these do nothing with no bytes.
+        // With no bytes these do nothing, while our `sendmsg` would send an empty datagram.
         only_if(list.iter().any(|buffer| buffer.iov_len > 0))?;
         stream(if direction == In { "readv" } else { "writev" }, direction, fd, list)
     }
@@ -149,7 +152,8 @@ unsafe fn send_message(
     message: *const msghdr,
     flags: c_int,
 ) -> Option<isize> {
-    // Told not to block, such a send would start its connection and fail.
+    // With `MSG_DONTWAIT`, a TCP Fast Open send would start connecting and fail with `EINPROGRESS`.
+    // So a helper thread makes the blocking call.
     let connects = flags & (libc::MSG_FASTOPEN | libc::MSG_DONTWAIT) == libc::MSG_FASTOPEN;
     // SAFETY: the contract of `sendmsg`, which is safe on any thread.
     on_descriptor(name, fd, |call| unsafe {
@@ -162,7 +166,8 @@ unsafe fn send_message(
     })
 }
 
-/// Transfers messages in turn while `one` says to go on. Only the first one's failure is reported.
+/// Transfers messages until `one`, which returns a length and whether to go on, says to stop. As in
+/// Linux, an error is returned only if no message was transferred.
 fn batch(
     call: &Call<'_>,
     list: &mut [mmsghdr],
@@ -182,7 +187,7 @@ fn batch(
     Ok(list.len())
 }
 
-/// As in Linux, `limit` is looked at only after each message.
+/// As in Linux, `limit` is checked only after each message, so it does not end a wait.
 unsafe fn receive_many<T: Time>(
     call: &Call<'_>,
     list: &mut [mmsghdr],

@@ -57,7 +57,8 @@ pub unsafe extern "C" fn cokern_job_pool_free(pool: *mut cokern_job_pool) -> c_i
     unsafe { handle::destroy(pool) }
 }
 
-/// Runs `advance` on the job in `place`, which is freed and set to null unless it pauses.
+/// Calls `advance` to run the job in `place`. Unless the job pauses again, frees it and sets
+/// `place` to null.
 unsafe fn advance(
     place: *mut *mut cokern_job,
     advance: impl FnOnce(Option<Paused<()>>) -> Result<Progress<()>>,

@@ -54,11 +54,13 @@ pub(super) unsafe fn kernel_or_own(kernel: *mut cokern_kernel) -> Result<Cx> {
     Ok(unsafe { handle::open(kernel) }?.cx.clone())
 }
 
-/// A loop inside a task would hold up all the other tasks of the thread.
+/// Refuses to run a kernel from a task, since that would hold up all the thread's other tasks.
 fn check_no_task() -> Result {
     if with_task(|_| Ok(())).is_ok() { Err(Errno(code::EBUSY)) } else { Ok(()) }
 }
 
+/// Runs `f` inside cokern, with sole use of `kernel`.
+///
 /// # Safety
 /// As [`handle::open`].
 unsafe fn drive<T>(

@@ -92,7 +92,8 @@ pub(super) fn check_reserved(reserved: &[usize]) -> Result {
     if reserved.iter().all(|&word| word == 0) { Ok(()) } else { Err(Errno(code::EINVAL)) }
 }
 
-/// The function of a task that calls `entry`. It must be made before going inside.
+/// The function of a task that calls `entry`. Call this before going inside, where the
+/// floating-point controls that the task must inherit are no longer in force.
 ///
 /// # Safety
 /// `entry` may be called with `arg` on this thread.

@@ -89,7 +89,7 @@ pub unsafe extern "C" fn cokern_events_push(
     })
 }
 
-/// A table with no null callback.
+/// The caller's table, checked to have no null callback.
 pub(super) struct Callbacks {
     table: cokern_poller,
     waking: waking::WakerSource,
@@ -146,7 +146,8 @@ impl Poller for Callbacks {
     }
 }
 
-/// Other threads may hold a waker after the kernel has gone, so the way to `wake` can be shut.
+/// Other threads may hold a waker after the kernel has been freed, when `wake` may no longer be
+/// called. So dropping the source disables its wakers, and waits for calls in progress.
 #[cfg(target_os = "linux")]
 mod waking {
     use std::sync::Arc;
@@ -160,6 +161,7 @@ mod waking {
 
     struct WakeCallback {
         table: cokern_poller,
+        /// The `CLOSED` bit, plus `ONE_CALLER` for each call in progress.
         state: AtomicUsize,
     }
 
@@ -198,7 +200,7 @@ mod waking {
     }
 }
 
-/// No waker leaves a freestanding kernel, so the caller's table outlives them all.
+/// A freestanding kernel hands no waker to anyone, so the caller's table outlives them all.
 #[cfg(not(target_os = "linux"))]
 mod waking {
     use core::task::{RawWaker, RawWakerVTable, Waker};

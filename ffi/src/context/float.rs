@@ -20,7 +20,7 @@ impl Controls {
     }
 }
 
-/// The x87 control word, above MXCSR.
+/// x86 has two registers: the x87 control word goes in the high 16 bits, and MXCSR in the low.
 #[cfg(any(target_arch = "x86_64", target_arch = "x86"))]
 mod register {
     use core::arch::asm;

@@ -1,8 +1,12 @@
-//! The ambient task and coroutine, which stand in for the `&Cx` that C does not pass around.
+//! The current task and coroutine, kept for each thread because C does not pass a `&Cx` around.
 //!
-//! Code is either the user's or *inside* cokern. The user's code has a current [`Frame`], its own
-//! `errno`, floating-point controls and C++ exceptions. Inside there is no frame, so hooks pass
-//! through, and the rest is at its defaults. Every switch happens inside.
+//! At any moment a thread runs either the user's code or code *inside* cokern:
+//!
+//! - The user's code has a current [`Frame`], and its own `errno`, floating-point controls and C++
+//!   exceptions.
+//! - [`inside`] saves all of those and clears the frame, so hooked libc calls go straight to libc.
+//!
+//! Stacks are switched only inside. That is how each task keeps its own copy of this state.
 
 #![allow(unsafe_code)]
 
@@ -22,9 +26,10 @@ pub(crate) use preserved::Preserved;
 use crate::status::{Errno, Result, code};
 
 struct Thread {
+    /// Null while inside, and on a thread that runs no task, coroutine or job.
     frame: Cell<*const Frame>,
     addresses: preserved::Addresses,
-    /// Tasks ever started here.
+    /// How many tasks have started on this thread: the source of [`Task::serial`].
     started: Cell<u64>,
 }
 
@@ -51,7 +56,8 @@ impl Thread {
         unsafe { &*thread }
     }
 
-    /// Signal handlers look at the frame, so nothing may move across this.
+    /// Signal handlers read the frame, so the compiler must not move other accesses across the
+    /// swap.
     #[inline(always)]
     fn swap_frame(&self, frame: *const Frame) -> *const Frame {
         compiler_fence(Ordering::SeqCst);
@@ -61,7 +67,7 @@ impl Thread {
     }
 }
 
-/// Runs `f` inside cokern, where it may switch stacks.
+/// Runs `f` inside cokern, where it may switch stacks and libc's functions are not hooked.
 #[inline(always)]
 pub fn inside<T>(f: impl FnOnce() -> T) -> T {
     let thread = Thread::get();
@@ -79,14 +85,14 @@ pub fn is_own_stack() -> bool {
     unsafe { Frame::current() }.is_some()
 }
 
-/// A task that runs C code. It lives at the bottom of its stack.
+/// A task that runs C code. It is a local variable of the task's outermost function.
 #[derive(Debug)]
 pub struct Task {
     /// Its kernel.
     pub cx: Cx,
     /// Its number in that kernel.
     pub id: TaskId,
-    /// Orders and tells apart the tasks of a thread, whatever their kernels.
+    /// Unique among the tasks of a thread, whatever their kernels. An older task's is lower.
     pub serial: u64,
     /// Whether hooked calls park.
     pub hooks: Cell<bool>,
@@ -156,7 +162,7 @@ impl Task {
         &self.handler_frame
     }
 
-    /// Runs `f` under the task's deadline.
+    /// Runs `f`, whose waits fail with `ETIMEDOUT` once the task's deadline has passed.
     #[inline(always)]
     pub fn bounded<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
         #[cold]
@@ -164,6 +170,8 @@ impl Task {
             let mut result = Err(Error::TimedOut.into());
             let expiry = task.cx.timeout_at(task.deadline.get(), || {
                 result = f();
+                // A timeout reaches `f` as a cancellation. Passing that on lets `timeout_at` tell
+                // whether it was its own.
                 let interrupted = matches!(result, Err(Errno(code::ECANCELED)));
                 if interrupted { Err(Error::Cancelled) } else { Ok(()) }
             });
@@ -191,19 +199,20 @@ pub(crate) fn blocking<T, E: Into<Errno>>(
 /// What a resume passes to a coroutine.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Resumption {
-    /// `None` tells it to end.
+    /// `None` means that the coroutine is being freed, and must return.
     pub(crate) value: Option<*mut c_void>,
+    /// The resumer's task, or null.
     pub(crate) task: *const Task,
 }
 
-/// What kind of stack a frame is at the bottom of.
+/// What is running on a frame's stack.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
     Task,
     Coroutine(*const Yielder<Resumption, *mut c_void>),
     /// A coroutine that is being freed.
     Ending,
-    /// It points to a [`Job`].
+    /// Points to a [`Job`], with its lifetime erased.
     #[cfg(target_os = "linux")]
     Job(*const ()),
 }
@@ -212,23 +221,23 @@ pub(crate) enum Role {
 #[cfg(target_os = "linux")]
 pub(crate) struct Job<'a> {
     pub(crate) cx: &'a cokern::pausable::JobCx<'a>,
-    /// The depth of the sections that block its pauses.
+    /// How many `cokern_job_block_pause` sections are open.
     pub(crate) blocks: Cell<usize>,
 }
 
-/// A task's or a coroutine's run of the user's code.
+/// One run of the user's function, as a task, a coroutine or a job.
 #[derive(Debug)]
 pub struct Frame {
     /// For a coroutine, the task that last resumed it, if any.
     task: Cell<*const Task>,
     role: Cell<Role>,
-    /// In a shield, the deadline that applies outside it.
+    /// During `cokern_shield`, the deadline that the shield has lifted.
     pub(crate) outer_deadline: Cell<Option<Instant>>,
     #[cfg(target_os = "linux")]
     locals: core::cell::RefCell<Vec<Local>>,
 }
 
-/// A value that belongs to a frame.
+/// A value stored by `cokern_local_set`.
 #[cfg(target_os = "linux")]
 #[derive(Debug)]
 pub(crate) struct Local {
@@ -281,7 +290,8 @@ impl Frame {
         &self.locals
     }
 
-    /// Crosses the edge of a shield, so that a suspend does not take it along to the resumer.
+    /// If a shield is open, swaps the task's deadline with the one from outside the shield. A
+    /// coroutine calls this before and after it suspends, so that its resumer is not shielded too.
     #[inline]
     pub(crate) fn swap_deadlines(&self) {
         // SAFETY: the reference is not kept.
@@ -290,7 +300,8 @@ impl Frame {
         }
     }
 
-    /// Runs the user's code, from inside. An exception that escapes it stops the program here.
+    /// Leaves cokern to run the user's `code`, starting from the state `start`, and goes back
+    /// inside. It is `extern "C"` so that an exception which escapes `code` aborts the program.
     pub(crate) extern "C" fn run<T>(&self, start: &Preserved, code: impl FnOnce() -> T) -> T {
         let thread = Thread::get();
         start.restore(&thread.addresses);
@@ -308,7 +319,7 @@ impl Frame {
         let newest = || self.locals.borrow_mut().pop();
         while let Some(Local { value, destructor, .. }) = newest() {
             if let Some(destructor) = destructor {
-                // SAFETY: the two were given together.
+                // SAFETY: the caller of `cokern_local_set` gave this destructor for this value.
                 unsafe { destructor(value) };
             }
         }

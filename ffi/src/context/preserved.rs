@@ -1,4 +1,5 @@
-//! The thread's state that each task and coroutine has a copy of.
+//! The per-thread state of C and C++ that must be saved across a switch, so that each task and
+//! coroutine has its own.
 
 #![allow(unsafe_code)]
 
@@ -23,14 +24,15 @@ impl Exceptions {
     const NONE: Self = unsafe { core::mem::zeroed() };
 }
 
-/// The functions that find that state. Each is null in a program that lacks it.
+/// The functions of libc and the C++ runtime that return the addresses of that state. Each is null
+/// if the program is not linked with it.
 #[repr(C)]
 struct Accessors {
     errno: Option<unsafe extern "C" fn() -> *mut c_int>,
     exceptions: Option<unsafe extern "C" fn() -> *mut Exceptions>,
 }
 
-// Stable Rust has no other way to write a weak reference.
+// Fills in `ACCESSORS` with weak references, which stable Rust can write only in assembly.
 macro_rules! accessors {
     ($($symbol:literal),*) => {
         core::arch::global_asm!(
@@ -54,11 +56,12 @@ unsafe extern "C" {
     safe static ACCESSORS: Accessors;
 }
 
-/// Where this thread keeps that state.
+/// The addresses of this thread's state, looked up at first use.
 pub(super) struct Addresses {
     errno: Cell<*mut c_int>,
     exceptions: Cell<*mut Exceptions>,
-    /// Stand-ins for what the program lacks.
+    /// Where the pointers go if the program has no libc or no C++ runtime, so that a switch need
+    /// not test for null.
     fallback: (Cell<c_int>, Cell<Exceptions>),
 }
 
@@ -96,7 +99,7 @@ pub(crate) struct Preserved {
 }
 
 impl Preserved {
-    /// What a new task starts with: like a new thread, only its maker's floating-point controls.
+    /// The state of a new task. Like a new thread, it inherits only the floating-point controls.
     pub(crate) fn inherited() -> Self {
         Self { errno: 0, controls: Controls::read(), exceptions: Exceptions::NONE }
     }
@@ -114,7 +117,7 @@ impl Preserved {
         }
     }
 
-    /// Puts the state in place of the defaults.
+    /// Undoes [`Preserved::take`]. The floating-point controls must be at their defaults.
     #[inline(always)]
     pub(super) fn restore(&self, addresses: &Addresses) {
         if self.controls != Controls::DEFAULT {

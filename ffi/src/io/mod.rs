@@ -1,8 +1,8 @@
 //! Blocking system calls that park instead, for the C API and the hook alike.
 //!
-//! Nothing here remembers a descriptor between calls, other than as a guess that is checked, and
-//! only `connect` ever touches one's flags. All of it runs [inside](crate::context::inside), where
-//! `libc`'s functions are the real ones.
+//! Nothing here remembers a descriptor between calls, except as a guess that expires, and only
+//! `connect` changes a descriptor's flags. All of it runs [inside](crate::context::inside) cokern,
+//! where `libc`'s functions are the real ones.
 
 // The layers, lowest first: a module imports only from those listed before it.
 mod parked;

@@ -15,15 +15,15 @@ pub fn checked<T: TryInto<usize>>(result: T) -> Result<usize> {
     result.try_into().map_err(|_| Errno(unsafe { *libc::__errno_location() }))
 }
 
-/// One buffer, as a list of them.
+/// The `iovec` for one buffer.
 pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast_mut(), iov_len: length }
 }
 
-/// The value of an option.
+/// A type that `getsockopt` can fill in.
 ///
 /// # Safety
-/// Any bytes are a value of it.
+/// Every bit pattern is a valid value.
 pub unsafe trait OptionValue {}
 // SAFETY: a number.
 unsafe impl OptionValue for c_int {}
@@ -32,11 +32,11 @@ unsafe impl OptionValue for libc::timeval {}
 // SAFETY: two numbers.
 unsafe impl OptionValue for libc::linger {}
 
-/// A socket-level option.
+/// Reads a socket-level option.
 pub fn option<T: OptionValue>(fd: c_int, name: c_int) -> Result<T> {
     let (mut value, mut size) =
         (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes, and any are a value.
+    // SAFETY: Linux writes at most `size` bytes, and every bit pattern is a valid `T`.
     unsafe {
         checked(libc::getsockopt(
             fd,

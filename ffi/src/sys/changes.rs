@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// Counts the changes of any descriptor's flags or timeouts.
 static CHANGES: AtomicUsize = AtomicUsize::new(0);
-/// Counts the closes of each number, give or take the table's length.
+/// Counts the closes of each descriptor. Those that share a slot just lose a guess now and then.
 static CLOSES: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; 1024];
 static LOW_WATER_MARKS: AtomicBool = AtomicBool::new(false);
 static LINGERING: AtomicBool = AtomicBool::new(false);
@@ -16,14 +16,14 @@ thread_local! {
     static IGNORING_CHANGES: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Hears that some descriptor's flags or timeouts have changed.
+/// Records that some descriptor's flags or timeouts have changed, which drops every guess.
 pub fn note_change() {
     if !IGNORING_CHANGES.get() {
         CHANGES.fetch_add(1, Relaxed);
     }
 }
 
-/// Runs `f`, which undoes the changes that it makes.
+/// Runs `f`, whose changes of flags are not recorded because it undoes them itself.
 pub(crate) fn ignoring_changes<T>(f: impl FnOnce() -> T) -> T {
     IGNORING_CHANGES.set(true);
     let value = f();
@@ -37,12 +37,12 @@ pub(crate) fn note_close(closed: RangeInclusive<c_int>) {
     }
 }
 
-/// A number that changes whenever what is known of `fd` may have.
+/// A number that changes when `fd` may have been closed, or had its flags or timeouts changed.
 pub(super) fn version(fd: c_int) -> usize {
     CHANGES.load(Relaxed).wrapping_add(CLOSES[fd as usize % CLOSES.len()].load(Relaxed))
 }
 
-/// Hears that the socket-level option `name` has been set to `value` somewhere in the process.
+/// Records that the socket-level option `name` has been set to `value` on some socket.
 pub fn note_option(name: c_int, value: &[u8]) {
     // `SO_RCVTIMEO_NEW` and `SO_SNDTIMEO_NEW`, which take 64-bit times.
     const WIDE_TIMEOUTS: [c_int; 2] = [66, 67];

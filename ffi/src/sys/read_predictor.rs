@@ -1,4 +1,7 @@
-//! Guesses that save system calls. A wrong one delays a call, as preemption might.
+//! Guesses about the socket that a task keeps reading, to save system calls.
+//!
+//! Without them, a read that has to wait costs a failed `recv`, an `fcntl` for the flags and a
+//! `getsockopt` for the timeout. A wrong guess only delays the call, as preemption might.
 
 use core::cell::Cell;
 use core::ffi::c_int;
@@ -7,10 +10,11 @@ use core::time::Duration;
 use super::changes::{some_socket_has_a_low_water_mark, version};
 use super::semantics::Semantics;
 
-/// A task that always waits for its replies tries a read first this rarely, to see if it still must.
+/// Every this many reads, try the read first whatever the guess, to find out if data now arrives
+/// before it is asked for.
 const PROBE_PERIOD: u32 = 128;
 
-/// After this many reads in a row of one socket, a task takes it to block still.
+/// After this many reads in a row of one socket, skip the check that it is still blocking.
 const READS_TO_ASSUME_BLOCKING: u32 = 8;
 
 /// Where a task is in a cycle of requests and replies.
@@ -18,8 +22,10 @@ const READS_TO_ASSUME_BLOCKING: u32 = 8;
 enum Phase {
     #[default]
     Unknown,
+    /// Its last read had to wait.
     WaitedToRead,
-    /// It has since written there, so the next read will wait too.
+    /// Its last read had to wait, and it has written since. The peer needs time to respond, so the
+    /// next read will most likely wait too.
     Replied,
 }
 
@@ -29,23 +35,24 @@ struct Socket {
     fd: c_int,
     reads: u32,
     phase: Phase,
-    /// Its timeout when a call in that semantics last found it to block, and its version before that.
+    /// Its read timeout, as found by the last call that had to wait. That is valid only for calls
+    /// with the same semantics, and while [`version`] returns the same number.
     timeout: Option<(Duration, (Semantics, usize))>,
 }
 
-/// What a task has lately done.
+/// One task's guesses.
 #[derive(Debug, Default)]
 pub(crate) struct ReadPredictor {
     socket: Cell<Socket>,
 }
 
-/// What to go by, for a while, in place of asking the kernel.
+/// What a read may assume for a short while, instead of asking Linux.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Guess {
     pub(crate) timeout: Duration,
-    /// Trying to read before waiting would most likely be in vain.
+    /// A read before waiting would most likely fail with `EAGAIN`.
     pub(crate) will_wait: bool,
-    /// It has blocked for so long that it most likely still does.
+    /// It has been blocking for so many reads that `O_NONBLOCK` need not be checked.
     pub(crate) assume_blocking: bool,
 }
 
@@ -67,7 +74,8 @@ impl ReadPredictor {
         })
     }
 
-    /// Asks for the read timeout of `fd`, which blocks, and remembers it.
+    /// Calls `ask` for the read timeout of the blocking socket `fd`, and remembers it. The version
+    /// is read first, so that a change in between drops the guess.
     pub(crate) fn learn_timeout(
         &self,
         fd: c_int,

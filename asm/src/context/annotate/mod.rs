@@ -1,7 +1,8 @@
 //! Tells AddressSanitizer, ThreadSanitizer and Valgrind about stacks and switches.
 //!
-//! A stack is announced at the first switch to it, and retired by its parent once its entry has
-//! returned. So a context that never starts, or is prepared again, leaves nothing behind.
+//! A stack is registered with the tools at the first switch to it, and unregistered by its parent
+//! once its entry has returned. So a context that never starts, or is prepared again, leaks
+//! nothing.
 
 #![allow(unsafe_code)]
 
@@ -22,6 +23,7 @@ pub(super) struct ToolState {
     /// Set from `prepare` until the first switch.
     unstarted: Cell<*const Root>,
     bounds: Cell<Bounds>,
+    /// Where AddressSanitizer keeps this context's locals, to detect use after return.
     fake_stack: Cell<*mut ()>,
     fiber: Cell<Fiber>,
 }
@@ -37,7 +39,7 @@ impl ToolState {
     }
 }
 
-/// Lies at the top of an annotated stack.
+/// The real entry and what is needed to unregister the stack. It is stored at the stack's top.
 #[repr(align(16))]
 struct Root {
     entry: Entry,
@@ -45,11 +47,12 @@ struct Root {
     parent: *const Parent,
     bounds: Bounds,
     valgrind_id: Cell<usize>,
-    /// Takes the last switch, which leaves the stack for good.
+    /// The last switch, which leaves the stack for good, saves its context here.
     finished: Context,
 }
 
-/// Travels in place of the message.
+/// What an annotated switch really passes: the caller's message, and what the other side needs in
+/// order to complete the switch.
 #[derive(Clone, Copy)]
 struct Handover {
     message: *mut (),
@@ -98,8 +101,8 @@ pub(super) unsafe fn switch(from: &Context, to: &Context, message: *mut ()) -> *
     unsafe { hand_over(to, Handover { message, from, retired: ptr::null() }) }
 }
 
-// ThreadSanitizer keeps a call stack for each fiber, so no function may return between its switch
-// and the real one.
+// ThreadSanitizer keeps a call stack for each fiber. So no function may return between telling it
+// of the switch and making the switch, or it would pop a frame from the wrong fiber.
 unsafe fn hand_over(to: &Context, mut handover: Handover) -> *mut () {
     // SAFETY: the callers pass live contexts, and an unstarted one has its root.
     unsafe {
@@ -138,14 +141,14 @@ unsafe fn arrive(handover: *mut (), fake_stack: *mut ()) -> *mut () {
     }
 }
 
-/// Turns a finished stack back into plain memory.
+/// Unregisters a finished stack, so that its memory can be used for anything.
 unsafe fn retire(root: *const Root) {
     // SAFETY: the root is intact, and nothing runs on its stack again.
     unsafe {
         let Root { bounds, valgrind_id, finished, .. } = root.read();
         if let Some(asan) = asan() {
             asan.destroy(finished.tools.fake_stack.get());
-            // Only the frames that never returned still have their red zones.
+            // Only the frames that never returned are still poisoned, so unpoison just those.
             let last = finished.stack_pointer();
             (asan.unpoison)(bounds.start.with_addr(last), root.addr() - last);
         }

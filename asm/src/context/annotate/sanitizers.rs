@@ -35,8 +35,9 @@ impl Asan {
 
     /// Frees the fake stack of a finished fiber.
     ///
-    /// The runtime frees only the current one, so this pretends to visit the fiber and leave it. The
-    /// fiber cannot do that itself, since its last frames still use the fake stack.
+    /// The runtime can free only the current fiber's, so this reports a switch to the fiber and
+    /// then a final one away from it. The fiber cannot do that itself, since its last frames still
+    /// use the fake stack.
     pub(super) unsafe fn destroy(&self, fake_stack: *mut ()) {
         let (mut own, mut start, mut size) = (null_mut(), null_mut(), 0);
         // SAFETY: nothing uses `fake_stack` again, and the second switch undoes the first.

@@ -8,12 +8,13 @@ const STACK_REGISTER: usize = 0x1501;
 const STACK_DEREGISTER: usize = 0x1502;
 const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
 
-/// Announces a stack, and returns Valgrind's name for it.
+/// Registers a stack, and returns Valgrind's id for it.
 pub(super) fn register(stack: Bounds) -> usize {
     request(STACK_REGISTER, stack.start.addr(), stack.start.addr() + stack.size - 1)
 }
 
-/// Withdraws a stack. Memcheck has marked its popped frames as unaddressable, which is undone.
+/// Unregisters a stack. Memcheck has marked its popped frames as unaddressable, so this also makes
+/// them usable again.
 pub(super) fn deregister(id: usize, stack: Bounds) {
     request(STACK_DEREGISTER, id, 0);
     request(MAKE_MEM_DEFINED, stack.start.addr(), stack.size);

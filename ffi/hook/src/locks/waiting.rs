@@ -13,7 +13,7 @@ use crate::interpose::hooked;
 use crate::time::Deadline;
 
 thread_local! {
-    /// The lock whose release on this thread last woke a waiter.
+    /// The lock whose release on this thread last woke a waiter, for [`let_waiter_go_first`].
     static LAST_WOKEN_FOR: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -24,7 +24,8 @@ pub(super) fn notify_one(address: usize) -> bool {
     bucket.count() > 0 && inside(|| bucket.notify(address))
 }
 
-/// [`notify_released`] for a signal handler. It may fail to, and the waiter then finds out by itself.
+/// [`notify_released`] for `sem_post`, which signal handlers may call, so it must not block. If the
+/// bucket is locked it wakes nobody, and the waiter's next timed retry succeeds.
 pub(super) fn try_notify_released(address: usize) {
     let bucket = Bucket::of(address);
     if bucket.count() > 0 && inside(|| bucket.try_notify(address)) {
@@ -34,7 +35,7 @@ pub(super) fn try_notify_released(address: usize) {
 
 #[inline]
 pub(super) fn notify_all(address: usize) {
-    // Bounded, since the tasks of other threads may be back at once.
+    // At most the present number: a woken task on another thread may queue again at once.
     (0..Bucket::of(address).count()).all(|_| notify_one(address));
 }
 
@@ -46,25 +47,27 @@ pub(super) fn notify_released(address: usize) {
     }
 }
 
-/// [`notify_released`] for a lock that several may hold.
+/// [`notify_released`] for a read-write lock, which several readers may take at once.
 #[inline]
 pub(super) fn notify_all_released(address: usize) {
     notify_released(address);
     notify_all(address);
 }
 
-/// Lets a waiter that has just been woken for `address` go first. Otherwise a task that locks again
-/// at once would win every time.
+/// If this thread has just woken a waiter for `address`, lets that one run first. Otherwise a task
+/// that unlocks and locks again in a loop would starve it.
 #[inline]
 pub(super) fn let_waiter_go_first(task: &Task, address: usize) {
     if LAST_WOKEN_FOR.get() == address {
         LAST_WOKEN_FOR.set(0);
-        // The shortest sleep ends after the kernel has collected its wakes.
+        // Sleep rather than yield: a sleep ends only after the scheduler has queued the tasks woken
+        // through wakers.
         let _ = inside(|| task.cx.shield(|| task.cx.sleep(Duration::from_nanos(1))));
     }
 }
 
-/// The result of a try. A loop of tries that fail must let the lock's holder run.
+/// Returns the `result` of a try-lock. A failure counts as a hooked call, and every so many of
+/// those yield, so a loop of tries lets the lock's holder run.
 #[inline]
 pub(super) fn yield_if_busy(result: c_int) -> c_int {
     if result == libc::EBUSY {
@@ -73,10 +76,11 @@ pub(super) fn yield_if_busy(result: c_int) -> c_int {
     result
 }
 
-/// Repeats `attempt` until it gives anything but `EBUSY`. A bad deadline counts only if it waits.
+/// Repeats `attempt` until it returns anything but `EBUSY`, parking in between. An invalid deadline
+/// is an error only if it has to wait.
 ///
-/// It also tries at growing intervals, for releases that no hook sees: those of other processes,
-/// and the one inside a thread's `pthread_cond_wait`.
+/// Besides waking at an unlock, it retries at growing intervals. That covers the releases that no
+/// hook sees: those by other processes, and the one inside a thread's `pthread_cond_wait`.
 #[inline]
 pub(super) fn acquire(
     task: &Task,
@@ -116,6 +120,7 @@ fn contend(
     };
     loop {
         if let (Some(result), notified) = Waiter::while_queued(cx, address, &mut until_notified) {
+            // We are leaving without having used this wake, so give it to the next waiter.
             if notified {
                 notify_one(address);
             }

@@ -1,4 +1,4 @@
-//! One blocking call, from its first try to its result.
+//! The start and end of a blocking call, and the ways in which it can park.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,8 @@ use crate::io::parked::{HeldFd, Interruptible};
 use crate::status::{Errno, Result};
 use crate::sys::{self, Semantics};
 
-/// A task that has made this many calls without parking gives way to the others.
+/// A task yields after this many calls without parking. Otherwise a socket that is always ready
+/// would starve the other tasks.
 const CALLS_BEFORE_YIELD: u8 = 16;
 
 /// A blocking call of the calling task.
@@ -26,16 +27,19 @@ pub struct Call<'a> {
     pub(crate) task: &'a Task,
     name: &'static str,
     pub(crate) semantics: Semantics,
+    /// Set once the call is in the tables of parked calls.
     waker: OnceCell<Waker>,
     interruptible: Interruptible,
     hold: HeldFd,
     pub(super) wait_state: WaitState,
-    /// It is on a file, which never waits, so libraries do not expect to be interleaved there.
+    /// Set for calls on regular files and plain devices. Those never wait, so libraries do not
+    /// expect other tasks to run during them.
     pub(crate) never_yields: Cell<bool>,
 }
 
 impl Call<'_> {
-    /// Runs `f` inside, as the call `name` on `fd`, which is negative for none.
+    /// Runs `f` [`inside`] cokern, as the call `name` on `fd`. With no descriptor, `fd` is
+    /// negative.
     pub fn run<T>(
         task: &Task,
         name: &'static str,
@@ -45,8 +49,8 @@ impl Call<'_> {
     ) -> Result<T> {
         let body = || {
             if semantics == Semantics::Api {
-                // A wait that is already over only checks for cancellation. A switch would let
-                // another task close `fd` before the call holds it.
+                // Check for cancellation with a wait that has already expired. Yielding instead
+                // would let another task close `fd` before the call holds it.
                 match task.cx.park_until(&Wait::new(name).until(Instant::ZERO), || None) {
                     Ok(()) | Err(Error::TimedOut) => {}
                     Err(error) => return Err(error.into()),
@@ -72,7 +76,8 @@ impl Call<'_> {
                 task.calls_since_park.update(|count| (count + 1) % CALLS_BEFORE_YIELD);
                 // The child of a `vfork` shares the tasks' memory, but must not run them.
                 if task.calls_since_park.get() == 0 && !sys::is_vfork_child() {
-                    // The result stands, so a cancellation is left for the next call that waits.
+                    // The call has already happened, so a cancellation is left for the next one
+                    // that waits.
                     let _ = task.cx.yield_now();
                 }
             }
@@ -86,28 +91,31 @@ impl Call<'_> {
         &self.task.cx
     }
 
-    /// Its descriptor. A park can change the number, so it is asked for anew each time.
+    /// The call's descriptor. Read it again after each park: if the descriptor was closed
+    /// meanwhile, this is now a duplicate, or negative.
     pub fn fd(&self) -> c_int {
         self.hold.fd()
     }
 
-    /// Whether it goes on after a signal handler that has `SA_RESTART`. At first it does not.
+    /// Sets whether the call keeps waiting after a signal handler with `SA_RESTART`. By default it
+    /// fails with `EINTR`.
     pub fn set_restarts(&self, restarts: bool) {
         self.interruptible.restarts.store(restarts, SeqCst);
     }
 
-    /// Lets the signals with a bit in `mask` leave it alone.
+    /// Sets the signals that do not interrupt the call. Bit 0 of `mask` is signal 1.
     pub fn set_mask(&self, mask: u64) {
         self.interruptible.masked.set(mask);
     }
 
-    /// Lets signals and closes reach it from now on.
+    /// Adds the call to the tables of parked calls, once, so that a `close` or a signal can wake
+    /// it.
     fn enter(&self) -> Result<&Waker> {
         if let Some(waker) = self.waker.get() {
             return Ok(waker);
         }
         let waker = self.cx().waker()?;
-        // SAFETY: a call exists only in `run`, which lends it out and then leaves.
+        // SAFETY: a `Call` exists only in `run`, which never moves it and calls `leave` at the end.
         unsafe {
             self.hold.enter(&waker);
             if self.semantics == Semantics::Hooked {
@@ -117,7 +125,7 @@ impl Call<'_> {
         Ok(self.waker.get_or_init(|| waker))
     }
 
-    /// Holds a second descriptor, as the call does its own.
+    /// Keeps the file of a second descriptor open for the call, even if `fd` is closed meanwhile.
     ///
     /// # Errors
     /// `EPERM` if the kernel is gone.
@@ -128,12 +136,13 @@ impl Call<'_> {
         Ok(kept)
     }
 
-    /// Whether a signal has come since this was first asked, for a call that parks by itself.
+    /// Whether a signal has interrupted the call. This is for calls that do not use [`Call::park`];
+    /// signals count only from the first time that they ask.
     pub fn is_interrupted(&self) -> bool {
         self.enter().is_ok() && self.interruptible.interrupted.load(SeqCst)
     }
 
-    /// Parks until one of `watchers` may be ready, and returns true, or until `until`.
+    /// Parks the task. Returns true if one of `watchers` may be ready, and false at `until`.
     ///
     /// # Errors
     /// `EINTR` after a signal; `ECANCELED`.
@@ -163,7 +172,8 @@ impl Call<'_> {
         }
     }
 
-    /// `None` if one of `holds` has moved, so that `watchers` are out of date.
+    /// Parks once. Returns `None` if one of `holds` was closed meanwhile: `watchers` then name a
+    /// stale descriptor, and must be made again.
     fn park_holding(
         &self,
         holds: &[HeldFd],
@@ -183,6 +193,7 @@ impl Call<'_> {
         }
         let moved = holds.iter().filter(|hold| hold.moved.swap(false, SeqCst)).count();
         (moved == 0).then(|| match parked {
+            // Woken with nothing ready and nothing closed, so it was a signal.
             Ok(()) if watchers.iter().all(|watcher| watcher.ready().is_empty()) => {
                 Err(Errno(libc::EINTR))
             }
@@ -192,14 +203,14 @@ impl Call<'_> {
         })
     }
 
-    /// Runs `f` on a helper thread. Once that has started, the task waits for it whatever happens.
-    /// Other tasks run first, so `f` must itself ask for [`Call::fd`].
+    /// Runs `f` on a helper thread. Once `f` has started, even a cancelled task waits for it. Other
+    /// tasks may close the descriptor before then, so `f` must call [`Call::fd`] itself.
     ///
     /// # Errors
     /// `ECANCELED`, or the reason why no thread could be started.
     ///
     /// # Safety
-    /// `f` may run on another thread while the task is parked, and its result may come back.
+    /// It must be sound to run `f` on another thread, and to send its result back.
     pub unsafe fn offload<T>(&self, f: impl FnOnce() -> T) -> Result<T> {
         struct Sent<T>(T);
         // SAFETY: as the caller promises.

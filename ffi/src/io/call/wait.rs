@@ -1,4 +1,5 @@
-//! Waiting on a call's descriptor for as long as the kernel would have.
+//! Waiting on a call's descriptor for as long as the real system call would: `O_NONBLOCK` and the
+//! socket's timeouts apply.
 
 use core::ffi::c_int;
 use core::time::Duration;
@@ -13,11 +14,12 @@ use super::wait_state::Limit;
 use crate::status::{Errno, Result};
 use crate::sys::{self, AGAIN, Semantics, option};
 
-/// How long a wait goes by a guess before it asks the kernel.
+/// How long a wait relies on the predictor's guess before it asks Linux for the real flags and
+/// timeout. A wrong guess delays a call by at most this.
 const GUESS_LIFETIME: Duration = Duration::from_millis(50);
 
-/// How often a blocked send looks whether a Unix socket's peer has stopped reading, which `poll`
-/// does not show.
+/// How often a blocked send on a Unix socket tries again. `poll` does not report that the peer has
+/// shut down reading; only a send does.
 const UNIX_RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Which way data moves.
@@ -30,7 +32,7 @@ pub enum Direction {
 }
 
 impl Call<'_> {
-    /// Whether the real call would wait, or else fail with `EAGAIN`.
+    /// Whether the real call would wait, rather than fail with `EAGAIN`.
     pub fn blocks(&self) -> bool {
         let blocks = self.wait_state.blocks.get().unwrap_or_else(|| {
             self.semantics == Semantics::Api
@@ -44,7 +46,8 @@ impl Call<'_> {
         self.wait_state.limit.get().is_some()
     }
 
-    /// Whether it has waited for longer than a guess lasts, so that one would only add calls.
+    /// Whether it has waited for longer than [`GUESS_LIFETIME`]. On a socket that slow, a guess
+    /// would expire anyway, and only add system calls.
     pub(crate) fn has_waited_long(&self) -> bool {
         self.wait_state
             .limit
@@ -64,7 +67,8 @@ impl Call<'_> {
         self.wait_state.progressed.set(true);
     }
 
-    /// One part of several is through. The next gets the whole timeout again.
+    /// Records that one message or chunk of several has been transferred. As in Linux, the next one
+    /// gets the whole timeout again.
     pub fn finish_part(&self) {
         self.note_progress();
         self.wait_state
@@ -77,7 +81,8 @@ impl Call<'_> {
         self.wait_state.limit.set(Some(Limit { start: self.cx().now(), timeout, guessed: false }));
     }
 
-    /// Whether to wait before the first try to read, which the task's predictor may suggest.
+    /// Whether to skip the first try to read, because the predictor expects `EAGAIN`. If so, the
+    /// call takes on the guessed flags and timeout.
     pub(crate) fn expects_to_wait(&self) -> bool {
         let guess = self.task.predictor.guess(self.fd(), self.semantics);
         let Some(guess) =
@@ -111,7 +116,8 @@ impl Call<'_> {
         }
     }
 
-    /// Parks until the descriptor may be ready or, given a `pause`, just until then.
+    /// Parks until the descriptor may be ready. With a `pause`, it ignores readiness and parks
+    /// until that time.
     ///
     /// # Errors
     /// `EAGAIN` if it does not block, or at its timeout; otherwise as [`Call::park`].
@@ -155,13 +161,15 @@ impl Call<'_> {
         if !limit.guessed {
             return Err(AGAIN);
         }
+        // The guess has expired. Get the real timeout and flags, and let the caller try again.
         (limit.timeout, limit.guessed) = (self.socket_timeout(direction), false);
         self.wait_state.limit.set(Some(limit));
         self.wait_state.blocks.take();
         Ok(())
     }
 
-    /// Calls `f` with the descriptor, and again if another thread has closed that under it.
+    /// Calls `f` with the descriptor. If another thread closes that just then, calls `f` again with
+    /// the duplicate.
     fn on_file<T>(&self, mut f: impl FnMut(c_int) -> Result<T>) -> Result<T> {
         loop {
             let fd = self.fd();
@@ -172,8 +180,8 @@ impl Call<'_> {
         }
     }
 
-    /// Parks, and fails if the descriptor has meanwhile been closed unseen, so that the call cannot
-    /// go on with another's file.
+    /// Parks, and then fails with `EBADF` if the descriptor names a different file. That happens
+    /// after a `close` that bypassed the hook, and the call must not use the new file.
     fn park_for_file(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
         let identify = || self.on_file(sys::describe).map(|file| (file.st_dev, file.st_ino));
         let file = self.wait_state.file.get().map_or_else(identify, Ok)?;
@@ -199,7 +207,8 @@ impl Call<'_> {
             }
             paused = !paused && backoff.is_spinning();
             match self.wait(direction, paused.then(|| backoff.next(self.cx()))) {
-                // What is too little to end a wait still counts at the timeout.
+                // Timed out. Try once more: Linux then returns what data there is, even below
+                // `SO_RCVLOWAT`.
                 Err(AGAIN) if self.blocks() => return attempt(self.fd()),
                 waited => waited?,
             }
@@ -226,8 +235,9 @@ impl Call<'_> {
         })
     }
 
-    /// Goes on after `done` bytes until there are `wanted`, as a blocking call does. `attempt` gets
-    /// the number so far, and returns how many more it moved. Any failure just ends the transfer.
+    /// Continues a short transfer of `done` bytes until it reaches `wanted`, as a blocking call
+    /// does. `attempt` gets the count so far, and returns how many more bytes it moved. An error
+    /// just ends the transfer, since the count must be returned.
     pub(crate) fn complete(
         &self,
         mut done: usize,

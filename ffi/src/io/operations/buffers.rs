@@ -4,7 +4,7 @@
 
 use crate::sys::buffer;
 
-/// The buffers of a transfer, which the kernel has found readable.
+/// The list of buffers of one transfer.
 pub(super) struct Buffers<'a>(pub(super) &'a [libc::iovec]);
 
 impl Buffers<'_> {
@@ -25,8 +25,8 @@ impl Buffers<'_> {
             .min(Self::MAX_TRANSFER)
     }
 
-    /// Calls `f` with buffers that start after the first `done` bytes: all the rest, or else the
-    /// rest of one.
+    /// Calls `f` with the buffers that remain after `done` bytes. If that is in the middle of a
+    /// buffer, `f` gets only the rest of that one, which avoids copying the list.
     pub(super) fn after<T>(&self, mut done: usize, f: impl FnOnce(&[libc::iovec]) -> T) -> T {
         let mut rest = self.0;
         while let Some((first, others)) =

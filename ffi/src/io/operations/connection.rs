@@ -13,23 +13,24 @@ use crate::io::call::{Backoff, Call, Direction};
 use crate::status::{Errno, Result};
 use crate::sys::{self, AGAIN, Semantics, checked, flags, option, readiness};
 
+/// Whether this process has called `listen`. If not, its listeners came from another process.
 static LISTENED: AtomicBool = AtomicBool::new(false);
 /// The one thread that has accepted; zero for none, and `SEVERAL` for more.
 static ACCEPTOR: AtomicUsize = AtomicUsize::new(0);
 const SEVERAL: usize = 1;
 
 thread_local! {
-    /// The listeners on which a helper thread is accepting for a task of this thread.
-    /// With no destructor, exit handlers can use it. It holds no memory while it is empty.
+    /// The listeners on which a helper thread is accepting for a task of this thread. It has no
+    /// destructor, so that exit handlers can use it, and frees its memory whenever it is empty.
     static OFFLOADED: ManuallyDrop<RefCell<Vec<c_int>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
-/// Hears that this process has made a listener of its own.
+/// Records that this process has called `listen`.
 pub fn note_listen() {
     LISTENED.store(true, Relaxed);
 }
 
-/// Hears that the calling thread accepts connections.
+/// Records that the calling thread accepts connections.
 pub fn note_accept() {
     // SAFETY: takes nothing.
     let thread = unsafe { libc::pthread_self() } as usize;
@@ -38,9 +39,10 @@ pub fn note_accept() {
     }
 }
 
-/// Whether another thread or process might take a connection between our look and our `accept`.
+/// Whether another thread or process might take the connection between our `poll` and our `accept`,
+/// which would then block the thread.
 fn may_share_listener(call: &Call<'_>) -> bool {
-    // Only the hook hears of `listen`.
+    // Without the hook we never see `listen`, so `LISTENED` means nothing to the C API.
     let inherited = call.semantics == Semantics::Hooked && !LISTENED.load(Relaxed);
     inherited || sys::has_forked() || ACCEPTOR.load(Relaxed) == SEVERAL
 }
@@ -59,6 +61,7 @@ pub unsafe fn accept(
         // SAFETY: as the caller promises.
         checked(unsafe { libc::accept4(fd, address, length, options) }).map(|new| new as c_int)
     };
+    // A call that is bound to fail must do so at once, not after a wait.
     if options & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0
         || option(call.fd(), libc::SO_ACCEPTCONN) != Ok(1)
     {
@@ -69,7 +72,8 @@ pub unsafe fn accept(
         if !may_share_listener(call) || flags(fd)? & libc::O_NONBLOCK != 0 {
             return real(fd);
         }
-        // Setting `O_NONBLOCK` would make the rivals' calls fail, so a helper runs the risk.
+        // `O_NONBLOCK` would also apply to the others who share the listener, and make their calls
+        // fail. So a helper thread makes the call that may block, one at a time for each listener.
         if OFFLOADED.with(|listeners| listeners.borrow().contains(&fd)) {
             return Err(AGAIN);
         }
@@ -85,8 +89,8 @@ pub unsafe fn accept(
     })
 }
 
-/// Gives the error of a connection that has failed, and readies the socket for another. After a
-/// `shutdown`, asking `connect` again would start one.
+/// If the connection attempt has failed or been shut down, returns its error and resets the socket,
+/// as a blocking `connect` does. Calling `connect` to find out could start a new attempt.
 fn take_failure(fd: c_int) -> Result {
     let has_ended = readiness(fd, 0) & libc::POLLHUP != 0;
     let code @ 1.. = (if has_ended { option(fd, libc::SO_ERROR)? } else { 0 }) else {
@@ -119,7 +123,8 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
         return checked(unsafe { libc::connect(call.fd(), address, length) }).map(drop);
     }
     match attempt(call.fd()) {
-        // Asking again gives the outcome, and leaves the socket as a blocking call does.
+        // Once it is writable, a second `connect` reports the outcome and leaves the socket in the
+        // state that a blocking call would.
         Err(pending @ Errno(libc::EINPROGRESS | libc::EALREADY)) => call
             .when_ready(Direction::Out, |fd| match take_failure(fd).and_then(|()| attempt(fd)) {
                 Err(Errno(libc::EALREADY)) => Err(AGAIN),
@@ -127,7 +132,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
                 result => result,
             })
             .map_err(|error| if error == AGAIN { pending } else { error }),
-        // Nothing announces room in the backlog of a Unix socket.
+        // The listener's backlog is full. `poll` has no event for that on a Unix socket, so retry.
         Err(AGAIN) if call.is_on_unix_socket() => {
             let mut backoff = Backoff::default();
             loop {

@@ -13,7 +13,8 @@ use crate::io::call::{Call, Direction};
 use crate::status::{Errno, Result};
 use crate::sys::{self, buffer, checked};
 
-/// Signals and cancellation reach a write to a terminal between pieces of this size.
+/// A write to a terminal is split into pieces of this size, so that a signal or a cancellation can
+/// end it between them.
 const TERMINAL_PIECE: usize = 256;
 
 /// A blocking `readv` or `writev` or, with one buffer, `read` or `write`.
@@ -35,15 +36,18 @@ pub unsafe fn stream(
             (Direction::Out, None) => libc::pwritev64v2(fd, list, count as c_int, -1, flags),
         })
     };
+    // Let Linux report the bad arguments.
     if list.is_null() || count > libc::UIO_MAXIOV as usize {
         return plain(call.fd(), list, count, 0);
     }
     // SAFETY: as the caller promises.
     let buffers = unsafe { Buffers::new(list, count) };
+    // Try it as a socket first: that is the common case, and saves an `fstat`.
     // SAFETY: as the caller promises.
     let on_socket = unsafe {
         match direction {
-            // Unlike `recv`, this neither waits nor takes a datagram.
+            // A `read` of no bytes returns at once, while `recv` would wait and then consume a
+            // datagram.
             Direction::In if buffers.len() == 0 => return plain(call.fd(), list, count, 0),
             Direction::In => receive(call, &mut message(list, count), 0),
             Direction::Out => send(call, &message(list, count), 0),
@@ -68,7 +72,8 @@ pub unsafe fn stream(
         };
     let part = |done| {
         buffers.after(done, |rest| {
-            // Devices such as `/dev/zero` take this flag as leave to stop short.
+            // Devices such as `/dev/zero` return short counts under `RWF_NOWAIT`, so skip it for
+            // them.
             if kind != libc::S_IFCHR {
                 match call
                     .retry(direction, |fd| plain(fd, rest.as_ptr(), rest.len(), libc::RWF_NOWAIT))
@@ -86,17 +91,21 @@ pub unsafe fn stream(
                 (Direction::In, _, Some(terminal)) => {
                     terminal.read(call, buffers.len(), |room| at_most(call.fd(), room, rest))
                 }
-                // A terminal that is ready may have room for just one byte.
+                // A writable terminal may have room for just one byte, so the write can still
+                // block. A helper thread makes it.
                 (Direction::Out, _, Some(_)) => call.when_ready(direction, |_| {
                     // SAFETY: a write is safe on any thread.
                     let write =
                         || unsafe { call.offload(|| at_most(call.fd(), TERMINAL_PIECE, rest)) };
                     call.cx().shield(write)?
                 }),
+                // A writable pipe has room for `PIPE_BUF` bytes, so a write of that many does not
+                // block.
                 (Direction::Out, libc::S_IFIFO, _) => {
                     call.when_ready(direction, |fd| at_most(fd, libc::PIPE_BUF, rest))
                 }
-                // A FIFO that has had no writer is at its end, which `poll` does not show.
+                // A FIFO that has never had a writer reads as end of file, but `poll` does not
+                // report it. `vmsplice` is a read that can be told not to block.
                 (Direction::In, libc::S_IFIFO, _) if access == libc::O_RDONLY => {
                     // SAFETY: as the caller promises. On a reading end this is a read.
                     call.retry(direction, |fd| unsafe {

@@ -12,7 +12,7 @@ use crate::status::{Errno, Result};
 use crate::sys::{self, AGAIN, Semantics, checked, option, queued, readiness};
 
 unsafe extern "C" {
-    /// Gives 1 if urgent data is next, which ends a receive that has some data.
+    /// Returns 1 if urgent data is next. Linux ends a partly filled receive there.
     safe fn sockatmark(fd: c_int) -> c_int;
 }
 
@@ -44,7 +44,8 @@ pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Resul
     if flags & MSG_DONTWAIT != 0 {
         return attempt(call.fd(), whole, flags);
     }
-    // A Unix socket that fails under a waiting call gives it its own error, and no signal.
+    // When a Unix socket fails while a send is blocked, Linux returns the socket's pending error
+    // and raises no `SIGPIPE`. A fresh send would give `EPIPE` and the signal, so correct for that.
     let after_waiting = |fd, message| match attempt(fd, message, flags | libc::MSG_NOSIGNAL) {
         Err(Errno(libc::EPIPE)) => Err(Errno(
             option(fd, libc::SO_ERROR).ok().filter(|&code| code != 0).unwrap_or(libc::EPIPE),
@@ -57,7 +58,7 @@ pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Resul
             false => attempt(fd, whole, flags),
         })?;
     call.task.predictor.note_write(call.fd());
-    // SAFETY: the kernel has just read the message.
+    // SAFETY: Linux has just accepted the message.
     let buffers = unsafe { Buffers::new((*whole).msg_iov, (*whole).msg_iovlen as _) };
     Ok(call.complete(sent, buffers.len(), |done| {
         if call.is_on_unix_socket() {
@@ -85,6 +86,8 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
         if flags & MSG_WAITALL == 0 && !sys::some_socket_has_a_low_water_mark() {
             return receive_some(call, whole, flags);
         }
+        // `MSG_WAITALL` and `SO_RCVLOWAT` wait for more than the first data, but `MSG_DONTWAIT`
+        // ignores both.
         let original = *whole;
         let received = receive_some(call, whole, flags)?;
         let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
@@ -116,11 +119,13 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         if attempts == 1 && skips_first {
             return Err(AGAIN);
         }
-        // After some messages of a batch, an error is left for the next call.
+        // Midway through a `recvmmsg`, stop without consuming the socket's error. The caller
+        // discards this `EIO`, and the next call reports the real one.
         if call.has_progressed() && readiness(fd, 0) & libc::POLLERR != 0 {
             return Err(Errno(libc::EIO));
         }
-        // A datagram socket that has been shut down shows its end only to a call that may block.
+        // A datagram socket that has been shut down returns `EAGAIN` for ever under `MSG_DONTWAIT`.
+        // Without the flag it returns 0 at once.
         let ended = attempts > 2 && readiness(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0;
         // SAFETY: as the caller promises.
         checked(unsafe {
@@ -128,7 +133,7 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         })
     };
     let mut received = call.retry(Direction::In, &mut attempt);
-    // Only a call that would have had to wait is cancelled.
+    // A cancelled task still gets data that is already there, so make the try that was skipped.
     if skips_first && received == Err(Errno(libc::ECANCELED)) {
         received = attempt(call.fd())
             .map_err(|error| if error == AGAIN { Errno(libc::ECANCELED) } else { error });
@@ -141,6 +146,8 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
     received
 }
 
+/// Receives more until there are `wanted` bytes, and stops early where Linux would.
+///
 /// # Safety
 /// As for [`receive`]. `original` is how `whole` was at first.
 unsafe fn receive_rest(
@@ -178,7 +185,8 @@ unsafe fn receive_rest(
     }
 }
 
-/// The socket stays readable meanwhile, so this has to look now and then.
+/// Repeats a `MSG_PEEK` until it sees `wanted` bytes. The socket stays readable all along, so this
+/// has to retry on a timer.
 ///
 /// # Safety
 /// As for [`receive_rest`].
@@ -209,10 +217,10 @@ unsafe fn peek_again(
     seen
 }
 
-/// Passed descriptors end a receive, even one with `MSG_WAITALL`.
+/// Whether `message` passes descriptors. That ends a receive, even one with `MSG_WAITALL`.
 ///
 /// # Safety
-/// The kernel has filled in `message`.
+/// Linux has filled in `message`.
 unsafe fn carries_descriptors(message: &msghdr) -> bool {
     // SAFETY: as the caller promises.
     unsafe {
@@ -223,7 +231,8 @@ unsafe fn carries_descriptors(message: &msghdr) -> bool {
     }
 }
 
-/// Whether a transfer that has moved some data must leave an error alone. A Unix socket drops it.
+/// Whether a partly done transfer must stop now, because another try would consume an error that
+/// Linux keeps for the next call. For Unix sockets Linux does not keep it.
 fn has_error_for_next_call(call: &Call<'_>) -> bool {
     readiness(call.fd(), 0) == libc::POLLERR | libc::POLLHUP && !call.is_on_unix_socket()
 }

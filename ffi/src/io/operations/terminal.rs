@@ -1,4 +1,4 @@
-//! Terminals, whose modes say when a read is over.
+//! Reads from terminals, where `VMIN` and `VTIME` decide when a read returns.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +10,7 @@ use crate::io::call::{Backoff, Call, Direction};
 use crate::status::Result;
 use crate::sys::{AGAIN, queued, readiness};
 
-/// `VMIN` and `VTIME`, as far as they apply.
+/// A terminal's `VMIN` and `VTIME`. In canonical mode they do not apply, and are 1 and 0.
 #[derive(Clone, Copy)]
 pub(super) struct Terminal {
     minimum: usize,
@@ -25,7 +25,8 @@ impl Terminal {
             let mode = (libc::tcgetattr(fd, mode.as_mut_ptr()) == 0).then(|| mode.assume_init())?;
             (mode, libc::ioctl(fd, libc::TIOCGPTN, &mut number) == 0)
         };
-        // A master reports the modes of its other end.
+        // The master of a pseudo-terminal reports the slave's modes, which do not govern its own
+        // reads.
         let (minimum, tenths) = match is_master || mode.c_lflag & libc::ICANON != 0 {
             true => (1, 0),
             false => (mode.c_cc[libc::VMIN], mode.c_cc[libc::VTIME]),
@@ -33,7 +34,7 @@ impl Terminal {
         Some(Self { minimum: minimum.into(), time: Duration::from_millis(100) * tenths.into() })
     }
 
-    /// A blocking read of up to `room` bytes. `read` makes the real one, for at most so many.
+    /// A blocking read of up to `room` bytes. `read(n)` makes the real call, for at most `n` bytes.
     pub(super) fn read(
         self,
         call: &Call<'_>,
@@ -51,7 +52,8 @@ impl Terminal {
         }
     }
 
-    /// Waits until a read would end, which `poll` does not show, and returns how much to ask for.
+    /// Waits until there are `VMIN` bytes, or none has come for `VTIME`. `poll` reports neither, so
+    /// this counts the queued bytes. Returns how many can be read without blocking.
     fn gather(self, call: &Call<'_>, room: usize) -> Result<usize> {
         let (mut backoff, mut seen, mut since) = (Backoff::default(), 0, call.cx().now());
         loop {

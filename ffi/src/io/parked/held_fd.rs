@@ -1,6 +1,8 @@
-//! The descriptors that calls are parked on, for any thread that closes one.
+//! The descriptors that parked calls are using, in a table that any thread's `close` can search.
 //!
-//! A thread's call keeps its file when the number is closed, so a hooked one moves to a duplicate.
+//! In Linux, a blocked call keeps its file when another thread closes the descriptor. To match
+//! that, `close` first gives each hooked call a duplicate. A call of the C API gets `EBADF`
+//! instead.
 
 #![allow(unsafe_code)]
 
@@ -18,10 +20,12 @@ use super::registration::Registration;
 use crate::context::inside;
 use crate::sys;
 
-/// Duplicates are put this high where possible, so that the program's numbers come out as usual.
+/// Duplicates get numbers from here up if possible, so that they do not take the low ones that the
+/// program expects from its next `open`.
 const HIGH_DESCRIPTOR: c_int = 512;
 
-/// Threads take turns at these, so that their parks seldom meet.
+/// The table is split into shards, dealt out to threads in turn, so that threads seldom share a
+/// lock.
 const SHARDS: usize = 16;
 
 /// A call's use of a descriptor.
@@ -30,7 +34,7 @@ pub(crate) struct HeldFd {
     fd: AtomicI32,
     keeps_file: bool,
     is_duplicate: AtomicBool,
-    /// `fd` has changed since the call last looked.
+    /// `fd` has changed since the call last parked.
     pub(crate) moved: AtomicBool,
     registration: Registration,
     /// Used only under its shard's lock.
@@ -49,9 +53,9 @@ impl KeyAdapter<'_> for ByDescriptor {
 
 #[repr(align(64))]
 struct Shard {
-    /// Whether it has any, which is all that most closes look at.
+    /// Whether the tree has entries, so that most closes need not take the lock.
     occupied: AtomicBool,
-    // `std`'s mutex is a futex, so it does not park.
+    // `std`'s mutex is a raw futex, so the hook does not intercept it.
     holds: Mutex<RBTree<ByDescriptor>>,
 }
 
@@ -66,7 +70,8 @@ static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static OWN_SHARD: usize = THREADS.fetch_add(1, SeqCst) % SHARDS;
-    /// This thread has a shard locked, so a close, such as a signal handler's, must lock none.
+    /// Set while this thread has a shard locked. A `close` in a signal handler, or one of our own,
+    /// must then skip the table, or it would deadlock.
     static LOCKING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -97,7 +102,7 @@ impl Shard {
 }
 
 impl HeldFd {
-    /// Unless it `keeps_file`, a close leaves it with no descriptor.
+    /// If `fd` is closed, it gets a duplicate with `keeps_file`, and no descriptor without.
     pub(crate) fn new(fd: c_int, keeps_file: bool) -> Self {
         Self {
             fd: fd.into(),
@@ -136,7 +141,8 @@ impl HeldFd {
         }
     }
 
-    /// Gives it a number outside `closed`, or none. It must be out of the tree meanwhile.
+    /// Replaces its descriptor with a duplicate outside `closed`, or with -1, and wakes its call.
+    /// The descriptor is the tree's key, so it must be out of the tree meanwhile.
     fn move_from(&self, closed: &RangeInclusive<c_int>) {
         // SAFETY: these take no pointer, and only a new duplicate is closed.
         let duplicate = |least: c_int| unsafe {
@@ -158,7 +164,8 @@ impl HeldFd {
     }
 }
 
-/// Hears that the descriptors `closed` are about to go. Any thread or signal handler may call this.
+/// Moves parked calls off the descriptors that are about to be `closed`. Any thread or signal
+/// handler may call this.
 pub fn closing(closed: RangeInclusive<c_int>) {
     if *closed.start() < 0 || LOCKING.get() {
         return;
@@ -168,6 +175,8 @@ pub fn closing(closed: RangeInclusive<c_int>) {
         loop {
             let mut first = holds.lower_bound_mut(Bound::Included(closed.start()));
             let is_due = first.get().is_some_and(|hold| closed.contains(&hold.fd()));
+            // The child of a `vfork` closes only its own copy, so its parent's calls stay as they
+            // are.
             let Some(hold) = (is_due && !sys::is_vfork_child()).then(|| first.remove()).flatten()
             else {
                 return;
@@ -181,10 +190,11 @@ pub fn closing(closed: RangeInclusive<c_int>) {
     }
 }
 
-/// In the child of a `fork` the calls are gone, and so is any thread that had a shard locked.
+/// Empties the table in the child of a `fork`. It is overwritten, not locked: a thread that no
+/// longer exists may have held a lock.
 ///
 /// # Safety
-/// The process has one thread, which is not in the table.
+/// This is such a child, and its one thread has no shard locked.
 pub(crate) unsafe fn forget_held_fds() {
     // SAFETY: as the caller promises.
     unsafe { TABLE.0.get().write([const { Shard::new() }; SHARDS]) };

@@ -1,4 +1,6 @@
 //! The calls that are parked on this thread, so that a signal can interrupt one.
+//!
+//! A signal interrupts one thread's call in Linux. Here it interrupts the oldest task's.
 
 #![allow(unsafe_code)]
 
@@ -13,13 +15,13 @@ use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive
 
 use super::registration::Registration;
 
-/// The part of a call that a signal reaches.
+/// A parked call's entry in its thread's tree.
 #[derive(Debug, Default)]
 pub(crate) struct Interruptible {
     serial: u64,
-    /// A handler with `SA_RESTART` leaves it alone.
+    /// It keeps waiting after a handler with `SA_RESTART`.
     pub(crate) restarts: AtomicBool,
-    /// A bit for each signal that its own mask blocks.
+    /// A bit for each signal that the call blocks, as with the mask of `ppoll`.
     pub(crate) masked: Cell<u64>,
     pub(crate) interrupted: AtomicBool,
     registration: Registration,
@@ -38,7 +40,8 @@ impl KeyAdapter<'_> for ByAge {
 
 struct Parked {
     entries: RefCell<RBTree<ByAge>>,
-    /// The first of them, which is all that a signal handler looks at.
+    /// The tree's first entry. A signal handler reads only this, since it may have interrupted a
+    /// change to the tree.
     oldest: AtomicPtr<Interruptible>,
 }
 
@@ -52,7 +55,7 @@ impl Parked {
 }
 
 thread_local! {
-    // With no destructor, signal handlers and exit handlers can use it.
+    // It has no destructor, so that signal handlers and exit handlers can use it.
     static PARKED: ManuallyDrop<Parked> = const {
         let entries = RefCell::new(RBTree::new(ByAge::NEW));
         ManuallyDrop::new(Parked { entries, oldest: AtomicPtr::new(ptr::null_mut()) })
@@ -92,10 +95,10 @@ pub fn can_interrupt() -> bool {
     PARKED.with(|parked| !parked.oldest.load(SeqCst).is_null())
 }
 
-/// Makes the oldest parked call fail with `EINTR`, as `signal`'s handler has run. This may be
-/// called from that handler.
+/// Makes the oldest task's parked call fail with `EINTR`, unless it masks `signal` or restarts.
+/// `restart` is whether the handler has `SA_RESTART`. This may be called from the handler.
 pub fn interrupt(signal: c_int, restart: bool) {
-    // SAFETY: an entry is published only while it is in place, and we interrupt its thread.
+    // SAFETY: `oldest` points only to a live entry, and its thread cannot remove it while we run.
     let Some(entry) = (unsafe { PARKED.with(|parked| parked.oldest.load(SeqCst)).as_ref() }) else {
         return;
     };
@@ -107,7 +110,8 @@ pub fn interrupt(signal: c_int, restart: bool) {
     }
 }
 
-/// Runs `f`, which must not park, with signals interrupting no parked call.
+/// Runs `f`, which must not park. Signals that arrive meanwhile are for the running task, so they
+/// interrupt no parked call.
 pub fn without_interrupting<T>(f: impl FnOnce() -> T) -> T {
     PARKED.with(|parked| {
         parked.oldest.store(ptr::null_mut(), SeqCst);

@@ -1,4 +1,5 @@
-//! Condition variables. Threads wait in the real one and tasks in the table; a signal reaches both.
+//! Condition variables. Threads wait in the real one, and tasks in the table of waiters. A signal
+//! wakes a task if there is one, and otherwise a thread.
 
 #![allow(unsafe_code)]
 
@@ -20,7 +21,8 @@ use crate::time::{Deadline, Timespec};
 
 type Condition = *mut pthread_cond_t;
 
-/// Another process's signal goes unseen, so a wait on a shared condition wakes this often.
+/// We cannot see another process signal a condition, so a wait on a process-shared one returns this
+/// often, as a spurious wakeup.
 const SHARED_PERIOD: Duration = Duration::from_millis(5);
 
 interpose! {
@@ -30,7 +32,7 @@ interpose! {
     fn pthread_cond_clockwait(condition: Condition, mutex: Mutex, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_cond_clockwait64 =
         |_| wait(condition, mutex, deadline(clock, time)?);
     fn pthread_cond_signal(condition: Condition) -> c_int = |_| waiting::notify_one(condition.addr()).then_some(0);
-    // The real one comes first: once a task is woken, it may free the condition.
+    // Call the real one first: once a task is woken, it may free the condition.
     fn pthread_cond_broadcast(condition: Condition) -> c_int = |real| {
         let result = real();
         waiting::notify_all(condition.addr());
@@ -44,8 +46,9 @@ interpose! {
     fn cnd_broadcast(condition: Condition) -> c_int = |_| Some(as_c11(pthread_cond_broadcast(condition)));
 }
 
-/// The bits of a condition that record one attribute. No call reads them back, and they have moved
-/// between releases of glibc, so they are found by making a condition that has it.
+/// The bits in a `pthread_cond_t` that record one attribute. glibc has no getter for them and has
+/// moved them between releases. So we make a condition with that attribute, and see which bits are
+/// set.
 struct Attribute {
     word: usize,
     bits: u32,
@@ -95,7 +98,8 @@ unsafe fn wait(
 ) -> Option<c_int> {
     // SAFETY: the task is used only in this call.
     let Some(task) = (unsafe { hooked_task() }) else {
-        // The real wait is about to release the mutex unseen, so a waiter had better look often.
+        // The real wait releases the mutex inside glibc, where no hook sees it. Wake a task that
+        // waits for the mutex, so that it starts retrying at short intervals again.
         waiting::notify_one(mutex.addr());
         return None;
     };
@@ -108,7 +112,7 @@ unsafe fn wait(
             refused => return Err(refused),
         }
         let latest = cx.now() + longest;
-        // Even a wait that is already over lets the others run.
+        // Park at least once, so that a loop of expired waits still lets other tasks run.
         waiter.park(
             cx,
             "pthread_cond_wait",

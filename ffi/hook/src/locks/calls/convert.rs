@@ -6,7 +6,8 @@ use core::ffi::c_int;
 
 use crate::time::{Deadline, Time};
 
-/// The deadline of a timed call, or the error for a bad one. `None` if `clock` is not for locks.
+/// The deadline of a timed call, or the error for an invalid time. `None` if `time` is null or
+/// `clock` is unsupported, which is left to the real call.
 ///
 /// # Safety
 /// `time` is null or readable.
@@ -22,7 +23,8 @@ pub(super) unsafe fn deadline(
 
 pub(super) const FOREVER: Result<Deadline, c_int> = Ok(Deadline::NEVER);
 
-/// A pthread result, as `<threads.h>` gives it.
+/// Converts a pthread result to `thrd_success`, `thrd_busy`, `thrd_nomem`, `thrd_timedout` or
+/// `thrd_error`.
 pub(super) fn as_c11(result: c_int) -> c_int {
     match result {
         0 => 0,

@@ -42,8 +42,8 @@ pub(super) unsafe fn lock(task: &Task, mutex: Mutex, deadline: Result<Deadline, 
     }
 }
 
-/// With its hooks off a task blocks the thread, but still parks for a mutex that another task is
-/// known to hold, since nothing else could release it.
+/// Parks for the mutex or, if the task's hooks are off, blocks the thread in `real`. Even then it
+/// parks if another task of this thread is known to hold the mutex, since blocking would deadlock.
 unsafe fn lock_or_block(
     mutex: Mutex,
     deadline: Result<Deadline, c_int>,

@@ -61,7 +61,7 @@ interpose! {
     fn pthread_spin_lock(lock: *mut libc::pthread_spinlock_t) -> c_int =
         |_| Some(waiting::acquire(hooked_task()?, "pthread_spin_lock", lock.addr(), FOREVER, || libc::pthread_spin_trylock(lock)));
     fn pthread_spin_trylock(lock: *mut libc::pthread_spinlock_t) -> c_int = |real| Some(waiting::yield_if_busy(real()));
-    // A barrier cannot be tried, so a helper thread waits in it.
+    // A barrier has no non-blocking call, so a helper thread waits in it.
     fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int =
         |real| hooked("pthread_barrier_wait", |call| call.cx().shield(|| call.offload(real)))?.ok();
 
@@ -81,9 +81,9 @@ interpose! {
     };
 }
 
-// `pthread_cleanup_push` links into one chain for the thread, which tasks would tangle. A task has no
-// use for it, since it cannot exit or be cancelled as a thread. 32-bit x86 passes the link in `eax`,
-// where Rust cannot take it.
+// `pthread_cleanup_push` adds to one linked list for the thread, which interleaved tasks would
+// corrupt. So on a task these do nothing: the list is only for `pthread_exit` and `pthread_cancel`,
+// which a task cannot use. 32-bit x86 passes the argument in `eax`, which Rust cannot declare.
 #[cfg(not(target_arch = "x86"))]
 interpose! {
     fn __pthread_register_cancel(link: *mut c_void) -> () = |_| on_task();
@@ -92,7 +92,8 @@ interpose! {
     fn __pthread_unregister_cancel_restore(link: *mut c_void) -> () = |_| on_task();
 }
 
-/// Unlike [`own_task`], this stays the same from a push to its pop, even across a `fork`.
+/// A push and its pop must get the same answer. That of [`own_task`] changes in the child of a
+/// `fork`, and this one does not.
 #[cfg(not(target_arch = "x86"))]
 fn on_task() -> Option<()> {
     cokern_ffi::context::is_own_stack().then_some(())
@@ -122,7 +123,8 @@ unsafe fn try_write(task: &Task, lock: Lock) -> c_int {
     result
 }
 
-/// Unlike a mutex's, these calls refuse a bad deadline even if they need not wait.
+/// Takes a read-write lock. An invalid deadline passes through, since glibc refuses it even if the
+/// lock is free.
 unsafe fn take(
     lock: Lock,
     limit: Limit,
@@ -160,7 +162,8 @@ unsafe fn decrement(semaphore: *mut sem_t, deadline: Option<Deadline>) -> Option
     decremented.map(or_errno)
 }
 
-/// Waits while another task or thread is in the routine, and then passes through.
+/// Parks while another task or thread is running the routine. Then passes through, to a real call
+/// that will not block.
 unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
     const IN_PROGRESS: c_int = 1;
     // SAFETY: the caller vouches for the flag, which glibc also uses atomically.
@@ -169,7 +172,8 @@ unsafe fn await_once<T>(once: *mut c_int) -> Option<T> {
     if attempt() != 0 {
         // SAFETY: the task is used only in this call.
         let task = unsafe { hooked_task() }?;
-        // libstdc++'s `call_once` leaves its routine in these, which other tasks overwrite.
+        // libstdc++'s `std::call_once` passes its routine in these thread-local variables. Other
+        // tasks may overwrite them while we are parked, so save and restore them.
         let kept = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
             // SAFETY: where it is defined, each is a pointer that belongs to this thread.
             inside(|| unsafe {

@@ -1,4 +1,5 @@
-//! Which task holds a lock, for the kinds that care. To libc all tasks of a thread are one owner.
+//! Which task holds each recursive or error-checking mutex, and each write lock. glibc records only
+//! the thread, so to it all of a thread's tasks are one owner.
 
 use core::cell::RefCell;
 use core::mem::ManuallyDrop;
@@ -12,7 +13,8 @@ struct Ownership {
 }
 
 thread_local! {
-    // With no destructor, exit handlers can use it. It holds no memory while it is empty.
+    // It has no destructor, so that exit handlers can use it, and frees its memory whenever it is
+    // empty.
     static OWNERS: ManuallyDrop<RefCell<BTreeMap<usize, Ownership>>> = const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
 }
 

@@ -13,7 +13,8 @@ use crate::interpose::real;
 
 pub(crate) type Mutex = *mut libc::pthread_mutex_t;
 
-/// Where glibc keeps two of a mutex's `int`s. Static initialisers and debuggers fix both for good.
+/// The indices of `__owner` and `__kind` among the `int`s of glibc's mutex. They cannot change,
+/// since static initialisers and debuggers depend on them.
 const OWNER: usize = 2;
 const KIND: usize = if usize::BITS == 64 { 4 } else { 3 };
 
@@ -22,7 +23,7 @@ unsafe fn field(mutex: Mutex, index: usize) -> c_int {
     unsafe { AtomicI32::from_ptr(mutex.cast::<c_int>().add(index)) }.load(Relaxed)
 }
 
-/// The type that it was made with.
+/// The mutex's type, such as `PTHREAD_MUTEX_RECURSIVE`.
 pub(crate) unsafe fn kind(mutex: Mutex) -> c_int {
     // SAFETY: as above.
     unsafe { field(mutex, KIND) & 3 }
@@ -33,20 +34,23 @@ unsafe fn tracks_owner(mutex: Mutex) -> bool {
     matches!(unsafe { kind(mutex) }, PTHREAD_MUTEX_RECURSIVE | PTHREAD_MUTEX_ERRORCHECK)
 }
 
-/// Whether `task` holds a mutex that minds its owner; `None` if no task of this thread does.
+/// Whether `task` holds a recursive or error-checking mutex. `None` for other types, and if no task
+/// of this thread holds it.
 pub(crate) unsafe fn is_held_by(task: &Task, mutex: Mutex) -> Option<bool> {
     // SAFETY: as above.
     unsafe {
         tracks_owner(mutex).then_some(())?;
         if field(mutex, OWNER) == 0 {
-            // Its memory may have been used anew while it was locked.
+            // glibc says that it is free, so any record is stale: the memory was reused while
+            // locked.
             owners::forget(mutex.addr());
         }
     }
     owners::is_held_by(task, mutex.addr())
 }
 
-/// Takes the mutex for `task` with `take`, unless libc would mistake it for another task.
+/// Calls `take` and records `task` as the owner. Returns `EBUSY` instead if another task of this
+/// thread holds the mutex: glibc sees one thread, and would take it for a recursive lock.
 pub(crate) unsafe fn take_for(task: &Task, mutex: Mutex, take: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: as above.
     unsafe {

@@ -1,4 +1,5 @@
-//! The tasks of every thread that wait for a lock or a condition, by its address.
+//! A hash table of the tasks, on all threads, that wait for a lock or a condition, keyed by its
+//! address.
 
 #![allow(unsafe_code)]
 
@@ -18,16 +19,17 @@ pub(crate) struct Waiter {
     link: LinkedListAtomicLink,
     address: usize,
     waker: Waker,
-    /// Set as it is unlinked: the last thing that another thread touches.
+    /// Set when it is removed from the list. Its task may then free it, so the notifier must not
+    /// touch it afterwards.
     notified: AtomicBool,
 }
 
 intrusive_adapter!(Waiters = UnsafeRef<Waiter>: Waiter { link => LinkedListAtomicLink });
 
 pub(crate) struct Bucket {
-    /// The length of the list, which is all that most unlocks look at.
+    /// The length of the list, so that most unlocks need not lock the bucket.
     count: AtomicUsize,
-    // `std`'s mutex is a futex, so it does not come back to the hook.
+    // `std`'s mutex is a raw futex, so locking it does not re-enter the hook.
     waiters: Mutex<LinkedList<Waiters>>,
 }
 
@@ -85,14 +87,16 @@ impl Bucket {
     }
 }
 
-/// In the child of a `fork` the waiters are gone, and so is any thread that had a bucket locked.
+/// Empties the table in the child of a `fork`. It is overwritten, not locked: a thread that no
+/// longer exists may have held a lock.
 extern "C" fn clear() {
-    // SAFETY: the child has one thread, which is not in the table.
+    // SAFETY: the child has one thread, which has no bucket locked.
     unsafe { TABLE.0.get().write([const { Bucket::new() }; BUCKETS]) };
 }
 
 impl Waiter {
-    /// Runs `f` with the calling task in the table, and adds whether it was notified. From inside.
+    /// Runs `f` with the calling task queued for `address`. Returns its result, and whether the
+    /// task was notified. Call it inside.
     pub(crate) fn while_queued<T>(
         cx: &Cx,
         address: usize,
@@ -123,7 +127,7 @@ impl Waiter {
         (value, notified)
     }
 
-    /// Parks until it is notified, and returns true, or until `until`.
+    /// Parks the task. Returns true once it is notified, and false at `until`.
     pub(crate) fn park(&self, cx: &Cx, name: &'static str, until: Instant) -> bool {
         let wait = Wait::new(name).until(until).external().uncancellable();
         cx.park_until(&wait, || self.notified.load(SeqCst).then_some(())).is_ok()
