@@ -10,6 +10,10 @@
 //! There are switches for x86-64, x86, AArch64, 32-bit Arm, Cortex-M and RISC-V. With the feature
 //! `libc`, any other Unix architecture uses `ucontext`; `--cfg cokern_ucontext` forces that. On
 //! Linux, the features `asan`, `tsan` and `valgrind` tell those tools about every stack and switch.
+//!
+//! ```
+#![doc = include_str!("../examples/raw_switch.rs")]
+//! ```
 
 #![no_std]
 

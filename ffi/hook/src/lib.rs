@@ -2,6 +2,22 @@
 //! as they would on a thread. `docs/c.md` lists them.
 //!
 //! Tasks made through the C API have the hooks on. A Rust task turns them on with [`with_hooks`].
+//!
+//! ```c
+//! #include <cokern.h>
+//! #include <unistd.h>
+//!
+//! static void nap(void *unused) { sleep(1); /* libc's own call parks just this task. */ }
+//!
+//! static void start(void *unused) {
+//!   for (int i = 0; i < 100; i++) cokern_spawn(NULL, nap, NULL);
+//! }
+//!
+//! /* Takes one second, on one thread. */
+//! int main(void) { return cokern_run(start, NULL) != 0; }
+//! ```
+//!
+//! Build it with `cc nap.c $(pkg-config --cflags --libs cokern-hook)`.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
