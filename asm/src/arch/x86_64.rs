@@ -122,7 +122,7 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
     unsafe { switch!(save, to, message, lateout("r15") _) }
 }
 
-/// [`switch`], with `shared` staying in r15.
+/// [`switch()`], with `shared` staying in r15.
 ///
 /// # Safety
 /// As for [`crate::switch_sharing`].

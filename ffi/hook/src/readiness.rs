@@ -11,10 +11,10 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use cokern::poller::Interest;
 use cokern_ffi::io::{self, Backoff, Call, WatchList};
 use cokern_ffi::status::{Errno, Result};
-use cokern_ffi::sys::{self, checked};
+use cokern_ffi::sys::{self, Semantics, checked};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
-use crate::interpose::{errno, hooked_on, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{errno, hooked_task, interpose, only_if, or_errno};
 use crate::time::{self, Time, Timespec, Timeval, milliseconds};
 
 type Mask = *const sigset_t;
@@ -92,7 +92,9 @@ impl<'a> WaitCall<'a> {
     fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
         let at_once = || io::without_interrupting(|| checked((self.real)()));
         let body = |call: &Call<'_>| if self.timeout.is_zero() { at_once() } else { f(call) };
-        hooked_on(self.name, self.fd, body).map(or_errno)
+        // SAFETY: the task is used only in this call.
+        let task = unsafe { hooked_task() }?;
+        Some(or_errno(Call::run(task, self.name, Semantics::Hooked, self.fd, body)))
     }
 
     /// Repeats `look` until it returns a count or the timeout passes. `watchers` lists the

@@ -69,7 +69,7 @@ unsafe fn advance(
         job.check_alone()?;
         let caller = Task::current().map(|task| (task, sys::origin()));
         let progress = inside(|| advance(job.0.take()));
-        // A job has no task, so if it forked, the fork handler could not mark the one that called us.
+        // A job has no task, so a `fork` in it could not mark the task that called us.
         if let Some((task, _)) = caller.filter(|(_, origin)| origin.check().is_err()) {
             task.mark_forked();
         }

@@ -21,8 +21,8 @@ enum AnyKernel {
 }
 
 macro_rules! with_kernel {
-    ($any:expr, |$kernel:ident| $body:expr) => {
-        match $any {
+    ($inner:expr, |$kernel:ident| $body:expr) => {
+        match $inner {
             AnyKernel::Callbacks($kernel) => $body,
             #[cfg(target_os = "linux")]
             AnyKernel::Epoll($kernel) => $body,
@@ -33,12 +33,12 @@ macro_rules! with_kernel {
 /// Runs tasks on the thread that made it.
 pub struct cokern_kernel {
     cx: Cx,
-    any: RefCell<AnyKernel>,
+    inner: RefCell<AnyKernel>,
 }
 
 impl From<AnyKernel> for cokern_kernel {
-    fn from(any: AnyKernel) -> Self {
-        Self { cx: with_kernel!(&any, |kernel| kernel.cx().clone()), any: any.into() }
+    fn from(inner: AnyKernel) -> Self {
+        Self { cx: with_kernel!(&inner, |kernel| kernel.cx().clone()), inner: inner.into() }
     }
 }
 
@@ -70,7 +70,7 @@ unsafe fn drive<T>(
     // SAFETY: as the caller promises.
     let kernel = unsafe { handle::open(kernel) }?;
     check_no_task().and(kernel.check_alone())?;
-    inside(|| f(&mut kernel.any.borrow_mut()))
+    inside(|| f(&mut kernel.inner.borrow_mut()))
 }
 
 #[cfg(target_os = "linux")]
@@ -124,7 +124,7 @@ pub unsafe extern "C" fn cokern_kernel_descriptor(
     kernel: *mut cokern_kernel,
     fd: Option<&mut c_int>,
 ) -> c_int {
-    let descriptor = |any: &mut AnyKernel| match any {
+    let descriptor = |inner: &mut AnyKernel| match inner {
         AnyKernel::Epoll(kernel) => Ok(std::os::fd::AsRawFd::as_raw_fd(&*kernel.poller())),
         AnyKernel::Callbacks(_) => Err(Errno(code::EOPNOTSUPP)),
     };
@@ -167,7 +167,7 @@ pub unsafe extern "C" fn cokern_kernel_init(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_kernel_run(kernel: *mut cokern_kernel) -> c_int {
     // SAFETY: the header's contract.
-    status(|| unsafe { drive(kernel, |any| Ok(with_kernel!(any, |kernel| kernel.run())?)) })
+    status(|| unsafe { drive(kernel, |inner| Ok(with_kernel!(inner, |kernel| kernel.run())?)) })
 }
 
 /// Polls without waiting, and runs ready tasks: for about `budget` nanoseconds, or for one round if
@@ -184,8 +184,9 @@ pub unsafe extern "C" fn cokern_kernel_step(
         if budget == 0 { Budget::default() } else { Budget::time(Duration::from_nanos(budget)) };
     status(|| {
         // SAFETY: the header's contract.
-        let step =
-            unsafe { drive(kernel, |any| Ok(with_kernel!(any, |kernel| kernel.step(budget))?)) }?;
+        let step = unsafe {
+            drive(kernel, |inner| Ok(with_kernel!(inner, |kernel| kernel.step(budget))?))
+        }?;
         report(next, step.next_deadline().unwrap_or(Instant::NEVER).as_nanos());
         report(finished, step.is_finished());
         Ok(())
@@ -199,8 +200,8 @@ pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int
         // SAFETY: the header's contract.
         unsafe {
             // The tasks may use the handle until they end.
-            drive(kernel, |any| {
-                with_kernel!(any, |kernel| kernel.end_tasks());
+            drive(kernel, |inner| {
+                with_kernel!(inner, |kernel| kernel.end_tasks());
                 Ok(())
             })?;
             inside(|| handle::open(kernel)?.free().map(drop))

@@ -97,8 +97,8 @@ pub struct Task {
     /// Whether hooked calls park.
     pub hooks: Cell<bool>,
     pub(crate) deadline: Cell<Instant>,
-    /// Set in the child of a `fork`. There the task must act as a plain thread, because its kernel's
-    /// poller is still shared with the parent.
+    /// Set in the child of a `fork`. There the task must act as a plain thread, because its
+    /// kernel's poller is still shared with the parent.
     forked: Cell<bool>,
     #[cfg(target_os = "linux")]
     handler_frame: Cell<usize>,

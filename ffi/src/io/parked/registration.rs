@@ -14,11 +14,13 @@ pub(super) struct Registration(OnceCell<(Waker, Origin)>, PhantomData<*const ()>
 
 impl Registration {
     /// Records the task's waker. Returns true the first time, when the caller must add the call.
+    #[inline]
     pub(super) fn begin(&self, waker: &Waker) -> bool {
         self.0.get().is_none() && self.0.set((waker.clone(), sys::origin())).is_ok()
     }
 
     /// Whether the call was added in this process. A `fork` empties the child's tables.
+    #[inline]
     pub(super) fn is_in_table(&self) -> bool {
         self.0.get().is_some_and(|(_, origin)| origin.check().is_ok())
     }

@@ -61,9 +61,5 @@ unsafe fn lock_or_block(
 
 pub(super) unsafe fn unlock(task: Option<&Task>, mutex: Mutex) -> c_int {
     // SAFETY: as above. Once it is unlocked it may be freed, so only its address is used.
-    let result = unsafe { raw_mutex::unlock(task, mutex) };
-    if result == 0 {
-        waiting::notify_released(mutex.addr());
-    }
-    result
+    unsafe { raw_mutex::unlock(task, mutex, || waiting::notify_released(mutex.addr())) }
 }

@@ -67,9 +67,10 @@ pub(crate) unsafe fn try_lock(task: &Task, mutex: Mutex) -> c_int {
     unsafe { take_for(task, mutex, || real!(pthread_mutex_trylock(mutex: Mutex) -> c_int)) }
 }
 
-/// Fails with `EPERM` if another task of this thread holds it, which glibc would not notice.
+/// Calls `then` if it has unlocked the mutex. Fails with `EPERM` if another task of this thread holds
+/// it, which glibc would not notice.
 #[inline]
-pub(crate) unsafe fn unlock(task: Option<&Task>, mutex: Mutex) -> c_int {
+pub(crate) unsafe fn unlock(task: Option<&Task>, mutex: Mutex, then: impl FnOnce()) -> c_int {
     // SAFETY: as above.
     let held = task.and_then(|task| unsafe { is_held_by(task, mutex) });
     if held == Some(false) {
@@ -77,8 +78,11 @@ pub(crate) unsafe fn unlock(task: Option<&Task>, mutex: Mutex) -> c_int {
     }
     // SAFETY: as above. Once it is unlocked it may be freed, so only its address is used.
     let result = unsafe { real!(pthread_mutex_unlock(mutex: Mutex) -> c_int) };
-    if result == 0 && held.is_some() {
-        owners::released(mutex.addr());
+    if result == 0 {
+        if held.is_some() {
+            owners::released(mutex.addr());
+        }
+        then();
     }
     result
 }
