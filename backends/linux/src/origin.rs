@@ -17,43 +17,54 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     forks: u32,
-    /// Also tells apart a child that has not run the `pthread_atfork` handler: after a raw `clone`,
-    /// or when a signal arrives before `fork` has returned.
-    pid: u32,
 }
 
 impl Origin {
     /// This process.
+    #[inline]
     pub fn here() -> Result<Self> {
-        extern "C" fn in_child() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
         // Not a `Once`, which a fork could copy half run. Registering twice does no harm.
         static REGISTERED: AtomicBool = AtomicBool::new(false);
-        if !REGISTERED.load(Ordering::Acquire) {
+        #[cold]
+        fn register() -> Result<()> {
+            extern "C" fn in_child() {
+                FORKS.fetch_add(1, Ordering::Relaxed);
+            }
             // SAFETY: the handler is async-signal-safe.
             match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
                 0 => REGISTERED.store(true, Ordering::Release),
                 code => return Err(Error::from_errno(code)),
             }
+            Ok(())
+        }
+        if !REGISTERED.load(Ordering::Acquire) {
+            register()?;
         }
         Ok(Self::current())
     }
 
-    /// Fails with [`Error::Forked`] in the child of a `fork`. Every socket call checks this, so it
-    /// compares only the count, which takes no system call.
+    /// Fails with [`Error::Forked`] in the child of a `fork`. It takes no system call.
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.forks == FORKS.load(Ordering::Relaxed) { Ok(()) } else { Err(Error::Forked) }
     }
 
+    #[inline]
     fn current() -> Self {
-        Self { forks: FORKS.load(Ordering::Relaxed), pid: process::id() }
+        Self { forks: FORKS.load(Ordering::Relaxed) }
     }
 }
 
+/// With the process's id, this also tells apart a child that has not run the `pthread_atfork`
+/// handler: after a raw `clone`, or when a signal arrives before `fork` has returned.
+type Owner = (Origin, u32);
+
+fn this_process() -> Owner {
+    (Origin::current(), process::id())
+}
+
 /// A static that is empty again in the child of a `fork`. The parent's value is leaked there.
-pub(crate) struct PerProcess<T>(AtomicPtr<(Origin, T)>);
+pub(crate) struct PerProcess<T>(AtomicPtr<(Owner, T)>);
 
 impl<T: Send + Sync> PerProcess<T> {
     pub(crate) const fn new() -> Self {
@@ -73,7 +84,7 @@ impl<T: Send + Sync> PerProcess<T> {
                 Ok(value) => return value,
                 Err(stale) => stale,
             };
-            let new = Box::into_raw(Box::new((Origin::current(), init())));
+            let new = Box::into_raw(Box::new((this_process(), init())));
             if self.0.compare_exchange(stale, new, Ordering::Release, Ordering::Relaxed).is_err() {
                 // SAFETY: it was not published, so no other thread has seen it.
                 drop(unsafe { Box::from_raw(new) });
@@ -82,11 +93,11 @@ impl<T: Send + Sync> PerProcess<T> {
     }
 
     /// This process's value, or else the pointer to replace.
-    fn load(&self) -> Result<&T, *mut (Origin, T)> {
+    fn load(&self) -> Result<&T, *mut (Owner, T)> {
         let stored = self.0.load(Ordering::Acquire);
         // SAFETY: a value that has been published is never freed.
         match unsafe { stored.as_ref() } {
-            Some((origin, value)) if *origin == Origin::current() => Ok(value),
+            Some((owner, value)) if *owner == this_process() => Ok(value),
             _ => Err(stored),
         }
     }

@@ -118,6 +118,10 @@ impl Poller for Doorbell {
 fn the_host_hears_of_whatever_makes_a_task_ready_between_steps() {
     static SIGNAL: Signal = Signal::new();
     let mut kernel = Kernel::new(Doorbell::default());
+    // Firmware leaves alerts out until a host has stepped a kernel.
+    if cfg!(cokern_usage) {
+        kernel.step(Budget::default()).unwrap();
+    }
     let (rings, queue) = (Arc::clone(&kernel.poller().rings), Rc::new(WaitQueue::new()));
     let mut expect_one_ring = |cause: &mut dyn FnMut(&Cx), deadlocked| {
         assert_eq!(rings.0.load(Ordering::Relaxed), 0);

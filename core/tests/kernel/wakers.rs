@@ -232,3 +232,12 @@ fn raises_from_two_threads_at_once_each_end_a_wait() {
         assert_eq!(kernel.cx().counters().live, 0);
     }
 }
+
+#[test]
+fn a_park_inside_a_future_sees_a_wake_from_before_block_on() {
+    run(|cx| {
+        cx.waker().unwrap().wake();
+        cx.sleep(ms(1)).unwrap();
+        assert_eq!(cx.block_on(async { cx.timeout(ms(10), || cx.park()) }), Ok(Ok(())));
+    });
+}

@@ -102,13 +102,7 @@ impl Machine {
         let tick = origin.future.unwrap();
         let call = self.model().calls.remove(&tick).unwrap();
         self.model().wakes.made(origin);
-        // `block_on` holds back a wake from before the poll until it returns.
-        let held_back = self.model().wakes.unparked.take(&origin.task);
-        let leave = || {
-            let wakes = &mut self.model().wakes;
-            wakes.dropped(origin);
-            wakes.unparked.extend(held_back);
-        };
+        let leave = || self.model().wakes.dropped(origin);
         let outcome = on_panic(|| self.run(cx, region, body), leave);
         leave();
         self.model().calls.insert(tick, call);

@@ -40,25 +40,24 @@ use crate::kernel::sched::{Handle, Scheduler};
 /// - [`Error::Closed`] once the kernel has shut down.
 ///
 /// On bare metal, such a call panics if interrupts are masked.
-///
-/// Two handles are equal if they are to the same kernel.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Cx(Handle);
+pub struct Cx {
+    kernel: Handle,
+}
 
 impl Cx {
     pub(in crate::kernel) fn new(kernel: Handle) -> Self {
-        Self(kernel)
+        Self { kernel }
     }
 
     /// One to lend to `task`'s code.
     #[inline]
     pub(crate) fn borrowed(task: TaskPtr) -> ManuallyDrop<Self> {
-        ManuallyDrop::new(Self(ManuallyDrop::into_inner(Handle::uncounted(task))))
+        ManuallyDrop::new(Self::new(ManuallyDrop::into_inner(Handle::uncounted(task))))
     }
 
     #[inline(always)]
     pub(crate) fn scheduler(&self) -> &Scheduler {
-        self.0.scheduler()
+        self.kernel.scheduler()
     }
 
     /// The calling task, or the reason why there is none.
@@ -311,6 +310,22 @@ impl Cx {
         if options < 2 { 0 } else { self.scheduler().choose(options) % options }
     }
 }
+
+impl Clone for Cx {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self.kernel.clone())
+    }
+}
+
+/// Two handles are equal if they are to the same kernel.
+impl PartialEq for Cx {
+    fn eq(&self, other: &Self) -> bool {
+        self.kernel == other.kernel
+    }
+}
+
+impl Eq for Cx {}
 
 impl fmt::Debug for Cx {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
