@@ -33,7 +33,7 @@ flags! {
     /// A listing of tasks: 24.
     LISTINGS,
     /// A guard that hears of every switch: 140.
-    FOLLOWERS,
+    SWITCHING_GUARDS,
     /// A coroutine-local: 44.
     LOCALS,
     /// A kernel that is closed, as each is before it is dropped: 120.

@@ -85,13 +85,16 @@ impl<T> Channel<T> {
     /// Runs no user code if it fails.
     #[inline(always)]
     pub(crate) fn try_recv(&self) -> Result<T> {
-        let message =
-            if self.sending.is_empty() { self.buffer.pop() } else { self.relieve_sender() };
+        let message = if self.sending.is_empty() {
+            self.buffer.pop()
+        } else {
+            self.recv_and_unblock_sender()
+        };
         message.ok_or_else(|| if self.closed.get() { Error::Closed } else { Error::WouldBlock })
     }
 
     /// Takes the oldest message, and in its place that of the first waiting sender.
-    fn relieve_sender(&self) -> Option<T> {
+    fn recv_and_unblock_sender(&self) -> Option<T> {
         Alerts::after(|alerts| self.sending.take(alerts).map(|next| self.buffer.shift(next)))
     }
 

@@ -99,7 +99,8 @@ impl<I, Y, R> Coroutine<I, Y, R> {
         self.resume_under(input, |_| ())
     }
 
-    /// Holds what `enter` returns while the coroutine runs, and while no other user code does.
+    /// Resumes it. Calls `enter` just before the switch, and drops its result just after, so that no
+    /// listener runs in between.
     #[inline(always)]
     pub(crate) fn resume_under<G>(
         &mut self,
@@ -129,7 +130,7 @@ impl<I, Y, R> Coroutine<I, Y, R> {
         self.announce(State::Running);
         let mut input = ManuallyDrop::new(input);
         self.phase = Phase::Suspended;
-        self.plain = self.listener.is_none() && self.header().follower().is_none();
+        self.plain = self.listener.is_none() && self.header().switching_guard().is_none();
         let entered = enter(self.flow);
         // SAFETY: it has not ended, and takes the input before it answers.
         let resumed = unsafe { self.exchange((&raw mut input).cast()) };

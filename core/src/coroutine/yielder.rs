@@ -87,14 +87,19 @@ impl<I, Y> Yielder<I, Y> {
     fn assert_on_segment_and_free(&self) {
         self.assert_running();
         assert!(
-            !self.flow.is_held(),
+            !self.flow.is_suspend_forbidden(),
             "a yielder was used by a poller, a waker, a policy or a listener"
         );
     }
 
     #[inline(always)]
-    pub(crate) fn header(&self) -> &Header {
+    pub(super) fn header(&self) -> &Header {
         &self.flow.header
+    }
+
+    /// Its header, if the caller runs on it.
+    pub(crate) fn running(&self) -> Option<core::ptr::NonNull<Header>> {
+        self.header().is_running().then(|| self.header().into())
     }
 }
 

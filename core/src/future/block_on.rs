@@ -44,7 +44,7 @@ impl Cx {
             }
             // Gone before the park, which can then tell whether the future has kept a waker.
             drop(waker);
-            self.interruption(task)?;
+            self.check_interruption(task)?;
             let interrupted = task.is_interrupted();
             match self.await_wake("block_on", WakeUser::Poll) {
                 Ok(()) => took_wake.set(true),

@@ -12,16 +12,16 @@
 //
 // # A task's states
 //
-// Each arrow is a method in `block/status.rs` or `sched/`, and nothing else changes the state.
+// Each arrow is a method in `sched/` or `block/status.rs`, and nothing else changes the state.
 //
 //              admit          run_slice, hand_over           finish             retire, release
 //   (spawn) ---------> READY ---------------------> RUNNING --------> FINISHED ----------------> (free)
 //                      ^   ^                         |   |
-//                      |   '-------- requeue --------'   |
+//                      |   '--- requeue, give_way ---'   |
 //                      |                                 |
-//                      '--- unpark --- PARKED <-- park --'
+//                      '- make_ready - PARKED <- park ---'
 //
-// A parked task is unparked by its timer, a source, a wait queue, a waker or a cancellation. It then
+// A parked task is made ready by its timer, a source, a wait queue, a waker or a cancellation. It then
 // checks for itself whether its wait is over. Beside the state, these change independently:
 //
 //   cancellation  cancel                         for good; calls fail unless the task is shielded
@@ -31,27 +31,33 @@
 //
 // # Glossary
 //
-//   host        the code that owns a `Kernel`, and calls `run` or `step`
-//   loop        the code that polls and picks tasks; it runs on the host's stack
-//   slice       one run of a task, from a switch to it until it parks, yields or ends
-//   hand-over   the switch away from a task; a *direct* one goes to the next task, not to the loop
-//   round       the slices between two polls
-//   stride      the hand-overs and blocking calls between two readings of the clock
-//   region      the code inside a `timeout` or a `shield`
-//   interrupted a call has failed with `Cancelled`, because of a cancellation or a region's deadline
-//   external    of a wait: a thread or an interrupt can end it, so it is never a deadlock
-//   alert       use the poller's waker, to tell a host that waits between steps of a ready task
-//   user code   any code that is not cokern's: closures, destructors, pollers, wakers, listeners
+//   host           the code that owns a `Kernel`, and calls `run` or `step`
+//   loop           the code that polls and picks tasks; it runs on the host's stack
+//   control block  a task's record, `Task`; a `Block` is an unused one, with a stack
+//   area           where a task's name, closure and result lie
+//   slice          one run of a task, from a switch to it until it parks, yields or ends
+//   hand-over      the switch away from a task; a *direct* one goes to the next task, not to the loop
+//   round          the slices between two polls
+//   stride         the hand-overs and blocking calls between two readings of the clock
+//   checkpoint     the start of a blocking call: it may yield, and fails if the task is interrupted
+//   region         the code inside a `timeout` or a `shield`
+//   interrupted    cancelled, or past a region's deadline; nothing to do with hardware interrupts
+//   notify         end a task's wait with success
+//   source         something that the poller watches, such as a descriptor
+//   external       of a wait: a thread or an interrupt can end it, so it is never a deadlock
+//   inbox          the lock-free list through which wakers reach the loop
+//   alert          use the poller's waker, to tell a host that waits between steps of a ready task
+//   user code      any code that is not cokern's: closures, destructors, pollers, wakers, listeners
 //
 // # Invariants
 //
-// `unsafe` blocks cite these by number. `docs/architecture.md` follows three calls through them.
+// Safety comments cite these by number.
 //
 // 1. A `TaskPtr` points to a live control block. That lives until its task has finished, its join
 //    handle is gone, and so are its wakers. Only `unsafe` code can get a `TaskPtr`.
-// 2. A caller that has found its own task stays on it until it runs user code. That could suspend a
-//    coroutine around the caller, which may then outlive the task. So the caller looks the task up
-//    again afterwards, or runs the code inside `Header::without_suspending`.
+// 2. A `TaskPtr` to the calling task is valid only until user code runs. That code may suspend a
+//    coroutine that the caller is in, which may be resumed after the task has ended. So the caller
+//    looks the task up again afterwards, or runs the code inside `Header::without_suspending`.
 // 3. A live task is in exactly one place: `Scheduler::current`, one run queue, or parked. Unless it
 //    is current, its saved context is valid.
 // 4. Whatever a parked task has linked into a set (its `Wait`, a waiter, a timer, a source) lives in
@@ -60,6 +66,12 @@
 // 6. No user code runs while a list or a set is borrowed, or between waking a task and alerting.
 // 7. A scheduler lives as long as any `Handle`, and a kernel with live tasks keeps one for good.
 // 8. Other threads touch only an `Inbox`, and a task's `Remote` and its pointer to the inbox.
+//    Whoever drops the last reference frees the block, on any thread. A `Probe` reads more, but as a
+//    debugger would, through the operating system.
+//
+// A file that denies `unsafe` cannot break these through what it can call. But `unsafe` code relies on
+// `base/{unwind,usage,critical,shared}.rs` and `queues/pace.rs` being right, and a `mod.rs` sees the
+// fields of its folder, so here and in `stack/` those hold only declarations.
 
 mod block;
 mod blocking;
@@ -76,7 +88,10 @@ pub use block::{Priority, Wait};
 pub use blocking::SingleWaiter;
 pub use blocking::{Cx, WaitQueue, Watcher};
 pub(crate) use blocking::{Region, Slot, SlotQueue};
-pub use host::{Dump, Kernel, KernelBuilder, KernelStorage, Tasks};
+pub use host::{Dump, Kernel, KernelBuilder, KernelStorage};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use host::{Probe, Sample};
 pub(crate) use queues::Ranked;
 pub use queues::{Call, Policy};
 #[cfg(fuzzing)]
@@ -84,7 +99,4 @@ pub use queues::{check_sleep_set, check_wait_set};
 pub(crate) use sched::Alerts;
 #[doc(hidden)]
 pub use sched::Label;
-pub use sched::{Budget, Counters, Step, TaskReport};
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub use sched::{Probe, Sample};
+pub use sched::{Budget, Counters, Step, TaskReport, Tasks};

@@ -180,8 +180,8 @@ pub(super) fn try_each<T>(
     })
 }
 
-/// [`try_each`], where an address may never answer. Each gets a share of the caller's time, and
-/// what the others leave goes to the first that was too slow.
+/// [`try_each`], where an address may never answer. The time that is left is divided among the
+/// addresses that are left. If none connects, the first that timed out gets whatever time remains.
 #[inline]
 #[track_caller]
 pub(super) fn connect_to_any<T>(

@@ -6,7 +6,7 @@ use core::hint::cold_path;
 use core::num::NonZeroU64;
 use core::time::Duration;
 
-use super::stream::Remains;
+use super::stream::PartialMessages;
 use super::{SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Cx, Wait, WaitQueue};
@@ -20,22 +20,22 @@ pub enum Direction {
     Write,
 }
 
-/// One task at a time has the turn, and hands it straight to the one that has waited longest.
+/// A first-come, first-served lock for one direction of a socket, with that direction's timeout.
 #[derive(Default)]
-struct Turn {
+struct DirectionLock {
     taken: Cell<bool>,
     timeout_nanos: Cell<Option<NonZeroU64>>,
     queue: WaitQueue,
 }
 
 /// Passes the turn on when dropped.
-struct Held<'a>(&'a Turn);
+struct DirectionGuard<'a>(&'a DirectionLock);
 
-impl Drop for Held<'_> {
+impl Drop for DirectionGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[cold]
-        fn hand_over(turn: &Turn) {
+        fn hand_over(turn: &DirectionLock) {
             turn.queue.notify_one();
         }
         if self.0.queue.is_empty() { self.0.taken.set(false) } else { hand_over(self.0) }
@@ -50,8 +50,8 @@ pub struct Socket {
     cx: Cx,
     id: SocketId,
     open: Cell<bool>,
-    turns: [Turn; 2],
-    pub(super) remains: Remains,
+    turns: [DirectionLock; 2],
+    pub(super) partial: PartialMessages,
 }
 
 #[cfg(feature = "std")]
@@ -66,7 +66,7 @@ impl Socket {
             id,
             open: Cell::new(true),
             turns: Default::default(),
-            remains: Remains::default(),
+            partial: PartialMessages::default(),
         }
     }
 
@@ -129,12 +129,12 @@ impl Socket {
         if turn.taken.replace(true) {
             self.queue_up(turn, &wait)?;
         }
-        let _held = Held(turn);
+        let _held = DirectionGuard(turn);
         self.control(|sockets, cx, id| call(sockets, cx, id, &wait))
     }
 
     #[cold]
-    fn queue_up(&self, turn: &Turn, wait: &Wait<'_>) -> Result<()> {
+    fn queue_up(&self, turn: &DirectionLock, wait: &Wait<'_>) -> Result<()> {
         turn.queue.wait(&self.cx, wait)
     }
 

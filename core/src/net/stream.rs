@@ -10,9 +10,9 @@ use super::Socket;
 use crate::base::{Error, Instant, Result};
 use crate::kernel::Wait;
 
-/// What a `read_exact` or a `write_all` has left behind.
+/// The state of a `read_exact` or a `write_all` that was given up halfway.
 #[derive(Default)]
-pub(super) struct Remains {
+pub(super) struct PartialMessages {
     /// By direction: the last message stopped halfway.
     cut: [Cell<bool>; 2],
     /// The start of that message, unless there was no memory for it. Boxed, as it is rare.
@@ -21,12 +21,13 @@ pub(super) struct Remains {
     unread: Cell<Option<Box<VecDeque<u8>>>>,
 }
 
-/// After any other error the stream has ended, and says so itself.
+/// Whether the caller has abandoned a call while the stream is still usable. After other errors,
+/// later calls fail anyway.
 fn is_giving_up(error: Error) -> bool {
     matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking)
 }
 
-impl Remains {
+impl PartialMessages {
     #[inline(always)]
     fn is_cut(&self, direction: Direction) -> bool {
         self.cut[direction as usize].get()
@@ -102,7 +103,7 @@ impl Socket {
     pub fn read(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
         self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
             [] => Ok(0),
-            _ if self.remains.is_cut(Read) => self.remains.reread(buffer, true),
+            _ if self.partial.is_cut(Read) => self.partial.reread(buffer, true),
             _ => sockets.recv(cx, id, buffer, wait),
         })
     }
@@ -112,8 +113,8 @@ impl Socket {
     pub fn peek(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
         self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
             [] => Ok(0),
-            _ if self.remains.is_cut(Read) => {
-                let kept = self.remains.reread(buffer, false)?;
+            _ if self.partial.is_cut(Read) => {
+                let kept = self.partial.reread(buffer, false)?;
                 let rest = &mut buffer[kept..];
                 if rest.is_empty() {
                     return Ok(kept);
@@ -133,25 +134,25 @@ impl Socket {
     pub fn read_exact(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
         self.transfer(Read, operation, |sockets, cx, id, wait| {
             // Kept bytes are copied only once the rest has come, so a retry costs only what is new.
-            let (start, rest) = buffer.split_at_mut(self.remains.kept()?.min(buffer.len()));
+            let (start, rest) = buffer.split_at_mut(self.partial.kept()?.min(buffer.len()));
             let (done, outcome) = self.in_parts(Read, wait, rest.len(), |done, wait| {
                 sockets.recv(cx, id, &mut rest[done..], wait)
             });
-            outcome.inspect_err(|&error| self.remains.keep(&rest[..done], error))?;
-            if start.is_empty() { Ok(()) } else { self.remains.reread(start, true).map(drop) }
+            outcome.inspect_err(|&error| self.partial.keep(&rest[..done], error))?;
+            if start.is_empty() { Ok(()) } else { self.partial.reread(start, true).map(drop) }
         })
     }
 
     /// Whether it is in the middle of a message that was given up, which the backend does not know.
     pub fn is_cut(&self, direction: Direction) -> bool {
-        self.remains.is_cut(direction)
+        self.partial.is_cut(direction)
     }
 
     #[inline(always)]
     #[track_caller]
     pub fn write(&self, operation: &'static str, data: &[u8]) -> Result<usize> {
         self.transfer(Write, operation, |sockets, cx, id, wait| {
-            self.remains.check_write()?;
+            self.partial.check_write()?;
             if data.is_empty() { Ok(0) } else { sockets.send(cx, id, data, wait) }
         })
     }
@@ -164,7 +165,7 @@ impl Socket {
         data: &[std::io::IoSlice<'_>],
     ) -> Result<usize> {
         self.transfer(Write, operation, |sockets, cx, id, wait| {
-            self.remains.check_write()?;
+            self.partial.check_write()?;
             let first = data.iter().position(|part| !part.is_empty());
             first.map_or(Ok(0), |first| sockets.send_vectored(cx, id, &data[first..], wait))
         })
@@ -174,12 +175,12 @@ impl Socket {
     #[track_caller]
     pub fn write_all(&self, operation: &'static str, data: &[u8]) -> Result<()> {
         self.transfer(Write, operation, |sockets, cx, id, wait| {
-            self.remains.check_write()?;
+            self.partial.check_write()?;
             let send = |done, wait: &Wait<'_>| sockets.send(cx, id, &data[done..], wait);
             let (done, outcome) = self.in_parts(Write, wait, data.len(), send);
             outcome.inspect_err(|&error| {
                 if done > 0 {
-                    self.remains.note_partial_write(error)
+                    self.partial.note_partial_write(error)
                 }
             })
         })
@@ -212,7 +213,7 @@ impl Socket {
             let written = self.write_all(operation, piece);
             written.inspect_err(|&error| {
                 if begun {
-                    self.remains.note_partial_write(error)
+                    self.partial.note_partial_write(error)
                 }
             })?;
             begun |= !piece.is_empty();

@@ -2,30 +2,23 @@
 
 use core::cell::Cell;
 use core::fmt;
-use core::ptr::NonNull;
 
+use super::paused::{LentSources, Order};
 use super::sources::Sources;
 use crate::base::{Error, Result, unwind};
 use crate::coroutine::Yielder;
 use crate::poller::{Interest, Source};
 
-/// What a paused job is told.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
-    Resume,
-    Cancel,
-}
-
 /// What a job pauses itself with, and says what it waits on.
 pub struct JobCx<'a> {
-    yielder: &'a Yielder<Order, NonNull<Sources>>,
+    yielder: &'a Yielder<Order, LentSources>,
     sources: Sources,
     blocks: Cell<usize>,
     cancelled: Cell<bool>,
 }
 
 impl<'a> JobCx<'a> {
-    pub(super) fn new(yielder: &'a Yielder<Order, NonNull<Sources>>) -> Self {
+    pub(super) fn new(yielder: &'a Yielder<Order, LentSources>) -> Self {
         Self { yielder, sources: Sources::new(), blocks: Cell::new(0), cancelled: Cell::new(false) }
     }
 
@@ -41,11 +34,12 @@ impl<'a> JobCx<'a> {
     #[track_caller]
     pub fn pause(&self) -> Result<()> {
         if !self.cancelled.get() && !self.is_pause_blocked() {
-            // The caller, and every task on its thread, would otherwise count as panicking.
+            // Never pause while unwinding: the panic flag is the thread's, so whoever ran next would
+            // see it.
             if unwind::panicking() {
                 return Err(Error::Panicking);
             }
-            self.cancelled.set(self.yielder.suspend((&self.sources).into()) == Order::Cancel);
+            self.cancelled.set(LentSources::pause(self.yielder, &self.sources) == Order::Cancel);
             self.sources.settle();
         }
         if self.cancelled.get() { Err(Error::Cancelled) } else { Ok(()) }

@@ -1,14 +1,32 @@
 //! The caller's handle to a job.
 
+#![allow(unsafe_code)]
+
 use core::fmt;
 use core::ptr::NonNull;
 
 use super::JobPool;
-use super::context::Order;
 use super::sources::{Entry, Sources};
 use crate::base::{Failure, unwind};
-use crate::coroutine::{Coroutine, Resumed};
+use crate::coroutine::{Coroutine, Resumed, Yielder};
 use crate::poller::{Interest, Source};
+
+/// What a paused job is told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Resume,
+    Cancel,
+}
+
+/// What a job yields. Only [`LentSources::pause`] makes one, so the sources outlast the pause.
+pub(super) struct LentSources(NonNull<Sources>);
+
+impl LentSources {
+    #[track_caller]
+    pub(super) fn pause(yielder: &Yielder<Order, Self>, sources: &Sources) -> Order {
+        yielder.suspend(Self(sources.into()))
+    }
+}
 
 /// How a job gave control back.
 #[derive(Debug)]
@@ -23,17 +41,14 @@ pub enum Progress<T> {
 /// A job that has paused. Dropping it [cancels](Paused::cancel) it.
 pub struct Paused<T> {
     /// `None` only while it is dropped.
-    coroutine: Option<Coroutine<Order, NonNull<Sources>, T>>,
+    coroutine: Option<Coroutine<Order, LentSources, T>>,
     /// On the job's stack, while it is suspended.
     sources: Option<NonNull<Sources>>,
     pool: JobPool,
 }
 
 impl<T> Paused<T> {
-    pub(super) fn unstarted(
-        coroutine: Coroutine<Order, NonNull<Sources>, T>,
-        pool: JobPool,
-    ) -> Self {
+    pub(super) fn unstarted(coroutine: Coroutine<Order, LentSources, T>, pool: JobPool) -> Self {
         Self { coroutine: Some(coroutine), sources: None, pool }
     }
 
@@ -57,7 +72,7 @@ impl<T> Paused<T> {
     fn run(&mut self, order: Order) -> Option<T> {
         self.sources = None;
         match self.coroutine.as_mut()?.resume(order) {
-            Ok(Resumed::Yielded(sources)) => self.sources = Some(sources),
+            Ok(Resumed::Yielded(LentSources(sources))) => self.sources = Some(sources),
             Ok(Resumed::Returned(value)) => return Some(value),
             Err(Failure::Panicked(panic)) => panic.resume(),
             Err(_) => unreachable!("a finished job was resumed"),
@@ -65,7 +80,6 @@ impl<T> Paused<T> {
         None
     }
 
-    #[allow(unsafe_code)]
     fn entries(&self) -> impl Iterator<Item = Entry> {
         // SAFETY: the job is suspended in a call that borrows them, and resuming it takes `&mut`.
         self.sources.into_iter().flat_map(|sources| unsafe { sources.as_ref() }.iter())

@@ -12,7 +12,7 @@ use crate::base::{Error, Panic, Result};
 use crate::kernel::Cx;
 
 /// Static memory for one pool at a time, with room for `JOBS` jobs. A finished job keeps its room
-/// until its handle is gone. Workers get their stacks from the kernel.
+/// until its handle is gone. WorkerSet get their stacks from the kernel.
 ///
 /// It is free again once the pool, its workers and every [`JobHandle`](super::JobHandle) are gone.
 pub struct PoolStorage<const JOBS: usize> {

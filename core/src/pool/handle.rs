@@ -62,13 +62,13 @@ impl<T> JobHandle<T> {
     /// If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls). The job goes on.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let begun = cx.take_turn("JobHandle::join");
+        let begun = cx.yield_if_due("JobHandle::join");
         if self.is_finished() {
             return Ok(());
         }
         begun?;
         let wait = Wait::new("JobHandle::join");
-        // The task numbers of another kernel would mislead.
+        // A `TaskId` is unique only within a kernel.
         let wait = if *cx == self.pool.cx { wait.for_task(&self.record.worker) } else { wait };
         self.record.joiners.wait(cx, &wait)
     }
@@ -83,7 +83,7 @@ impl<T> JobHandle<T> {
         match self.record.stage.get() {
             Stage::Queued => self.record.stage.set(Stage::Revoked),
             Stage::Running(worker) => {
-                self.pool.roster.cancel(worker);
+                self.pool.worker_set.cancel(worker);
                 self.pool.cx.scheduler().alert_host();
             }
             Stage::Revoked | Stage::Finished => {}
@@ -114,7 +114,8 @@ impl<T> Target for JobHandle<T> {
 impl<'a> Case<'a> {
     /// The job has finished. Its result stays in the handle.
     pub fn job<T>(job: &'a JobHandle<T>) -> Self {
-        Self::ended(job)
+        // SAFETY: joiners have no slot.
+        unsafe { Self::ended(job) }
     }
 }
 

@@ -15,10 +15,10 @@ mod builder;
 mod erased;
 mod handle;
 mod record;
-mod roster;
 mod state;
 mod submit;
 mod worker;
+mod worker_set;
 
 use core::fmt;
 use core::time::Duration;
@@ -60,7 +60,7 @@ impl Pool {
         self.0.capacity.set(capacity);
         Alerts::after(|alerts| {
             self.0.admit_waiting(alerts);
-            (capacity..self.0.workers.get()).all(|_| self.0.rouse(alerts));
+            (capacity..self.0.workers.get()).all(|_| self.0.wake_idle_worker(alerts));
         });
         Ok(())
     }
@@ -87,15 +87,15 @@ impl Pool {
     /// [any blocking call](Cx#errors-of-blocking-calls). The jobs go on.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let drains = self.0.drains.get();
-        let done = || self.running() == 0 || self.0.drains.get() != drains;
+        let drains = self.0.times_drained.get();
+        let done = || self.running() == 0 || self.0.times_drained.get() != drains;
         self.watch(cx, "Pool::wait", Instant::NEVER, done)
     }
 
     /// [Cancels](JobHandle::cancel) every job that has been submitted. The pool stays open.
     pub fn cancel_all(&self) {
         self.0.queue.iter().for_each(List::revoke);
-        self.0.roster.cancel_busy();
+        self.0.worker_set.cancel_busy();
         self.0.cx.scheduler().alert_host();
     }
 
@@ -132,7 +132,7 @@ impl Pool {
         self.0.closed.set(false);
         Alerts::after(|alerts| {
             self.0.watchers.grant_all(alerts);
-            State::hire(&self.0, preallocated, alerts)
+            State::spawn_workers(&self.0, preallocated, alerts)
         })?;
         self.0.spares.resize(preallocated);
         Ok(())

@@ -21,7 +21,8 @@ pub(super) enum Stage {
 pub(super) struct Record {
     next: Cell<Option<Counted<Record>>>,
     pub(super) stage: Cell<Stage>,
-    /// Who runs it, for the reports of those who have waited since before it started.
+    /// The worker that runs it. A joiner's `Wait` points here, so reports name the worker even if the
+    /// job starts after the wait does.
     pub(super) worker: Cell<Option<TaskId>>,
     pub(super) has_handle: Cell<bool>,
     pub(super) priority: Cell<Priority>,

@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use super::builder::Settings;
 use super::record::{List, Spares};
-use super::roster::Roster;
+use super::worker_set::WorkerSet;
 use crate::base::{Error, Result};
 use crate::kernel::{Alerts, Cx, Priority, Ranked, SlotQueue, Wait, WaitQueue};
 
@@ -30,14 +30,15 @@ pub(super) struct State {
     pub(super) spares: Spares,
 
     pub(super) workers: Cell<usize>,
-    /// Workers that will look at the queue before they block.
+    /// WorkerSet that will look at the queue before they block.
     pub(super) looking: Cell<usize>,
     pub(super) resting: WaitQueue,
-    pub(super) roster: Roster,
+    pub(super) worker_set: WorkerSet,
     /// Notified when the last job has finished, and when the last worker has left.
     pub(super) watchers: WaitQueue,
-    /// Tells a watcher that the last job finished, though more may have come before it runs.
-    pub(super) drains: Cell<usize>,
+    /// Goes up when the pool becomes empty, so that a task in `Pool::wait` notices even if new jobs
+    /// arrive before it runs.
+    pub(super) times_drained: Cell<usize>,
 }
 
 impl State {
@@ -58,9 +59,9 @@ impl State {
             workers: Cell::new(0),
             looking: Cell::new(0),
             resting: WaitQueue::new(),
-            roster: Roster::default(),
+            worker_set: WorkerSet::default(),
             watchers: WaitQueue::new(),
-            drains: Cell::new(0),
+            times_drained: Cell::new(0),
         }
     }
 
@@ -79,7 +80,7 @@ impl State {
 
     /// Fails if the caller is part of one of this pool's jobs, which could be waiting for itself.
     pub(super) fn check_outsider(&self, cx: &Cx) -> Result<()> {
-        let inside = *cx == self.cx && self.roster.has_caller(cx)?;
+        let inside = *cx == self.cx && self.worker_set.has_caller(cx)?;
         if inside { Err(Error::WouldBlock) } else { Ok(()) }
     }
 
@@ -103,7 +104,7 @@ impl State {
             self.admit_waiting(alerts);
         }
         if self.admitted.get() == 0 && !self.watchers.is_empty() {
-            self.drains.update(|count| count.wrapping_add(1));
+            self.times_drained.update(|count| count.wrapping_add(1));
             self.watchers.grant_all(alerts);
         }
     }
@@ -122,7 +123,7 @@ impl State {
         self.waiting.set(0);
         Alerts::after(|alerts| {
             self.submitters.iter().for_each(|queue| queue.dismiss(alerts));
-            while self.rouse(alerts) {}
+            while self.wake_idle_worker(alerts) {}
         });
     }
 }

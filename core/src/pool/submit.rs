@@ -101,7 +101,7 @@ impl JobBuilder<'_> {
         pool.queued.update(|count| count + 1);
         pool.unfinished.update(|count| count + 1);
         let handle = JobHandle::new(record, pool.clone());
-        pool.cover_queue();
+        pool.ensure_worker_awake();
         alerts.send();
         Ok(handle)
     }
@@ -115,7 +115,7 @@ impl State {
             return Err(Error::Closed);
         }
         if pool.workers.get() <= pool.unfinished.get() {
-            Self::hire(pool, pool.unfinished.get() + 1, alerts)?;
+            Self::spawn_workers(pool, pool.unfinished.get() + 1, alerts)?;
         }
         pool.spares.take()
     }

@@ -1,8 +1,8 @@
 //! The life of a worker.
 
 use super::record::{Record, Stage};
-use super::roster::Worker;
 use super::state::State;
+use super::worker_set::Worker;
 use crate::base::counted::Counted;
 use crate::base::{Error, Instant, Panic, Result, unwind};
 use crate::kernel::{Alerts, Cx, Priority, Wait};
@@ -10,9 +10,14 @@ use crate::kernel::{Alerts, Cx, Priority, Wait};
 impl State {
     /// Spawns workers until there are `count`. None of them runs before `alerts` are sent.
     #[cold]
-    pub(super) fn hire(pool: &Counted<Self>, count: usize, alerts: &mut Alerts) -> Result<()> {
+    pub(super) fn spawn_workers(
+        pool: &Counted<Self>,
+        count: usize,
+        alerts: &mut Alerts,
+    ) -> Result<()> {
         while pool.workers.get() < count {
-            // A host that a spawn alerted could run the worker, which would find no job and leave.
+            // Puts off the spawn's alert until the job is queued. Otherwise the host could run the
+            // new worker first, which would find no job and exit.
             alerts.add(pool.cx.scheduler());
             let (mut task, own) = (pool.cx.task().name(pool.settings.name), pool.clone());
             if let Some(bytes) = pool.settings.stack_size {
@@ -25,34 +30,35 @@ impl State {
         Ok(())
     }
 
-    /// Wakes the worker that rested last, so that the others can reach their idle time.
+    /// Wakes the most recently idle worker, so that the others can reach `idle_timeout` and exit.
     #[inline]
-    pub(super) fn rouse(&self, alerts: &mut Alerts) -> bool {
-        let roused = self.resting.grant_newest(alerts);
-        self.looking.update(|count| count + usize::from(roused));
-        roused
+    pub(super) fn wake_idle_worker(&self, alerts: &mut Alerts) -> bool {
+        let woken = self.resting.grant_newest(alerts);
+        self.looking.update(|count| count + usize::from(woken));
+        woken
     }
 
-    /// Sees to it that some worker will look at the queue, even if all those with a job block.
+    /// Wakes an idle worker if jobs are queued and none is about to take one. The running jobs may
+    /// block.
     #[inline]
-    pub(super) fn cover_queue(&self) {
+    pub(super) fn ensure_worker_awake(&self) {
         if self.looking.get() == 0 && self.queued.get() > 0 {
             core::hint::cold_path();
-            Alerts::after(|alerts| self.rouse(alerts));
+            Alerts::after(|alerts| self.wake_idle_worker(alerts));
         }
     }
 
     fn work(&self, cx: &Cx) {
-        let unobserved = self.roster.with(cx, |worker| {
+        let unobserved = self.worker_set.with(cx, |worker| {
             loop {
                 // Only a closing kernel cancels a worker here, and its queued jobs still run.
                 let _ = cx.checkpoint("Pool::next_job");
                 let Some(job) = self.queue.serve(|list| list.pop()) else {
-                    if self.rest(cx) {
+                    if self.wait_for_job(cx) {
                         continue;
                     }
                     self.looking.update(|count| count - 1);
-                    Alerts::after(|alerts| self.leave(alerts));
+                    Alerts::after(|alerts| self.exit_worker(alerts));
                     return None;
                 };
                 let unobserved = self.run(cx, worker, &job);
@@ -78,7 +84,7 @@ impl State {
         worker.busy.set(true);
         self.queued.update(|count| count - 1);
         self.looking.update(|count| count - 1);
-        self.cover_queue();
+        self.ensure_worker_awake();
 
         let ranked = job.priority.get() != Priority::Normal;
         if ranked {
@@ -123,14 +129,14 @@ impl State {
             if worker_stays {
                 self.looking.update(|count| count + 1);
             } else {
-                self.leave(alerts);
+                self.exit_worker(alerts);
             }
         });
     }
 
     /// Waits for work, and returns whether the worker stays. It leaves only with the queue empty.
     #[inline(never)]
-    fn rest(&self, cx: &Cx) -> bool {
+    fn wait_for_job(&self, cx: &Cx) -> bool {
         if self.closed.get() || self.workers.get() > self.capacity.get() {
             return false;
         }
@@ -145,7 +151,7 @@ impl State {
     }
 
     #[cold]
-    fn leave(&self, alerts: &mut Alerts) {
+    fn exit_worker(&self, alerts: &mut Alerts) {
         self.workers.update(|count| count - 1);
         if self.workers.get() == self.settings.preallocated {
             self.spares.resize(self.settings.preallocated);

@@ -42,7 +42,7 @@ pub(super) struct Operation<'a> {
 impl Operation<'_> {
     pub(super) fn is_enabled(self) -> bool {
         // SAFETY: the type's invariant.
-        unsafe { self.target.suits(self.slot) }
+        unsafe { self.target.is_slot_usable(self.slot) }
     }
 }
 
@@ -60,16 +60,17 @@ pub(crate) trait Target {
     /// A waiter has left the queue.
     fn left(&self) {}
 
-    /// The task that is waited for, if it is one of `cx`'s kernel: other numbers would mislead.
+    /// The task that is waited for, if it is one of `cx`'s kernel. A `TaskId` means nothing in
+    /// another.
     fn task(&self, _cx: &Cx) -> Option<TaskId> {
         None
     }
 
-    /// Whether the slot is in a state to take part.
+    /// Whether the case is enabled: a send's slot must hold a message, and a receive's must be empty.
     ///
     /// # Safety
     /// Here and below, the slot is valid and of the type that the target expects.
-    unsafe fn suits(&self, _slot: NonNull<()>) -> bool {
+    unsafe fn is_slot_usable(&self, _slot: NonNull<()>) -> bool {
         true
     }
 
@@ -88,7 +89,7 @@ impl<T> Target for Receiver<T> {
         self.0.receiving.list()
     }
 
-    unsafe fn suits(&self, slot: NonNull<()>) -> bool {
+    unsafe fn is_slot_usable(&self, slot: NonNull<()>) -> bool {
         // SAFETY: as the caller promises.
         unsafe { slot.cast::<Option<T>>().as_ref() }.is_none()
     }
@@ -109,7 +110,7 @@ impl<T> Target for Sender<T> {
         self.0.sending.list()
     }
 
-    unsafe fn suits(&self, slot: NonNull<()>) -> bool {
+    unsafe fn is_slot_usable(&self, slot: NonNull<()>) -> bool {
         // SAFETY: as the caller promises.
         unsafe { slot.cast::<Option<T>>().as_ref() }.is_some()
     }
@@ -162,11 +163,13 @@ impl<'a> Case<'a> {
 
     /// The task has ended. Its result stays in the handle.
     pub fn join<T>(task: &'a JoinHandle<T>) -> Self {
-        Self::ended(task)
+        // SAFETY: joiners have no slot.
+        unsafe { Self::ended(task) }
     }
 
-    /// For a target that has no slot.
-    pub(crate) fn ended(target: &'a dyn Target) -> Self {
+    /// # Safety
+    /// The target uses no slot.
+    pub(crate) unsafe fn ended(target: &'a dyn Target) -> Self {
         Self::new(Kind::Local(Operation { target, slot: NonNull::dangling() }))
     }
 

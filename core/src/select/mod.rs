@@ -138,7 +138,8 @@ impl Cx {
             case.local_waiter().is_some_and(|(_, waiter)| race.get() == Some(NonNull::from(waiter)))
         };
         let mut winner = cases.iter().position(won);
-        // Other threads cannot take part in the race, so a raise that came second is passed on.
+        // Another thread can grant a signal after a different case has won. It is raised again, so
+        // that it is not lost.
         for (index, case) in cases.iter().enumerate() {
             if let Some((signal, _)) =
                 case.signal_waiter().filter(|(_, waiter)| waiter.is_granted())

@@ -17,9 +17,9 @@ pub(crate) struct Flow {
     pub(crate) header: Header,
     context: Context,
     pub(crate) parent: Parent,
-    /// The high end of the stack, or zero while the flow [may not leave](Header::without_suspending).
-    /// So the check that a suspend is made from this stack also fails while none is allowed.
-    pub(super) leaves_below: Cell<usize>,
+    /// A suspend needs the stack pointer below this. It is `header.high`, or zero inside
+    /// [`Header::without_suspending`], so one comparison checks both.
+    pub(super) suspend_limit: Cell<usize>,
     /// While it is [part of a task](Header::nest): what the task pointed at before.
     pub(super) outer: Cell<Option<NonNull<Header>>>,
 }
@@ -43,7 +43,7 @@ impl Flow {
         unsafe {
             (&raw mut (*raw).context).write(Context::empty());
             (&raw mut (*raw).parent).write(Parent::detached());
-            (&raw mut (*raw).leaves_below).write(Cell::new((*raw).header.high.addr()));
+            (&raw mut (*raw).suspend_limit).write(Cell::new((*raw).header.high.addr()));
             (&raw mut (*raw).outer).write(Cell::new(None));
             (*raw).context.prepare(frames, &(*raw).parent, entry, raw.cast());
         }
@@ -66,12 +66,12 @@ impl Flow {
     #[inline(always)]
     pub(crate) fn may_leave(&self) -> bool {
         let pointer = cokern_asm::stack_pointer();
-        self.header.low.addr() <= pointer && pointer < self.leaves_below.get()
+        self.header.low.addr() <= pointer && pointer < self.suspend_limit.get()
     }
 
     /// Whether it [may not leave](Header::without_suspending), even from one of its segments.
-    pub(crate) fn is_held(&self) -> bool {
-        self.leaves_below.get() == 0
+    pub(crate) fn is_suspend_forbidden(&self) -> bool {
+        self.suspend_limit.get() == 0
     }
 
     /// Goes back to whoever entered the flow.

@@ -51,11 +51,12 @@ pub unsafe trait Guard: Any + Sync {
     }
 }
 
-/// Must come before `guard` gets a stack. Inlined to where its type is known, it is often no code.
+/// Notes `usage::SWITCHING_GUARDS` if `guard` has to be told of switches. Call it before `guard` gets
+/// a stack. It is inlined so that it compiles to nothing for other guards.
 #[inline(always)]
 pub(crate) fn note_guard(guard: &dyn Guard) {
     if usage::TRACKED && guard.follows_switches() {
-        usage::FOLLOWERS.note();
+        usage::SWITCHING_GUARDS.note();
     }
 }
 
@@ -101,11 +102,14 @@ impl fmt::Debug for Guarded {
 
 impl Header {
     /// Runs `switch`, which continues this owner's code, with the stack of that code protected.
+    ///
+    /// # Safety
+    /// `switch` switches to this stack and back, and does nothing else.
     #[inline]
-    pub(crate) fn protected<T>(&self, switch: impl FnOnce() -> T) -> T {
+    pub(crate) unsafe fn protected<T>(&self, switch: impl FnOnce() -> T) -> T {
         // SAFETY: the two calls are paired around the switch.
         let outer = self
-            .follower()
+            .switching_guard()
             .map(|guard| unsafe { (guard, guard.protect(Some(Guarded(self.innermost().into())))) });
         let value = switch();
         if let Some((guard, outer)) = outer {

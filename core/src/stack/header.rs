@@ -63,8 +63,8 @@ bitflags::bitflags! {
 /// The start of every control block.
 #[repr(C)]
 pub(crate) struct Header {
-    /// The segment that this owner's code runs on or, for a task, the innermost coroutine that it
-    /// has resumed as part of itself. While the stack is unused, the link of a free list.
+    /// One of these: the segment in use; for a task, the innermost coroutine that it has resumed as
+    /// part of itself; if `MOVED`, the header in use; in an unused stack, the next free one.
     pub(super) inner: Cell<Option<NonNull<Header>>>,
     /// The owner's coroutine-locals.
     pub(super) locals: Cell<Option<NonNull<super::locals::Table>>>,
@@ -83,7 +83,7 @@ pub(crate) struct Header {
 
 impl Header {
     pub(super) fn new(memory: Range<*mut u8>, origin: Origin) -> Self {
-        let followed = usage::FOLLOWERS.possible()
+        let followed = usage::SWITCHING_GUARDS.possible()
             && matches!(origin, Origin::Lent(guard) if guard.follows_switches());
         Self {
             inner: Cell::new(None),
@@ -100,10 +100,11 @@ impl Header {
         }
     }
 
-    /// A word for the layer above. It is `None` unless that has something there.
+    /// A pointer that this layer only keeps. The layers above link a running owner's open scopes from
+    /// it, and unused blocks through it.
     ///
     /// # Safety
-    /// It has one user at a time, who leaves it as they found it.
+    /// The caller puts the old value back when it is done.
     #[inline(always)]
     pub(crate) unsafe fn user_word(&self) -> &Cell<Option<NonNull<()>>> {
         &self.user_word
@@ -246,8 +247,9 @@ impl Header {
 
     /// The guard that has to hear of switches to this stack.
     #[inline(always)]
-    pub(crate) fn follower(&self) -> Option<&'static dyn Guard> {
-        let followed = usage::FOLLOWERS.possible() && self.marks.get().contains(Marks::FOLLOWED);
+    pub(crate) fn switching_guard(&self) -> Option<&'static dyn Guard> {
+        let followed =
+            usage::SWITCHING_GUARDS.possible() && self.marks.get().contains(Marks::FOLLOWED);
         match self.origin {
             Origin::Lent(guard) if followed => Some(guard),
             _ => None,
@@ -257,7 +259,8 @@ impl Header {
     /// Checks that `inner` may count as this stack. Both need the same kind of guard, since a switch
     /// back to this owner tells only its own guard, whichever of the two stacks it lands on.
     pub(crate) fn may_nest(&self, inner: &Self) -> Result<()> {
-        let kind = |header: &Self| header.follower().map(|guard| (guard as &dyn Any).type_id());
+        let kind =
+            |header: &Self| header.switching_guard().map(|guard| (guard as &dyn Any).type_id());
         if kind(self) == kind(inner) { Ok(()) } else { Err(Error::Unguarded) }
     }
 
@@ -317,10 +320,12 @@ impl Header {
         moved.map_or(self, |header| unsafe { header.as_ref() })
     }
 
-    /// Undoes [`Header::move_to`], as the stack is released.
+    /// Forgets its last user, as the stack is released.
     pub(super) fn reset(&self) {
         self.inner.set(None);
         self.marks.set(Marks::empty());
+        self.reserved.set(0);
+        self.name_length.set(0);
     }
 
     /// Puts the area below `end`, or else on the stack.

@@ -14,8 +14,8 @@ use super::header::MIN_FRAMES;
 use super::{Guard, Guarded, Header, Origin, Stack, note_guard};
 use crate::base::{Claim, Error, Result};
 
-/// Lent memory is all that its user may have, so it includes room for a control block. That starts
-/// with the header. Its user asserts that the rest fits.
+/// Room for a control block in lent memory, since there may be no heap. Each kind starts with a
+/// `Header`, and asserts at compile time that it fits.
 #[repr(C)]
 pub(crate) struct LentRecord {
     header: Header,

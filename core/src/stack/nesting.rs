@@ -82,8 +82,8 @@ impl Header {
     #[inline(always)]
     pub(crate) fn without_suspending<T>(&self, f: impl FnOnce() -> T) -> T {
         let _allow = self.coroutine().map(|flow| {
-            let before = flow.leaves_below.replace(0);
-            Defer(move || flow.leaves_below.set(before))
+            let before = flow.suspend_limit.replace(0);
+            Defer(move || flow.suspend_limit.set(before))
         });
         f()
     }

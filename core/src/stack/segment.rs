@@ -24,22 +24,27 @@ impl Header {
     pub(crate) unsafe fn extend<T>(&self, segment: Stack, f: impl FnOnce() -> T) -> Result<T> {
         let owner = self.innermost_owner();
         owner.may_nest(segment.header())?;
-        // SAFETY: the segment is unused.
-        unsafe { segment.header().begin(Role::Segment, owner.name()) }?;
-        let outcome = segment.call(|flow| {
-            usage::NESTING.note();
-            let outer = owner.inner.replace(Some(NonNull::from(flow).cast()));
-            let outcome = unwind::catch(f);
-            owner.inner.set(outer);
-            outcome
-        })?;
+        // SAFETY: the segment is unused, and `f`'s panic is caught.
+        let outcome = unsafe {
+            segment.header().begin(Role::Segment, owner.name())?;
+            segment.call(|flow| {
+                usage::NESTING.note();
+                let outer = owner.inner.replace(Some(NonNull::from(flow).cast()));
+                let outcome = unwind::catch(f);
+                owner.inner.set(outer);
+                outcome
+            })
+        }?;
         Ok(outcome.unwrap_or_else(|panic| panic.resume()))
     }
 }
 
 impl Stack {
-    /// Calls `f`, which must not unwind, on this stack, and then releases it.
-    pub(crate) fn call<F: FnOnce(&Flow) -> Outcome<T>, T>(self, f: F) -> Result<Outcome<T>> {
+    /// Calls `f` on this stack, and then releases it.
+    ///
+    /// # Safety
+    /// `f` does not unwind, and leaves the flow as it found it.
+    pub(crate) unsafe fn call<F: FnOnce(&Flow) -> Outcome<T>, T>(self, f: F) -> Result<Outcome<T>> {
         unsafe extern "C" fn entry<F: FnOnce(&Flow) -> Outcome<T>, T>(f: *mut (), flow: *mut ()) {
             // SAFETY: `call` gives the closure away, and has left room for the outcome.
             unsafe {

@@ -86,8 +86,8 @@ impl<T: ?Sized> RwLock<T> {
     }
 }
 
-/// The readers that reports can name: how many, and the XOR of their numbers. When one is left, as
-/// a stuck one will be, that is its number.
+/// For deadlock reports: the count of readers with a known `TaskId`, and the XOR of those ids. With
+/// one reader left, the XOR is its id.
 struct Readers(Cell<(usize, usize)>);
 
 impl Readers {

@@ -18,7 +18,8 @@ pub struct Semaphore {
     waiters: SlotQueue<Request>,
     /// The latest task to get permits, while it has them. Reports name it.
     holder: Cell<Option<TaskId>>,
-    /// The address of the first kernel to come. Task numbers of any other would mislead.
+    /// The address of the first kernel that used this. A `TaskId` is unique only within a kernel, so
+    /// only that one's tasks are recorded as holders.
     kernel: Cell<Option<NonZeroUsize>>,
 }
 
@@ -125,7 +126,8 @@ impl Semaphore {
         request: Request,
         park: impl FnOnce(&Slot<Request>) -> Result<()>,
     ) -> Result<()> {
-        // Those behind a request that gives up may need fewer.
+        // If this wait fails, serve the queue again: the next waiter may want few enough permits to
+        // go on.
         park(&Cell::new(Some(request))).inspect_err(|_| self.serve())
     }
 

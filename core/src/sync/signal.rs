@@ -123,7 +123,7 @@ impl Signal {
         unsafe {
             task.header().without_suspending(|| self.enlist(&waiter));
             while !waiter.is_granted() {
-                if let Err(error) = cx.interruption(task) {
+                if let Err(error) = cx.check_interruption(task) {
                     return if self.withdraw(&waiter) { Ok(()) } else { Err(error) };
                 }
                 cx.scheduler().park(task, &wait);
@@ -179,8 +179,9 @@ impl Signal {
         }
     }
 
-    /// Passes raises on to waiters, and unlocks. Dropping a waker can drop a poller's. A panic
-    /// in that stops the program, since the caller may have a waiter in the list.
+    /// Passes raises on to waiters, and unlocks. Dropping a task's waker may drop the poller's, which
+    /// is user code. `extern "C"` makes a panic there abort, since unwinding could leave a dangling
+    /// waiter in the list.
     ///
     /// # Safety
     /// The caller holds the lock.

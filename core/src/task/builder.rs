@@ -50,7 +50,7 @@ impl<'a> TaskBuilder<'a> {
             return Err(Rejected { value: function, error: Error::Closed });
         }
         // SAFETY: the closure and its result borrow nothing.
-        unsafe { self.spawn_under(Unsupervised, function) }
+        unsafe { self.spawn_supervised(Unsupervised, function) }
     }
 
     /// [`spawn`](Self::spawn) for work that was accepted earlier. If the kernel has been closed since,
@@ -69,7 +69,7 @@ impl<'a> TaskBuilder<'a> {
             return Err(Rejected { value: function, error });
         }
         // SAFETY: the closure and its result borrow nothing, and the kernel is attached.
-        let task = unsafe { self.spawn_under(Unsupervised, function) }?;
+        let task = unsafe { self.spawn_supervised(Unsupervised, function) }?;
         if scheduler.is_closing() {
             task.cancel();
         }
@@ -79,7 +79,7 @@ impl<'a> TaskBuilder<'a> {
     /// # Safety
     /// Whatever `F`, `T` and `S` borrow outlives the task, and the kernel has not been dropped.
     #[inline]
-    pub(super) unsafe fn spawn_under<S, F, T>(
+    pub(super) unsafe fn spawn_supervised<S, F, T>(
         self,
         supervisor: S,
         function: F,
@@ -90,18 +90,20 @@ impl<'a> TaskBuilder<'a> {
     {
         let (scheduler, mut options) = (self.cx.scheduler(), self.options);
         let (size, align) = Header::payload_layout::<(S, F), T>();
-        // Locals are set aside on the stack, and the rest of the area goes with them.
+        let member = S::RESERVES.map_or(0, |layout| layout.size() + layout.align());
+        // Locals must lie on the stack. `usize::MAX` never fits in the block, so the name and the
+        // closure go on the stack too.
         let bytes = if options.locals > 0 {
             usize::MAX
         } else {
-            options.name.len() + S::RESERVES + size + align
+            options.name.len() + member + size + align
         };
         let block = scheduler.stacks().block(options.given.take(), options.size);
         // SAFETY: the block is unused, and `bytes` covers all that goes into its area.
         let placed = block.and_then(|(block, reusable)| unsafe {
-            block.make_room(bytes);
+            block.choose_area(bytes);
             options.apply(block.header(), Role::Task)?;
-            S::reserve(block.header())?;
+            S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
             Ok((block.header().frames::<(S, F), T>()?, block, reusable))
         });
         let (frames, block, reusable) = match placed {

@@ -1,29 +1,22 @@
-//! The bottom frame of a task.
+//! The function that every task starts in.
 
 #![allow(unsafe_code)]
 
+use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use crate::base::Panic;
 use crate::base::unwind::{self, Outcome};
-use crate::base::{Panic, Result};
 use crate::inspect::State;
 use crate::kernel::{Cx, Label, TaskPtr};
-use crate::stack::Header;
 
-/// Whoever answers for a task, besides its handle.
+/// Hooks that tell a scope of its child's start, panic and end. Other tasks are [`Unsupervised`].
 pub(super) trait Supervisor: Copy {
-    /// The most bytes that `reserve` takes, padding included.
-    const RESERVES: usize = 0;
+    /// What it needs in the task's area. That is reserved last.
+    const RESERVES: Option<Layout> = None;
 
-    /// Takes what it needs from the area of a task that has not started.
-    ///
     /// # Safety
-    /// These five are called in this order for one task, each at most once.
-    #[inline]
-    unsafe fn reserve(_: &Header) -> Result<()> {
-        Ok(())
-    }
-
+    /// These four are called in this order for one task, each at most once.
     #[inline]
     unsafe fn admitted(self, _: TaskPtr) {}
 
@@ -67,7 +60,7 @@ where
         }
         task.header().drop_locals();
         if outcome.is_err() || task.scheduler().has_listener() {
-            conclude(task, outcome.as_ref().err());
+            announce_end(task, outcome.as_ref().err());
         }
         match outcome {
             outcome if !task.is_detached() => task.header().payload::<Outcome<T>>().write(outcome),
@@ -82,7 +75,7 @@ where
 }
 
 #[cold]
-fn conclude(task: TaskPtr, panic: Option<&Panic>) {
+fn announce_end(task: TaskPtr, panic: Option<&Panic>) {
     let scheduler = task.scheduler();
     if panic.is_some() {
         scheduler.count_failure();

@@ -65,7 +65,7 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        // SAFETY: no user code runs here. `begin_unchecked` and `interruption` amount to `begin`.
+        // SAFETY: no user code runs here. `begin_unchecked` and `check_interruption` amount to `begin`.
         // Joiners have no slot.
         unsafe {
             let begun = cx.begin_unchecked("join");
@@ -73,7 +73,7 @@ impl<T> JoinHandle<T> {
                 return Ok(());
             }
             let task = begun?;
-            cx.interruption(task)?;
+            cx.check_interruption(task)?;
             let wait = Wait::new("join").for_joined(&self.task);
             let waited = self.open_queue().wait_begun(cx, task, wait, NonNull::dangling());
             self.close_queue();
@@ -175,19 +175,17 @@ impl<T> JoinHandle<T> {
         self.task.header().high_water_mark()
     }
 
-    /// Moves the outcome out, once the task has ended. The handle must be dropped next.
+    /// Moves the outcome out, once the task has ended.
+    ///
+    /// # Safety
+    /// The handle is dropped next.
     #[inline]
-    pub(super) fn take_outcome(&mut self) -> Option<Outcome<T>> {
+    pub(super) unsafe fn take_outcome(&mut self) -> Option<Outcome<T>> {
         (self.is_finished() && !self.taken).then(|| {
             self.taken = true;
             // SAFETY: a task that ends with a handle leaves its outcome here.
             unsafe { self.task.header().payload::<Outcome<T>>().read() }
         })
-    }
-
-    #[inline]
-    pub(super) fn take_result(&mut self) -> Result<T, Failure> {
-        self.take_outcome().ok_or(Error::WouldBlock)?.map_err(Failure::Panicked)
     }
 }
 
@@ -198,7 +196,8 @@ impl<T> Drop for JoinHandle<T> {
             // SAFETY: this is the end of its handle.
             return unsafe { self.task.detach() };
         }
-        let outcome = self.take_outcome();
+        // SAFETY: this is the drop.
+        let outcome = unsafe { self.take_outcome() };
         if let Some(Err(panic)) = &outcome {
             report_panic(self.task, panic);
         }
@@ -221,7 +220,7 @@ impl<P> Kernel<P> {
     /// # Errors
     /// [`Failure::Panicked`] if it panicked; [`Error::WrongContext`] if it belongs to another
     /// kernel; otherwise as [`Kernel::run`].
-    pub fn join<T>(&mut self, mut task: JoinHandle<T>) -> Result<T, Failure> {
+    pub fn join<T>(&mut self, task: JoinHandle<T>) -> Result<T, Failure> {
         if !task.belongs_to(self.cx()) {
             return Err(Error::WrongContext.into());
         }
@@ -229,6 +228,6 @@ impl<P> Kernel<P> {
         if !task.is_finished() {
             self.run_until(Some(task.task), None)?;
         }
-        task.take_result()
+        task.try_join().unwrap_or_else(|_| Err(Error::WouldBlock.into()))
     }
 }

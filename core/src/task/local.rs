@@ -109,7 +109,6 @@ impl sealed::Owner for Cx {
 
 impl<I, Y> sealed::Owner for Yielder<I, Y> {
     fn running(&self) -> Result<sealed::Running> {
-        let header = self.header();
-        header.is_running().then(|| sealed::Running(header.into())).ok_or(Error::WrongContext)
+        Yielder::running(self).map(sealed::Running).ok_or(Error::WrongContext)
     }
 }

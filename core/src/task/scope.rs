@@ -13,7 +13,6 @@ use super::entry::Supervisor;
 use super::{JoinHandle, TaskBuilder};
 use crate::base::{Error, Failure, Instant, Panic, Rejected, Result, unwind};
 use crate::kernel::{Cx, Group, Member, TaskPtr, Wait, WaitQueue};
-use crate::stack::Header;
 
 /// Spawns tasks that may borrow what outlives the scope. See [`Cx::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
@@ -25,7 +24,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 struct ScopeState {
     cx: Cx,
     group: Group,
-    /// What children inherit, or why the scope can have none: its end could not wait for them.
+    /// The deadline that children inherit. `Err` if the scope was opened where it cannot block: it
+    /// could not wait for children, so it may spawn none.
     deadline: Result<Instant>,
     parent: WaitQueue,
     /// Children that have panicked, and whose panic is still in their handle.
@@ -123,7 +123,7 @@ impl ScopeState {
         // SAFETY: the task is not kept.
         if let Ok(task) = unsafe { self.cx.own_task() } {
             // Lets a timeout around the scope know that its expiry may be why the children failed.
-            let _ = self.cx.interruption(task);
+            let _ = self.cx.check_interruption(task);
         }
         Ok(())
     }
@@ -149,15 +149,10 @@ impl Child {
 }
 
 impl Supervisor for Child {
-    const RESERVES: usize = size_of::<Member>() + align_of::<Member>();
-
-    unsafe fn reserve(header: &Header) -> Result<()> {
-        // SAFETY: the task has not started.
-        unsafe { header.reserve(Layout::new::<Member>()) }.map(drop)
-    }
+    const RESERVES: Option<Layout> = Some(Layout::new::<Member>());
 
     unsafe fn admitted(self, task: TaskPtr) {
-        // SAFETY: `reserve` came last, and `ended` removes the member.
+        // SAFETY: the member was reserved last, and `ended` removes the member.
         unsafe {
             let ScopeState { group, deadline, cx, .. } = self.state();
             group.add(task, deadline.unwrap_or(Instant::NEVER), cx.scheduler().is_closing());
@@ -243,7 +238,7 @@ impl TaskBuilder<'_> {
         let child = Child(state.into());
         // SAFETY: `Cx::scope` neither returns nor unwinds before the child has ended, and by then a
         // child without a handle has dropped its result.
-        let handle = unsafe { self.spawn_under(child, function) }?;
+        let handle = unsafe { self.spawn_supervised(child, function) }?;
         Ok(ScopedJoinHandle { handle, state })
     }
 }
@@ -264,7 +259,11 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[track_caller]
     pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
         self.handle.wait(cx)?;
-        self.handle.take_result().inspect_err(|_| self.state.unclaimed.update(|count| count - 1))
+        // SAFETY: `self` is dropped next.
+        let outcome = unsafe { self.handle.take_outcome() }.ok_or(Error::WouldBlock)?;
+        outcome
+            .map_err(Failure::Panicked)
+            .inspect_err(|_| self.state.unclaimed.update(|count| count - 1))
     }
 
     /// Leaves the child to its scope, and throws its result away. A panic continues in the scope.
@@ -284,7 +283,8 @@ impl<T> Deref for ScopedJoinHandle<'_, T> {
 impl<T> Drop for ScopedJoinHandle<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(Err(panic)) = self.handle.take_outcome() {
+        // SAFETY: the handle is dropped next.
+        if let Some(Err(panic)) = unsafe { self.handle.take_outcome() } {
             self.state.keep_panic(panic);
         }
     }

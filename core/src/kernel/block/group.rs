@@ -29,7 +29,7 @@ pub(crate) struct Group {
     /// It is open under a shield, so its owner's cancellation stops here.
     shielded: Cell<bool>,
     /// It was opened under a shield, here or further out.
-    sheltered: bool,
+    in_shielded_scope: bool,
     /// The [root](TaskPtr::root) of the task that opened it.
     root: Option<TaskId>,
     /// The next scope outwards of the same task or coroutine.
@@ -45,7 +45,7 @@ impl Group {
             members: UnsafeCell::new(LinkedList::new(Members::NEW)),
             cancelled: Cell::new(false),
             shielded: Cell::new(shielded),
-            sheltered: shielded || opener.is_some_and(|task| task.is_sheltered()),
+            in_shielded_scope: shielded || opener.is_some_and(|task| task.is_in_shielded_scope()),
             root: opener.map(TaskPtr::root),
             outer: Cell::new(None),
             next_pending: Cell::new(None),
@@ -87,8 +87,8 @@ impl Group {
     pub(crate) unsafe fn add(&self, task: TaskPtr, deadline: Instant, closing: bool) {
         task.join_scope(
             deadline,
-            self.cancelled.get() || closing && !self.sheltered,
-            self.sheltered,
+            self.cancelled.get() || closing && !self.in_shielded_scope,
+            self.in_shielded_scope,
         );
         // SAFETY: as the caller promises.
         unsafe {

@@ -17,22 +17,22 @@ const CLOSED: *mut Task = ptr::without_provenance_mut(2);
 
 const QUEUED: usize = 1;
 /// Only a waker can end the task's wait, so it has to hear when the last one goes.
-const WATCHED: usize = 2;
+const WAKE_ON_LAST_DROP: usize = 2;
 const REFERENCE: usize = 4;
 
-/// The state of a watched task with one waker.
-const LAST_WATCHED: usize = WATCHED | (2 * REFERENCE);
+/// The state of such a task when it has one waker.
+const LAST_WAKER: usize = WAKE_ON_LAST_DROP | (2 * REFERENCE);
 
 /// See [`Remote::try_drop_waker`].
 pub(super) enum Dropped {
     Done,
     LastReference,
-    LastWatchedWaker,
+    MustWake,
 }
 
 /// The part of a control block that other threads use.
 pub(super) struct Remote {
-    /// `QUEUED` and `WATCHED`, plus a `REFERENCE` for each waker and one for the kernel and the join handle
+    /// `QUEUED` and `WAKE_ON_LAST_DROP`, plus a `REFERENCE` for each waker and one for the kernel and the join handle
     /// together. The control block is released when this is zero.
     state: AtomicUsize,
     next: AtomicPtr<Task>,
@@ -59,26 +59,26 @@ impl Remote {
 
     /// Whether a waker exists. From now on, dropping the last one wakes the task.
     pub(super) fn watch_wakers(&self) -> bool {
-        self.state.fetch_or(WATCHED, Ordering::Relaxed) != REFERENCE
+        self.state.fetch_or(WAKE_ON_LAST_DROP, Ordering::Relaxed) != REFERENCE
     }
 
     pub(super) fn unwatch_wakers(&self) {
-        self.state.fetch_and(!WATCHED, Ordering::Relaxed);
+        self.state.fetch_and(!WAKE_ON_LAST_DROP, Ordering::Relaxed);
     }
 
-    /// Gives up a waker's reference, unless it is the last waker of a watched task, or the last
-    /// reference of all.
+    /// Gives up a waker's reference, unless that has to wake the task or is the last reference of
+    /// all.
     ///
     /// # Safety
     /// The caller has a reference, and no longer if this returns [`Dropped::Done`].
     pub(super) unsafe fn try_drop_waker(task: NonNull<Task>) -> Dropped {
         // SAFETY: as the caller promises. Only the atomic is borrowed, since the rest may be freed.
         let state = unsafe { &(*task.as_ptr()).remote.state };
-        let less = |state| (state != LAST_WATCHED && state != REFERENCE).then(|| state - REFERENCE);
+        let less = |state| (state != LAST_WAKER && state != REFERENCE).then(|| state - REFERENCE);
         match state.fetch_update(Ordering::Release, Ordering::Relaxed, less) {
             Ok(_) => Dropped::Done,
             Err(REFERENCE) => Dropped::LastReference,
-            Err(_) => Dropped::LastWatchedWaker,
+            Err(_) => Dropped::MustWake,
         }
     }
 
@@ -153,8 +153,8 @@ impl Inbox {
         }
     }
 
-    /// Trades the last waker of a watched task for a wake, in one step: the task must find no waker
-    /// when it looks again. Returns false, with the reference still the caller's, if it cannot.
+    /// Drops the last waker's reference and sets `QUEUED` in one step, so that the woken task sees
+    /// that no waker is left. Returns false, with the reference still the caller's, if it cannot.
     ///
     /// # Safety
     /// As for [`Inbox::post`]. Something other than the task keeps the inbox alive.
@@ -162,7 +162,7 @@ impl Inbox {
         // SAFETY: the reference keeps it alive, and then `QUEUED` until it is pushed.
         let remote = unsafe { Remote::of(task) };
         let traded = remote.state.compare_exchange(
-            LAST_WATCHED,
+            LAST_WAKER,
             REFERENCE | QUEUED,
             Ordering::AcqRel,
             Ordering::Relaxed,
@@ -194,8 +194,8 @@ impl Inbox {
         unwind::discard(unwind::catch(|| self.notifier.wake_by_ref()));
     }
 
-    /// Asks for the notifier to be used from now on. Fails if a wake is waiting.
-    pub(in crate::kernel) fn fall_asleep(&self) -> bool {
+    /// Makes the next `post` use the poller's waker. Returns false if a post is already waiting.
+    pub(in crate::kernel) fn try_mark_asleep(&self) -> bool {
         let (Ok(before) | Err(before)) = self.newest.compare_exchange(
             ptr::null_mut(),
             ASLEEP,
@@ -211,8 +211,11 @@ impl Inbox {
     }
 
     /// Passes each posted task to `receive`, oldest first. Such a task may have finished.
+    ///
+    /// # Safety
+    /// The caller is the scheduler, and keeps only tasks that have not.
     #[inline]
-    pub(in crate::kernel) fn drain(&self, close: bool, receive: &mut dyn FnMut(TaskPtr)) {
+    pub(in crate::kernel) unsafe fn drain(&self, close: bool, receive: &mut dyn FnMut(TaskPtr)) {
         if close || !self.newest.load(Ordering::Relaxed).is_null() {
             self.take_all(if close { CLOSED } else { ptr::null_mut() }, receive);
         }

@@ -1,8 +1,8 @@
 //! Where a control block lies.
 //!
 //! ```text
-//! with a mapped stack:  | task | stack pointer | result or closure, member, name |   | frames | guard |
-//!                        \------------------- the block -----------------------/     the stack
+//! with a mapped stack:  | task | `Stack` handle | result or closure, member, name |   | frames | guard |
+//!                        \------------------- the block ------------------------/     the stack
 //! with lent memory:     | task | name, member, closure or result | frames | guard |
 //! ```
 //!
@@ -59,12 +59,13 @@ impl Block {
         unsafe { self.0.cast().as_ref() }
     }
 
-    /// Puts what the header will reserve in the block's tail, if it has one that holds `bytes`.
+    /// Uses the block's tail as the header's area if `bytes` fit there, and otherwise the top of the
+    /// stack.
     ///
     /// # Safety
     /// No more than `bytes` are reserved or taken for the payload, padding included.
     #[inline(always)]
-    pub(crate) unsafe fn make_room(&self, _bytes: usize) {
+    pub(crate) unsafe fn choose_area(&self, _bytes: usize) {
         #[cfg(feature = "libc")]
         {
             const TAIL_BYTES: usize = mapped::BLOCK_BYTES - size_of::<Separate>();

@@ -46,7 +46,7 @@ bitflags::bitflags! {
         /// It belongs to a scope.
         const SCOPED = 1 << 8;
         /// It descends from a scope that was opened under a shield, so a shutdown does not cancel it.
-        const SHELTERED = 1 << 14;
+        const IN_SHIELDED_SCOPE = 1 << 14;
 
         // Wakers.
         /// It has made a waker, so other threads may refer to it.
@@ -98,7 +98,7 @@ queries! {
     is_interrupted: INTERRUPTED,
     is_in_region: IN_REGION,
     is_scoped: SCOPED,
-    is_sheltered: SHELTERED,
+    is_in_shielded_scope: IN_SHIELDED_SCOPE,
     is_shared: SHARED,
     is_reusable: REUSABLE,
 }
@@ -118,7 +118,7 @@ impl Task {
     /// # Safety
     /// The task is current, and switches away next. `wait` outlasts that.
     #[inline(always)]
-    pub(in crate::kernel) unsafe fn park(&self, wait: &Wait<'_>) {
+    pub(in crate::kernel) unsafe fn mark_parked(&self, wait: &Wait<'_>) {
         self.wait.set(Some(NonNull::from(wait).cast()));
         self.set(Status::PARKED, true);
     }
@@ -181,7 +181,7 @@ impl Task {
     /// Whether it has a priority or a guard that only the loop can attend to.
     #[inline(always)]
     pub(in crate::kernel) fn needs_loop(&self) -> bool {
-        self.is(Status::HIGH | Status::LOW) || self.header.follower().is_some()
+        self.is(Status::HIGH | Status::LOW) || self.header.switching_guard().is_some()
     }
 }
 
@@ -236,16 +236,16 @@ impl Task {
     }
 
     /// Gives a task that has not started what it inherits from its scope.
-    pub(super) fn join_scope(&self, deadline: Instant, cancelled: bool, sheltered: bool) {
+    pub(super) fn join_scope(&self, deadline: Instant, cancelled: bool, in_shielded_scope: bool) {
         self.deadline.set(deadline);
         self.set(Status::SCOPED, true);
         self.set(Status::CANCELLED, cancelled);
-        self.set(Status::SHELTERED, sheltered);
+        self.set(Status::IN_SHIELDED_SCOPE, in_shielded_scope);
     }
 
     /// Whether it is cancelled, and not shielded from that.
     #[inline(always)]
-    pub(crate) fn feels_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled_unshielded(&self) -> bool {
         self.status.get() & (Status::CANCELLED | Status::SHIELDED) == Status::CANCELLED
     }
 
@@ -294,7 +294,7 @@ impl Task {
 
     #[inline(always)]
     pub(in crate::kernel) fn is_interrupted_outside(&self, outer: Outer, now: Instant) -> bool {
-        self.feels_cancelled() || outer.deadline <= now
+        self.is_cancelled_unshielded() || outer.deadline <= now
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    /// Where another thread finds the header and the id.
+    /// Where a `Probe` finds the header and the id.
     #[cfg(feature = "std")]
     pub(in crate::kernel) const OFFSETS: [usize; 2] =
         [core::mem::offset_of!(Self, header), core::mem::offset_of!(Self, id)];

@@ -146,7 +146,7 @@ impl<'a> Wait<'a> {
             Target::Task(task) | Target::Candidate(task) => (task.get(), None),
             // SAFETY: the borrow ends here.
             Target::Members(group) => (unsafe { group.members() }.next().map(|one| one.id()), None),
-            // The task numbers of another kernel would mislead.
+            // A `TaskId` is unique only within a kernel.
             Target::Joined(task) => ((task.inbox == waiter.inbox).then_some(task.id()), None),
             Target::Source(source) => (None, Some(*source)),
         };

@@ -49,7 +49,7 @@ impl TaskWaker {
         unsafe { (*self.0.as_ptr()).inbox.as_ref().post(self.0) }
     }
 
-    /// Without ending the watch, dropping this waker would wake the task a second time.
+    /// Clears `WAKE_ON_LAST_DROP` first, or dropping this waker afterwards would wake the task again.
     fn end_watch_and_wake(&self) {
         // SAFETY: we have a reference.
         unsafe { Remote::of(self.0) }.unwatch_wakers();
@@ -67,7 +67,7 @@ impl TaskWaker {
                 match Remote::try_drop_waker(this.0) {
                     Dropped::Done => return,
                     Dropped::LastReference => return drop(ManuallyDrop::into_inner(this)),
-                    Dropped::LastWatchedWaker => inbox.as_ref().hold(),
+                    Dropped::MustWake => inbox.as_ref().hold(),
                 }
                 let posted = inbox.as_ref().post_last(this.0);
                 Inbox::release(inbox);

@@ -76,7 +76,7 @@ impl Cx {
         assert_may_switch();
         // SAFETY: as the caller promises.
         match unsafe { self.scheduler().task_here() } {
-            Some(task) if !self.scheduler().bars_switching() => Ok(task),
+            Some(task) if !self.scheduler().is_unwinding() => Ok(task),
             _ => Err(self.why_not_blockable()),
         }
     }
@@ -100,7 +100,7 @@ impl Cx {
         unsafe {
             let task = self.blockable()?;
             if !self.scheduler().count_call(task, operation) {
-                self.interruption(task)?;
+                self.check_interruption(task)?;
             }
             Ok(task)
         }
@@ -120,15 +120,16 @@ impl Cx {
     /// [`Cx::begin_unchecked`] for a caller that needs no task.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn take_turn(&self, operation: &'static str) -> Result<()> {
+    pub(crate) fn yield_if_due(&self, operation: &'static str) -> Result<()> {
         // SAFETY: the task is not kept.
         unsafe { self.begin_unchecked(operation) }.map(drop)
     }
 
-    /// Fails if `task` is cancelled or past its deadline, by the clock as last read.
+    /// Fails if `task` is cancelled or past its deadline, by the clock as last read, and records that
+    /// for `Region::has_expired`.
     #[cfg_attr(not(bare_metal), inline(always))]
-    pub(crate) fn interruption(&self, task: TaskPtr) -> Result<()> {
-        if task.feels_cancelled() || task.deadline() <= self.scheduler().now() {
+    pub(crate) fn check_interruption(&self, task: TaskPtr) -> Result<()> {
+        if task.is_cancelled_unshielded() || task.deadline() <= self.scheduler().now() {
             core::hint::cold_path();
             task.set_interrupted(true);
             return Err(Error::Cancelled);
@@ -183,7 +184,7 @@ impl Cx {
         unsafe {
             let task = self.blockable()?;
             self.scheduler().requeue(task);
-            self.interruption(task)
+            self.check_interruption(task)
         }
     }
 
@@ -214,7 +215,7 @@ impl Cx {
             if deadline <= self.scheduler().now().min(task.deadline()) {
                 return Ok(());
             }
-            self.interruption(task)?;
+            self.check_interruption(task)?;
         }
     }
 
@@ -260,7 +261,7 @@ impl Cx {
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(crate) unsafe fn park_once(&self, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
         if wait.is_cancellable() {
-            self.interruption(task)?;
+            self.check_interruption(task)?;
         }
         if wait.deadline() <= self.scheduler().now() {
             return Err(Error::TimedOut);

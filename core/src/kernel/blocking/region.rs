@@ -7,8 +7,8 @@ use crate::kernel::block::{Bounds, Outer};
 
 /// Puts the outer bounds back when dropped.
 ///
-/// It keeps no task, since user code runs inside it (invariant 2). If a coroutine suspends there, the
-/// region ends at that point, and the task that later drops it is not marked as being in one.
+/// It stores no `TaskPtr` (invariant 2). If a coroutine suspends inside it, the task gets its old
+/// bounds back at once, and dropping it later does nothing.
 pub(crate) struct Region<'a> {
     cx: &'a Cx,
     outer: Outer,

@@ -1,4 +1,4 @@
-//! A place for the one task that waits for a device.
+//! A place for the one task that waits for a direction of a socket.
 //!
 //! Between two turns of such a task, the system serves all the other connections, which pushes the
 //! task's stack out of the cache and the TLB. So the stack is fetched ahead, in two steps: the top
@@ -58,7 +58,7 @@ impl SingleWaiter {
         self.0.set(Some(task));
         let _external = cx.scheduler().note_external_wait();
         let is_waiting = || self.0.get() == Some(task);
-        // So it never names a task that has ended.
+        // Cleared on every way out, or the pointer would dangle.
         let _leave = Defer(|| {
             if is_waiting() {
                 self.0.set(None);

@@ -1,8 +1,7 @@
 //! The reads and writes that a task may still make once it is cancelled or timed out.
 //!
-//! Some must succeed, or a `BufWriter` would lose its contents as it is dropped. One must fail, or a
-//! loop that never has to wait would never end. The flush comes after that failure, so writes have a
-//! reserve beyond it.
+//! A limited number of writes still succeed, so that a `BufWriter` can flush. Then one fails, to end
+//! a loop that never has to wait. A few more succeed after that, for the flush on the way out.
 
 #![allow(unsafe_code)]
 
@@ -45,7 +44,7 @@ impl Cx {
         // SAFETY: no user code runs here.
         let task = unsafe { self.scheduler().task_here() }.ok_or(error)?;
         let mut admitted = writes && error == Error::Panicking;
-        if error == Error::Cancelled && (writes || !task.feels_cancelled()) {
+        if error == Error::Cancelled && (writes || !task.is_cancelled_unshielded()) {
             let cost = (1 + bytes / BYTES_PER_CALL).min(HIGHEST_COST) as u32;
             task.update_late_calls(|count| {
                 admitted = count < READS || writes && count != WRITES && count <= WRITES + RESERVE;

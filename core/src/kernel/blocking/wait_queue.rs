@@ -99,7 +99,7 @@ impl WaitQueue {
             // A fresh copy, whose fields the compiler knows. It has to assume that the stores of
             // `push` could have changed an older one.
             let wait = &{ wait };
-            cx.scheduler().park_for(0, task, wait);
+            cx.scheduler().park_charging(0, task, wait);
             if waiter.is_waiting() { keep_waiting(cx, task, wait, &waiter) } else { Ok(()) }
         }
     }

@@ -6,13 +6,11 @@ use core::cell::UnsafeCell;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::time::Duration;
 
 use super::Kernel;
 use crate::base::{Claim, Rejected, Result, Shared, usage};
 use crate::inspect::Listener;
 use crate::kernel::block::Inbox;
-use crate::kernel::blocking::Cx;
 use crate::kernel::queues::Policy;
 use crate::kernel::sched::{KernelMemory, Settings};
 use crate::poller::Poller;
@@ -161,9 +159,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
         free: unsafe fn(NonNull<Inbox>),
     ) -> Kernel<P> {
         // SAFETY: as the caller promises.
-        let (kernel, poller) =
-            unsafe { KernelMemory::open(memory, self.poller, self.settings, free) };
-        Kernel { cx: Cx::new(kernel), poller, grace: Some(Duration::MAX) }
+        unsafe { Kernel::from_parts(KernelMemory::open(memory, self.poller, self.settings, free)) }
     }
 }
 

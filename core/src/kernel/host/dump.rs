@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::kernel::blocking::Cx;
-use crate::kernel::sched::{Counters, Listing, TaskReport};
+use crate::kernel::sched::{Counters, TaskReport, Tasks};
 
 impl Cx {
     /// The kernel's counters.
@@ -14,7 +14,7 @@ impl Cx {
     /// The tasks that have not ended, oldest first. It is fine to block between items; tasks that
     /// are spawned meanwhile are left out.
     pub fn tasks(&self) -> Tasks<'_> {
-        Tasks(self.scheduler().listing())
+        self.scheduler().listing()
     }
 
     /// Runs `f`, while listeners and dumps see the calling task as
@@ -38,23 +38,6 @@ impl Cx {
     /// ```
     pub fn dump(&self) -> Dump<'_> {
         Dump { cx: self, most_tasks: usize::MAX, backtraces: false }
-    }
-}
-
-/// See [`Cx::tasks`].
-pub struct Tasks<'a>(Listing<'a>);
-
-impl Iterator for Tasks<'_> {
-    type Item = TaskReport;
-
-    fn next(&mut self) -> Option<TaskReport> {
-        self.0.next()
-    }
-}
-
-impl fmt::Debug for Tasks<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tasks").finish_non_exhaustive()
     }
 }
 

@@ -4,15 +4,16 @@
 
 use core::cell::RefCell;
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::ops::DerefMut;
 use core::ptr::NonNull;
 use core::task::Waker;
 use core::time::Duration;
 
-use crate::base::{Failure, Instant, Result};
+use crate::base::{Failure, Instant, Result, usage};
 use crate::kernel::block::TaskPtr;
 use crate::kernel::blocking::Cx;
-use crate::kernel::sched::{Budget, Step};
+use crate::kernel::sched::{Budget, Handle, Step};
 
 /// Runs tasks on the calling thread, with `P` for time and events.
 ///
@@ -38,13 +39,20 @@ use crate::kernel::sched::{Budget, Step};
 /// waited for. One that still has not ended is leaked with its stack. If it was itself unwinding,
 /// which it can be only during the host's panic, its thread counts as panicking from then on.
 pub struct Kernel<P> {
-    pub(super) cx: Cx,
-    pub(super) poller: NonNull<RefCell<P>>,
+    cx: Cx,
+    poller: NonNull<RefCell<P>>,
     /// The limit of the shutdown that dropping it makes, if it makes one.
     pub(crate) grace: Option<Duration>,
 }
 
 impl<P> Kernel<P> {
+    /// # Safety
+    /// Both come from one new kernel.
+    #[inline(always)]
+    pub(super) unsafe fn from_parts((kernel, poller): (Handle, NonNull<RefCell<P>>)) -> Self {
+        Self { cx: Cx::new(kernel), poller, grace: Some(Duration::MAX) }
+    }
+
     /// The kernel's handle, for use outside its tasks: to spawn, to dump, to open a socket.
     #[inline]
     pub fn cx(&self) -> &Cx {
@@ -102,13 +110,6 @@ impl<P> Kernel<P> {
         self.cx.scheduler().inbox().notifier().clone()
     }
 
-    /// For another thread to sample it with.
-    #[cfg(feature = "std")]
-    #[doc(hidden)]
-    pub fn probe(&self) -> crate::kernel::sched::Probe {
-        self.cx.scheduler().probe()
-    }
-
     /// `awaited` is a task of this kernel with a join handle.
     pub(crate) fn run_until(
         &mut self,
@@ -117,6 +118,23 @@ impl<P> Kernel<P> {
     ) -> Result<(), Failure> {
         // SAFETY: as in `step`.
         unsafe { self.cx.scheduler().run(awaited, deadline) }
+    }
+}
+
+impl<P> Drop for Kernel<P> {
+    fn drop(&mut self) {
+        usage::TEAR_DOWN.note();
+        // Kept for good if tasks remain (invariant 7).
+        let hold = ManuallyDrop::new(self.cx.clone());
+        self.end_tasks();
+        // SAFETY: `detach` has cleared the only other pointer. A poller that is in a call is leaked.
+        let drop_poller = || unsafe {
+            let is_idle = self.poller.as_ref().try_borrow_mut().is_ok();
+            is_idle.then(|| self.poller.drop_in_place()).is_some()
+        };
+        if self.cx.scheduler().detach(drop_poller) {
+            drop(ManuallyDrop::into_inner(hold));
+        }
     }
 }
 

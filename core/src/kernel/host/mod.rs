@@ -3,8 +3,12 @@
 mod builder;
 mod dump;
 mod kernel;
+#[cfg(feature = "std")]
+mod probe;
 mod shutdown;
 
 pub use builder::{KernelBuilder, KernelStorage};
-pub use dump::{Dump, Tasks};
+pub use dump::Dump;
 pub use kernel::Kernel;
+#[cfg(feature = "std")]
+pub use probe::{Probe, Sample};

@@ -1,12 +1,9 @@
 //! The end of a kernel: cancelling its tasks, waiting for them, and giving up on them.
 
-#![allow(unsafe_code)]
-
-use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use super::Kernel;
-use crate::base::{Error, Failure, Instant, Result, unwind, usage};
+use crate::base::{Error, Failure, Instant, Result, unwind};
 use crate::kernel::blocking::Cx;
 use crate::kernel::sched::Budget;
 
@@ -28,7 +25,7 @@ impl<P> Kernel<P> {
     /// [`Kernel::close`], for a host that will give up on the tasks at `deadline`.
     #[doc(hidden)]
     pub fn close_by(&mut self, deadline: Instant) {
-        self.cx.scheduler().close(deadline);
+        self.cx().scheduler().close(deadline);
     }
 
     /// [Closes](Kernel::close) the kernel, and runs its tasks to their end for at most `grace`. With
@@ -40,14 +37,14 @@ impl<P> Kernel<P> {
     /// frames have stopped. Otherwise as [`run`](Kernel::run).
     pub fn shutdown(&mut self, grace: Duration) -> Result<(), Failure> {
         self.grace = None;
-        let now = self.cx.now();
+        let now = self.cx().now();
         let deadline = now + grace;
         self.close_by(deadline);
         #[cfg(feature = "std")]
         if deadline == Instant::NEVER {
             match self.run_until(None, Some(now + SILENT_WAIT)) {
-                Err(Failure::Error(Error::TimedOut)) if self.cx.now() >= now + SILENT_WAIT => {
-                    self.cx.scheduler().report_slow_shutdown();
+                Err(Failure::Error(Error::TimedOut)) if self.cx().now() >= now + SILENT_WAIT => {
+                    self.cx().scheduler().report_slow_shutdown();
                 }
                 outcome => return outcome,
             }
@@ -58,7 +55,7 @@ impl<P> Kernel<P> {
     /// All that dropping it does to its tasks.
     #[doc(hidden)]
     pub fn end_tasks(&mut self) {
-        let cx = self.cx.clone();
+        let cx = self.cx().clone();
         let scheduler = cx.scheduler();
         let limit = if unwind::panicking() { SHORT_WAIT } else { Duration::MAX };
         scheduler.give_up(|| {
@@ -85,23 +82,6 @@ impl<P> Kernel<P> {
                 }
             }
         });
-    }
-}
-
-impl<P> Drop for Kernel<P> {
-    fn drop(&mut self) {
-        usage::TEAR_DOWN.note();
-        // Kept for good if tasks remain (invariant 7).
-        let hold = ManuallyDrop::new(self.cx.clone());
-        self.end_tasks();
-        // SAFETY: `detach` has cleared the only other pointer. A poller that is in a call is leaked.
-        let drop_poller = || unsafe {
-            let is_idle = self.poller.as_ref().try_borrow_mut().is_ok();
-            is_idle.then(|| self.poller.drop_in_place()).is_some()
-        };
-        if self.cx.scheduler().detach(drop_poller) {
-            drop(ManuallyDrop::into_inner(hold));
-        }
     }
 }
 

@@ -36,7 +36,7 @@ impl Scheduler {
         self.closes_by.set(_deadline);
         self.tasks(|tasks| {
             // Scoped tasks too, since those of a suspended coroutine have no parent to reach them.
-            let exposed = tasks.iter().filter(|task| !task.is_sheltered());
+            let exposed = tasks.iter().filter(|task| !task.is_in_shielded_scope());
             exposed.for_each(|task| TaskPtr::from(task).cancel_quietly());
         });
         self.alert_host();

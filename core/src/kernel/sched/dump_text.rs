@@ -51,7 +51,7 @@ impl Scheduler {
         let report = alloc::string::ToString::to_string(&self.short_dump());
         // The dump may have stopped before the tasks that matter.
         #[cfg(feature = "std")]
-        let report = report + &self.rings_beyond_dump();
+        let report = report + &self.cycles_beyond_dump();
         Deadlock {
             #[cfg(feature = "alloc")]
             report,

@@ -11,11 +11,16 @@
 use core::{mem, ptr};
 
 use super::Scheduler;
+#[cfg(feature = "std")]
 use super::spans::Round;
 use crate::base::{Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::State;
 use crate::kernel::block::{Priority, TaskPtr};
 use crate::kernel::queues::{Pace, RunQueue};
+
+/// Without `std`, `tracing` has no current span to move.
+#[cfg(not(feature = "std"))]
+struct Round;
 
 /// When a round ends early.
 pub(super) struct Limit {
@@ -87,7 +92,7 @@ impl Scheduler {
 
     pub(super) fn enter_loop(&self) -> Result<()> {
         assert_may_switch();
-        if self.bars_switching() {
+        if self.is_unwinding() {
             return Err(Error::Panicking);
         }
         self.host_waits.set(false);
@@ -121,8 +126,8 @@ impl Scheduler {
             false => latest.min(self.stacks.cache.trim(self.now())),
         };
         #[cfg(feature = "std")]
-        let latest = latest.min(self.watch_for_rings());
-        if self.has_ready() || !self.inbox().fall_asleep() {
+        let latest = latest.min(self.check_lock_cycles());
+        if self.has_ready() || !self.inbox().try_mark_asleep() {
             return None;
         }
         Some(latest.min(self.next_timer()))
@@ -162,8 +167,11 @@ impl Scheduler {
     /// Runs tasks until none is ready, the limit is reached or a poll is due.
     pub(super) unsafe fn run_round(&self, limit: &mut Limit) {
         self.ready.look_ahead();
-        let round = Round::begin(self);
-        let sees_every_slice = limit.slices.is_some() || limit.end.is_some() || round.moves_spans();
+        #[cfg(feature = "std")]
+        let (moves_spans, round) = Round::begin(self);
+        #[cfg(not(feature = "std"))]
+        let (moves_spans, round) = (false, Round);
+        let sees_every_slice = limit.slices.is_some() || limit.end.is_some() || moves_spans;
         while let Some(task) = self.pick() {
             self.pace.allow_direct(!self.picks_by_rank() && !sees_every_slice);
             // SAFETY: as the caller promises.
@@ -223,12 +231,14 @@ impl Scheduler {
         }
     }
 
-    /// Switches to `task`, which has just been picked. After hand-overs, another may come back.
-    unsafe fn run_slice(&self, task: TaskPtr, round: &Round) {
+    /// Switches to `task`, which has just been picked. Tasks may then hand over directly, so the one
+    /// that comes back is `self.current`, which need not be `task`.
+    unsafe fn run_slice(&self, task: TaskPtr, _round: &Round) {
         // SAFETY: the task is in no queue, so a listener that panics would lose it.
         let requeue = unwind::Defer(|| unsafe { self.ready.push(task) });
         self.announce(task, || State::Running);
-        round.enter_spans(self, task.id());
+        #[cfg(feature = "std")]
+        _round.enter_spans(self, task.id());
         mem::forget(requeue);
         self.current.set(Some(task));
         self.switches.update(|count| count.wrapping_add(1));
@@ -239,14 +249,15 @@ impl Scheduler {
         }
         self.event_loop.detach();
         let Some(task) = self.current.take() else { return };
-        let id = task.id();
-        if task.is_finished() {
+        let (_id, has_finished) = (task.id(), task.is_finished());
+        if has_finished {
             // SAFETY: it has just switched away for the last time.
             unsafe { self.retire(task) };
-            return round.leave_spans(self, id, false);
         }
-        round.leave_spans(self, id, true);
-        if task.is_parked() {
+        // After `retire`, since a subscriber is user code and could drop the task's handle.
+        #[cfg(feature = "std")]
+        _round.leave_spans(self, _id, !has_finished);
+        if !has_finished && task.is_parked() {
             self.announce(task, || task.state());
         }
     }

@@ -28,7 +28,7 @@ impl Scheduler {
         reusable: bool,
         entry: Entry,
     ) -> TaskPtr {
-        if priority != Priority::Normal || block.header().follower().is_some() {
+        if priority != Priority::Normal || block.header().switching_guard().is_some() {
             self.add_need_for_loop();
         }
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
@@ -53,7 +53,8 @@ impl Scheduler {
 
     #[inline(always)]
     pub(super) fn any_needs_loop(&self) -> bool {
-        (usage::PRIORITIES.possible() || usage::FOLLOWERS.possible()) && self.need_loop.get() > 0
+        (usage::PRIORITIES.possible() || usage::SWITCHING_GUARDS.possible())
+            && self.need_loop.get() > 0
     }
 
     pub(crate) fn count_failure(&self) {

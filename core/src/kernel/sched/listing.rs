@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use core::fmt;
+
 use super::Scheduler;
 use crate::base::unwind::Defer;
 use crate::base::usage;
@@ -103,8 +105,8 @@ impl Scheduler {
         unsafe { self.task_here() }.map(TaskPtr::report)
     }
 
-    pub(in crate::kernel) fn listing(&self) -> Listing<'_> {
-        Listing { scheduler: self, last: None, newest: self.last_id.get() }
+    pub(in crate::kernel) fn listing(&self) -> Tasks<'_> {
+        Tasks { scheduler: self, last: None, newest: self.last_id.get() }
     }
 
     /// Shows the calling task as being in the system call `name`, until the result is dropped.
@@ -126,15 +128,15 @@ impl Scheduler {
     }
 }
 
-/// Goes through the tasks, oldest first, while they start and end.
-pub(in crate::kernel) struct Listing<'a> {
+/// See [`Cx::tasks`](crate::Cx::tasks).
+pub struct Tasks<'a> {
     scheduler: &'a Scheduler,
     /// The task that it gave last, and a reference that keeps its control block readable.
     last: Option<(TaskPtr, TaskWaker)>,
     newest: usize,
 }
 
-impl Listing<'_> {
+impl Tasks<'_> {
     pub(super) fn next_task(&mut self) -> Option<TaskPtr> {
         let scheduler = self.scheduler;
         // Ages, unlike numbers, keep their order when the numbers wrap.
@@ -166,10 +168,16 @@ impl Listing<'_> {
     }
 }
 
-impl Iterator for Listing<'_> {
+impl Iterator for Tasks<'_> {
     type Item = TaskReport;
 
     fn next(&mut self) -> Option<TaskReport> {
         self.next_task().map(TaskPtr::report)
+    }
+}
+
+impl fmt::Debug for Tasks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tasks").finish_non_exhaustive()
     }
 }

@@ -18,19 +18,24 @@ impl Scheduler {
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(crate) unsafe fn park(&self, task: TaskPtr, wait: &Wait<'_>) {
         // SAFETY: as the caller promises.
-        unsafe { self.park_for(1, task, wait) }
+        unsafe { self.park_charging(1, task, wait) }
     }
 
     /// [`Scheduler::park`], which takes `units` from the stride: none if the call has just taken one.
     #[inline(always)]
-    pub(in crate::kernel) unsafe fn park_for(&self, units: u32, task: TaskPtr, wait: &Wait<'_>) {
+    pub(in crate::kernel) unsafe fn park_charging(
+        &self,
+        units: u32,
+        task: TaskPtr,
+        wait: &Wait<'_>,
+    ) {
         let (deadline, external) = (task.deadline(), wait.is_external());
         let wake_at = wait.wake_time(deadline);
         // Firmware always makes the two calls below, since this test costs flash.
         let timed = cfg!(bare_metal) || wake_at != Instant::NEVER || deadline != Instant::NEVER;
         // SAFETY: the task switches away, and leaves the sleep set before it goes on.
         unsafe {
-            task.park(wait);
+            task.mark_parked(wait);
             if timed {
                 self.start_timer(task, wake_at);
             }
@@ -135,7 +140,7 @@ impl Scheduler {
                 self.hand_over(task, None);
             }
         }
-        in_time && !task.feels_cancelled()
+        in_time && !task.is_cancelled_unshielded()
     }
 
     fn call(
@@ -174,9 +179,11 @@ impl Scheduler {
 
     /// Wakes the tasks whose wakers have been used. With `close`, later wakes are refused.
     pub(super) fn drain_inbox(&self, close: bool) {
-        self.inbox().drain(close, &mut |task| {
+        let mut wake = |task: TaskPtr| {
             task.note_wake();
             self.make_ready(task);
-        });
+        };
+        // SAFETY: only a parked task is queued.
+        unsafe { self.inbox().drain(close, &mut wake) };
     }
 }

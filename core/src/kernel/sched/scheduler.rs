@@ -74,7 +74,7 @@ pub(crate) struct Scheduler {
     #[cfg(feature = "std")]
     pub(super) closes_by: Cell<Instant>,
     #[cfg(feature = "std")]
-    pub(super) rings: super::rings::RingWatch,
+    pub(super) lock_cycles: super::lock_cycles::CycleSearch,
     #[cfg(feature = "std")]
     pub(super) spans: super::spans::TaskSpans,
 }
@@ -93,6 +93,18 @@ impl Settings {
 }
 
 impl Scheduler {
+    /// Where a `Probe` finds the running task, and what changes whenever that blocks.
+    #[cfg(feature = "std")]
+    pub(in crate::kernel) const OFFSETS: [usize; 4] = {
+        use core::mem::offset_of;
+        [
+            offset_of!(Self, current),
+            offset_of!(Self, switches),
+            offset_of!(Self, polls),
+            offset_of!(Self, pace),
+        ]
+    };
+
     /// Of no use until it is [attached](Self::attach). Without a heap it is all zeros, so a static
     /// of it takes neither flash nor code to set up.
     pub(super) const fn blank() -> Self {
@@ -133,7 +145,7 @@ impl Scheduler {
             #[cfg(feature = "std")]
             closes_by: Cell::new(Instant::ZERO),
             #[cfg(feature = "std")]
-            rings: super::rings::RingWatch::new(),
+            lock_cycles: super::lock_cycles::CycleSearch::new(),
             #[cfg(feature = "std")]
             spans: super::spans::TaskSpans::new(),
         }
@@ -232,7 +244,7 @@ impl Scheduler {
 
     /// Whether the caller is unwinding a panic, which other tasks would take for their own.
     #[inline(always)]
-    pub(in crate::kernel) fn bars_switching(&self) -> bool {
+    pub(in crate::kernel) fn is_unwinding(&self) -> bool {
         unwind::panicking() && {
             core::hint::cold_path();
             !self.host_unwinds.get()

@@ -87,16 +87,19 @@ pub(super) struct Round {
 }
 
 impl Round {
+    /// Also returns whether there are spans to move.
     #[inline]
-    pub(super) fn begin(scheduler: &Scheduler) -> Self {
+    pub(super) fn begin(scheduler: &Scheduler) -> (bool, Self) {
         let traced = has_been_set();
         set_direct((!traced).then_some(&scheduler.pace));
-        Self { traced, host: traced.then(Spans::current_id).flatten(), entered: Cell::new(None) }
-    }
-
-    #[inline(always)]
-    pub(super) fn moves_spans(&self) -> bool {
-        self.traced
+        (
+            traced,
+            Self {
+                traced,
+                host: traced.then(Spans::current_id).flatten(),
+                entered: Cell::new(None),
+            },
+        )
     }
 
     #[inline(always)]

@@ -102,13 +102,13 @@ impl Scheduler {
         let has_ready = until.is_none();
         // `Policy` promises an alert for every task that becomes ready, even if others are.
         self.host_waits.set(!has_ready || self.policy.is_set());
-        if has_ready && self.policy.is_set() && !self.inbox().fall_asleep() {
+        if has_ready && self.policy.is_set() && !self.inbox().try_mark_asleep() {
             self.inbox().notify();
         }
         self.with_poller(|poller| poller.flush(until))?;
         let next_timer = self.next_timer();
         #[cfg(feature = "std")]
-        let next_timer = next_timer.min(self.ring_timer());
+        let next_timer = next_timer.min(self.cycle_search_timer());
         Ok(Step {
             next_deadline: if has_ready { Some(self.now()) } else { next_timer.finite() },
             has_ready,

@@ -93,11 +93,10 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context
     // written, and its slab stays mapped while code runs on it.
     unsafe {
         let is_fault = (*info).si_code > 0;
-        if is_fault && let Some((header, size)) = Slab::guarding((*info).si_addr().addr()) {
-            report((*header).in_use(), size);
-        }
-        if (*info).si_code == libc::SI_KERNEL
-            && let Some((header, size)) = signal_frame(&*context.cast()).find_map(Slab::guarding)
+        let touched = is_fault.then(|| (*info).si_addr().addr());
+        let frame = ((*info).si_code == libc::SI_KERNEL).then(|| signal_frame(&*context.cast()));
+        if let Some((header, size)) =
+            touched.into_iter().chain(frame.into_iter().flatten()).find_map(Slab::guarding)
         {
             report((*header).in_use(), size);
         }

@@ -51,7 +51,8 @@ fn pool() -> impl core::ops::DerefMut<Target = Pool> {
     }
 }
 
-/// Holds the lock across every `fork`, or a child could inherit it from a thread that it lacks.
+/// Takes the lock around every `fork`. Otherwise the child could start with it held by a thread that
+/// exists only in the parent.
 fn guard_forks() -> Result<()> {
     static REGISTERED: Once = Once::new();
     extern "C" fn lock() {
@@ -111,7 +112,11 @@ pub(in crate::stack) unsafe fn release(header: NonNull<Header>) {
 
 /// Memory for a control block that is apart from its stack.
 pub(crate) fn take_block() -> Result<NonNull<u8>> {
-    pool().blocks.take()
+    let taken = pool().blocks.take();
+    taken.or_else(|_| {
+        cool_all();
+        pool().blocks.take()
+    })
 }
 
 /// # Safety

@@ -98,9 +98,3 @@ impl Cache {
         self.trim_at.get()
     }
 }
-
-impl Drop for Cache {
-    fn drop(&mut self) {
-        self.clear();
-    }
-}

@@ -44,9 +44,9 @@ impl KeyAdapter<'_> for ById {
 }
 
 #[derive(Default)]
-pub(super) struct Roster(RefCell<RBTree<ById>>);
+pub(super) struct WorkerSet(RefCell<RBTree<ById>>);
 
-impl Roster {
+impl WorkerSet {
     /// Lists the calling task during `work`.
     pub(super) fn with<T>(&self, cx: &Cx, work: impl FnOnce(&Worker) -> T) -> Result<T> {
         // SAFETY: `work` cannot take this frame off the task. The worker leaves the tree before the

@@ -1,15 +1,15 @@
 //! Seeing from another thread which task a kernel is running, at no cost to its switches.
 
-use core::mem::offset_of;
 use core::num::NonZeroUsize;
 use core::ptr;
 use std::string::String;
 use std::vec::Vec;
 
-use super::Scheduler;
+use super::Kernel;
 use crate::inspect::TaskId;
 use crate::kernel::block::Task;
 use crate::kernel::queues::Pace;
+use crate::kernel::sched::Scheduler;
 use crate::stack::Header;
 
 /// The address of a kernel's state. It keeps nothing alive.
@@ -26,9 +26,11 @@ pub struct Sample {
     progress: [Vec<u8>; 3],
 }
 
-impl Scheduler {
-    pub(in crate::kernel) fn probe(&self) -> Probe {
-        Probe(ptr::from_ref(self).expose_provenance())
+impl<P> Kernel<P> {
+    /// For another thread to sample it with.
+    #[doc(hidden)]
+    pub fn probe(&self) -> Probe {
+        Probe(ptr::from_ref(self.cx().scheduler()).expose_provenance())
     }
 }
 
@@ -41,16 +43,17 @@ impl Probe {
         let word = |address| {
             Some(usize::from_ne_bytes(read(address, size_of::<usize>())?.try_into().ok()?))
         };
-        let task = NonZeroUsize::new(word(self.0 + offset_of!(Scheduler, current))?)?.get();
+        let [current, switches, polls, pace] = Scheduler::OFFSETS.map(|offset| self.0 + offset);
+        let task = NonZeroUsize::new(word(current)?)?.get();
         let [header, id] = Task::OFFSETS.map(|offset| task.wrapping_add(offset));
         let name = Header::name_at(header, word, &read)?;
         Some(Sample {
             task: TaskId(NonZeroUsize::new(word(id)?)?),
             name: String::from_utf8_lossy(&name).into_owned(),
             progress: [
-                read(self.0 + offset_of!(Scheduler, switches), size_of::<usize>())?,
-                read(self.0 + offset_of!(Scheduler, polls), size_of::<usize>())?,
-                read(self.0 + offset_of!(Scheduler, pace), size_of::<Pace>())?,
+                read(switches, size_of::<usize>())?,
+                read(polls, size_of::<usize>())?,
+                read(pace, size_of::<Pace>())?,
             ],
         })
     }

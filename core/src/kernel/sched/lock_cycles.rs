@@ -1,4 +1,4 @@
-//! Finding tasks that wait for each other in a ring, while the rest of the kernel goes on.
+//! Finding tasks that wait for each other in a cycle, while the rest of the kernel goes on.
 //!
 //! Following holders whenever a task parks on a lock would cost as much as the chain is long. So
 //! parking only counts, and the loop looks now and then while any task waits for a lock.
@@ -22,7 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A look visits every task. This keeps it under a hundredth of the time, however many there are.
 const INTERVAL_PER_TASK_NANOS: u64 = 10_000;
 
-pub(super) struct RingWatch {
+pub(super) struct CycleSearch {
     lock_waits: Cell<usize>,
     next_look: Cell<Instant>,
     /// Until a task has run, another look would find the same.
@@ -30,7 +30,7 @@ pub(super) struct RingWatch {
     reported: RefCell<BTreeSet<TaskId>>,
 }
 
-impl RingWatch {
+impl CycleSearch {
     pub(super) const fn new() -> Self {
         Self {
             lock_waits: Cell::new(0),
@@ -48,53 +48,54 @@ impl Scheduler {
     /// Counts `task`, which is the caller, as waiting for a lock until the result is dropped.
     #[inline(always)]
     pub(crate) fn note_lock_wait(&self, task: TaskPtr) -> impl Drop {
-        self.rings.lock_waits.update(|count| count + 1);
+        self.lock_cycles.lock_waits.update(|count| count + 1);
         task.set_on_lock(true);
         Defer(move || {
-            self.rings.lock_waits.update(|count| count - 1);
+            self.lock_cycles.lock_waits.update(|count| count - 1);
             task.set_on_lock(false);
         })
     }
 
-    /// Reports new rings if a look is due, and returns when to call again.
-    pub(super) fn watch_for_rings(&self) -> Instant {
-        let (watch, now) = (&self.rings, self.now.get());
+    /// Reports new cycles if a look is due, and returns when to call again.
+    pub(super) fn check_lock_cycles(&self) -> Instant {
+        let (watch, now) = (&self.lock_cycles, self.now.get());
         // A simulator looks for itself.
         if watch.lock_waits.get() == 0 || self.policy.is_set() {
             watch.next_look.set(Instant::NEVER);
         } else if now >= watch.next_look.get() {
             watch.next_look.set(Instant::NEVER);
             watch.switches_at_last_look.set(self.switches.get());
-            let ring = self.tasks_in_rings(Task::is_on_lock);
-            if !ring.is_subset(&watch.reported.replace(ring.clone())) {
+            let cycle = self.tasks_in_cycles(Task::is_on_lock);
+            if !cycle.is_subset(&watch.reported.replace(cycle.clone())) {
                 self.report(format_args!(
                     "deadlock: tasks wait for each other, unless one has passed its guard on\n{}",
-                    self.describe(&ring)
+                    self.describe(&cycle)
                 ));
             }
         } else if watch.switches_at_last_look.get() != self.switches.get() {
             let extra = Duration::from_nanos(INTERVAL_PER_TASK_NANOS * self.live.get() as u64);
             watch.next_look.update(|due| due.min(now + INTERVAL + extra));
         }
-        self.ring_timer()
+        self.cycle_search_timer()
     }
 
     /// A virtual clock gets no timer, since it would jump there.
-    pub(super) fn ring_timer(&self) -> Instant {
-        if self.has_virtual_clock { Instant::NEVER } else { self.rings.next_look.get() }
+    pub(super) fn cycle_search_timer(&self) -> Instant {
+        if self.has_virtual_clock { Instant::NEVER } else { self.lock_cycles.next_look.get() }
     }
 
-    /// Lines for the tasks in rings, if there are more tasks than a short dump shows.
-    pub(super) fn rings_beyond_dump(&self) -> String {
-        let ring =
-            (self.live.get() > MOST_TASKS_SHOWN).then(|| self.tasks_in_rings(Task::is_parked));
-        let ring = ring.filter(|ring| !ring.is_empty());
-        ring.map(|ring| std::format!("these wait for each other:\n{}", self.describe(&ring)))
+    /// Lines for the tasks in cycles, if there are more tasks than a short dump shows.
+    pub(super) fn cycles_beyond_dump(&self) -> String {
+        let cycle =
+            (self.live.get() > MOST_TASKS_SHOWN).then(|| self.tasks_in_cycles(Task::is_parked));
+        let cycle = cycle.filter(|cycle| !cycle.is_empty());
+        cycle
+            .map(|cycle| std::format!("these wait for each other:\n{}", self.describe(&cycle)))
             .unwrap_or_default()
     }
 
-    /// The tasks in the rings that can be reached from those that pass `start`.
-    fn tasks_in_rings(&self, start: fn(&Task) -> bool) -> BTreeSet<TaskId> {
+    /// The tasks in the cycles that can be reached from those that pass `start`.
+    fn tasks_in_cycles(&self, start: fn(&Task) -> bool) -> BTreeSet<TaskId> {
         let mut parked = self.tasks(|tasks| {
             Vec::from_iter(tasks.iter().filter(|task| task.is_parked()).map(TaskPtr::from))
         });
@@ -112,7 +113,7 @@ impl Scheduler {
                 }
             });
         }
-        // First goes what only leads into a ring, and then what only leads out of one.
+        // First goes what only leads into a cycle, and then what only leads out of one.
         let reversed = without_sources(edges).into_iter().map(|(from, to)| (to, from));
         without_sources(reversed.collect()).into_iter().map(|(task, _)| task).collect()
     }
