@@ -63,9 +63,9 @@ proptest::proptest! {
     }
 
     #[test]
-    fn no_priority_waits_longer_than_is_promised(has_work in vec(1..8u8, 1..200)) {
+    fn no_priority_waits_longer_than_is_promised(has_work in vec((1..8u8, 1..40usize), 1..20)) {
         let (ranked, passed_over) = (Ranked::new([0, 1, 2]), [0, 0].map(Cell::new));
-        for set in has_work {
+        for set in has_work.into_iter().flat_map(|(set, turns)| core::iter::repeat_n(set, turns)) {
             let served = ranked.serve(|&rank| (set >> rank & 1 == 1).then_some(rank)).unwrap();
             for (rank, most) in [(0, 15), (1, 3)] {
                 passed_over[rank].update(|turns| if set >> rank & 1 == 1 && served != rank { turns + 1 } else { 0 });
