@@ -13,6 +13,7 @@ use super::{Error, Result};
 pub(crate) struct Claim(AtomicBool);
 
 impl Claim {
+    #[inline(always)]
     pub(crate) const fn new() -> Self {
         Self(AtomicBool::new(false))
     }

@@ -56,6 +56,7 @@ impl Group {
     ///
     /// # Safety
     /// The caller runs on `owner`, and `body` does not unwind.
+    #[inline(always)]
     pub(crate) unsafe fn open_in<T>(&self, owner: Option<&Header>, body: impl FnOnce() -> T) -> T {
         // SAFETY: only this file uses the word, and the group outlasts its time there.
         let innermost = owner.map(|owner| unsafe { owner.user_word() });

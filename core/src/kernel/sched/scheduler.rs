@@ -87,6 +87,7 @@ pub(in crate::kernel) struct Settings {
 }
 
 impl Settings {
+    #[inline(always)]
     pub(in crate::kernel) const fn new() -> Self {
         Self { stacks: Stacks::new(), listener: None, policy: None }
     }

@@ -17,6 +17,7 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
+    #[inline(always)]
     pub(super) const fn new() -> Self {
         Self {
             guard: None,
