@@ -34,4 +34,4 @@ pub const MAX_NAME: usize = 128;
 pub(crate) const CACHE_LINE: usize = 64;
 /// How far apart separate control blocks lie. Sanitizers make the context in each larger.
 pub(crate) const BLOCK_STRIDE: usize =
-    (376 + size_of::<cokern_asm::Context>()).next_multiple_of(CACHE_LINE);
+    (312 + size_of::<cokern_asm::Context>()).next_multiple_of(CACHE_LINE);

@@ -142,7 +142,9 @@ impl Poller for Eager {
 }
 
 fn start_eager() -> Cx {
-    let kernel = Kernel::new(Eager);
+    let mut kernel = Kernel::new(Eager);
+    // Firmware leaves alerts out until a host has stepped a kernel.
+    kernel.step(Budget::default()).unwrap();
     let cx = kernel.cx().clone();
     EAGER.set(Some(kernel));
     cx

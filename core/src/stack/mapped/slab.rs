@@ -33,7 +33,7 @@ const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else
 const MOST_STACKS: usize = 256;
 const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 
-const RECORD_STRIDE: usize = size_of::<Flow>().next_multiple_of(CACHE_LINE);
+const RECORD_STRIDE: usize = size_of::<Flow>();
 
 /// How stacks of one size are laid out.
 #[derive(Clone, Copy)]
