@@ -74,7 +74,7 @@ impl RunQueue {
         if HAS_CACHES && let Some(ahead) = self.ahead.get() {
             let (frame, next) = (ahead.context().stack_pointer(), ahead.queue_link().get());
             prefetch(frame);
-            prefetch(frame + CACHE_LINE);
+            prefetch(frame.wrapping_add(CACHE_LINE));
             prefetch(ptr::from_ref(ahead.context()).addr().wrapping_sub(NEIGHBOUR_BYTES));
             self.ahead.set(next);
         }
