@@ -6,5 +6,7 @@ fn main() {
         bare_metal: { target_os = "none" },
         // Few tasks and little RAM too, so the control block is smaller.
         microcontroller: { all(bare_metal, target_pointer_width = "32") },
+        // For tests: a task's stack is trimmed whenever it has been stopped, however briefly.
+        always_trim: { any(cokern_always_trim, fuzzing) },
     }
 }

@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 
 use cokern_asm::{Context, Entry, Parent};
 
-use super::{Header, LentRecord, Stack};
+use super::{Block, Header, Stack};
 use crate::base::assert_may_switch;
 
 /// The control block of a coroutine or a segment.
@@ -24,7 +24,7 @@ pub(crate) struct Flow {
     pub(super) outer: Cell<Option<NonNull<Header>>>,
 }
 
-const _: () = assert!(size_of::<Flow>() <= size_of::<LentRecord>());
+const _: () = assert!(Block::holds::<Flow>());
 
 impl Flow {
     /// Makes the first [`Flow::enter`] call `entry` with its message and the flow's address.
@@ -37,13 +37,13 @@ impl Flow {
         frames: Range<*mut u8>,
         entry: Entry,
     ) -> NonNull<Self> {
-        let flow = stack.into_raw().cast::<Self>();
+        let flow = stack.into_block().into_raw().cast::<Self>();
         let raw = flow.as_ptr();
         // SAFETY: the record has room for a flow, and never moves. The stack's guard covers its size.
         unsafe {
             (&raw mut (*raw).context).write(Context::empty());
             (&raw mut (*raw).parent).write(Parent::detached());
-            (&raw mut (*raw).suspend_limit).write(Cell::new((*raw).header.high.addr()));
+            (&raw mut (*raw).suspend_limit).write(Cell::new((*raw).header.high().addr()));
             (&raw mut (*raw).outer).write(Cell::new(None));
             (*raw).context.prepare(frames, &(*raw).parent, entry, raw.cast());
         }
@@ -66,7 +66,7 @@ impl Flow {
     #[inline(always)]
     pub(crate) fn may_leave(&self) -> bool {
         let pointer = cokern_asm::stack_pointer();
-        self.header.low.addr() <= pointer && pointer < self.suspend_limit.get()
+        self.header.low().addr() <= pointer && pointer < self.suspend_limit.get()
     }
 
     /// Whether it [may not leave](Header::without_suspending), even from one of its segments.

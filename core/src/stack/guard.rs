@@ -72,7 +72,7 @@ impl Guarded {
     /// or was passed to [`Guard::prepared`].
     pub unsafe fn limit(&self) -> *mut u8 {
         // SAFETY: a protected stack is alive.
-        unsafe { self.0.as_ref().low }
+        unsafe { self.0.as_ref().low() }
     }
 
     /// The stack's size in bytes.

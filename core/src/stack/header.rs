@@ -8,9 +8,13 @@
 //!         +--------------------------+
 //! ```
 //!
-//! The area is at the high end of the stack, above the frames, unless [`Header::set_area`] moves it.
+//! The area is at the high end of the stack, above the frames. Or it is the rest of a mapped control
+//! block, which then needs its stack only while code runs there: see `binding.rs`.
 
 #![allow(unsafe_code)]
+
+#[cfg(feature = "libc")]
+mod binding;
 
 use core::alloc::Layout;
 use core::any::Any;
@@ -34,7 +38,7 @@ const PAINT: usize = usize::from_ne_bytes([0xA5; size_of::<usize>()]);
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
     #[cfg(feature = "libc")]
-    Mapped(&'static super::mapped::Slab),
+    Mapped,
     Lent(&'static dyn Guard),
 }
 
@@ -55,16 +59,23 @@ bitflags::bitflags! {
         const PAINTED = 1 << 2;
         /// Its guard has to hear of every switch.
         const FOLLOWED = 1 << 3;
-        /// The stack is used through another header, which `inner` points to.
-        const MOVED = 1 << 4;
+        const AREA_IN_BLOCK = 1 << 4;
     }
+}
+
+impl Marks {
+    /// Those of the memory, not of one use of it.
+    const LASTING: Self = if cfg!(feature = "libc") {
+        Self::FOLLOWED.union(Self::AREA_IN_BLOCK)
+    } else {
+        Self::FOLLOWED
+    };
 }
 
 /// The start of every control block.
 #[repr(C)]
 pub(crate) struct Header {
-    /// One of these: the segment in use; for a task, the innermost coroutine that it has resumed as
-    /// part of itself; if `MOVED`, the header in use; in an unused stack, the next free one.
+    /// The segment in use or, for a task, the innermost coroutine that it has resumed as part of itself.
     pub(super) inner: Cell<Option<NonNull<Header>>>,
     /// The owner's coroutine-locals.
     pub(super) locals: Cell<Option<NonNull<super::locals::Table>>>,
@@ -72,16 +83,22 @@ pub(crate) struct Header {
     pub(super) origin: Origin,
     /// Without mapped stacks, the area is always at `high`.
     #[cfg(feature = "libc")]
-    area: Cell<*mut u8>,
+    area: *mut u8,
     reserved: Cell<u16>,
     name_length: Cell<u8>,
     marks: Cell<Marks>,
+    #[cfg(feature = "libc")]
+    block_size: super::mapped::BlockSize,
+    /// The KiB of the stack that lie above the frames, rounded up. The largest value means unknown.
+    #[cfg(feature = "libc")]
+    kib_above_frames: Cell<u16>,
     // The bounds come last, next to the saved context that a switch also reads.
-    pub(super) low: *mut u8,
-    pub(super) high: *mut u8,
+    low: Cell<*mut u8>,
+    high: Cell<*mut u8>,
 }
 
 impl Header {
+    #[cfg_attr(not(bare_metal), inline(always))]
     pub(super) fn new(memory: Range<*mut u8>, origin: Origin) -> Self {
         let followed = usage::SWITCHING_GUARDS.possible()
             && matches!(origin, Origin::Lent(guard) if guard.follows_switches());
@@ -91,17 +108,31 @@ impl Header {
             user_word: Cell::new(None),
             origin,
             #[cfg(feature = "libc")]
-            area: Cell::new(memory.end),
+            area: memory.end,
             reserved: Cell::new(0),
             name_length: Cell::new(0),
             marks: Cell::new(if followed { Marks::FOLLOWED } else { Marks::empty() }),
-            low: memory.start,
-            high: memory.end,
+            #[cfg(feature = "libc")]
+            block_size: super::mapped::BlockSize::Smallest,
+            #[cfg(feature = "libc")]
+            kib_above_frames: Cell::new(0),
+            low: Cell::new(memory.start),
+            high: Cell::new(memory.end),
         }
     }
 
+    #[inline(always)]
+    pub(super) fn low(&self) -> *mut u8 {
+        self.low.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn high(&self) -> *mut u8 {
+        self.high.get()
+    }
+
     /// A pointer that this layer only keeps. The layers above link a running owner's open scopes from
-    /// it, and unused blocks through it.
+    /// it.
     ///
     /// # Safety
     /// The caller puts the old value back when it is done.
@@ -113,14 +144,19 @@ impl Header {
     #[inline(always)]
     fn area(&self) -> *mut u8 {
         #[cfg(feature = "libc")]
-        return self.area.get();
+        return self.area;
         #[cfg(not(feature = "libc"))]
-        self.high
+        self.high()
     }
 
     #[inline(always)]
-    fn has_area_on_stack(&self) -> bool {
-        self.area() == self.high
+    pub(crate) fn has_stack(&self) -> bool {
+        !cfg!(feature = "libc") || !self.low().is_null()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_area_on_stack(&self) -> bool {
+        !cfg!(feature = "libc") || !self.marks.get().contains(Marks::AREA_IN_BLOCK)
     }
 
     /// Readies the stack for `role`.
@@ -134,7 +170,7 @@ impl Header {
             Role::Coroutine => Marks::empty(),
             Role::Segment => Marks::SEGMENT,
         };
-        self.marks.set(self.marks.get() & Marks::FOLLOWED | role);
+        self.marks.set(self.marks.get() & Marks::LASTING | role);
         self.locals.set(None);
         self.reserved.set(0);
         self.name_length.set(0);
@@ -197,7 +233,7 @@ impl Header {
     #[inline]
     fn below_top(&self, size: usize, align: usize) -> Option<*mut u8> {
         let place = self.top().addr().checked_sub(size)? & !(align - 1);
-        let fits = !self.has_area_on_stack() || place >= self.low.addr() + MIN_FRAMES;
+        let fits = !self.has_area_on_stack() || place >= self.low().addr() + MIN_FRAMES;
         fits.then(|| self.area().with_addr(place))
     }
 
@@ -223,26 +259,31 @@ impl Header {
     #[inline]
     pub(crate) fn frames<F, T>(&self) -> Result<Range<*mut u8>> {
         if !self.has_area_on_stack() {
-            return Ok(self.low..self.high);
+            return Ok(self.low()..self.high());
         }
         let (size, align) = Self::payload_layout::<F, T>();
         let align = align.max(STACK_ALIGN);
-        Ok(self.low..self.below_top(size, align).ok_or(Error::StackTooSmall)?)
+        let end = self.below_top(size, align).ok_or(Error::StackTooSmall)?;
+        #[cfg(feature = "libc")]
+        self.kib_above_frames
+            .set((self.high().addr() - end.addr()).div_ceil(1024).try_into().unwrap_or(u16::MAX));
+        Ok(self.low()..end)
     }
 
+    #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.high.addr() - self.low.addr()
+        self.high().addr() - self.low().addr()
     }
 
     /// The free bytes below `pointer`, which is on this stack.
     #[inline]
     pub(crate) fn room_below(&self, pointer: usize) -> usize {
-        pointer.saturating_sub(self.low.addr())
+        pointer.saturating_sub(self.low().addr())
     }
 
     #[inline(always)]
     pub(super) fn contains(&self, pointer: usize) -> bool {
-        self.low.addr() <= pointer && pointer < self.high.addr()
+        self.low().addr() <= pointer && pointer < self.high().addr()
     }
 
     /// The guard that has to hear of switches to this stack.
@@ -265,8 +306,8 @@ impl Header {
     }
 
     fn words(&self) -> Range<*mut usize> {
-        let top = if self.has_area_on_stack() { self.top() } else { self.high };
-        self.low.cast()..top.map_addr(|top| top & !(STACK_ALIGN - 1)).cast()
+        let top = if self.has_area_on_stack() { self.top() } else { self.high() };
+        self.low().cast()..top.map_addr(|top| top & !(STACK_ALIGN - 1)).cast()
     }
 
     /// Fills the stack with a pattern.
@@ -290,50 +331,6 @@ impl Header {
         while word < end && unsafe { word.read_volatile() } == PAINT {
             word = word.wrapping_add(1);
         }
-        Some(self.high.addr() - word.addr())
-    }
-}
-
-/// A mapped stack can be used through a header that lies elsewhere.
-#[cfg(feature = "libc")]
-impl Header {
-    #[inline(always)]
-    pub(crate) fn is_mapped(&self) -> bool {
-        matches!(self.origin, Origin::Mapped(_))
-    }
-
-    /// Writes a header for this unused stack to `place`, and points to that from here.
-    ///
-    /// # Safety
-    /// `place` is valid for a header until the stack is released, and this one is not used meanwhile.
-    pub(crate) unsafe fn move_to(&self, place: NonNull<Self>) {
-        // SAFETY: as the caller promises.
-        unsafe { place.write(Self::new(self.low..self.high, self.origin)) };
-        self.inner.set(Some(place));
-        self.marks.set(Marks::MOVED);
-    }
-
-    /// The header that the stack is used through, for the report of an overflow.
-    pub(super) fn in_use(&self) -> &Self {
-        let moved = self.inner.get().filter(|_| self.marks.get().contains(Marks::MOVED));
-        // SAFETY: see `move_to`.
-        moved.map_or(self, |header| unsafe { header.as_ref() })
-    }
-
-    /// Forgets its last user, as the stack is released.
-    pub(super) fn reset(&self) {
-        self.inner.set(None);
-        self.marks.set(Marks::empty());
-        self.reserved.set(0);
-        self.name_length.set(0);
-    }
-
-    /// Puts the area below `end`, or else on the stack.
-    ///
-    /// # Safety
-    /// Nothing runs on the stack. There is room below `end` for all that the area will hold.
-    #[inline(always)]
-    pub(crate) unsafe fn set_area(&self, end: Option<*mut u8>) {
-        self.area.set(end.unwrap_or(self.high));
+        Some(self.high().addr() - word.addr())
     }
 }

@@ -14,12 +14,18 @@ use super::header::MIN_FRAMES;
 use super::{Guard, Guarded, Header, Origin, Stack, note_guard};
 use crate::base::{Claim, Error, Result};
 
-/// Room for a control block in lent memory, since there may be no heap. Each kind starts with a
-/// `Header`, and asserts at compile time that it fits.
+/// The least that satisfies every user of [`Block::holds`](super::Block::holds).
+const ROOM: usize = match size_of::<usize>() {
+    _ if cfg!(microcontroller) => 7,
+    word if cfg!(feature = "libc") => 2 * word + 2,
+    word => 2 * word,
+};
+
+/// Room for a control block in lent memory, since there may be no heap.
 #[repr(C)]
-pub(crate) struct LentRecord {
+pub(super) struct LentRecord {
     header: Header,
-    room: MaybeUninit<[u64; if cfg!(microcontroller) { 7 } else { 2 * size_of::<usize>() }]>,
+    room: MaybeUninit<[u64; ROOM]>,
     // Sanitizers make a context larger.
     contexts: MaybeUninit<[u8; 2 * (size_of::<Context>() - size_of::<usize>())]>,
 }

@@ -3,6 +3,7 @@
 //! A [`Stack`] is either *mapped* by cokern, with the `libc` feature, or *lent* by the caller. A
 //! mapped stack has guard pages below it. A lent one needs a [`Guard`].
 
+mod block;
 mod flow;
 mod guard;
 mod header;
@@ -13,17 +14,19 @@ pub(crate) mod mapped;
 mod nesting;
 mod options;
 mod segment;
-mod unused;
 
+pub(crate) use block::Block;
+pub use block::Stack;
 pub(crate) use flow::Flow;
 pub(crate) use guard::note_guard;
 pub use guard::{Guard, Guarded, Unguarded};
 use header::Origin;
 pub(crate) use header::{Header, Role};
+pub(crate) use lent::StoragePool;
 pub use lent::TaskStorage;
-pub(crate) use lent::{LentRecord, StoragePool};
+#[cfg(feature = "libc")]
+pub use mapped::use_plain_guards;
 pub(crate) use options::{Options, stack_options};
-pub use unused::Stack;
 
 /// The size of a mapped stack when none is asked for. Only the pages that are used take memory.
 pub const DEFAULT_SIZE: usize = if usize::BITS < 64 { 64 << 10 } else { 256 << 10 };
@@ -32,6 +35,3 @@ pub const DEFAULT_SIZE: usize = if usize::BITS < 64 { 64 << 10 } else { 256 << 1
 pub const MAX_NAME: usize = 128;
 
 pub(crate) const CACHE_LINE: usize = 64;
-/// How far apart separate control blocks lie. Sanitizers make the context in each larger.
-pub(crate) const BLOCK_STRIDE: usize =
-    (312 + size_of::<cokern_asm::Context>()).next_multiple_of(CACHE_LINE);

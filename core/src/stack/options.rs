@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Header, Role, Stack};
+use super::{Header, MAX_NAME, Role, Stack};
 use crate::base::Result;
 
 #[derive(Debug, Default)]
@@ -15,6 +15,14 @@ pub(crate) struct Options<'a> {
 }
 
 impl Options<'_> {
+    /// What [`Options::apply`] takes of an area in a control block, where it cannot fail. `None` if it
+    /// needs the stack, or would fail.
+    #[inline(always)]
+    pub(crate) fn bytes_in_block(&self) -> Option<usize> {
+        (self.locals == 0 && !self.measure && self.name.len() <= MAX_NAME)
+            .then_some(self.name.len())
+    }
+
     /// # Safety
     /// Nothing runs on `header`'s stack yet.
     #[inline]

@@ -27,7 +27,7 @@ impl<'a> TaskBuilder<'a> {
         self
     }
 
-    /// Sets its priority. While any task has one but `Normal`, switches cost a little more.
+    /// Sets its priority. While a task with one but `Normal` is ready, switches cost a little more.
     #[inline]
     pub fn priority(self, priority: Priority) -> Self {
         usage::PRIORITIES.note();
@@ -89,31 +89,29 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce(&Cx) -> T,
     {
         let (scheduler, mut options) = (self.cx.scheduler(), self.options);
-        let (size, align) = Header::payload_layout::<(S, F), T>();
-        let member = S::RESERVES.map_or(0, |layout| layout.size() + layout.align());
-        // Locals must lie on the stack. `usize::MAX` never fits in the block, so the name and the
-        // closure go on the stack too.
-        let bytes = if options.locals > 0 {
-            usize::MAX
-        } else {
-            options.name.len() + member + size + align
-        };
-        let block = scheduler.stacks().block(options.given.take(), options.size);
+        let bytes = options.bytes_in_block().map(|named| {
+            let (size, align) = Header::payload_layout::<(S, F), T>();
+            let member = S::RESERVES.map_or(0, |layout| layout.size());
+            // The area ends at a multiple of eight, and a member is aligned to no more.
+            (named + member).next_multiple_of(8)
+                + size.next_multiple_of(8)
+                + align.saturating_sub(8)
+        });
+        let block = scheduler.stacks().block(options.given.take(), options.size, bytes);
         // SAFETY: the block is unused, and `bytes` covers all that goes into its area.
-        let placed = block.and_then(|(block, reusable)| unsafe {
-            block.choose_area(bytes);
+        let placed = block.and_then(|block| unsafe {
             options.apply(block.header(), Role::Task)?;
             S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
-            Ok((block.header().frames::<(S, F), T>()?, block, reusable))
+            Ok((block.header().frames::<(S, F), T>()?, block))
         });
-        let (frames, block, reusable) = match placed {
+        let (frames, block) = match placed {
             Ok(placed) => placed,
             Err(error) => return Err(Rejected { value: function, error }),
         };
         // SAFETY: `frames` has left room for the payload, which `entry` reads with the same types.
         let handle = unsafe {
             block.header().payload::<(S, F)>().write((supervisor, function));
-            let task = scheduler.admit(block, frames, self.priority, reusable, entry::<S, F, T>);
+            let task = scheduler.admit(block, frames, self.priority, entry::<S, F, T>);
             supervisor.admitted(task);
             JoinHandle::new(self.cx.clone(), task)
         };

@@ -58,11 +58,11 @@ impl Remote {
     }
 
     /// Whether a waker exists. From now on, dropping the last one wakes the task.
-    pub(super) fn watch_wakers(&self) -> bool {
+    pub(super) fn wake_on_last_drop(&self) -> bool {
         self.state.fetch_or(WAKE_ON_LAST_DROP, Ordering::Relaxed) != REFERENCE
     }
 
-    pub(super) fn unwatch_wakers(&self) {
+    pub(super) fn ignore_last_drop(&self) {
         self.state.fetch_and(!WAKE_ON_LAST_DROP, Ordering::Relaxed);
     }
 

@@ -2,7 +2,6 @@
 
 mod group;
 mod inbox;
-mod memory;
 mod status;
 mod task;
 mod wait;
@@ -11,12 +10,13 @@ mod waker;
 
 pub(crate) use group::{Group, Member};
 pub(super) use inbox::Inbox;
-pub(crate) use memory::Block;
 pub(super) use status::Outer;
 pub use status::Priority;
 pub(crate) use status::{Bounds, WakeUser};
 #[cfg(not(microcontroller))]
 pub(super) use task::ByDeadline;
+#[cfg(feature = "libc")]
+pub(super) use task::ForSweeps;
 pub(crate) use task::TaskPtr;
 pub(super) use task::{InSpawnOrder, Task, TaskList};
 pub use wait::Wait;

@@ -5,7 +5,7 @@
 use core::ptr::NonNull;
 
 use super::{Task, Wait};
-use crate::base::Instant;
+use crate::base::{Instant, usage};
 
 /// How urgent a task is. Nothing is preempted: priority only orders the tasks that are ready.
 ///
@@ -56,8 +56,16 @@ bitflags::bitflags! {
         /// The same for `block_on`. Each has its own, since either can run inside the other's wait.
         const POLL_WAKE = 1 << 15;
 
-        /// Its stack has the kernel's default size, so the next task can have its block.
-        const REUSABLE = 1 << 9;
+        // Trimming.
+        /// A sweep has visited it.
+        const MET = 1 << 26;
+        /// It has been parked since a sweep found it so.
+        const IDLE = 1 << 9;
+        /// Sweeps pass it by until it is woken.
+        const TRIMMED = 1 << 10;
+        /// It may park with live frames below its stack pointer.
+        const NEVER_TRIM = 1 << 25;
+
         const HIGH = 1 << 11;
         const LOW = 1 << 12;
     }
@@ -65,13 +73,12 @@ bitflags::bitflags! {
 
 impl Status {
     #[inline(always)]
-    pub(super) fn new(priority: Priority, reusable: bool) -> Self {
-        let priority = match priority {
+    pub(super) fn new(priority: Priority) -> Self {
+        match priority {
             Priority::Low => Self::LOW,
             Priority::Normal => Self::empty(),
             Priority::High => Self::HIGH,
-        };
-        priority | if reusable { Self::REUSABLE } else { Self::empty() }
+        }
     }
 }
 
@@ -100,7 +107,10 @@ queries! {
     is_scoped: SCOPED,
     is_in_shielded_scope: IN_SHIELDED_SCOPE,
     is_shared: SHARED,
-    is_reusable: REUSABLE,
+    #[cfg(feature = "libc")]
+    is_met: MET,
+    #[cfg(feature = "libc")]
+    is_trimmed: TRIMMED,
 }
 
 /// Life.
@@ -128,7 +138,8 @@ impl Task {
     pub(in crate::kernel) fn unpark(&self) -> bool {
         let was_parked = self.is_parked();
         if was_parked {
-            self.set(Status::PARKED, false);
+            let idle = if cfg!(feature = "libc") { Status::IDLE } else { Status::empty() };
+            self.set(Status::PARKED | idle, false);
         }
         was_parked
     }
@@ -175,13 +186,42 @@ impl Task {
 
     pub(in crate::kernel) fn reprioritize(&self, priority: Priority) {
         self.set(Status::HIGH | Status::LOW, false);
-        self.set(Status::new(priority, false), true);
+        self.set(Status::new(priority), true);
     }
 
-    /// Whether it has a priority or a guard that only the loop can attend to.
+    /// Whether it has one other than `Normal`.
     #[inline(always)]
-    pub(in crate::kernel) fn needs_loop(&self) -> bool {
-        self.is(Status::HIGH | Status::LOW) || self.header.switching_guard().is_some()
+    pub(in crate::kernel) fn has_priority(&self) -> bool {
+        usage::PRIORITIES.possible() && self.is(Status::HIGH | Status::LOW)
+    }
+
+    /// Whether making it ready takes more than a push: it has a priority, or has been trimmed.
+    #[inline(always)]
+    pub(in crate::kernel) fn needs_more_than_push(&self) -> bool {
+        self.has_priority() | (cfg!(feature = "libc") && self.is(Status::TRIMMED))
+    }
+}
+
+/// Trimming.
+#[cfg(feature = "libc")]
+impl Task {
+    /// A sweep's visit. Returns whether the caller is to trim it.
+    pub(in crate::kernel) fn sweep(&self) -> bool {
+        let is_due = self.is(Status::IDLE);
+        self.set(if is_due { Status::TRIMMED } else { Status::IDLE }, self.is_parked());
+        is_due
+    }
+
+    pub(in crate::kernel) fn mark_untrimmed(&self) {
+        self.status.update(|status| (status - Status::TRIMMED) | Status::MET);
+    }
+
+    pub(in crate::kernel) fn may_trim(&self) -> bool {
+        !self.is(Status::NEVER_TRIM)
+    }
+
+    pub(in crate::kernel) fn forbid_trimming(&self) {
+        self.set(Status::NEVER_TRIM, true);
     }
 }
 

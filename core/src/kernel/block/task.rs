@@ -6,15 +6,15 @@ use core::cell::Cell;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
-use cokern_asm::Context;
+use cokern_asm::{Context, Entry};
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
 use super::inbox::Remote;
 use super::status::Status;
-use super::{Block, Inbox, Priority, Wait, WaiterList};
+use super::{Inbox, Priority, Wait, WaiterList};
 use crate::base::Instant;
 use crate::inspect::TaskId;
-use crate::stack::Header;
+use crate::stack::{Block, Header};
 
 #[repr(C)]
 pub(crate) struct Task {
@@ -40,7 +40,14 @@ pub(crate) struct Task {
     /// The list in its join handle, while anyone waits there.
     joiners: Cell<Option<NonNull<WaiterList>>>,
     pub(super) remote: Remote,
+    /// Kept until the task has a stack to prepare for it.
+    #[cfg(feature = "libc")]
+    entry: Entry,
+    #[cfg(feature = "libc")]
+    sweep_link: LinkedListLink,
 }
+
+const _: () = assert!(Block::holds::<Task>());
 
 impl Task {
     /// Where a `Probe` finds the header and the id.
@@ -66,6 +73,12 @@ impl Task {
     #[inline(always)]
     pub(in crate::kernel) fn inbox(&self) -> NonNull<Inbox> {
         self.inbox
+    }
+
+    #[cfg(feature = "libc")]
+    #[inline(always)]
+    pub(in crate::kernel) fn entry(&self) -> Entry {
+        self.entry
     }
 
     /// For the run queue that the task is in.
@@ -108,9 +121,9 @@ impl TaskPtr {
         inbox: NonNull<Inbox>,
         id: TaskId,
         priority: Priority,
-        reusable: bool,
+        _entry: Entry,
     ) -> Self {
-        let task = block.into_raw();
+        let task = block.into_raw().cast::<Task>();
         // SAFETY: the block is ours, and has only its header so far.
         unsafe {
             task.write(Task {
@@ -118,7 +131,7 @@ impl TaskPtr {
                 context: Context::empty(),
                 next_ready: Cell::new(None),
                 deadline: Cell::new(Instant::NEVER),
-                status: Cell::new(Status::new(priority, reusable)),
+                status: Cell::new(Status::new(priority)),
                 wait: Cell::new(None),
                 inbox,
                 timer_link: Default::default(),
@@ -126,6 +139,10 @@ impl TaskPtr {
                 list_link: LinkedListLink::new(),
                 joiners: Cell::new(None),
                 remote: Remote::new(),
+                #[cfg(feature = "libc")]
+                entry: _entry,
+                #[cfg(feature = "libc")]
+                sweep_link: LinkedListLink::new(),
             });
         }
         Self(task)
@@ -162,6 +179,9 @@ impl From<&Task> for TaskPtr {
 }
 
 intrusive_adapter!(pub(in crate::kernel) InSpawnOrder = UnsafeRef<Task>: Task { list_link => LinkedListLink });
+
+#[cfg(feature = "libc")]
+intrusive_adapter!(pub(in crate::kernel) ForSweeps = UnsafeRef<Task>: Task { sweep_link => LinkedListLink });
 
 /// All the live tasks of a kernel.
 pub(in crate::kernel) type TaskList = LinkedList<InSpawnOrder>;

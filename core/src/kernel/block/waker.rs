@@ -7,7 +7,8 @@ use core::ptr::NonNull;
 use core::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::inbox::{Dropped, Remote};
-use super::{Block, Inbox, Task, TaskPtr};
+use super::{Inbox, Task, TaskPtr};
+use crate::stack::Block;
 
 /// A counted reference to a control block, which any thread may use and drop (invariant 8).
 pub(crate) struct TaskWaker(NonNull<Task>);
@@ -26,8 +27,8 @@ impl TaskPtr {
     /// Runs `wait`, which learns whether a waker exists. Meanwhile, dropping the last wakes the task.
     #[inline(always)]
     pub(in crate::kernel) fn watching_wakers<T>(self, wait: impl FnOnce(bool) -> T) -> T {
-        let value = wait(self.remote.watch_wakers());
-        self.remote.unwatch_wakers();
+        let value = wait(self.remote.wake_on_last_drop());
+        self.remote.ignore_last_drop();
         value
     }
 
@@ -39,7 +40,9 @@ impl TaskPtr {
     pub(in crate::kernel) unsafe fn release(self) -> Option<Block> {
         let task = self.as_raw();
         // SAFETY: as the caller promises; a block that was never shared has no other reference.
-        unsafe { if self.is_shared() { drop_reference(task) } else { Some(Block::from_raw(task)) } }
+        unsafe {
+            if self.is_shared() { drop_reference(task) } else { Some(Block::from_raw(task.cast())) }
+        }
     }
 }
 
@@ -50,14 +53,14 @@ impl TaskWaker {
     }
 
     /// Clears `WAKE_ON_LAST_DROP` first, or dropping this waker afterwards would wake the task again.
-    fn end_watch_and_wake(&self) {
+    fn wake_once(&self) {
         // SAFETY: we have a reference.
-        unsafe { Remote::of(self.0) }.unwatch_wakers();
+        unsafe { Remote::of(self.0) }.ignore_last_drop();
         self.wake();
     }
 
     /// Drops it. A task that waits for nothing but its wakers hears when the last has gone.
-    fn drop_watched(self) {
+    fn drop_and_wake_if_last(self) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each way out gives the reference up once. The extra hold keeps the inbox alive
         // after that, when the task may end and be released at any moment.
@@ -109,11 +112,11 @@ static VTABLE: RawWakerVTable = unsafe {
         },
         |data| {
             let waker = TaskWaker::from_data(data);
-            waker.end_watch_and_wake();
-            waker.drop_watched();
+            waker.wake_once();
+            waker.drop_and_wake_if_last();
         },
-        |data| ManuallyDrop::new(TaskWaker::from_data(data)).end_watch_and_wake(),
-        |data| TaskWaker::from_data(data).drop_watched(),
+        |data| ManuallyDrop::new(TaskWaker::from_data(data)).wake_once(),
+        |data| TaskWaker::from_data(data).drop_and_wake_if_last(),
     )
 };
 
@@ -134,7 +137,7 @@ unsafe fn drop_reference(task: NonNull<Task>) -> Option<Block> {
     unsafe {
         Remote::drop_reference(task).then(|| {
             let inbox = (*task.as_ptr()).inbox;
-            let block = Block::from_raw(task);
+            let block = Block::from_raw(task.cast());
             Inbox::release(inbox);
             block
         })

@@ -76,7 +76,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     /// [`DEFAULT_SIZE`](crate::stack::DEFAULT_SIZE).
     #[cfg(feature = "libc")]
     pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.settings.stacks.cache.stack_size = bytes;
+        self.settings.stacks.cache.set_default_size(bytes);
         self
     }
 

@@ -25,6 +25,15 @@ impl Cx {
         f()
     }
 
+    /// Keeps the calling task's stack whole while it is parked. C may park on a stack that lies within
+    /// its own, with live frames below.
+    #[doc(hidden)]
+    #[inline]
+    pub fn forbid_trimming(&self) {
+        #[cfg(feature = "libc")]
+        self.scheduler().forbid_trimming();
+    }
+
     /// The calling task, if there is one.
     #[doc(hidden)]
     pub fn own_report(&self) -> Option<TaskReport> {

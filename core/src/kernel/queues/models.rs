@@ -16,8 +16,8 @@ use super::wait_set::model::check_wait_set;
 use super::{Pace, Ranked, RunQueue};
 use crate::base::Instant;
 use crate::inspect::TaskId;
-use crate::kernel::block::{Block, Priority, TaskPtr};
-use crate::stack::Stack;
+use crate::kernel::block::{Priority, TaskPtr};
+use crate::stack::{Block, Stack};
 
 proptest::proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(0xC0CE), failure_persistence: None, ..Config::default() })]
@@ -34,18 +34,19 @@ proptest::proptest! {
 
     #[test]
     fn the_run_queue_is_a_deque(steps in vec((0..8u8, 0..40usize), 1..300)) {
-        let block = || Block::new(Stack::new(1).unwrap()).unwrap();
+        extern "C" fn never_called(_: *mut (), _: *mut ()) {}
+        let block = || Stack::new(1).unwrap().into_block();
         let id = TaskId(NonZeroUsize::MIN);
         // SAFETY: each task is in at most one queue, never runs, and is released at the end.
         unsafe {
-            let new = |_| TaskPtr::new(block(), NonNull::dangling(), id, Priority::Normal, false);
+            let new = |_| TaskPtr::new(block(), NonNull::dangling(), id, Priority::Normal, never_called);
             let (mut idle, mut model) = (Vec::from_iter((0..40).map(new)), VecDeque::new());
-            let (queue, other) = (RunQueue::new(), RunQueue::new());
+            let queue = RunQueue::new();
             for (action, index) in steps {
                 queue.look_ahead();
                 match (action, idle.pop()) {
                     (0..4, Some(task)) => (queue.push(task), model.push_back(task)).0,
-                    (4, Some(task)) => (other.push(task), queue.prepend(&other), model.push_front(task)).0,
+                    (4, Some(task)) => (queue.push_front(task), model.push_front(task)).0,
                     (5, Some(task)) if !model.is_empty() => {
                         model.push_back(task);
                         idle.extend(model.pop_front().inspect(|&first| assert_eq!(queue.rotate(task), Some(first))));
@@ -56,9 +57,9 @@ proptest::proptest! {
                         idle.extend(task.into_iter().chain(expected));
                     }
                 }
-                assert!(queue.iter().eq(model.iter().copied()) && other.is_empty());
+                assert!(queue.iter().eq(model.iter().copied()));
             }
-            idle.into_iter().chain(model).for_each(|task| drop(Block::from_raw(task.as_raw())));
+            idle.into_iter().chain(model).for_each(|task| drop(Block::from_raw(task.as_raw().cast())));
         }
     }
 

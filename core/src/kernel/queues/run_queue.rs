@@ -8,15 +8,15 @@ use core::{iter, ptr};
 use cokern_asm::prefetch;
 
 use crate::kernel::block::TaskPtr;
-use crate::stack::{BLOCK_STRIDE, CACHE_LINE};
+use crate::stack::CACHE_LINE;
 
 /// How many places ahead of the front stacks are prefetched.
 const LOOKAHEAD: usize = 8;
 /// Shorter queues stay in the cache by themselves.
 const WORTH_PREFETCHING: usize = 24;
-/// Tasks tend to queue in the order in which they got their control blocks, so the one this far below is
+/// Tasks tend to queue in the order in which they got their control blocks, so the one this far on is
 /// likely to be needed soon. Following the links to it would be the very cache misses to avoid.
-const NEIGHBOUR_BYTES: usize = 24 * BLOCK_STRIDE;
+const NEIGHBOUR_BYTES: usize = 2 * 4096;
 const HAS_CACHES: bool = !cfg!(bare_metal);
 
 /// First in, first out, linked through the control blocks.
@@ -75,7 +75,7 @@ impl RunQueue {
             let (frame, next) = (ahead.context().stack_pointer(), ahead.queue_link().get());
             prefetch(frame);
             prefetch(frame.wrapping_add(CACHE_LINE));
-            prefetch(ptr::from_ref(ahead.context()).addr().wrapping_sub(NEIGHBOUR_BYTES));
+            prefetch(ptr::from_ref(ahead.context()).addr().wrapping_add(NEIGHBOUR_BYTES));
             self.ahead.set(next);
         }
     }
@@ -108,14 +108,13 @@ impl RunQueue {
         Some(task)
     }
 
-    /// Moves all of `earlier` to the front.
-    pub(in crate::kernel) fn prepend(&self, earlier: &Self) {
-        if let (Some(front), Some(back)) = (earlier.front.get(), earlier.back.get()) {
-            earlier.front.set(None);
-            if self.is_empty() {
-                self.back.set(Some(back));
-            }
-            back.queue_link().set(self.front.replace(Some(front)));
+    /// # Safety
+    /// As [`RunQueue::push`].
+    #[cfg(feature = "libc")]
+    pub(in crate::kernel) unsafe fn push_front(&self, task: TaskPtr) {
+        if self.is_empty() {
+            self.back.set(Some(task));
         }
+        task.queue_link().set(self.front.replace(Some(task)));
     }
 }

@@ -93,7 +93,8 @@ impl Scheduler {
     pub(in crate::kernel) fn detach(&self, drop_poller: impl FnOnce() -> bool) -> bool {
         self.host_waits.set(false);
         self.drain_inbox(true);
-        self.stacks.clear();
+        #[cfg(feature = "libc")]
+        self.stacks.cache.clear();
         self.poller.set(None);
         drop_poller() && {
             self.listener.replace(None);

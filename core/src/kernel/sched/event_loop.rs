@@ -2,7 +2,8 @@
 //!
 //! Tasks mostly hand over directly. The loop gets control when none is ready, when one ends and when
 //! a poll is due. Whatever has to be told or asked at every switch (a listener, a policy, a guard, a
-//! priority, a step's budget, a `tracing` subscriber) turns direct hand-overs off, and is handled here.
+//! step's budget, a `tracing` subscriber) turns direct hand-overs off, and is handled here. So does a
+//! task with a priority, while it is ready or running.
 //!
 //! Every `unsafe fn` here demands that the loop is not already running, which `&mut Kernel` shows.
 
@@ -15,8 +16,8 @@ use super::Scheduler;
 use super::spans::Round;
 use crate::base::{Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
 use crate::inspect::State;
-use crate::kernel::block::{Priority, TaskPtr};
-use crate::kernel::queues::{Pace, RunQueue};
+use crate::kernel::block::TaskPtr;
+use crate::kernel::queues::Pace;
 
 /// Without `std`, `tracing` has no current span to move.
 #[cfg(not(feature = "std"))]
@@ -37,12 +38,6 @@ impl Limit {
             || self.end.is_some_and(|end| now >= end)
             || self.awaited.is_some_and(|task| task.is_finished())
     }
-}
-
-/// Whether the program can ever put a task in the ranked queues.
-#[inline(always)]
-fn may_rank() -> bool {
-    usage::PRIORITIES.possible() || usage::HOOKS.possible()
 }
 
 impl Scheduler {
@@ -73,6 +68,11 @@ impl Scheduler {
                 return Err(Error::TimedOut.into());
             }
         }
+        // The host may not run the kernel again for a long time, and only running it ages the cache.
+        #[cfg(feature = "libc")]
+        if self.live.get() == 0 {
+            self.stacks.cache.shrink();
+        }
         Ok(())
     }
 
@@ -99,11 +99,6 @@ impl Scheduler {
         Ok(())
     }
 
-    #[inline(always)]
-    pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty() || may_rank() && !self.ranked.iter().all(RunQueue::is_empty)
-    }
-
     /// Whether a task is ready, or has a wake waiting in the inbox.
     #[inline]
     pub(in crate::kernel) fn has_work(&self) -> bool {
@@ -121,10 +116,7 @@ impl Scheduler {
     /// use its waker from now on.
     pub(super) fn idle_until(&self, latest: Instant) -> Option<Instant> {
         #[cfg(feature = "libc")]
-        let latest = match self.policy.is_set() {
-            true => latest,
-            false => latest.min(self.stacks.cache.trim(self.now())),
-        };
+        let latest = latest.min(self.plan_upkeep());
         #[cfg(feature = "std")]
         let latest = latest.min(self.check_lock_cycles());
         if self.has_ready() || !self.inbox().try_mark_asleep() {
@@ -140,6 +132,8 @@ impl Scheduler {
         self.with_poller(|poller| poller.poll(until, self))?;
         self.drain_inbox(false);
         self.wake_sleepers();
+        #[cfg(feature = "libc")]
+        self.do_upkeep();
         self.pace.polled(self.now(), latest);
         Ok(())
     }
@@ -171,9 +165,10 @@ impl Scheduler {
         let (moves_spans, round) = Round::begin(self);
         #[cfg(not(feature = "std"))]
         let (moves_spans, round) = (false, Round);
-        let sees_every_slice = limit.slices.is_some() || limit.end.is_some() || moves_spans;
+        let sees_every_slice =
+            limit.slices.is_some() || limit.end.is_some() || moves_spans || self.has_hooks();
         while let Some(task) = self.pick() {
-            self.pace.allow_direct(!self.picks_by_rank() && !sees_every_slice);
+            self.pace.allow_direct(!sees_every_slice && self.may_hand_over(task));
             // SAFETY: as the caller promises.
             unsafe { self.run_slice(task, &round) };
             limit.slices = limit.slices.map(|left| left - 1);
@@ -184,62 +179,18 @@ impl Scheduler {
         }
     }
 
-    #[inline(always)]
-    fn picks_by_rank(&self) -> bool {
-        self.any_needs_loop() || self.listener.is_set() || self.policy.is_set()
-    }
-
-    /// Takes the next task out of its queue.
-    fn pick(&self) -> Option<TaskPtr> {
-        // A waker used on this thread should not cost a poll, nor should an interrupt wait for one.
-        if self.ready.is_empty() || cfg!(bare_metal) {
-            self.drain_inbox(false);
-        }
-        if !may_rank() {
-            return self.ready.pop();
-        }
-        let normal = self.ranked.of(Priority::Normal);
-        if !self.picks_by_rank() {
-            // The last task with a priority has ended, and may have left others ranked.
-            self.ready.prepend(normal);
-            return self.ready.pop();
-        }
-        self.rank_arrivals();
-        let Some(policy) = self.policy.get() else { return self.ranked.serve(RunQueue::pop) };
-        if normal.is_empty() {
-            return None;
-        }
-        // Only the loop changes this queue, so it stays as it is while the policy reads it.
-        normal.remove(policy.pick(&mut normal.iter().map(|task| (task.id(), task.priority()))))
-    }
-
-    /// Moves the tasks that have become ready to the ranked queues, if [`Scheduler::pick`] reads those.
-    #[inline]
-    pub(super) fn rank_arrivals(&self) {
-        #[inline(never)]
-        fn rank_each(scheduler: &Scheduler) {
-            while let Some(task) = scheduler.ready.pop() {
-                let rank =
-                    if scheduler.policy.is_set() { Priority::Normal } else { task.priority() };
-                // SAFETY: it has just left the other queue.
-                unsafe { scheduler.ranked.of(rank).push(task) };
-                scheduler.announce(task, || State::Ready);
-            }
-        }
-        if may_rank() && !self.ready.is_empty() && self.picks_by_rank() {
-            rank_each(self);
-        }
-    }
-
     /// Switches to `task`, which has just been picked. Tasks may then hand over directly, so the one
     /// that comes back is `self.current`, which need not be `task`.
     unsafe fn run_slice(&self, task: TaskPtr, _round: &Round) {
         // SAFETY: the task is in no queue, so a listener that panics would lose it.
-        let requeue = unwind::Defer(|| unsafe { self.ready.push(task) });
+        let requeue = unwind::Defer(|| unsafe { self.enqueue(task) });
         self.announce(task, || State::Running);
         #[cfg(feature = "std")]
         _round.enter_spans(self, task.id());
         mem::forget(requeue);
+        #[cfg(all(feature = "libc", always_trim))]
+        self.trim_now(task);
+        self.start(task);
         self.current.set(Some(task));
         self.switches.update(|count| count.wrapping_add(1));
         // SAFETY: invariant 3, and this is the only loop of its kernel.

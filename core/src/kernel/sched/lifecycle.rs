@@ -1,4 +1,4 @@
-//! How a task enters a kernel and leaves it: admit, retire, release.
+//! How a task enters a kernel and leaves it: admit, start, retire, release.
 
 #![allow(unsafe_code)]
 
@@ -11,50 +11,83 @@ use intrusive_collections::UnsafeRef;
 use super::{Alerts, Scheduler};
 use crate::base::usage;
 use crate::inspect::TaskId;
-use crate::kernel::block::{Block, Priority, TaskPtr};
+use crate::kernel::block::{Priority, TaskPtr};
+use crate::stack::Block;
 
 impl Scheduler {
     /// Makes a ready task that calls `entry` with its control block. The caller has to alert the host.
     ///
     /// # Safety
-    /// `frames` came from the block's header, and `entry` calls `finish` last of all. The block is
-    /// `reusable` only if it came from the kernel's cache.
-    #[inline]
+    /// `frames` came from the block's header, and `entry` calls `finish` last of all. A block with no
+    /// stack came from this kernel.
+    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(bare_metal, inline)]
     pub(crate) unsafe fn admit(
         &self,
         block: Block,
         frames: Range<*mut u8>,
         priority: Priority,
-        reusable: bool,
         entry: Entry,
     ) -> TaskPtr {
-        if priority != Priority::Normal || block.header().switching_guard().is_some() {
-            self.add_need_for_loop();
+        let has_stack = block.header().has_stack();
+        if has_stack && block.header().switching_guard().is_some() {
+            self.followed.update(|count| count + 1);
+            self.pace.allow_direct(false);
         }
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
         self.last_id.set(id.get());
         self.live.update(|count| count + 1);
-        // SAFETY: the task is new, so it is in no list, and `retire` takes it out. The loop is saved
-        // in `event_loop` whenever a task runs, and neither that nor the control block moves.
+        // SAFETY: the task is new, so it is in no list, and `retire` takes it out.
         unsafe {
-            let task = TaskPtr::new(block, self.inbox_pointer(), TaskId(id), priority, reusable);
+            let task = TaskPtr::new(block, self.inbox_pointer(), TaskId(id), priority, entry);
             self.tasks(|tasks| tasks.push_back(UnsafeRef::from_raw(task.as_raw().as_ptr())));
-            task.context().prepare(frames, &self.event_loop, entry, task.as_raw().as_ptr().cast());
-            self.ready.push(task);
+            if has_stack {
+                self.prepare(task, frames, entry);
+            }
+            self.enqueue(task);
             task
         }
     }
 
+    /// # Safety
+    /// `task` has not run, and `frames` are its own.
     #[inline(always)]
-    fn add_need_for_loop(&self) {
-        self.need_loop.update(|count| count + 1);
-        self.pace.allow_direct(false);
+    unsafe fn prepare(&self, task: TaskPtr, frames: Range<*mut u8>, entry: Entry) {
+        let data = task.as_raw().as_ptr().cast();
+        // SAFETY: the loop is saved in `event_loop` whenever a task runs, and neither that nor the
+        // control block moves.
+        unsafe { task.context().prepare(frames, &self.event_loop, entry, data) };
     }
 
+    /// Gives `task` its stack, unless it has one. Only the loop may: it can take system calls, which
+    /// need more room than a task may have left.
     #[inline(always)]
-    pub(super) fn any_needs_loop(&self) -> bool {
-        (usage::PRIORITIES.possible() || usage::SWITCHING_GUARDS.possible())
-            && self.need_loop.get() > 0
+    pub(super) fn start(&self, _task: TaskPtr) {
+        #[cfg(feature = "libc")]
+        if !_task.header().has_stack() {
+            // SAFETY: a live task with no stack has not run, and was promised one.
+            unsafe {
+                self.stacks.cache.bind(_task.header());
+                self.prepare(_task, _task.header().whole_stack(), _task.entry());
+            }
+        }
+    }
+
+    /// [`Scheduler::start`] in a hand-over, which only a warm stack allows. Returns whether it did.
+    ///
+    /// # Safety
+    /// `task` is live, and has no stack.
+    #[cfg(feature = "libc")]
+    #[inline(always)]
+    pub(super) unsafe fn start_warm(&self, task: TaskPtr) -> bool {
+        // SAFETY: as in `start`.
+        unsafe {
+            let bound = self.stacks.cache.bind_warm(task.header());
+            if bound {
+                self.prepare(task, task.header().whole_stack(), task.entry());
+            }
+            bound
+        }
     }
 
     pub(crate) fn count_failure(&self) {
@@ -74,11 +107,15 @@ impl Scheduler {
             if usage::LISTINGS.possible() && self.bookmark.get() == Some(task) {
                 self.bookmark.set(place.get().map(TaskPtr::from));
             }
+            #[cfg(feature = "libc")]
+            if task.is_met() {
+                // SAFETY: it is ours.
+                unsafe { self.trimming.remove(task, place.peek_prev().get().map(TaskPtr::from)) };
+            }
         });
         self.live.update(|count| count - 1);
-        if self.any_needs_loop() && task.needs_loop() {
-            self.need_loop.update(|count| count - 1);
-        }
+        // SAFETY: it has no frames.
+        unsafe { self.leave_stack(task) };
         // SAFETY: a detached task has dropped its own outcome. The list of joiners is valid until
         // user code runs, which is only after they have all been woken.
         unsafe {
@@ -92,6 +129,22 @@ impl Scheduler {
         }
     }
 
+    /// Takes back as much of an ended task's stack as it can. The area may be needed for long yet.
+    #[inline(always)]
+    unsafe fn leave_stack(&self, task: TaskPtr) {
+        #[cfg(feature = "libc")]
+        if !task.header().has_area_on_stack() {
+            // SAFETY: the caller has seen the task end.
+            return unsafe { self.stacks.cache.unbind(task.header()) };
+        } else if !task.is_detached() || task.is_shared() {
+            // SAFETY: as above.
+            unsafe { task.header().discard_frames() };
+        }
+        if task.header().switching_guard().is_some() {
+            self.followed.update(|count| count - 1);
+        }
+    }
+
     /// Gives up the reference that the kernel and the join handle share.
     ///
     /// # Safety
@@ -99,22 +152,23 @@ impl Scheduler {
     #[cfg_attr(not(bare_metal), inline(always))]
     #[cfg_attr(bare_metal, inline(never))]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
-        let reusable = task.is_reusable() && !self.closing.get();
         // SAFETY: as the caller promises.
-        if let Some(block) = unsafe { task.release() }.filter(|_| reusable) {
-            self.stacks.keep(block);
+        let _block = unsafe { task.release() };
+        // Once the kernel has been dropped, nothing would empty its cache.
+        #[cfg(feature = "libc")]
+        if let Some(block) = _block.filter(|_| self.poller.get().is_some()) {
+            self.stacks.cache.keep(block);
         }
     }
 }
 
 impl TaskPtr {
-    /// It counts from when the task next becomes ready.
+    /// For the running task. It counts from when that next becomes ready.
     pub(crate) fn set_priority(self, priority: Priority) {
         usage::PRIORITIES.note();
-        self.scheduler().need_loop.update(|count| count - usize::from(self.needs_loop()));
         self.reprioritize(priority);
-        if self.needs_loop() {
-            self.scheduler().add_need_for_loop();
+        if self.has_priority() {
+            self.scheduler().pace.allow_direct(false);
         }
     }
 }

@@ -83,7 +83,11 @@ impl TaskPtr {
             priority: self.priority(),
             cancelled: self.is_cancelled(),
             stack_size: stack.size(),
-            stack_used: stack.size().saturating_sub(stack.room_below(pointer)),
+            stack_used: if stack.has_stack() {
+                stack.size().saturating_sub(stack.room_below(pointer))
+            } else {
+                0
+            },
             stack_high_water_mark: header.high_water_mark(),
         }
     }

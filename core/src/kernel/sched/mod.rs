@@ -11,6 +11,7 @@ mod listing;
 mod lock_cycles;
 mod memory;
 mod parking;
+mod picking;
 mod poller;
 mod scheduler;
 mod sources;
@@ -18,6 +19,10 @@ mod sources;
 mod spans;
 mod stacks;
 mod step;
+#[cfg(feature = "libc")]
+mod trimming;
+#[cfg(feature = "libc")]
+mod upkeep;
 
 pub(crate) use alerts::Alerts;
 pub use dump_text::Label;

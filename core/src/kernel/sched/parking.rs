@@ -106,7 +106,7 @@ impl Scheduler {
             task.header().without_suspending(|| policy.preempt(call));
         }
         // SAFETY: as in `requeue`.
-        unsafe { self.ready.push(task) };
+        unsafe { self.enqueue(task) };
     }
 
     /// Counts a blocking call against the stride. When that is used up, yields if a poll is due or
@@ -136,7 +136,7 @@ impl Scheduler {
         if yields {
             // SAFETY: as in `requeue`.
             unsafe {
-                self.ready.push(task);
+                self.enqueue(task);
                 self.hand_over(task, None);
             }
         }
@@ -156,8 +156,14 @@ impl Scheduler {
     /// Switches to `next`, which was queued, or else to the loop. `task` is parked or queued.
     #[inline(always)]
     unsafe fn hand_over(&self, task: TaskPtr, next: Option<TaskPtr>) {
+        #[cfg(feature = "libc")]
+        // SAFETY: it was queued, so it is live.
+        let next = next
+            .filter(|&next| next.header().has_stack() || unsafe { self.start_or_put_back(next) });
         let to = match &next {
             Some(next) => {
+                #[cfg(all(feature = "libc", always_trim))]
+                self.trim_now(*next);
                 self.current.set(Some(*next));
                 self.switches.update(|count| count.wrapping_add(1));
                 next.context()
@@ -168,12 +174,27 @@ impl Scheduler {
         unsafe { cokern_asm::switch_sharing(task.context(), to, ptr::null_mut(), self) };
     }
 
+    /// Returns whether `task`, which has just left the front of the queue with no stack, can run now.
+    /// If not, it is back there for the loop to start.
+    #[cfg(feature = "libc")]
+    #[cold]
+    #[inline(never)]
+    unsafe fn start_or_put_back(&self, task: TaskPtr) -> bool {
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.start_warm(task) || {
+                self.ready.push_front(task);
+                false
+            }
+        }
+    }
+
     /// Makes `task` ready if it is parked. It runs no user code, so the caller has to alert the host.
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(super) fn make_ready(&self, task: TaskPtr) {
         if task.unpark() {
             // SAFETY: a parked task is in no queue.
-            unsafe { self.ready.push(task) };
+            unsafe { self.enqueue(task) };
         }
     }
 

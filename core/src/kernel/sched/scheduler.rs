@@ -23,8 +23,7 @@ use crate::poller::Poller;
 pub(crate) struct Scheduler {
     // What a hand-over uses comes first, in one cache line.
     pub(super) current: Cell<Option<TaskPtr>>,
-    /// Every task that becomes ready goes here. If there are priorities or hooks, the loop moves them
-    /// on to `ranked`.
+    /// Where a task that becomes ready goes, unless it has a priority: see `picking.rs`.
     pub(super) ready: RunQueue,
     /// The clock as last read.
     pub(super) now: Cell<Instant>,
@@ -56,8 +55,8 @@ pub(crate) struct Scheduler {
     pub(super) stacks: Stacks,
 
     pub(super) ranked: Ranked<RunQueue>,
-    /// Live tasks that [need the loop](crate::kernel::block::Task::needs_loop) at every switch.
-    pub(super) need_loop: Cell<usize>,
+    /// Live tasks whose guard has to hear of every switch.
+    pub(super) followed: Cell<usize>,
     /// A live task near the one that a listing gave last.
     pub(super) bookmark: Cell<Option<TaskPtr>>,
     pub(super) failed: Cell<usize>,
@@ -68,8 +67,12 @@ pub(crate) struct Scheduler {
     sockets: Option<Shared<dyn Sockets>>,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
-    #[cfg(feature = "std")]
+    #[cfg(any(feature = "std", feature = "libc"))]
     pub(super) has_virtual_clock: bool,
+    #[cfg(feature = "libc")]
+    pub(super) upkeep: super::upkeep::Upkeep,
+    #[cfg(feature = "libc")]
+    pub(super) trimming: super::trimming::Trimming,
     /// While `closing`, when the host will give up on the tasks.
     #[cfg(feature = "std")]
     pub(super) closes_by: Cell<Instant>,
@@ -132,7 +135,7 @@ impl Scheduler {
             waiters: UnsafeCell::new(WaitSet::new()),
             stacks: Stacks::new(),
             ranked: Ranked::new([const { RunQueue::new() }; 3]),
-            need_loop: Cell::new(0),
+            followed: Cell::new(0),
             bookmark: Cell::new(None),
             failed: Cell::new(0),
             choices: Cell::new(0),
@@ -141,8 +144,12 @@ impl Scheduler {
             sockets: None,
             listener: Hook::none(),
             policy: Hook::none(),
-            #[cfg(feature = "std")]
+            #[cfg(any(feature = "std", feature = "libc"))]
             has_virtual_clock: false,
+            #[cfg(feature = "libc")]
+            upkeep: super::upkeep::Upkeep::new(),
+            #[cfg(feature = "libc")]
+            trimming: super::trimming::Trimming::new(),
             #[cfg(feature = "std")]
             closes_by: Cell::new(Instant::ZERO),
             #[cfg(feature = "std")]
@@ -155,11 +162,12 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn configure(&mut self, poller: &impl Poller, settings: Settings) {
         (self.sockets, self.stacks) = (poller.sockets(), settings.stacks);
-        #[cfg(feature = "std")]
+        #[cfg(any(feature = "std", feature = "libc"))]
         {
             self.has_virtual_clock = poller.is_virtual();
-            super::spans::listen_for_subscribers();
         }
+        #[cfg(feature = "std")]
+        super::spans::listen_for_subscribers();
         self.listener.replace(settings.listener);
         self.policy.replace(settings.policy);
     }

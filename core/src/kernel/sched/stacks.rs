@@ -1,19 +1,17 @@
-//! Where a kernel gets stacks, and control blocks to go with them.
+//! Where a kernel gets stacks and control blocks.
 
 #![allow(unsafe_code)]
 
-#[cfg(feature = "libc")]
-mod cache;
-
 use crate::base::{Error, Result};
-use crate::kernel::block::Block;
-use crate::stack::{Guard, Stack, StoragePool, TaskStorage, note_guard};
+#[cfg(feature = "libc")]
+use crate::stack::mapped::Cache;
+use crate::stack::{Block, Guard, Stack, StoragePool, TaskStorage, note_guard};
 
 pub(crate) struct Stacks {
     guard: Option<&'static dyn Guard>,
     pub(in crate::kernel) pool: Option<&'static dyn StoragePool>,
     #[cfg(feature = "libc")]
-    pub(in crate::kernel) cache: cache::Cache,
+    pub(in crate::kernel) cache: Cache,
 }
 
 impl Stacks {
@@ -23,7 +21,7 @@ impl Stacks {
             guard: None,
             pool: None,
             #[cfg(feature = "libc")]
-            cache: cache::Cache::new(),
+            cache: Cache::new(),
         }
     }
 
@@ -50,34 +48,27 @@ impl Stacks {
             return pool.claim(size.unwrap_or(0), self.guard.ok_or(Error::Unguarded)?);
         }
         #[cfg(feature = "libc")]
-        return self.cache.map(size);
+        return self.cache.stack(size);
         #[cfg(not(feature = "libc"))]
         Err(Error::NoStorage)
     }
 
-    /// A block for a task that is `given` a stack or asks for a `size`, and whether it is reusable.
+    /// A block for a task that is `given` a stack or asks for a `size`. If a mapped block can hold an
+    /// area of so many bytes, it has no stack yet, and the caller must admit it.
     #[inline(always)]
     pub(crate) fn block(
         &self,
         given: Option<Result<Stack>>,
         size: Option<usize>,
-    ) -> Result<(Block, bool)> {
+        _area_bytes: Option<usize>,
+    ) -> Result<Block> {
         #[cfg(feature = "libc")]
-        if given.is_none() && self.pool.is_none() && self.cache.is_for(size) {
-            return Ok((self.cache.take()?, true));
+        if given.is_none() && self.pool.is_none() {
+            let task = size_of::<crate::kernel::block::Task>();
+            return self
+                .cache
+                .block(size, _area_bytes.map_or(usize::MAX, |area| area.saturating_add(task)));
         }
-        Ok((Block::new(given.unwrap_or_else(|| self.take(size))?)?, false))
-    }
-
-    /// Takes back a reusable block.
-    #[inline]
-    pub(super) fn keep(&self, _block: Block) {
-        #[cfg(feature = "libc")]
-        self.cache.keep(_block);
-    }
-
-    pub(super) fn clear(&self) {
-        #[cfg(feature = "libc")]
-        self.cache.clear();
+        given.unwrap_or_else(|| self.take(size)).map(Stack::into_block)
     }
 }

@@ -46,9 +46,10 @@ pub struct Step {
 }
 
 impl Step {
-    /// When to step again at the latest: now if a task is ready, or else when the first timer is
-    /// due. While a task waits for a lock, the search for deadlocks has a timer too. With `None`,
-    /// only an event or the poller's waker calls for a step.
+    /// When to step again at the latest: now if a task is ready, or else when the first timer is due.
+    /// Unless the clock is [virtual](crate::Poller::is_virtual), the kernel has timers of its own: to
+    /// give unused memory back, and to search for deadlocks while a task waits for a lock. With
+    /// `None`, only an event or the poller's waker calls for a step.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.next_deadline
     }
@@ -109,6 +110,8 @@ impl Scheduler {
         let next_timer = self.next_timer();
         #[cfg(feature = "std")]
         let next_timer = next_timer.min(self.cycle_search_timer());
+        #[cfg(feature = "libc")]
+        let next_timer = next_timer.min(self.upkeep_timer());
         Ok(Step {
             next_deadline: if has_ready { Some(self.now()) } else { next_timer.finite() },
             has_ready,

@@ -1,4 +1,4 @@
-//! Memory for control blocks, in mapped chunks.
+//! Memory for control blocks: pages that are divided into blocks of one size.
 //!
 //! Blocks lie side by side, so that walking a run queue stays in few pages. They do not come from the
 //! allocator, whose lock a libc hook could turn into a switch in the middle of the loop.
@@ -6,89 +6,128 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
-use super::pages;
+use super::geometry::Geometry;
+use super::pages::page_size;
+use super::slab::Place;
+use super::slabs::Slabs;
 use crate::base::Result;
-use crate::stack::BLOCK_STRIDE;
+use crate::stack::CACHE_LINE;
 
-/// Each block comes after a pointer, to its chunk or to the next free block. That word also puts a
-/// header's bounds at the start of a cache line.
-pub(crate) const BLOCK_BYTES: usize = BLOCK_STRIDE - 8;
-/// Small, since one task that lives on keeps its whole chunk.
-const CHUNK_BYTES: usize = 64 * BLOCK_STRIDE;
-/// The first place holds the [`Chunk`].
-const BLOCKS_PER_CHUNK: usize = CHUNK_BYTES / BLOCK_STRIDE - 1;
+pub(crate) const SMALLEST_BLOCK: usize = 256;
+const SIZES: [usize; 4] = [SMALLEST_BLOCK, 320, 448, 960];
+/// After the [`Page`]. The extra word puts a header's bounds at the start of a cache line.
+const FIRST_BLOCK: usize = CACHE_LINE + 8;
 
-type Place = *mut *mut u8;
+/// One of the sizes that blocks come in.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(in crate::stack) enum BlockSize {
+    Smallest,
+    Small,
+    Large,
+    Largest,
+}
 
-#[derive(Default)]
-struct Chunk {
+impl BlockSize {
+    pub(super) const ALL: [Self; SIZES.len()] =
+        [Self::Smallest, Self::Small, Self::Large, Self::Largest];
+
+    /// The least that has `bytes`.
+    #[inline(always)]
+    pub(super) fn holding(bytes: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|size| size.bytes() >= bytes)
+    }
+
+    #[inline(always)]
+    pub(in crate::stack) fn bytes(self) -> usize {
+        SIZES[self as usize]
+    }
+}
+
+/// The start of a page of blocks.
+struct Page {
     link: LinkedListLink,
-    free: Cell<Place>,
-    /// The other places have never been touched.
-    ever_used: Cell<usize>,
+    place: Place,
+    /// Each free block starts with the address of the next.
+    free: Cell<*mut u8>,
     in_use: Cell<usize>,
 }
 
-intrusive_adapter!(Chunks = UnsafeRef<Chunk>: Chunk { link => LinkedListLink });
+intrusive_adapter!(Pages = UnsafeRef<Page>: Page { link => LinkedListLink });
 
-/// The chunks that have room.
-pub(super) struct Blocks(LinkedList<Chunks>);
+pub(super) struct Blocks {
+    /// For each size, the pages that have room.
+    with_room: [LinkedList<Pages>; SIZES.len()],
+    pages: usize,
+}
 
 impl Blocks {
     pub(super) const fn new() -> Self {
-        Self(LinkedList::new(Chunks::NEW))
+        Self { with_room: [const { LinkedList::new(Pages::NEW) }; SIZES.len()], pages: 0 }
     }
 
-    pub(super) fn take(&mut self) -> Result<NonNull<u8>> {
-        // SAFETY: a chunk stays mapped while it is listed or in use, and a listed one has room.
+    pub(super) fn take(&mut self, size: BlockSize, slabs: &mut Slabs) -> Result<NonNull<u8>> {
+        if self.with_room[size as usize].is_empty() {
+            // The more there are already, the likelier it is that more will follow.
+            let taken = slabs.take_unreserved(Geometry::of_page(), self.pages / 32 + 1)?;
+            // SAFETY: they have just been taken.
+            taken.into_places().for_each(|place| unsafe { self.add(size, place) });
+        }
+        let mut first = self.with_room[size as usize].front_mut();
+        // SAFETY: there is a page now, and a listed one has a free block.
         unsafe {
-            if self.0.is_empty() {
-                let chunk = pages::map(CHUNK_BYTES)?.cast::<Chunk>();
-                chunk.write(Chunk::default());
-                self.0.push_front(UnsafeRef::from_raw(chunk.as_ptr()));
+            let page = first.get().unwrap_unchecked();
+            let block = page.free.replace(page.free.get().cast::<*mut u8>().read());
+            page.in_use.update(|count| count + 1);
+            if page.free.get().is_null() {
+                first.remove();
             }
-            let start = UnsafeRef::into_raw(self.0.front().clone_pointer().unwrap_unchecked());
-            let (chunk, mut place) = (&*start, (*start).free.get());
-            if place.is_null() {
-                // From the top down, as Linux places the chunks themselves.
-                place = start
-                    .byte_add((BLOCKS_PER_CHUNK - chunk.ever_used.get()) * BLOCK_STRIDE)
-                    .cast();
-                chunk.ever_used.update(|count| count + 1);
-            }
-            // A place that was never touched holds null, which ends the free list.
-            chunk.free.set(place.replace(start.cast()).cast());
-            chunk.in_use.update(|count| count + 1);
-            if chunk.in_use.get() == BLOCKS_PER_CHUNK {
-                self.0.pop_front();
-            }
-            Ok(NonNull::new_unchecked(place.byte_add(8).cast()))
+            Ok(NonNull::new_unchecked(block))
         }
     }
 
     /// # Safety
-    /// `block` came from [`Blocks::take`], and is not used again.
-    pub(super) unsafe fn put_back(&mut self, block: NonNull<u8>) {
-        // SAFETY: as the caller promises, so its place points to its chunk.
+    /// `place` is an unused page.
+    unsafe fn add(&mut self, size: BlockSize, place: Place) {
+        let (page, mut free) = (place.start.cast::<Page>(), ptr::null_mut::<u8>());
+        // SAFETY: all of it lies within the page, which stays mapped while it is listed or in use.
         unsafe {
-            let place: Place = block.as_ptr().byte_sub(8).cast();
-            let start = place.read().cast::<Chunk>();
-            place.write((*start).free.replace(place).cast());
-            let was_in_use = (*start).in_use.replace((*start).in_use.get() - 1);
-            if was_in_use == BLOCKS_PER_CHUNK {
-                self.0.push_back(UnsafeRef::from_raw(start));
+            for index in (0..(page_size() - FIRST_BLOCK) / size.bytes()).rev() {
+                let block = place.start.add(FIRST_BLOCK + index * size.bytes());
+                block.cast::<*mut u8>().write(free);
+                free = block;
             }
-            // The last chunk with room stays, or a single task in a loop would map one each time.
-            if was_in_use == 1 && !self.0.front().peek_next().is_null() {
-                self.0.cursor_mut_from_ptr(start).remove();
-                if !pages::unmap(start.cast(), CHUNK_BYTES) {
-                    self.0.push_back(UnsafeRef::from_raw(start));
-                }
+            let (link, in_use) = Default::default();
+            page.write(Page { link, place, free: Cell::new(free), in_use });
+            self.with_room[size as usize].push_back(UnsafeRef::from_raw(page));
+        }
+        self.pages += 1;
+    }
+
+    /// Returns the block's page if that is now empty, for the caller to put back in turn.
+    ///
+    /// # Safety
+    /// `block` came from [`Blocks::take`] for this size, and is not used again.
+    pub(super) unsafe fn put_back(&mut self, block: NonNull<u8>, size: BlockSize) -> Option<Place> {
+        let with_room = &mut self.with_room[size as usize];
+        let start = block.as_ptr().map_addr(|block| block & !(page_size() - 1)).cast::<Page>();
+        // SAFETY: as the caller promises. The page is listed exactly if it has a free block.
+        unsafe {
+            let page = &*start;
+            block.cast().write(page.free.replace(block.as_ptr()));
+            if !page.link.is_linked() {
+                with_room.push_front(UnsafeRef::from_raw(start));
             }
+            page.in_use.update(|count| count - 1);
+            (page.in_use.get() == 0).then(|| {
+                with_room.cursor_mut_from_ptr(start).remove();
+                self.pages -= 1;
+                page.place
+            })
         }
     }
 }

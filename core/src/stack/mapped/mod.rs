@@ -1,12 +1,36 @@
 //! Stacks and control blocks in memory that cokern maps.
+//!
+//! Each file uses only those above it.
+//!
+//! ```text
+//! pages     the system calls
+//! geometry  how stacks of one size are laid out
+//! slab      one mapping, divided into places: a stack each, or a page of control blocks
+//! slabs     all of them, with reservations
+//! blocks    control blocks in such pages
+//! aged      a list that knows what has lain unused
+//! stack     one stack
+//! overflow  the report of a fault in a guard
+//! pool      slabs and blocks under one lock, for the whole process
+//! cache     what one kernel keeps for itself, and uses without a lock
+//! ```
 
+mod aged;
 mod blocks;
+mod cache;
+mod geometry;
 mod overflow;
 mod pages;
 mod pool;
 mod slab;
+mod slabs;
+mod stack;
 
-pub(crate) use blocks::BLOCK_BYTES;
-pub(crate) use pool::{any_warm, cool_all, release_block, take_block};
+pub(super) use blocks::BlockSize;
+pub(crate) use blocks::SMALLEST_BLOCK;
+pub(crate) use cache::Cache;
+pub(crate) use pages::Discards;
+pub(super) use pages::page_size;
+pub use pages::use_plain_guards;
 pub(super) use pool::{release, take};
-pub(super) use slab::Slab;
+pub(super) use stack::MappedStack;

@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
-use core::fmt::Write;
+use core::fmt::{self, Write};
 use core::{mem, ptr};
 
 use spin::Once;
 
-use super::{Slab, pages};
+use super::pages;
+use super::stack::MappedStack;
 use crate::base::{Error, Result};
 use crate::stack::{Header, MAX_NAME, Role};
 
@@ -89,16 +90,16 @@ unsafe extern "C" fn free_signal_stack(start: *mut c_void) {
 }
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes valid information. A stack's guard faults only once its header is
-    // written, and its slab stays mapped while code runs on it.
+    // SAFETY: the kernel passes valid information. A stack's user is valid, and its slab stays
+    // mapped, while code runs on it.
     unsafe {
         let is_fault = (*info).si_code > 0;
         let touched = is_fault.then(|| (*info).si_addr().addr());
         let frame = ((*info).si_code == libc::SI_KERNEL).then(|| signal_frame(&*context.cast()));
         if let Some((header, size)) =
-            touched.into_iter().chain(frame.into_iter().flatten()).find_map(Slab::guarding)
+            touched.into_iter().chain(frame.into_iter().flatten()).find_map(MappedStack::guarding)
         {
-            report((*header).in_use(), size);
+            report_overflow(&*header, size);
         }
         let Some(earlier) = EARLIER_HANDLER.get() else { return };
         let handler = earlier.sa_sigaction;
@@ -143,21 +144,27 @@ fn signal_frame(_interrupted: &libc::ucontext_t) -> impl Iterator<Item = usize> 
     (0..size + 2 * STEP).step_by(STEP).map(move |depth| pointer.saturating_sub(depth))
 }
 
-fn report(header: &Header, size: usize) -> ! {
-    let (who, what) = match header.role() {
-        Role::Task => ("task", "stack"),
-        Role::Coroutine => ("coroutine", "stack"),
-        Role::Segment => ("task or coroutine", "stack segment"),
+fn report_overflow(header: &Header, size: usize) -> ! {
+    let what = if header.role() == Role::Segment { "stack segment" } else { "stack" };
+    let event = format_args!("overflowed its {what} of {} KiB ({size} bytes)", size >> 10);
+    abort("stack overflow", header, event)
+}
+
+pub(super) fn report_no_stack(header: &Header, error: Error) -> ! {
+    abort("no stack", header, format_args!("cannot start, since its guard was refused: {error}"))
+}
+
+/// Safe in a signal handler.
+fn abort(topic: &str, header: &Header, event: fmt::Arguments<'_>) -> ! {
+    let who = match header.role() {
+        Role::Task => "task",
+        Role::Coroutine => "coroutine",
+        Role::Segment => "task or coroutine",
     };
     let name = if header.name().is_empty() { "<unnamed>" } else { header.name() };
     // Escaping makes at most six bytes of one.
-    let mut message = heapless::String::<{ MAX_NAME * 6 + 160 }>::new();
-    let _ = writeln!(
-        message,
-        "\ncokern: stack overflow: {who} '{}' overflowed its {what} of {} KiB ({size} bytes)",
-        name.escape_debug(),
-        size >> 10,
-    );
+    let mut message = heapless::String::<{ MAX_NAME * 6 + 256 }>::new();
+    let _ = writeln!(message, "\ncokern: {topic}: {who} '{}' {event}", name.escape_debug());
     // SAFETY: both calls are safe in a signal handler, and the buffer is valid.
     unsafe {
         libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());

@@ -3,15 +3,34 @@
 #![allow(unsafe_code)]
 
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spin::Once;
 
 use crate::base::{Error, Result};
 
-/// From `<linux/mman.h>`, since Linux 6.13.
+// From `<linux/mman.h>`, since Linux 6.13.
 const MADV_GUARD_INSTALL: i32 = 102;
+const MADV_GUARD_REMOVE: i32 = 103;
+/// From `<linux/fcntl.h>`, since Linux 6.15.
+const PIDFD_SELF_THREAD: libc::c_long = -10_000;
 
-pub(super) fn page_size() -> usize {
+/// The most ranges in one system call.
+pub(super) const BATCH: usize = 64;
+
+static PLAIN_GUARDS: AtomicBool = AtomicBool::new(false);
+
+/// Guards stacks with `mprotect` from now on, instead of guard markers. Call it before making any.
+/// Setting `COKERN_PLAIN_GUARDS` in the environment does the same.
+///
+/// gdb's `gcore` cannot save stacks that have markers, and `mlockall(MCL_CURRENT)` leaves them out.
+/// Plain guards are slower to make, and `vm.max_map_count` limits them to about 32,000.
+pub fn use_plain_guards() {
+    PLAIN_GUARDS.store(true, Relaxed);
+}
+
+#[inline]
+pub(in crate::stack) fn page_size() -> usize {
     static SIZE: Once<usize> = Once::new();
     // SAFETY: `sysconf` has no requirements.
     *SIZE.call_once(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
@@ -66,23 +85,30 @@ pub(super) unsafe fn unmap(start: *mut u8, length: usize) -> bool {
     unsafe { libc::munmap(start.cast(), length) == 0 }
 }
 
-/// Hands pages back, and keeps their addresses and guards.
+/// Hands pages back, and keeps their addresses and guards. It fails only for locked memory.
 ///
 /// # Safety
-/// The range is mapped, and its contents are not needed.
-pub(super) unsafe fn discard(start: *mut u8, length: usize) {
-    // SAFETY: as the caller promises. It fails only for locked memory, which then stays.
-    unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) };
+/// Here and below, the range is mapped, and its contents are not needed.
+pub(super) unsafe fn discard(start: *mut u8, length: usize) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) == 0 }
+}
+
+/// Whether guards in this new mapping can be markers. A marker leaves the mapping whole, so no limit
+/// of the system can refuse one later. A sandbox may have come to forbid them, and locked memory takes
+/// none. Both are found out without making a page table.
+pub(super) unsafe fn takes_markers(start: *mut u8) -> bool {
+    // SAFETY: as the caller promises.
+    markers_work()
+        && unsafe {
+            libc::madvise(start.cast(), 0, MADV_GUARD_INSTALL) == 0 && discard(start, page_size())
+        }
 }
 
 /// Makes any access to the range fault.
-///
-/// # Safety
-/// The range is mapped, and its contents are not needed.
 pub(super) unsafe fn guard(start: *mut u8, length: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
-        // A marker leaves the mapping whole, so `vm.max_map_count` does not limit the stacks.
         if markers_work() && libc::madvise(start.cast(), length, MADV_GUARD_INSTALL) == 0 {
             return Ok(());
         }
@@ -94,19 +120,101 @@ pub(super) unsafe fn guard(start: *mut u8, length: usize) -> Result<()> {
     }
 }
 
+/// [`guard`] for up to [`BATCH`] ranges of one `length`.
+pub(super) unsafe fn guard_all(
+    mut starts: impl Iterator<Item = *mut u8> + Clone,
+    length: usize,
+) -> Result<()> {
+    let ranges = Ranges::from_iter(starts.clone().map(|start| range(start, length)));
+    // SAFETY: as the caller promises.
+    unsafe {
+        match advise_all(&ranges, MADV_GUARD_INSTALL) {
+            true => Ok(()),
+            false => starts.try_for_each(|start| guard(start, length)),
+        }
+    }
+}
+
+/// Takes the markers out of a range.
+pub(super) unsafe fn unguard(start: *mut u8, length: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { libc::madvise(start.cast(), length, MADV_GUARD_REMOVE) };
+}
+
+/// Faults up to [`BATCH`] pages in, if that is cheaper than touching them one by one.
+pub(super) fn populate(pages: impl Iterator<Item = *mut u8>) {
+    let ranges = Ranges::from_iter(pages.map(|start| range(start, page_size())));
+    // SAFETY: this advice changes no contents.
+    unsafe { advise_all(&ranges, libc::MADV_POPULATE_WRITE) };
+}
+
+/// Collects ranges, and [discards](discard) them together by the time it is dropped.
+#[derive(Default)]
+pub(crate) struct Discards(Ranges);
+
+impl Discards {
+    /// # Safety
+    /// As [`discard`], until `self` is dropped.
+    pub(in crate::stack) unsafe fn add(&mut self, start: *mut u8, length: usize) {
+        if self.0.is_full() {
+            *self = Self::default();
+        }
+        self.0.extend([range(start, length)]);
+    }
+}
+
+impl Drop for Discards {
+    fn drop(&mut self) {
+        // SAFETY: as the callers of `add` promise.
+        unsafe {
+            if !advise_all(&self.0, libc::MADV_DONTNEED) {
+                self.0.iter().for_each(|range| _ = discard(range.iov_base.cast(), range.iov_len));
+            }
+        }
+    }
+}
+
+type Ranges = heapless::Vec<libc::iovec, BATCH>;
+
+fn range(start: *mut u8, length: usize) -> libc::iovec {
+    libc::iovec { iov_base: start.cast(), iov_len: length }
+}
+
+/// Gives `advice` for several ranges in one call, and returns whether all of them got it.
+///
+/// # Safety
+/// As `madvise` demands for that advice.
+unsafe fn advise_all(ranges: &[libc::iovec], advice: i32) -> bool {
+    static REFUSED: AtomicBool = AtomicBool::new(false);
+    // A system without markers is too old for this call as well.
+    if ranges.len() < 2 || REFUSED.load(Relaxed) || !markers_work() {
+        return false;
+    }
+    let (call, count) = (libc::SYS_process_madvise, ranges.len());
+    // SAFETY: as the caller promises, and the array is valid.
+    let advised = unsafe {
+        libc::syscall(call, PIDFD_SELF_THREAD, ranges.as_ptr(), count, advice as usize, 0_usize)
+    };
+    if advised < 0 && [libc::ENOSYS, libc::EPERM, libc::EBADF].contains(&errno()) {
+        REFUSED.store(true, Relaxed);
+    }
+    advised as usize == ranges.iter().map(|range| range.iov_len).sum()
+}
+
 /// Proves once that a marker guards: emulators accept the call and do nothing.
 fn markers_work() -> bool {
     static WORK: Once<bool> = Once::new();
     let probe = || {
         let (page, length) = (map(page_size())?.as_ptr(), page_size());
-        // SAFETY: the page is ours, and only the kernel tries to read it.
+        // SAFETY: the name is a C string. The page is ours, and only the kernel tries to read it.
         unsafe {
-            let work = libc::madvise(page.cast(), length, MADV_GUARD_INSTALL) == 0
+            let work = libc::getenv(c"COKERN_PLAIN_GUARDS".as_ptr()).is_null()
+                && libc::madvise(page.cast(), length, MADV_GUARD_INSTALL) == 0
                 && libc::madvise(page.cast(), length, libc::MADV_POPULATE_READ) != 0
                 && errno() == libc::EFAULT;
             unmap(page, length);
             Ok::<_, Error>(work)
         }
     };
-    WORK.try_call_once(probe).is_ok_and(|work| *work)
+    !PLAIN_GUARDS.load(Relaxed) && WORK.try_call_once(probe).is_ok_and(|work| *work)
 }

@@ -1,180 +1,163 @@
-//! The process's pool of mapped stacks.
+//! The process's pool of mapped stacks and control blocks.
 //!
-//! A released stack first stays *warm*, with its pages, so that reusing it takes no system call.
-//! Beyond a limit, or when a kernel idles, its pages go back to the operating system, and a slab
-//! with no stack in use is unmapped.
+//! What is put back keeps its pages at first, so that taking it again is cheap. A kernel has the pool
+//! cleaned by its clock. There may be no kernel, so the pool also has limits of its own.
 
 #![allow(unsafe_code)]
 
+use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spin::Once;
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::blocks::Blocks;
-use super::slab::{Geometry, Slab, Slabs};
-use super::{overflow, pages};
+use super::blocks::{BlockSize, Blocks};
+use super::geometry::Geometry;
+use super::overflow;
+use super::slabs::Slabs;
+use super::stack::MappedStack;
 use crate::base::{Error, Result, atomic};
-use crate::stack::{Header, Origin};
 
-const MOST_WARM_STACKS: usize = 128;
-/// The newest stack stays warm whatever its size, for code that crosses a segment's edge in a loop.
-const MOST_WARM_BYTES: usize = 32 << 20;
+pub(super) const MOST_DIRTY_PLACES: usize = 128;
+const MOST_DIRTY_BYTES: usize = 32 << 20;
 
-struct Pool {
-    slabs: Slabs,
+pub(super) struct Pool {
+    pub(super) slabs: Slabs,
     blocks: Blocks,
-    /// Oldest first, each with its size.
-    warm: heapless::Vec<(NonNull<Header>, usize), MOST_WARM_STACKS>,
-    warm_bytes: usize,
 }
 
-// SAFETY: the pool holds only unused stacks, which belong to no thread.
+// SAFETY: the pool holds only unused memory, which belongs to no thread.
 unsafe impl Send for Pool {}
 
 // Not a pthread mutex: a libc hook would turn that into a switch.
-static POOL: SpinMutex<Pool> = SpinMutex::new(Pool {
-    slabs: Slabs::new(),
-    blocks: Blocks::new(),
-    warm: heapless::Vec::new(),
-    warm_bytes: 0,
-});
-static ANY_WARM: AtomicBool = AtomicBool::new(false);
+static POOL: SpinMutex<Pool> = SpinMutex::new(Pool { slabs: Slabs::new(), blocks: Blocks::new() });
+static NEEDS_CLEANING: AtomicBool = AtomicBool::new(false);
 
-fn pool() -> impl core::ops::DerefMut<Target = Pool> {
+pub(super) struct Locked(SpinMutexGuard<'static, Pool>);
+
+pub(super) fn lock() -> Locked {
     loop {
         match POOL.try_lock() {
-            Some(pool) => return pool,
+            Some(pool) => return Locked(pool),
             None => atomic::relax(),
         }
     }
+}
+
+/// Whether the pool has anything to give back to the system.
+#[inline]
+pub(super) fn needs_cleaning() -> bool {
+    NEEDS_CLEANING.load(Relaxed)
+}
+
+impl Deref for Locked {
+    type Target = Pool;
+
+    fn deref(&self) -> &Pool {
+        &self.0
+    }
+}
+
+impl DerefMut for Locked {
+    fn deref_mut(&mut self) -> &mut Pool {
+        &mut self.0
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        NEEDS_CLEANING.store(!self.slabs.is_clean(), Relaxed);
+    }
+}
+
+impl Pool {
+    pub(super) fn take_block(&mut self, size: BlockSize) -> Result<NonNull<u8>> {
+        self.blocks.take(size, &mut self.slabs)
+    }
+
+    /// # Safety
+    /// `block` came from [`Pool::take_block`] for this size, and is not used again.
+    pub(super) unsafe fn put_block(&mut self, block: NonNull<u8>, size: BlockSize) {
+        // SAFETY: as the caller promises, and nothing else is left on the page.
+        unsafe {
+            if let Some(page) = self.blocks.put_back(block, size) {
+                self.slabs.put_back(page, false);
+            }
+        }
+    }
+
+    /// Cleans the pool if it is over its limits.
+    pub(super) fn keep_limits(&mut self) {
+        if self.slabs.dirty_places > MOST_DIRTY_PLACES || self.slabs.dirty_bytes > MOST_DIRTY_BYTES
+        {
+            self.slabs.clean(usize::MAX);
+        }
+    }
+}
+
+/// A block of the smallest size, and a stack of at least `size` bytes.
+pub(in crate::stack) fn take(size: usize) -> Result<(NonNull<u8>, MappedStack)> {
+    prepare_thread()?;
+    let (geometry, mut pool) = (Geometry::of_stack(size)?, lock());
+    let block = pool.take_block(BlockSize::Smallest)?;
+    let taken = pool.slabs.take_unreserved(geometry, 1);
+    // SAFETY: both have just been taken.
+    unsafe {
+        let taken = taken.inspect_err(|_| pool.put_block(block, BlockSize::Smallest))?;
+        drop(pool);
+        Ok((block, MappedStack::new(taken.into_places().next().ok_or(Error::OutOfMemory)?)))
+    }
+}
+
+// Both of these keep the limits first. So the newest stack stays dirty whatever its size, for code that
+// crosses a segment's edge in a loop.
+
+/// # Safety
+/// As [`Pool::put_block`].
+pub(in crate::stack) unsafe fn release(
+    block: NonNull<u8>,
+    size: BlockSize,
+    stack: Option<MappedStack>,
+) {
+    let mut pool = lock();
+    pool.keep_limits();
+    // SAFETY: as the caller promises.
+    unsafe { pool.put_block(block, size) };
+    if let Some(stack) = stack {
+        stack.put_back(&mut pool.slabs, false);
+    }
+}
+
+#[cold]
+pub(super) fn release_stack(stack: MappedStack) {
+    let mut pool = lock();
+    pool.keep_limits();
+    stack.put_back(&mut pool.slabs, false);
+}
+
+/// Call it on a thread before that gets a stack.
+pub(super) fn prepare_thread() -> Result<()> {
+    guard_forks()?;
+    overflow::watch_this_thread()
 }
 
 /// Takes the lock around every `fork`. Otherwise the child could start with it held by a thread that
 /// exists only in the parent.
 fn guard_forks() -> Result<()> {
     static REGISTERED: Once = Once::new();
-    extern "C" fn lock() {
-        core::mem::forget(pool());
+    extern "C" fn before() {
+        core::mem::forget(lock());
     }
-    unsafe extern "C" fn unlock() {
-        // SAFETY: libc calls this after `lock`, on the same thread.
+    unsafe extern "C" fn after() {
+        // SAFETY: libc calls this after `before`, on the same thread.
         unsafe { POOL.force_unlock() }
     }
     // SAFETY: the handlers are plain functions.
-    let register = || match unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) }
+    let register = || match unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) }
     {
         0 => Ok(()),
         code => Err(Error::from_errno(code)),
     };
     REGISTERED.try_call_once(register).copied()
-}
-
-pub(in crate::stack) fn take(size: usize) -> Result<NonNull<Header>> {
-    guard_forks()?;
-    overflow::watch_this_thread()?;
-    let geometry = Geometry::for_size(size)?;
-    if let Some(header) = pool().take_warm(geometry.size) {
-        return Ok(header);
-    }
-    let taken = pool().slabs.take(geometry);
-    taken.or_else(|_| {
-        // Warm stacks of other sizes may hold what is lacking.
-        cool_all();
-        pool().slabs.take(geometry)
-    })
-}
-
-/// # Safety
-/// `header` came from [`take`], and is not used again.
-pub(in crate::stack) unsafe fn release(header: NonNull<Header>) {
-    // SAFETY: the caller owns the stack until it is in the pool.
-    let size = unsafe {
-        header.as_ref().reset();
-        slab_of(header).geometry().size
-    };
-    loop {
-        let mut pool = pool();
-        if pool.warm.is_empty() || !pool.warm.is_full() && pool.warm_bytes + size <= MOST_WARM_BYTES
-        {
-            let _ = pool.warm.push((header, size));
-            pool.warm_bytes += size;
-            ANY_WARM.store(true, Ordering::Relaxed);
-            return;
-        }
-        let oldest = pool.remove_warm(0);
-        drop(pool);
-        // SAFETY: it was taken out of the pool, so it is ours.
-        unsafe { cool(oldest) };
-    }
-}
-
-/// Memory for a control block that is apart from its stack.
-pub(crate) fn take_block() -> Result<NonNull<u8>> {
-    let taken = pool().blocks.take();
-    taken.or_else(|_| {
-        cool_all();
-        pool().blocks.take()
-    })
-}
-
-/// # Safety
-/// `block` came from [`take_block`], and is not used again.
-pub(crate) unsafe fn release_block(block: NonNull<u8>) {
-    // SAFETY: as the caller promises.
-    unsafe { pool().blocks.put_back(block) }
-}
-
-/// Whether [`cool_all`] has anything to do.
-pub(crate) fn any_warm() -> bool {
-    ANY_WARM.load(Ordering::Relaxed)
-}
-
-/// Hands the pages of all unused stacks back.
-pub(crate) fn cool_all() {
-    ANY_WARM.store(false, Ordering::Relaxed);
-    let warm = || {
-        let mut pool = pool();
-        pool.warm.len().checked_sub(1).map(|newest| pool.remove_warm(newest))
-    };
-    // Bounded, since other threads may keep adding.
-    for header in core::iter::from_fn(warm).take(MOST_WARM_STACKS) {
-        // SAFETY: it was taken out of the pool, so it is ours.
-        unsafe { cool(header) };
-    }
-}
-
-/// # Safety
-/// The caller owns the mapped, unused stack of `header`.
-unsafe fn cool(header: NonNull<Header>) {
-    // SAFETY: as the caller promises. The slow call is made outside the lock.
-    unsafe {
-        let slab = slab_of(header);
-        pages::discard(header.as_ref().low, slab.geometry().usable());
-        pool().slabs.put_back(slab, header);
-    }
-}
-
-/// # Safety
-/// `header` is that of a mapped stack.
-unsafe fn slab_of(header: NonNull<Header>) -> &'static Slab {
-    // SAFETY: as the caller promises.
-    match unsafe { header.as_ref() }.origin {
-        Origin::Mapped(slab) => slab,
-        Origin::Lent(_) => unreachable!("a lent stack is not in the pool"),
-    }
-}
-
-impl Pool {
-    fn take_warm(&mut self, size: usize) -> Option<NonNull<Header>> {
-        let index = self.warm.iter().rposition(|warm| warm.1 == size)?;
-        Some(self.remove_warm(index))
-    }
-
-    fn remove_warm(&mut self, index: usize) -> NonNull<Header> {
-        let (header, size) = self.warm.remove(index);
-        self.warm_bytes -= size;
-        header
-    }
 }

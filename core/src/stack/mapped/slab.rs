@@ -1,274 +1,257 @@
-//! Slabs: one mapping for many stacks of one size.
+//! A slab: one mapping, divided into equal *places*.
 //!
 //! ```text
-//! | records | guard | stack 0 | guard | stack 1 | ...
+//! | guard | stack 0 | guard | stack 1 | ...
 //! ```
 //!
-//! A stack's record is its header, with room for the rest of a coroutine's or a segment's state.
+//! A free place is *dirty* while it still has the pages of its last use. Taking such a one costs no
+//! system call and no page fault.
 
 #![allow(unsafe_code)]
 
-use alloc::alloc::{Layout, alloc};
 use core::cell::Cell;
 use core::iter;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
+use intrusive_collections::{LinkedListLink, intrusive_adapter};
 
-use super::pages;
+use super::geometry::Geometry;
+use super::pages::{self, page_size};
 use crate::base::{Error, Result};
-use crate::stack::{CACHE_LINE, Flow, Header, Origin};
 
-/// Stack tops are spread over this many cache lines, or they would all share one cache set.
-const STAGGERED_LINES: usize = 32;
-/// Whether Rust touches each page of a large frame, so that none can step over a guard.
-const HAS_STACK_PROBES: bool =
-    cfg!(any(target_arch = "x86_64", target_arch = "x86", target_arch = "aarch64"));
-/// With probes, the guard only has to stop the frames of C, which seldom has them.
-const MOST_GUARD_BYTES: usize = 64 << 10;
-/// Without, it stops every frame that its stack could hold, and at least this much.
-const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else { 1 << 20 };
-const MOST_STACKS: usize = 256;
+/// A set of places, a bit for each.
+type Places = u128;
+
 const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 
-const RECORD_STRIDE: usize = size_of::<Flow>();
-
-/// How stacks of one size are laid out.
-#[derive(Clone, Copy)]
-pub(super) struct Geometry {
-    /// What was asked for, in whole pages.
-    pub(super) size: usize,
-    guard: usize,
-    stride: usize,
-}
-
-impl Geometry {
-    pub(super) fn for_size(size: usize) -> Result<Self> {
-        if size > isize::MAX as usize / 2 {
-            return Err(Error::OutOfMemory);
-        }
-        let page = pages::page_size();
-        let size = (size.max(1) + page - 1) & !(page - 1);
-        let guard = if HAS_STACK_PROBES {
-            size.min(MOST_GUARD_BYTES)
-        } else {
-            size.max(LEAST_UNPROBED_GUARD_BYTES)
-        };
-        let guard = (guard + page - 1) & !(page - 1);
-        // One more page pays for the stagger. An odd number of pages spreads the tops over the TLB.
-        let stride = (guard + size + page) | page;
-        Ok(Self { size, guard, stride })
-    }
-
-    pub(super) fn usable(self) -> usize {
-        self.stride - self.guard
-    }
-}
-
 /// Describes a slab. It is reused but never freed, so that a signal handler can read it unlocked.
-pub(crate) struct Slab {
-    /// The first guard, or null while nothing is mapped. Set last, and cleared first.
-    stacks: AtomicPtr<u8>,
-    size: AtomicUsize,
-    count: AtomicUsize,
+pub(super) struct Slab {
+    pub(super) geometry: Geometry,
     older: Option<&'static Slab>,
+    /// Null while nothing is mapped. Set last, and cleared first.
+    start: AtomicPtr<u8>,
+    count: AtomicUsize,
 
     // Only under the pool's lock:
-    link: RBTreeLink,
-    /// Stacks from this one on have no guard or header yet.
-    first_fresh: Cell<usize>,
-    free: Cell<Option<NonNull<Header>>>,
-    in_use: Cell<usize>,
+    in_class: LinkedListLink,
+    to_clean: LinkedListLink,
+    free: Cell<Places>,
+    dirty: Cell<Places>,
+    guarded: Cell<Places>,
+    has_markers: Cell<bool>,
 }
+
+intrusive_adapter!(pub(super) InClass = &'static Slab: Slab { in_class => LinkedListLink });
+intrusive_adapter!(pub(super) ToClean = &'static Slab: Slab { to_clean => LinkedListLink });
 
 static NEWEST: AtomicPtr<Slab> = AtomicPtr::new(ptr::null_mut());
 
-fn records_length(count: usize) -> usize {
-    (count * RECORD_STRIDE).next_multiple_of(pages::page_size())
+/// The start of a place that is not free.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) slab: &'static Slab,
+    pub(super) start: *mut u8,
+}
+
+/// Places that were taken together.
+pub(super) struct Taken {
+    slab: &'static Slab,
+    places: Places,
+    pub(super) are_dirty: bool,
+}
+
+impl Taken {
+    pub(super) fn len(&self) -> usize {
+        self.places.count_ones() as usize
+    }
+
+    /// Lowest first. It faults their top pages in, so it is best called outside the lock.
+    pub(super) fn into_places(self) -> impl Iterator<Item = Place> {
+        let Self { slab, places, are_dirty } = self;
+        if !are_dirty {
+            let top_page = slab.geometry.stride - page_size();
+            pages::populate(slab.starts(places).map(|start| start.wrapping_add(top_page)));
+        }
+        slab.starts(places).map(move |start| Place { slab, start })
+    }
+}
+
+fn indices(mut places: Places) -> impl Iterator<Item = usize> + Clone {
+    iter::from_fn(move || {
+        let index = (places != 0).then(|| places.trailing_zeros() as usize)?;
+        places &= places - 1;
+        Some(index)
+    })
+}
+
+/// `count` places, at least one, from `first` on.
+fn run(first: usize, count: usize) -> Places {
+    Places::MAX >> (Places::BITS as usize - count) << first
 }
 
 impl Slab {
-    pub(super) fn geometry(&self) -> Geometry {
-        let Ok(geometry) = Geometry::for_size(self.size.load(Relaxed)) else {
-            unreachable!("a slab's size was accepted before")
-        };
-        geometry
+    /// A description with nothing mapped, which `leak` gives a place for good.
+    pub(super) fn new(
+        geometry: Geometry,
+        leak: impl FnOnce(Self) -> Result<&'static Self>,
+    ) -> Result<&'static Self> {
+        let slab = leak(Self {
+            geometry,
+            older: Self::all().next(),
+            start: AtomicPtr::default(),
+            count: AtomicUsize::new(0),
+            in_class: LinkedListLink::new(),
+            to_clean: LinkedListLink::new(),
+            free: Cell::new(0),
+            dirty: Cell::new(0),
+            guarded: Cell::new(0),
+            has_markers: Cell::new(false),
+        })?;
+        NEWEST.store(ptr::from_ref(slab).cast_mut(), Release);
+        Ok(slab)
     }
 
-    fn start(&self) -> *mut u8 {
-        self.stacks.load(Relaxed).wrapping_sub(records_length(self.count.load(Relaxed)))
-    }
-
-    fn record(&self, index: usize) -> *mut Header {
-        self.start().wrapping_add(index * RECORD_STRIDE).cast()
-    }
-
-    fn is_full(&self) -> bool {
-        self.in_use.get() == self.count.load(Relaxed)
-    }
-
-    /// The header and size of the stack whose guard holds `address`. Safe in a signal handler.
-    pub(super) fn guarding(address: usize) -> Option<(*const Header, usize)> {
+    fn all() -> impl Iterator<Item = &'static Self> {
         // SAFETY: descriptions are complete before they are published, and never freed.
-        let newest = unsafe { NEWEST.load(Acquire).as_ref() };
-        iter::successors(newest, |slab| slab.older).find_map(|slab| {
-            let stacks = NonNull::new(slab.stacks.load(Acquire))?;
-            let offset = address.checked_sub(stacks.addr().get())?;
-            let Geometry { size, guard, stride } = slab.geometry();
+        iter::successors(unsafe { NEWEST.load(Acquire).as_ref() }, |slab| slab.older)
+    }
+
+    /// The place whose guard holds `address`, which may be free. Safe in a signal handler.
+    pub(super) fn guarding(address: usize) -> Option<Place> {
+        Self::all().find_map(|slab| {
+            let start = NonNull::new(slab.start.load(Acquire))?.as_ptr();
+            let offset = address.checked_sub(start.addr())?;
+            let Geometry { guard, stride, .. } = slab.geometry;
             let hit = offset / stride < slab.count.load(Acquire) && offset % stride < guard;
             // Another thread may have reused the description meanwhile.
-            let current = slab.stacks.load(Acquire) == stacks.as_ptr();
-            (hit && current).then(|| (slab.record(offset / stride).cast_const(), size))
+            (hit && slab.start.load(Acquire) == start)
+                .then(|| Place { slab, start: start.wrapping_add(offset - offset % stride) })
         })
     }
 
-    fn take(&'static self) -> Result<NonNull<Header>> {
-        let header = match self.free.get() {
-            Some(header) => {
-                // SAFETY: headers on the free list are valid and ours.
-                self.free.set(unsafe { header.as_ref() }.inner.take());
-                header
+    pub(super) fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    pub(super) fn dirty_count(&self) -> usize {
+        self.dirty.get().count_ones() as usize
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.free.get() == 0
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.free.get().count_ones() as usize == self.count()
+    }
+
+    pub(super) fn is_in_class(&self) -> bool {
+        self.in_class.is_linked()
+    }
+
+    pub(super) fn is_listed_to_clean(&self) -> bool {
+        self.to_clean.is_linked()
+    }
+
+    fn start_of(&self, index: usize) -> *mut u8 {
+        self.start.load(Relaxed).wrapping_add(index * self.geometry.stride)
+    }
+
+    fn starts(&self, places: Places) -> impl Iterator<Item = *mut u8> + Clone {
+        indices(places).map(|index| self.start_of(index))
+    }
+
+    /// Maps `wanted` places, or as many as can be had, but at least one.
+    pub(super) fn map(&self, wanted: usize) -> Result<()> {
+        let Geometry { guard, stride, .. } = self.geometry;
+        let mut count = wanted.min(MOST_BYTES / stride).clamp(1, Places::BITS as usize);
+        let start = loop {
+            match pages::map(count * stride) {
+                Err(Error::OutOfMemory) if count > 1 => count /= 2,
+                mapped => break mapped?.as_ptr(),
             }
-            None => self.take_fresh()?,
         };
-        self.in_use.set(self.in_use.get() + 1);
-        Ok(header)
-    }
-
-    fn take_fresh(&'static self) -> Result<NonNull<Header>> {
-        let (index, Geometry { guard, stride, .. }) = (self.first_fresh.get(), self.geometry());
-        let stagger = index % STAGGERED_LINES * CACHE_LINE;
-        // SAFETY: the slab is not full and has no free stack, so this one is mapped and untouched.
+        // SAFETY: the mapping is new. What is cut off from it is never used.
         unsafe {
-            let start = self.stacks.load(Relaxed).add(index * stride);
-            pages::guard(start, guard)?;
-            let header = NonNull::new_unchecked(self.record(index));
-            let usable = start.add(guard)..start.add(stride - stagger);
-            header.write(Header::new(usable, Origin::Mapped(self)));
-            self.first_fresh.set(index + 1);
-            Ok(header)
+            self.has_markers.set(guard > 0 && pages::takes_markers(start));
+            // The system may refuse a plain guard, so a place counts only once it has one.
+            let plain = if guard > 0 && !self.has_markers.get() { count } else { 0 };
+            let refused =
+                |index| Some((index, pages::guard(start.add(index * stride), guard).err()?));
+            if let Some((index, error)) = (0..plain).find_map(refused) {
+                pages::unmap(start.add(index * stride), (count - index) * stride);
+                count = Some(index).filter(|&index| index > 0).ok_or(error)?;
+            }
         }
-    }
-}
-
-intrusive_adapter!(BySize = &'static Slab: Slab { link => RBTreeLink });
-
-impl KeyAdapter<'_> for BySize {
-    type Key = usize;
-
-    fn get_key(&self, slab: &Slab) -> usize {
-        slab.size.load(Relaxed)
-    }
-}
-
-/// The slabs that have room, by size. Descriptions with no mapping have size zero.
-pub(super) struct Slabs(RBTree<BySize>);
-
-impl Slabs {
-    pub(super) const fn new() -> Self {
-        Self(RBTree::new(BySize::NEW))
+        self.free.set(run(0, count));
+        self.guarded.set(if self.has_markers.get() { 0 } else { run(0, count) });
+        self.count.store(count, Release);
+        self.start.store(start, Release);
+        Ok(())
     }
 
-    pub(super) fn take(&mut self, geometry: Geometry) -> Result<NonNull<Header>> {
-        // A stack that has its guard comes first, since the process may not be able to make another.
-        // At most one slab of a size has room but no such stack.
-        let mut place = self.0.lower_bound(Bound::Included(&geometry.size));
-        let fits = |slab: &Slab| slab.size.load(Relaxed) == geometry.size;
-        if place.get().is_some_and(|slab| slab.free.get().is_none())
-            && place.peek_next().get().is_some_and(fits)
-        {
-            place.move_next();
+    /// Returns whether it is gone, which it can be only if it is unused.
+    pub(super) fn unmap(&self) -> bool {
+        let start = self.start.swap(ptr::null_mut(), Release);
+        // SAFETY: no place is in use.
+        let gone =
+            self.is_unused() && unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
+        if gone {
+            self.free.set(0);
+            self.dirty.set(0);
+        } else {
+            self.start.store(start, Release);
         }
-        let slab = match place.clone_pointer().filter(|slab| fits(slab)) {
-            Some(slab) => slab,
-            None => self.map(geometry)?,
-        };
-        let taken = slab.take();
-        if slab.is_full() {
-            self.unlink(slab);
+        gone
+    }
+
+    /// Takes up to `most` free places, each with its guard. While any is dirty, it takes only those.
+    pub(super) fn take(&'static self, most: usize) -> Result<Taken> {
+        let are_dirty = self.dirty.get() != 0;
+        let choice = indices(if are_dirty { self.dirty.get() } else { self.free.get() });
+        let places: Places = choice.take(most.min(pages::BATCH)).map(|index| 1 << index).sum();
+        if places & !self.guarded.get() != 0 {
+            // SAFETY: the places are free.
+            unsafe {
+                pages::guard_all(self.starts(places & !self.guarded.get()), self.geometry.guard)
+            }?;
+            self.guarded.update(|guarded| guarded | places);
         }
-        self.unmap_if_unused(slab);
-        taken
+        self.free.update(|free| free & !places);
+        self.dirty.update(|dirty| dirty & !places);
+        Ok(Taken { slab: self, places, are_dirty })
     }
 
     /// # Safety
-    /// `header` was taken from `slab`, and is not used again.
-    pub(super) unsafe fn put_back(&mut self, slab: &'static Slab, header: NonNull<Header>) {
-        if slab.is_full() {
-            self.0.insert(slab);
-        }
-        // SAFETY: the caller has given the header up.
-        unsafe { header.as_ref() }.inner.set(slab.free.replace(Some(header)));
-        slab.in_use.set(slab.in_use.get() - 1);
-        self.unmap_if_unused(slab);
+    /// `start` is that of a place that was taken from here, and is not used again.
+    pub(super) unsafe fn put_back(&self, start: *mut u8) {
+        let place = 1 << ((start.addr() - self.start_of(0).addr()) / self.geometry.stride);
+        self.free.update(|free| free | place);
+        self.dirty.update(|dirty| dirty | place);
     }
 
-    fn map(&mut self, geometry: Geometry) -> Result<&'static Slab> {
-        let slab = self.spare()?;
-        let mut count = (MOST_BYTES / geometry.stride).clamp(1, MOST_STACKS);
-        let start = loop {
-            match pages::map(records_length(count) + count * geometry.stride) {
-                Err(Error::OutOfMemory) if count > 1 => count /= 2,
-                mapped => break mapped?,
+    /// Gives the pages of its dirty places back, with one call for each run of free places.
+    pub(super) fn clean(&self) {
+        let page_table_spans = page_size() * (page_size() / size_of::<usize>());
+        let free = self.free.get();
+        for first in indices(free & !(free << 1)) {
+            let count = (free >> first).trailing_ones() as usize;
+            if run(first, count) & self.dirty.get() == 0 {
+                continue;
             }
-        };
-        slab.first_fresh.set(0);
-        slab.free.set(None);
-        slab.count.store(count, Release);
-        self.resize(slab, geometry.size);
-        slab.stacks.store(start.as_ptr().wrapping_add(records_length(count)), Release);
-        Ok(slab)
-    }
-
-    fn unmap_if_unused(&mut self, slab: &'static Slab) {
-        if slab.in_use.get() > 0 {
-            return;
+            let (start, length) = (self.start_of(first), count * self.geometry.stride);
+            // SAFETY: the places are free, and `take` makes the guards again.
+            unsafe {
+                // Markers live in page tables, which Linux can free only once they are empty.
+                if self.has_markers.get() && length >= page_table_spans {
+                    self.guarded.update(|guarded| guarded & !run(first, count));
+                    pages::unguard(start, length);
+                }
+                pages::discard(start, length);
+            }
         }
-        let (start, count) = (slab.start(), slab.count.load(Relaxed));
-        let stacks = slab.stacks.swap(ptr::null_mut(), Release);
-        // SAFETY: no stack of the slab is in use.
-        if unsafe { pages::unmap(start, records_length(count) + count * slab.geometry().stride) } {
-            self.resize(slab, 0);
-        } else {
-            slab.stacks.store(stacks, Release);
-        }
-    }
-
-    fn spare(&mut self) -> Result<&'static Slab> {
-        if let Some(slab) = self.0.find(&0).clone_pointer() {
-            return Ok(slab);
-        }
-        // SAFETY: the layout is not empty. `Box` would abort where this has to report an error.
-        let slab = unsafe {
-            let place = NonNull::new(alloc(Layout::new::<Slab>()).cast::<Slab>());
-            let place = place.ok_or(Error::OutOfMemory)?;
-            place.write(Slab {
-                stacks: AtomicPtr::default(),
-                size: AtomicUsize::new(0),
-                count: AtomicUsize::new(0),
-                older: NEWEST.load(Relaxed).as_ref(),
-                link: RBTreeLink::new(),
-                first_fresh: Cell::new(0),
-                free: Cell::new(None),
-                in_use: Cell::new(0),
-            });
-            NEWEST.store(place.as_ptr(), Release);
-            place.as_ref()
-        };
-        self.0.insert(slab);
-        Ok(slab)
-    }
-
-    fn resize(&mut self, slab: &'static Slab, size: usize) {
-        self.unlink(slab);
-        slab.size.store(size, Release);
-        self.0.insert(slab);
-    }
-
-    fn unlink(&mut self, slab: &'static Slab) {
-        // SAFETY: every slab is in the tree, but for those that were full before the current call.
-        unsafe { self.0.cursor_mut_from_ptr(slab) }.remove();
+        self.dirty.set(0);
     }
 }

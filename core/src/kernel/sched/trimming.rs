@@ -1,0 +1,140 @@
+//! Trimming: a task that stays parked gives back the pages below its stack pointer.
+//!
+//! Nothing is recorded when a task parks. Instead a *sweep* marks the parked tasks, a wake clears the
+//! mark, and the next sweep trims those that still have it. A sweep visits only tasks that are new or
+//! have run since they were trimmed, so idle ones cost nothing.
+
+#![allow(unsafe_code)]
+
+use core::cell::{Cell, RefCell};
+
+use intrusive_collections::{LinkedList, UnsafeRef};
+
+use super::Scheduler;
+use crate::kernel::block::{ForSweeps, TaskPtr};
+use crate::stack::mapped::Discards;
+
+/// A piece of a sweep, which then takes about a millisecond at most.
+const VISITS_PER_PIECE: usize = 1024;
+
+pub(super) struct Trimming {
+    /// The newest live task that a sweep has *met*. It has met all older ones too.
+    newest_met: Cell<Option<TaskPtr>>,
+    /// Those that have been met, and are not trimmed.
+    untrimmed: RefCell<LinkedList<ForSweeps>>,
+    /// Where among those a sweep under way goes on.
+    next: Cell<Option<TaskPtr>>,
+}
+
+impl Trimming {
+    pub(super) const fn new() -> Self {
+        let untrimmed = RefCell::new(LinkedList::new(ForSweeps::NEW));
+        Self { newest_met: Cell::new(None), untrimmed, next: Cell::new(None) }
+    }
+
+    /// Lists a live task that has just been met, or has been woken after its trimming.
+    pub(super) fn add(&self, task: TaskPtr) {
+        task.mark_untrimmed();
+        // SAFETY: `remove` is called when the task ends.
+        self.untrimmed
+            .borrow_mut()
+            .push_back(unsafe { UnsafeRef::from_raw(task.as_raw().as_ptr()) });
+    }
+
+    /// Forgets a task that has been met and has ended, and which came after `older`.
+    ///
+    /// # Safety
+    /// It belongs to this kernel.
+    #[cold]
+    pub(super) unsafe fn remove(&self, task: TaskPtr, older: Option<TaskPtr>) {
+        if self.newest_met.get() == Some(task) {
+            self.newest_met.set(older);
+        }
+        let mut untrimmed = self.untrimmed.borrow_mut();
+        // SAFETY: it has run since it was last trimmed, so it is in the list.
+        let mut place = unsafe { untrimmed.cursor_mut_from_ptr(task.as_raw().as_ptr()) };
+        place.remove();
+        if self.next.get() == Some(task) {
+            self.next.set(place.get().map(TaskPtr::from));
+        }
+    }
+}
+
+impl Scheduler {
+    /// Whether a sweep would visit any task.
+    #[inline]
+    pub(super) fn has_untrimmed(&self) -> bool {
+        !self.trimming.untrimmed.borrow().is_empty() || self.first_unmet().is_some()
+    }
+
+    fn first_unmet(&self) -> Option<TaskPtr> {
+        self.tasks(|tasks| match self.trimming.newest_met.get() {
+            // SAFETY: every live task is in the list.
+            Some(met) => unsafe { tasks.cursor_from_ptr(met.as_raw().as_ptr()) }
+                .peek_next()
+                .get()
+                .map(TaskPtr::from),
+            None => tasks.front().get().map(TaskPtr::from),
+        })
+    }
+
+    /// Does a piece of a sweep, and returns whether that was the last.
+    pub(super) fn sweep(&self) -> bool {
+        let Trimming { untrimmed, next, .. } = &self.trimming;
+        if next.get().is_none() {
+            next.set(untrimmed.borrow().front().get().map(TaskPtr::from));
+        }
+        let mut discards = Discards::default();
+        for _ in 0..VISITS_PER_PIECE {
+            let Some(task) = next.get().or_else(|| self.meet_one()) else { return true };
+            let mut untrimmed = untrimmed.borrow_mut();
+            // SAFETY: both ways give a task in the list. One that is due is parked, and no task runs
+            // before `discards` is dropped.
+            unsafe {
+                let mut place = untrimmed.cursor_mut_from_ptr(task.as_raw().as_ptr());
+                next.set(place.peek_next().get().map(TaskPtr::from));
+                if task.sweep() {
+                    place.remove();
+                    trim(task, &mut discards);
+                }
+            }
+        }
+        // With nowhere to go on, the next piece would start again from the front.
+        next.set(next.get().or_else(|| self.meet_one()));
+        next.get().is_none()
+    }
+
+    fn meet_one(&self) -> Option<TaskPtr> {
+        let task = self.first_unmet()?;
+        self.trimming.newest_met.set(Some(task));
+        self.trimming.add(task);
+        Some(task)
+    }
+
+    #[inline]
+    pub(in crate::kernel) fn forbid_trimming(&self) {
+        // SAFETY: the task is not kept.
+        unsafe { self.task_here() }.inspect(|task| task.forbid_trimming());
+    }
+
+    /// Trims a task that is about to go on, as if it had been parked for long.
+    #[cfg(always_trim)]
+    #[inline(never)]
+    pub(super) fn trim_now(&self, task: TaskPtr) {
+        // SAFETY: it is stopped until this returns.
+        unsafe { trim(task, &mut Discards::default()) };
+    }
+}
+
+/// Gives back the pages below where `task` has stopped, on the stack or the segment that it is on.
+///
+/// # Safety
+/// It stays stopped until `discards` is dropped.
+unsafe fn trim(task: TaskPtr, discards: &mut Discards) {
+    // A switch with an overhead is `swapcontext`, whose own frame lies below the saved context.
+    if task.may_trim() && task.header().has_stack() && cokern_asm::STACK_OVERHEAD == 0 {
+        let pointer = task.context().stack_pointer();
+        // SAFETY: as the caller promises.
+        unsafe { task.header().innermost().discard_below(pointer, discards) };
+    }
+}

@@ -1,0 +1,92 @@
+//! A mapped header's stack, which it may get late, give back early, and trim.
+//!
+//! While it has none, its bounds are null and the size that it was promised.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use super::{Header, Marks, Origin};
+use crate::stack::mapped::{BlockSize, Discards, MappedStack, page_size};
+
+/// What an ABI lets code keep below its stack pointer, at most.
+const RED_ZONE: usize = 512;
+
+impl Header {
+    /// The header for `block`, whose rest is its area.
+    #[inline(always)]
+    pub(in crate::stack) fn without_stack(
+        block: NonNull<u8>,
+        block_size: BlockSize,
+        stack_size: usize,
+    ) -> Self {
+        Self {
+            area: block.as_ptr().wrapping_add(block_size.bytes()),
+            marks: Cell::new(Marks::AREA_IN_BLOCK),
+            block_size,
+            ..Self::new(ptr::null_mut()..ptr::without_provenance_mut(stack_size), Origin::Mapped)
+        }
+    }
+
+    /// `None` in lent memory.
+    #[inline(always)]
+    pub(in crate::stack) fn block_size(&self) -> Option<BlockSize> {
+        matches!(self.origin, Origin::Mapped).then_some(self.block_size)
+    }
+
+    /// The room for frames, if the area is not on the stack.
+    #[inline(always)]
+    pub(crate) fn whole_stack(&self) -> Range<*mut u8> {
+        self.low()..self.high()
+    }
+
+    /// # Safety
+    /// It has no stack, and stays in place until [`Header::unbind`].
+    #[inline(always)]
+    pub(in crate::stack) unsafe fn bind(&self, stack: MappedStack) {
+        // SAFETY: as the caller promises.
+        let bounds = unsafe { stack.give_to(self) };
+        self.low.set(bounds.start);
+        self.high.set(bounds.end);
+    }
+
+    /// # Safety
+    /// It is mapped. No frame on its stack is live, and if the area is there, it is not used again.
+    #[inline(always)]
+    pub(in crate::stack) unsafe fn unbind(&self) -> Option<MappedStack> {
+        self.has_stack().then(|| {
+            self.low.set(ptr::null_mut());
+            // SAFETY: as the caller promises.
+            unsafe { MappedStack::take_back(self.high.take()) }
+        })
+    }
+
+    /// [`Header::discard_below`] the area, which is on the stack.
+    ///
+    /// # Safety
+    /// No frame is live.
+    #[cold]
+    pub(crate) unsafe fn discard_frames(&self) {
+        let kib = self.kib_above_frames.get();
+        if kib < u16::MAX {
+            let below_area = self.high().addr().saturating_sub(usize::from(kib) * 1024 + 1);
+            // SAFETY: as the caller promises.
+            unsafe { self.discard_below(below_area, &mut Discards::default()) };
+        }
+    }
+
+    /// Gives the pages below `pointer` back to the system, unless the stack is lent or painted.
+    ///
+    /// # Safety
+    /// If `pointer` is on this stack, nothing below it is in use until `discards` is dropped.
+    pub(crate) unsafe fn discard_below(&self, pointer: usize, discards: &mut Discards) {
+        let length = self.room_below(pointer).saturating_sub(RED_ZONE) & !(page_size() - 1);
+        let may = self.block_size().is_some() && !self.marks.get().contains(Marks::PAINTED);
+        if may && length > 0 && self.contains(pointer) {
+            // SAFETY: as the caller promises. A mapped stack starts at a page.
+            unsafe { discards.add(self.low(), length) };
+        }
+    }
+}

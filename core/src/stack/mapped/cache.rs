@@ -1,0 +1,349 @@
+//! The unused stacks and control blocks of one kernel. Using one takes no lock or system call.
+//!
+//! There is no limit on their number, so load that comes in waves finds them warm. What has lain
+//! unused for a whole period goes back.
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::iter;
+use core::ptr::NonNull;
+
+use super::aged::{Aged, Link, Linked};
+use super::blocks::BlockSize;
+use super::geometry::{Geometry, whole_pages};
+use super::overflow;
+use super::pool::{self, Pool};
+use super::stack::MappedStack;
+use crate::base::{Error, Result};
+use crate::stack::{Block, DEFAULT_SIZE, Header, Stack};
+
+/// Tasks with yet other sizes of stack use the process's pool.
+const STACK_SIZES: usize = 4;
+/// What one call of [`Cache::release_old`] does at most, so that it takes about a millisecond.
+const ITEMS_PER_CALL: usize = 4096;
+const SLABS_PER_CALL: usize = 8;
+/// More than this is not left in the cache of a kernel that nobody runs.
+const MANY_STACKS: usize = 8192;
+
+struct UnusedBlock(NonNull<u8>);
+
+// SAFETY: all of the block is unused.
+unsafe impl Linked for UnusedBlock {
+    #[inline(always)]
+    fn into_link(self) -> NonNull<Link> {
+        self.0.cast()
+    }
+
+    #[inline(always)]
+    unsafe fn from_link(link: NonNull<Link>) -> Self {
+        Self(link.cast())
+    }
+}
+
+/// The stacks of one size. Each that is `warm` or `reserved` is either promised to a task that has
+/// not started, or counts as `spare` or `old_spare`.
+struct Supply {
+    size: Cell<usize>,
+    spare: Cell<usize>,
+    warm: Aged<MappedStack>,
+    /// Was spare all through this period.
+    old_spare: Cell<usize>,
+    /// In the process's pool.
+    reserved: Cell<usize>,
+    /// Warm or in use, roughly: a stack may end its use elsewhere.
+    taken: Cell<usize>,
+}
+
+impl Supply {
+    const fn new(size: usize) -> Self {
+        let (size, warm) = (Cell::new(size), Aged::new());
+        let [spare, old_spare, reserved, taken] = [const { Cell::new(0) }; 4];
+        Self { size, spare, warm, old_spare, reserved, taken }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.reserved.get() == 0 && self.warm.is_empty()
+    }
+
+    /// Makes sure that one more [`Supply::take`] will find a stack.
+    #[inline(always)]
+    fn promise(&self) -> Result<()> {
+        if self.spare.get() == 0 {
+            self.add_spare()?;
+        }
+        self.spare.update(|spare| spare - 1);
+        Ok(())
+    }
+
+    #[cold]
+    fn add_spare(&self) -> Result<()> {
+        if self.old_spare.get() > 0 {
+            self.old_spare.update(|spare| spare - 1);
+            self.spare.set(1);
+            return Ok(());
+        }
+        pool::prepare_thread()?;
+        let (geometry, held) = (Geometry::of_stack(self.size.get())?, self.held());
+        self.spare.set(pool::lock().slabs.reserve(geometry, held / 8 + 4)?);
+        self.reserved.update(|reserved| reserved + self.spare.get());
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.reserved.get() + self.taken.get()
+    }
+
+    /// A stack that was promised. It fails only if the system refuses the guard.
+    #[inline]
+    fn take(&self) -> Result<MappedStack> {
+        self.warm.pop().map_or_else(|| self.take_reserved(), Ok)
+    }
+
+    /// Takes a batch, which grows with the number in use, and keeps all but one.
+    #[cold]
+    fn take_reserved(&self) -> Result<MappedStack> {
+        let geometry = Geometry::of_stack(self.size.get())?;
+        let most = self.reserved.get().min(self.taken.get() / 16 + 1);
+        assert!(most > 0, "a stack was promised");
+        let taken = pool::lock().slabs.take(geometry, most)?;
+        self.reserved.update(|reserved| reserved - taken.len());
+        self.taken.update(|count| count + taken.len());
+        // SAFETY: they have just been taken.
+        taken.into_places().for_each(|place| self.warm.push(unsafe { MappedStack::new(place) }));
+        self.warm.pop().ok_or(Error::OutOfMemory)
+    }
+
+    fn release_old(&self, pool: &mut Pool, most: usize) {
+        // An old stack may be promised all the same, so it stays as a reservation.
+        for stack in iter::from_fn(|| self.warm.pop_old()).take(most) {
+            stack.put_back(&mut pool.slabs, true);
+            self.reserved.update(|reserved| reserved + 1);
+            self.taken.update(|count| count.saturating_sub(1));
+        }
+        let count = self.old_spare.get().min(self.reserved.get());
+        if let (1.., false, Ok(geometry)) =
+            (count, self.warm.has_old(), Geometry::of_stack(self.size.get()))
+        {
+            self.old_spare.update(|spare| spare - count);
+            self.reserved.update(|reserved| reserved - count);
+            pool.slabs.unreserve(geometry, count);
+        }
+    }
+}
+
+pub(crate) struct Cache {
+    /// The first is for the kernel's default size.
+    supplies: [Supply; STACK_SIZES],
+    blocks: [Aged<UnusedBlock>; BlockSize::ALL.len()],
+}
+
+/// Getting and keeping.
+impl Cache {
+    pub(crate) const fn new() -> Self {
+        let mut supplies = [const { Supply::new(0) }; STACK_SIZES];
+        supplies[0] = Supply::new(DEFAULT_SIZE);
+        Self { supplies, blocks: [const { Aged::new() }; BlockSize::ALL.len()] }
+    }
+
+    pub(crate) fn set_default_size(&mut self, size: usize) {
+        self.clear();
+        self.supplies[0] = Supply::new(whole_pages(size));
+    }
+
+    #[inline(always)]
+    fn supply(&self, size: usize) -> Option<&Supply> {
+        self.supplies.iter().find(|supply| supply.size.get() == size)
+    }
+
+    fn supply_for(&self, size: usize) -> Option<&Supply> {
+        let unused = || self.supplies[1..].iter().find(|supply| supply.is_empty());
+        self.supply(size).or_else(|| {
+            unused().inspect(|supply| supply.size.set(size)).inspect(|supply| supply.taken.set(0))
+        })
+    }
+
+    /// Tries again without what is cached, which may hold the memory or the mappings that are lacking.
+    #[inline(always)]
+    fn retrying<T>(&self, get: impl Fn() -> Result<T>) -> Result<T> {
+        get().or_else(|_| {
+            self.clear();
+            get()
+        })
+    }
+
+    /// A stack of at least `size` bytes, or of the default size, for a segment.
+    pub(crate) fn stack(&self, size: Option<usize>) -> Result<Stack> {
+        self.retrying(|| Stack::new(size.unwrap_or(self.supplies[0].size.get())))
+    }
+
+    /// A block for a user who needs `bytes`, area included, with the promise of such a stack. If no
+    /// block is that large, it has the stack already, and its area is there.
+    #[inline(always)]
+    pub(crate) fn block(&self, size: Option<usize>, bytes: usize) -> Result<Block> {
+        let supply = match size.map(whole_pages) {
+            None => &self.supplies[0],
+            Some(size) => match self.supply_for(size) {
+                Some(supply) => supply,
+                None => return self.stack(Some(size)).map(Stack::into_block),
+            },
+        };
+        let Some(block_size) = BlockSize::holding(bytes) else {
+            return self.block_with_stack(supply);
+        };
+        let memory = match supply.spare.get().checked_sub(1) {
+            Some(spare) if let Some(memory) = self.blocks[block_size as usize].pop() => {
+                supply.spare.set(spare);
+                memory
+            }
+            _ => self.get_memory_and_promise(supply, block_size)?,
+        };
+        // SAFETY: the memory is an unused block of that size.
+        Ok(unsafe { Block::without_stack(memory.0, block_size, supply.size.get()) })
+    }
+
+    #[inline(never)]
+    fn get_memory_and_promise(&self, supply: &Supply, size: BlockSize) -> Result<UnusedBlock> {
+        self.retrying(|| {
+            supply.promise()?;
+            let fresh = || pool::lock().take_block(size).map(UnusedBlock);
+            let memory = self.blocks[size as usize].pop().map_or_else(fresh, Ok);
+            memory.inspect_err(|_| supply.spare.update(|spare| spare + 1))
+        })
+    }
+
+    fn block_with_stack(&self, supply: &Supply) -> Result<Block> {
+        let memory = self.get_memory_and_promise(supply, BlockSize::Smallest)?;
+        match supply.take() {
+            // SAFETY: the memory is an unused block of that size.
+            Ok(stack) => Ok(unsafe { Block::with_stack(memory.0, stack) }),
+            Err(error) => {
+                supply.spare.update(|spare| spare + 1);
+                self.blocks[BlockSize::Smallest as usize].push(memory);
+                Err(error)
+            }
+        }
+    }
+
+    /// Gives `header` the stack that it was promised, and returns true, if that takes no system call.
+    ///
+    /// # Safety
+    /// Here and below, `header` came from [`Cache::block`] with no stack, and has had none since.
+    #[inline(always)]
+    pub(crate) unsafe fn bind_warm(&self, header: &Header) -> bool {
+        let stack = self.supply(header.size()).and_then(|supply| supply.warm.pop());
+        // SAFETY: as the caller promises.
+        stack.map(|stack| unsafe { header.bind(stack) }).is_some()
+    }
+
+    /// The same in any case. Aborts if the system refuses the guard, as it would a page.
+    pub(crate) unsafe fn bind(&self, header: &Header) {
+        match self.supply(header.size()).map_or(Err(Error::NoStorage), Supply::take) {
+            // SAFETY: as the caller promises.
+            Ok(stack) => unsafe { header.bind(stack) },
+            Err(error) => overflow::report_no_stack(header, error),
+        }
+    }
+
+    /// Takes back the stack of a mapped `header`, if that has one.
+    ///
+    /// # Safety
+    /// No frame on the stack is live, and if the area is there, it is not used again.
+    #[inline(always)]
+    pub(crate) unsafe fn unbind(&self, header: &Header) {
+        // SAFETY: as the caller promises.
+        let Some(stack) = (unsafe { header.unbind() }) else { return };
+        match self.supply(stack.size()) {
+            Some(supply) => {
+                supply.warm.push(stack);
+                supply.spare.update(|spare| spare + 1);
+            }
+            None => pool::release_stack(stack),
+        }
+    }
+
+    /// Keeps what is mapped of `block`.
+    #[inline(always)]
+    pub(crate) fn keep(&self, block: Block) {
+        if let Some(size) = block.header().block_size() {
+            // SAFETY: a block is unused.
+            unsafe { self.unbind(block.header()) };
+            self.blocks[size as usize].push(UnusedBlock(block.into_raw().cast()));
+        }
+    }
+}
+
+/// Giving back.
+impl Cache {
+    /// Whether there is anything to give back, here or in the process's pool.
+    #[inline]
+    pub(crate) fn has_unused(&self) -> bool {
+        self.has_own_unused() || pool::needs_cleaning()
+    }
+
+    fn has_own_unused(&self) -> bool {
+        let has_spare = |supply: &Supply| supply.spare.get() > 0 || supply.old_spare.get() > 0;
+        self.supplies.iter().any(has_spare) || !self.blocks.iter().all(Aged::is_empty)
+    }
+
+    /// Starts a period. What is not used before [`Cache::release_old`] is then old.
+    pub(crate) fn age(&self) {
+        for supply in &self.supplies {
+            supply.warm.age();
+            supply.old_spare.update(|spare| spare + supply.spare.take());
+        }
+        self.blocks.iter().for_each(Aged::age);
+    }
+
+    /// Gives some of what is old back to the system, and returns whether that was all.
+    pub(crate) fn release_old(&self) -> bool {
+        let mut pool = pool::lock();
+        // Cleaning waits for the rest, since an unused slab goes back in one call.
+        self.put_old_back(&mut pool, ITEMS_PER_CALL) && {
+            pool.slabs.clean(SLABS_PER_CALL);
+            pool.slabs.is_clean()
+        }
+    }
+
+    /// Returns whether that was all.
+    fn put_old_back(&self, pool: &mut Pool, most: usize) -> bool {
+        self.supplies.iter().for_each(|supply| supply.release_old(pool, most));
+        for (blocks, size) in self.blocks.iter().zip(BlockSize::ALL) {
+            let old = iter::from_fn(|| blocks.pop_old()).take(most);
+            // SAFETY: the cache has no other blocks.
+            old.for_each(|block| unsafe { pool.put_block(block.0, size) });
+        }
+        !self.supplies.iter().any(|supply| supply.warm.has_old())
+            && !self.blocks.iter().any(Aged::has_old)
+    }
+
+    /// Puts all that is not promised back in the process's pool.
+    #[cold]
+    pub(crate) fn clear(&self) {
+        if !self.has_own_unused() {
+            return;
+        }
+        let (mut pool, held) = (pool::lock(), self.held());
+        self.put_old_back(&mut pool, usize::MAX);
+        self.age();
+        self.put_old_back(&mut pool, usize::MAX);
+        // Mere reservations count toward none of the pool's limits, but take address space.
+        if held > pool::MOST_DIRTY_PLACES {
+            pool.slabs.clean(usize::MAX);
+        }
+        pool.keep_limits();
+    }
+
+    /// [`Cache::clear`], if it is large.
+    #[inline]
+    pub(crate) fn shrink(&self) {
+        if self.held() > MANY_STACKS {
+            self.clear();
+        }
+    }
+
+    #[inline]
+    fn held(&self) -> usize {
+        self.supplies.iter().map(Supply::held).sum()
+    }
+}

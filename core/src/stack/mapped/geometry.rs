@@ -1,0 +1,50 @@
+//! How the places of a slab are laid out.
+
+use super::pages::page_size;
+use crate::base::{Error, Result};
+
+/// Whether Rust touches each page of a large frame, so that none can step over a guard.
+const HAS_STACK_PROBES: bool =
+    cfg!(any(target_arch = "x86_64", target_arch = "x86", target_arch = "aarch64"));
+/// With probes, the guard only has to stop the frames of C, which seldom has them.
+const MOST_GUARD_BYTES: usize = 64 << 10;
+/// Without, it stops every frame that its stack could hold, and at least this much.
+const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else { 1 << 20 };
+
+/// All three are whole pages.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Geometry {
+    /// What was asked for.
+    pub(super) size: usize,
+    /// At the low end of each place.
+    pub(super) guard: usize,
+    pub(super) stride: usize,
+}
+
+impl Geometry {
+    pub(super) fn of_stack(size: usize) -> Result<Self> {
+        let (size, page) = (whole_pages(size), page_size());
+        if size > isize::MAX as usize / 2 {
+            return Err(Error::OutOfMemory);
+        }
+        let guard = whole_pages(if HAS_STACK_PROBES {
+            size.min(MOST_GUARD_BYTES)
+        } else {
+            size.max(LEAST_UNPROBED_GUARD_BYTES)
+        });
+        // One more page pays for the stack's record and its stagger. An odd number of pages spreads
+        // the tops over the TLB.
+        Ok(Self { size, guard, stride: (guard + size + page) | page })
+    }
+
+    /// One page with no guard.
+    pub(super) fn of_page() -> Self {
+        Self { size: page_size(), guard: 0, stride: page_size() }
+    }
+}
+
+/// Rounds up, to one page at least.
+#[inline]
+pub(super) fn whole_pages(bytes: usize) -> usize {
+    bytes.max(1).saturating_add(page_size() - 1) & !(page_size() - 1)
+}

@@ -1,0 +1,120 @@
+//! One mapped stack. It describes itself, in a record at its high end.
+//!
+//! ```text
+//! | guard | frames        <- | record | stagger |
+//!         low                high
+//! ```
+
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use super::aged::{Link, Linked};
+use super::geometry::Geometry;
+use super::pages::page_size;
+use super::slab::{Place, Slab};
+use super::slabs::Slabs;
+use crate::stack::{CACHE_LINE, Header};
+
+/// Stack tops are spread over this many cache lines, or they would all share one cache set.
+const STAGGERED_LINES: usize = 32;
+
+#[repr(C, align(16))]
+struct Record {
+    link: Link,
+    /// Whose frames it holds, for the report of an overflow.
+    user: Cell<*const Header>,
+    low: *mut u8,
+    size: usize,
+    slab: &'static Slab,
+}
+
+impl Record {
+    fn of(Place { slab, start }: Place) -> *mut Self {
+        let stagger = start.addr() / page_size() % STAGGERED_LINES * CACHE_LINE;
+        start.wrapping_add(slab.geometry.stride - stagger - size_of::<Self>()).cast()
+    }
+}
+
+/// A guarded stack that nothing runs on. It is leaked unless it is [put back](Self::put_back).
+#[must_use]
+pub(in crate::stack) struct MappedStack(NonNull<Record>);
+
+impl MappedStack {
+    /// # Safety
+    /// `place` has just been taken, and is that of a stack.
+    pub(super) unsafe fn new(place: Place) -> Self {
+        let (record, Geometry { size, guard, .. }) = (Record::of(place), place.slab.geometry);
+        let (link, user, low) =
+            (Link::new(), Cell::new(ptr::null()), place.start.wrapping_add(guard));
+        // SAFETY: the record lies within the place.
+        unsafe {
+            record.write(Record { link, user, low, size, slab: place.slab });
+            Self(NonNull::new_unchecked(record))
+        }
+    }
+
+    #[inline(always)]
+    fn record(&self) -> &Record {
+        // SAFETY: the stack is ours.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// What was asked for, in whole pages.
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.record().size
+    }
+
+    /// Gives it to `user`, and returns its bounds.
+    ///
+    /// # Safety
+    /// `user` is valid until [`MappedStack::take_back`].
+    #[inline(always)]
+    pub(in crate::stack) unsafe fn give_to(self, user: *const Header) -> Range<*mut u8> {
+        self.record().user.set(user);
+        self.record().low..self.0.as_ptr().cast()
+    }
+
+    /// # Safety
+    /// `high` is the upper bound from [`MappedStack::give_to`]. No frame on the stack is live.
+    #[inline(always)]
+    pub(in crate::stack) unsafe fn take_back(high: *mut u8) -> Self {
+        // SAFETY: as the caller promises.
+        let stack = Self(unsafe { NonNull::new_unchecked(high.cast()) });
+        stack.record().user.set(ptr::null());
+        stack
+    }
+
+    /// As [`Slabs::put_back`].
+    pub(super) fn put_back(self, slabs: &mut Slabs, keeps: bool) {
+        let &Record { slab, low, .. } = self.record();
+        // SAFETY: this is the place that it was made from.
+        unsafe {
+            slabs.put_back(Place { slab, start: low.wrapping_sub(slab.geometry.guard) }, keeps)
+        }
+    }
+
+    /// The user and the size of the stack whose guard holds `address`. Safe in a signal handler.
+    pub(super) fn guarding(address: usize) -> Option<(*const Header, usize)> {
+        let place = Slab::guarding(address)?;
+        // SAFETY: the place is mapped, and a record has no user unless its stack is in use.
+        let user = unsafe { (&raw const (*Record::of(place)).user).cast::<*const Header>().read() };
+        (!user.is_null()).then_some((user, place.slab.geometry.size))
+    }
+}
+
+// SAFETY: a record starts with its link, which nothing else uses.
+unsafe impl Linked for MappedStack {
+    #[inline(always)]
+    fn into_link(self) -> NonNull<Link> {
+        self.0.cast()
+    }
+
+    #[inline(always)]
+    unsafe fn from_link(link: NonNull<Link>) -> Self {
+        Self(link.cast())
+    }
+}
