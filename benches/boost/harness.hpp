@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <string>
@@ -30,21 +32,43 @@ class Stopwatch {
   }
 };
 
+inline u64 processor_nanoseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return time.tv_sec * u64{1'000'000'000} + time.tv_nsec;
+}
+
 inline u64 resident_bytes() {
   u64 mapped_pages = 0, resident_pages = 0;
   std::ifstream{"/proc/self/statm"} >> mapped_pages >> resident_pages;
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
+inline u64 draw_below(u64& state, u64 bound) {
+  state = state * 6364136223846793005 + 1442695040888963407;
+  return (state >> 32) * bound >> 32;
+}
+
 class Timeouts {
   u64 state = 0;
 
  public:
-  std::chrono::microseconds draw() {
-    state = state * 6364136223846793005 + 1442695040888963407;
-    return std::chrono::microseconds(60'000'000 + ((state >> 32) * 100'000'000 >> 32));
-  }
+  auto draw() { return std::chrono::microseconds(60'000'000 + draw_below(state, 100'000'000)); }
 };
+
+class Naps {
+  u64 state = 0;
+
+ public:
+  auto draw() { return std::chrono::milliseconds(1 + draw_below(state, 50)); }
+};
+
+[[gnu::noinline]] inline void touch_stack() {
+  char area[100 << 10];
+  std::memset(area, 1, sizeof area);
+  // Keeps the writes.
+  asm volatile("" : : "r"(area) : "memory");
+}
 
 template <typename Inner>
 [[gnu::noinline]] void frame(Inner inner) {

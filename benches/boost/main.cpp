@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "bursts.hpp"
 #include "harness.hpp"
 
 namespace {
@@ -41,6 +42,11 @@ Sample yielding(Params params) {
   }
   for (auto& task : tasks) task.join();
   return laps.sample();
+}
+
+Sample yielding_beside_sleeper(Params params) {
+  fibers::fiber{[] { boost::this_fiber::sleep_for(std::chrono::hours{1}); }}.detach();
+  return yielding(params);
 }
 
 Sample spawn(Params params) {
@@ -82,11 +88,12 @@ Sample round_trips(Params params) {
   return sample;
 }
 
-template <typename Draw>
+template <bool deep, typename Draw>
 u64 start_sleepers(u64 count, Draw draw) {
   u64 asleep = 0;
   for (u64 i = 0; i < count; ++i) {
     fibers::fiber{[&asleep, duration = draw()] {
+      if (deep) touch_stack();
       ++asleep;
       boost::this_fiber::sleep_for(duration);
     }}.detach();
@@ -97,7 +104,7 @@ u64 start_sleepers(u64 count, Draw draw) {
 
 Sample timeout(Params params) {
   Timeouts timeouts;
-  start_sleepers(params.size, [&] { return timeouts.draw(); });
+  start_sleepers<false>(params.size, [&] { return timeouts.draw(); });
   return round_trips<true>(params);
 }
 
@@ -119,9 +126,11 @@ Sample pool(Params params) {
   return stopwatch.stop(sum);
 }
 
+template <bool deep>
 Sample parked(Params params) {
   u64 before = resident_bytes();
-  u64 asleep = start_sleepers(params.size, [] { return std::chrono::hours{1}; });
+  u64 asleep = start_sleepers<deep>(params.size, [] { return std::chrono::hours{1}; });
+  if (deep) boost::this_fiber::sleep_for(std::chrono::seconds{12});
   return {resident_bytes() - before, asleep};
 }
 
@@ -130,11 +139,17 @@ const Entry entries[] = {
     {"boost-context", "switch-deep", switching<true>},
     {"boost-fiber", "yield", yielding},
     {"boost-fiber", "yield-c", yielding},
+    {"boost-fiber", "yield-priority", yielding_beside_sleeper},
     {"boost-fiber", "spawn", spawn},
+    {"boost-fiber", "burst", bursts::burst},
+    {"boost-fiber", "sleepers", bursts::sleepers},
+    {"boost-fiber", "skynet", bursts::skynet},
+    {"boost-fiber", "unstarted", bursts::unstarted},
     {"boost-fiber", "channel", round_trips<false>},
     {"boost-fiber", "timeout", timeout},
     {"boost-fiber", "pool", pool},
-    {"boost-fiber", "parked", parked},
+    {"boost-fiber", "parked", parked<false>},
+    {"boost-fiber", "idle-after-deep", parked<true>},
 };
 
 }  // namespace

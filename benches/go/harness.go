@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -14,6 +15,14 @@ type sample struct{ quantity, checksum uint64 }
 
 func since(start time.Time, checksum uint64) sample {
 	return sample{uint64(time.Since(start)), checksum}
+}
+
+func processorNanoseconds() uint64 {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		panic(err)
+	}
+	return uint64(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func residentBytes() uint64 {
@@ -28,9 +37,32 @@ func residentBytes() uint64 {
 	return residentPages * uint64(os.Getpagesize())
 }
 
-type timeouts uint64
+func drawBelow(state *uint64, bound uint64) uint64 {
+	*state = *state*6364136223846793005 + 1442695040888963407
+	return (*state >> 32) * bound >> 32
+}
+
+type timeouts struct{ state uint64 }
 
 func (t *timeouts) draw() time.Duration {
-	*t = *t*6364136223846793005 + 1442695040888963407
-	return time.Duration(60_000_000+(*t>>32)*100_000_000>>32) * time.Microsecond
+	return time.Duration(60_000_000+drawBelow(&t.state, 100_000_000)) * time.Microsecond
+}
+
+type naps struct{ state uint64 }
+
+func (n *naps) draw() time.Duration {
+	return time.Duration(1+drawBelow(&n.state, 50)) * time.Millisecond
+}
+
+//go:noinline
+func touchStack() {
+	var area [100 << 10]byte
+	fill(area[:])
+}
+
+//go:noinline
+func fill(area []byte) {
+	for i := range area {
+		area[i] = 1
+	}
 }

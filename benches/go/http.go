@@ -3,6 +3,7 @@ package main
 // The protocol of harness/src/http.rs on bare sockets: net/http would do far more than the others.
 
 import (
+	"context"
 	"fmt"
 	"net"
 )
@@ -12,7 +13,9 @@ const blankLine = '\r'<<24 | '\n'<<16 | '\r'<<8 | '\n'
 var response = []byte("HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!")
 
 func serve(address string) error {
-	listener, err := net.Listen("tcp", address)
+	// Keep-alive probes would cost system calls for each connection, and no other server has them.
+	config := net.ListenConfig{KeepAlive: -1}
+	listener, err := config.Listen(context.Background(), "tcp", address)
 	if err != nil {
 		return err
 	}

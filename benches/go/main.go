@@ -12,12 +12,18 @@ import (
 )
 
 var routines = map[string]func(params) sample{
-	"yield":   yielding,
-	"spawn":   spawn,
-	"channel": channel,
-	"timeout": timeout,
-	"pool":    pooled,
-	"parked":  parked,
+	"yield":           yielding,
+	"spawn":           spawn,
+	"channel":         channel,
+	"timeout":         timeout,
+	"pool":            pooled,
+	"parked":          parked,
+	"yield-priority":  yieldingBesideSleeper,
+	"burst":           burst,
+	"sleepers":        sleepers,
+	"skynet":          skynet,
+	"unstarted":       unstarted,
+	"idle-after-deep": idleAfterDeep,
 }
 
 func main() {

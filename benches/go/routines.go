@@ -45,6 +45,11 @@ func yielding(p params) sample {
 	return result
 }
 
+func yieldingBesideSleeper(p params) sample {
+	go time.Sleep(time.Hour)
+	return yielding(p)
+}
+
 func spawn(p params) sample {
 	results := make(chan uint64, 1)
 	start := time.Now()
@@ -95,7 +100,7 @@ func (r *timedReceiver) receive() uint64 {
 }
 
 func timeout(p params) sample {
-	startSleepers(p.size, new(timeouts).draw)
+	startSleepers(p.size, false, new(timeouts).draw)
 	requests, replies := make(chan uint64, 1), make(chan uint64, 1)
 	go func() {
 		for receiver := newTimedReceiver(requests); ; {
@@ -113,9 +118,12 @@ func timeout(p params) sample {
 	return since(start, sum)
 }
 
-func startSleepers(count uint64, draw func() time.Duration) (asleep uint64) {
+func startSleepers(count uint64, deep bool, draw func() time.Duration) (asleep uint64) {
 	for i := uint64(0); i < count; i++ {
 		go func(duration time.Duration) {
+			if deep {
+				touchStack()
+			}
 			asleep++
 			time.Sleep(duration)
 		}(draw())
@@ -140,6 +148,13 @@ func pooled(p params) sample {
 
 func parked(p params) sample {
 	before := residentBytes()
-	asleep := startSleepers(p.size, func() time.Duration { return time.Hour })
+	asleep := startSleepers(p.size, false, func() time.Duration { return time.Hour })
+	return sample{residentBytes() - before, asleep}
+}
+
+func idleAfterDeep(p params) sample {
+	before := residentBytes()
+	asleep := startSleepers(p.size, true, func() time.Duration { return time.Hour })
+	time.Sleep(12 * time.Second)
 	return sample{residentBytes() - before, asleep}
 }

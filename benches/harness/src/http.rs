@@ -1,14 +1,24 @@
 //! The HTTP that the servers speak.
 //!
-//! A server binds the address it is given, prints `listening on IP:PORT`, sets `TCP_NODELAY` on
-//! each connection, and writes [`RESPONSE`] once for each request. A request has no body.
+//! A server binds the address it is given, prints `listening on IP:PORT`, and writes [`RESPONSE`]
+//! once for each request. A request has no body, and it is the client that closes. Connections have
+//! `TCP_NODELAY`, and the backlog is the longest that the system allows.
 
+use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
 pub const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!";
 
 /// The size of a connection's read buffer.
 pub const BUFFER_BYTES: usize = 1024;
+
+/// Sets a listener's backlog, where libraries' defaults differ, and `TCP_NODELAY`, which its
+/// connections then inherit without a system call each.
+pub fn configure(listener: impl AsFd) -> io::Result<()> {
+    rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
+    Ok(rustix::net::listen(&listener, i32::MAX)?)
+}
 
 /// Tells the driver where the server listens.
 pub fn announce(address: SocketAddr) {

@@ -4,13 +4,23 @@
 //! one size. Unless it says otherwise, a routine runs its tasks on one thread, is itself a task,
 //! and reports nanoseconds. Starting and stopping the runtime is never timed.
 
+use std::ops::Range;
+
 /// How much work one run does.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Params {
     /// The number of tasks, timers, workers or connections. 0 if the routine has no such number.
     pub size: u64,
     /// The number of operations, by which the driver divides the reported quantity.
     pub operations: u64,
+}
+
+impl Params {
+    /// The indices of the operations, `size` at a time.
+    pub fn batches(self) -> impl Iterator<Item = Range<u64>> {
+        (0..self.operations / self.size)
+            .map(move |batch| batch * self.size..(batch + 1) * self.size)
+    }
 }
 
 /// The work that an implementation does.
@@ -28,9 +38,21 @@ pub enum Routine {
     Yield,
     /// `Yield`, written in C or C++.
     YieldC,
+    /// `Yield`, while one more task sleeps for an hour. It has a high priority, if there are any.
+    YieldPriority,
     /// An operation spawns a task that only returns its index, and joins it before the next is
     /// spawned. The checksum is the sum of the results.
     Spawn,
+    /// For each of [`Params::batches`], spawns a task for each index, which only returns it, and
+    /// then joins them all. An operation is one task. The quantity is [`crate::ProcessorTime`], from
+    /// before the first batch. The checksum is the sum of the results.
+    Burst,
+    /// As `Burst`, but each task first sleeps for the next of the spawner's [`crate::Naps`].
+    Sleepers,
+    /// A task for each [`crate::Subtree`] of a tree with `size` leaves. A leaf returns its number.
+    /// Any other spawns its ten children, joins them and returns their sum. An operation is one task.
+    /// The quantity is [`crate::ProcessorTime`], and the checksum is the root's result.
+    Skynet,
     /// An operation sends its index over a channel of capacity one to a task that sends it back
     /// over another, and receives it. Making the channels and the task is not timed. The checksum
     /// is the sum of the replies.
@@ -55,6 +77,13 @@ pub enum Routine {
     /// `size` tasks are spawned; each counts itself into the checksum and sleeps for an hour. The
     /// quantity is the growth in resident bytes once all of them sleep. An operation is one task.
     Parked,
+    /// `size` tasks that return their index are spawned, and their handles kept. The quantity is the
+    /// growth in resident bytes before any has run. An operation is one task. They are then joined,
+    /// and the checksum is the sum of the results.
+    Unstarted,
+    /// As `Parked`, but each task first calls [`crate::touch_stack`], and the memory is read once all
+    /// have slept for [`crate::Resident::IDLE`]. Nothing asks the runtime to release memory.
+    IdleAfterDeep,
     /// An operation is one simulated run, with the next seed, of `examples/race` with the corrected
     /// server: four hosts, and latencies of 1 to 10 ms. Making and dropping the simulation is timed.
     /// The checksum is the sum of the indices of the runs in which exactly one client won.
@@ -62,6 +91,9 @@ pub enum Routine {
     /// A server on one thread answers `size` keep-alive connections from `wrk`, as [`crate::http`]
     /// describes. An operation is one request. The driver does the measuring and the checking.
     Http,
+    /// The server of `Http`, with `size` connections at a time. An operation is a connection that
+    /// carries one request. The quantity is the server's processor time, system time included.
+    HttpConnect,
 }
 
 impl Routine {
@@ -72,7 +104,11 @@ impl Routine {
             Self::SwitchDeep => "switch-deep",
             Self::Yield => "yield",
             Self::YieldC => "yield-c",
+            Self::YieldPriority => "yield-priority",
             Self::Spawn => "spawn",
+            Self::Burst => "burst",
+            Self::Sleepers => "sleepers",
+            Self::Skynet => "skynet",
             Self::Channel => "channel",
             Self::Timeout => "timeout",
             Self::CrossChannel => "cross-channel",
@@ -80,22 +116,40 @@ impl Routine {
             Self::Lock => "lock",
             Self::Pool => "pool",
             Self::Parked => "parked",
+            Self::Unstarted => "unstarted",
+            Self::IdleAfterDeep => "idle-after-deep",
             Self::Simulate => "simulate",
-            Self::Http => "http",
+            Self::Http | Self::HttpConnect => "http",
         }
     }
 
     /// The checksum of a run that did all its work.
     pub fn checksum(self, Params { size, operations }: Params) -> u64 {
         match self {
-            Self::Yield | Self::YieldC | Self::Lock | Self::Parked => size,
+            Self::Yield | Self::YieldC | Self::YieldPriority | Self::Lock => size,
+            Self::Parked | Self::IdleAfterDeep => size,
+            Self::Skynet => (0..size).sum(),
             _ => (0..operations).sum(),
         }
     }
 
     /// The unit of the reported quantity.
     pub fn unit(self) -> &'static str {
-        if self == Self::Parked { "bytes" } else { "ns" }
+        match self {
+            Self::Parked | Self::Unstarted | Self::IdleAfterDeep => "bytes",
+            _ => "ns",
+        }
+    }
+
+    /// How many runs of each implementation make up `rounds` rounds.
+    pub fn runs(self, rounds: usize) -> usize {
+        match self {
+            // It is slow, and its figure does not vary.
+            Self::IdleAfterDeep => 1,
+            // Many short turns share the changes in a machine's speed more evenly than a few long.
+            Self::Http | Self::HttpConnect => 3 * rounds,
+            _ => rounds,
+        }
     }
 
     /// The number of processors to which a run is pinned.
@@ -121,7 +175,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("yield-1k", Routine::Yield, 1_000, 4_000_000),
     Workload::new("yield-100k", Routine::Yield, 100_000, 2_000_000),
     Workload::new("yield-c", Routine::YieldC, 1_000, 4_000_000),
+    Workload::new("yield-priority", Routine::YieldPriority, 1_000, 4_000_000),
     Workload::new("spawn", Routine::Spawn, 0, 500_000),
+    Workload::new("burst", Routine::Burst, 100_000, 300_000),
+    Workload::new("fan-out", Routine::Burst, 5_000, 500_000),
+    Workload::new("skynet", Routine::Skynet, 1_000_000, 1_111_111),
+    Workload::new("sleepers", Routine::Sleepers, 100_000, 300_000),
     Workload::new("channel", Routine::Channel, 0, 1_000_000),
     Workload::new("timeout", Routine::Timeout, 100_000, 500_000),
     Workload::new("cross-channel", Routine::CrossChannel, 0, 500_000),
@@ -129,9 +188,12 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("jobs-2-cores", Routine::Jobs, 2, 4_000),
     Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
     Workload::new("pool", Routine::Pool, 1_000, 1_000_000),
-    Workload::new("task-memory", Routine::Parked, 20_000, 0),
+    Workload::new("task-memory", Routine::Parked, 20_000, 20_000),
+    Workload::new("spawn-memory", Routine::Unstarted, 20_000, 20_000),
+    Workload::new("idle-after-deep", Routine::IdleAfterDeep, 4_000, 4_000),
     Workload::new("simulate", Routine::Simulate, 0, 5_000),
     Workload::new("http-user-cpu", Routine::Http, 100, 0),
+    Workload::new("http-connect", Routine::HttpConnect, 1_000, 20_000),
 ];
 
 impl Workload {
@@ -141,18 +203,38 @@ impl Workload {
 
     /// The parameters at `scale` times the usual size.
     pub fn params(&self, scale: u16) -> Params {
-        if self.routine == Routine::Jobs {
-            return Params { operations: self.usual.operations * u64::from(scale), ..self.usual };
-        }
-        let size = self.usual.size * u64::from(scale);
-        let operations = match self.routine {
+        use Routine::*;
+        let (usual, scale) = (self.usual, u64::from(scale));
+        let (size, operations) = (usual.size * scale, usual.operations * scale);
+        match self.routine {
+            // Only a power of ten makes a whole tree.
+            Skynet => usual,
+            Jobs => Params { operations, ..usual },
             // With fewer turns each, the check on fair shares would mean little.
-            Routine::Yield | Routine::YieldC | Routine::Lock => {
-                self.usual.operations.max(10 * size)
+            Yield | YieldC | YieldPriority | Lock => {
+                Params { size, operations: usual.operations.max(10 * size) }
             }
-            Routine::Parked => size,
-            _ => self.usual.operations,
-        };
-        Params { size, operations }
+            Burst | Sleepers | Parked | Unstarted | IdleAfterDeep | HttpConnect => {
+                Params { size, operations }
+            }
+            _ => Params { size, ..usual },
+        }
     }
+}
+
+#[test]
+fn batches_cover_every_operation_at_any_scale() {
+    let batched = |it: &&Workload| matches!(it.routine, Routine::Burst | Routine::Sleepers);
+    for params in WORKLOADS.iter().filter(batched).flat_map(|it| [it.params(1), it.params(3)]) {
+        assert!(params.batches().flatten().eq(0..params.operations));
+    }
+}
+
+#[test]
+fn an_operation_of_skynet_is_a_task() {
+    fn tasks(tree: crate::Subtree) -> u64 {
+        1 + if tree.leaf().is_some() { 0 } else { tree.children().into_iter().map(tasks).sum() }
+    }
+    let params = WORKLOADS.iter().find(|it| it.routine == Routine::Skynet).unwrap().params(1);
+    assert_eq!(tasks(crate::Subtree::root(params.size)), params.operations);
 }

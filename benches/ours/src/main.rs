@@ -1,5 +1,6 @@
 //! cokern, through its public API with the defaults: guards and checks on, epoll attached.
 
+mod bursts;
 mod cores;
 mod coroutines;
 mod http;
@@ -12,8 +13,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     harness::main(&[
         Entry::new("cokern", Switch, coroutines::switch::<false>),
         Entry::new("cokern", SwitchDeep, coroutines::switch::<true>),
-        Entry::new("cokern", Yield, tasks::yielding),
+        Entry::new("cokern", Yield, tasks::yielding::<false>),
+        Entry::new("cokern", YieldPriority, tasks::yielding::<true>),
         Entry::new("cokern", Spawn, tasks::spawn),
+        Entry::new("cokern", Burst, bursts::burst),
+        Entry::new("cokern", Sleepers, bursts::sleepers),
+        Entry::new("cokern", Skynet, bursts::skynet),
+        Entry::new("cokern", Unstarted, bursts::unstarted),
         Entry::new("cokern", Channel, tasks::channel),
         Entry::new("cokern", Timeout, tasks::timeout),
         Entry::new("cokern", CrossChannel, cores::channel),
@@ -23,6 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::server("cokern-uring", http::on_uring),
         Entry::server("cokern-hello-http", http::example_on_epoll),
         Entry::new("cokern", Pool, tasks::pool),
-        Entry::new("cokern", Parked, tasks::parked),
+        Entry::new("cokern", Parked, tasks::parked::<false>),
+        Entry::new("cokern", IdleAfterDeep, tasks::parked::<true>),
     ])
 }

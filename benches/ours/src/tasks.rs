@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use cokern::channel::{self, Receiver};
+use cokern::kernel::Priority;
 use cokern::pool::Pool;
 use cokern::sync::Mutex;
 use cokern::{Cx, Kernel};
 use harness::{Counter, Laps, Params, Resident, Sample, Stopwatch, Timeouts};
 
-fn run<T: 'static>(routine: impl FnOnce(&Cx) -> T + 'static) -> T {
+pub fn run<T: 'static>(routine: impl FnOnce(&Cx) -> T + 'static) -> T {
     // The kernel paces itself by the clock, so instruction counts repeat only if that stands still.
     if std::env::var_os("VIRTUAL_TIME").is_some() {
         let mut kernel = Kernel::new(cokern_mock::Mock::new());
@@ -18,7 +19,7 @@ fn run<T: 'static>(routine: impl FnOnce(&Cx) -> T + 'static) -> T {
     cokern_epoll::run(routine).unwrap()
 }
 
-pub fn yielding(params: Params) -> Sample {
+pub fn yielding<const SLEEPER: bool>(params: Params) -> Sample {
     let laps = Laps::leak(params);
     let runner = move |cx: &Cx| {
         let mut runner = laps.enter();
@@ -27,6 +28,10 @@ pub fn yielding(params: Params) -> Sample {
         }
     };
     run(move |cx| {
+        if SLEEPER {
+            let sleeper = cx.task().priority(Priority::High);
+            sleeper.spawn(|cx| cx.sleep(Resident::SLEEP)).unwrap().detach();
+        }
         for task in Vec::from_iter((0..params.size).map(|_| cx.spawn(runner).unwrap())) {
             task.join(cx).unwrap();
         }
@@ -50,7 +55,7 @@ pub fn channel(params: Params) -> Sample {
 pub fn timeout(params: Params) -> Sample {
     run(move |cx| {
         let mut timeouts = Timeouts::default();
-        start_sleepers(cx, params.size, || timeouts.draw());
+        start_sleepers::<false>(cx, params.size, || timeouts.draw());
         round_trips::<true>(cx, params)
     })
 }
@@ -114,11 +119,18 @@ pub fn pool(params: Params) -> Sample {
     })
 }
 
-fn start_sleepers(cx: &Cx, count: u64, mut draw: impl FnMut() -> Duration) -> u64 {
+fn start_sleepers<const DEEP: bool>(
+    cx: &Cx,
+    count: u64,
+    mut draw: impl FnMut() -> Duration,
+) -> u64 {
     let asleep = Counter::leak();
     for _ in 0..count {
         let duration = draw();
         let sleeper = move |cx: &Cx| {
+            if DEEP {
+                harness::touch_stack();
+            }
             asleep.add(1);
             cx.sleep(duration)
         };
@@ -130,9 +142,13 @@ fn start_sleepers(cx: &Cx, count: u64, mut draw: impl FnMut() -> Duration) -> u6
     asleep.get()
 }
 
-pub fn parked(params: Params) -> Sample {
+pub fn parked<const DEEP: bool>(params: Params) -> Sample {
     run(move |cx| {
         let resident = Resident::start();
-        resident.stop(start_sleepers(cx, params.size, || Resident::SLEEP))
+        let asleep = start_sleepers::<DEEP>(cx, params.size, || Resident::SLEEP);
+        if DEEP {
+            cx.sleep(Resident::IDLE).unwrap();
+        }
+        resident.stop(asleep)
     })
 }

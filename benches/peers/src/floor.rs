@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsRawFd;
 
 use harness::http::{self, Requests};
 use harness::{Params, Sample, Stopwatch};
@@ -20,6 +21,7 @@ pub fn call(params: Params) -> Sample {
 pub fn serve(address: SocketAddr) -> io::Result<()> {
     const LISTENER: u64 = u64::MAX;
     let listener = TcpListener::bind(address)?;
+    http::configure(&listener)?;
     http::announce(listener.local_addr()?);
     let poller = epoll::create(CreateFlags::CLOEXEC)?;
     epoll::add(&poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
@@ -31,10 +33,10 @@ pub fn serve(address: SocketAddr) -> io::Result<()> {
             let key = event.data.u64();
             if key == LISTENER {
                 let (stream, _) = listener.accept()?;
-                stream.set_nodelay(true)?;
-                let key = EventData::new_u64(connections.len() as u64);
-                epoll::add(&poller, &stream, key, EventFlags::IN)?;
-                connections.push(Some((stream, Requests::default())));
+                let index = stream.as_raw_fd() as usize;
+                epoll::add(&poller, &stream, EventData::new_u64(index as u64), EventFlags::IN)?;
+                connections.resize_with(connections.len().max(index + 1), || None);
+                connections[index] = Some((stream, Requests::default()));
             } else if let Some((stream, requests)) = &mut connections[key as usize]
                 && !answer(stream, requests, &mut buffer).unwrap_or(false)
             {

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use harness::Params;
 use harness::workload::Workload;
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// How long one run may take, in the notation of `timeout`.
@@ -64,16 +64,32 @@ impl Implementation {
     }
 }
 
-/// A command that runs its arguments on some of our processors. They are counted from the last,
-/// since the first tends to take the interrupts.
-pub fn pinned(which: Range<usize>) -> Result<Command> {
+/// Some of our processors. They are counted from the last, since the first tends to take the
+/// interrupts.
+fn processors(which: Range<usize>) -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(Pid::this())?;
-    let processors = (0..CpuSet::count()).rev().filter(|cpu| allowed.is_set(*cpu) == Ok(true));
-    let processors = Vec::from_iter(processors.map(|cpu| cpu.to_string()));
-    let chosen = processors.get(which).context("this workload needs two processors")?;
+    let all = (0..CpuSet::count()).rev().filter(|cpu| allowed.is_set(*cpu) == Ok(true));
+    Ok(Vec::from_iter(all).get(which).context("this workload needs two processors")?.to_vec())
+}
+
+/// A command that runs its arguments on some of our [`processors`].
+pub fn pinned(which: Range<usize>) -> Result<Command> {
+    let chosen = Vec::from_iter(processors(which)?.iter().map(usize::to_string));
     let mut command = Command::new("taskset");
     command.args(["--cpu-list", &chosen.join(",")]);
     Ok(command)
+}
+
+/// Calls `work` on one of our [`processors`].
+pub fn on_processor(which: usize, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let mut chosen = CpuSet::new();
+    chosen.set(processors(which..which + 1)?[0])?;
+    // On a thread of its own, since later children would inherit this one's affinity.
+    let pinned = || {
+        sched_setaffinity(Pid::from_raw(0), &chosen)?;
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(pinned).join().expect("the work does not panic"))
 }
 
 /// The standard output of a command that must succeed.

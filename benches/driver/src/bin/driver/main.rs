@@ -21,6 +21,7 @@ Prints the median of each implementation: workload, implementation, value and un
   --rounds N   runs of each implementation (default 5)
   --scale N    N times the usual number of tasks, timers or connections
   --only NAME  only this implementation; may be repeated
+  --no-lto     build the Rust programs in cargo's default release profile
 ";
 
 struct Options {
@@ -28,6 +29,8 @@ struct Options {
     rounds: u16,
     scale: u16,
     only: Vec<String>,
+    /// The cargo profile of the Rust programs.
+    profile: &'static str,
 }
 
 fn main() -> ExitCode {
@@ -36,7 +39,7 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let options = parse_options()?;
-    let built = Command::new("./build").stdout(std::io::stderr()).status()?;
+    let built = Command::new("./build").arg(options.profile).stdout(std::io::stderr()).status()?;
     ensure!(built.success(), "the build failed");
     let mut implementations = Implementation::discover("target/programs".as_ref())?;
     for name in &options.only {
@@ -58,13 +61,20 @@ fn run() -> Result<()> {
 
 fn parse_options() -> Result<Options> {
     let names = Vec::from_iter(WORKLOADS.iter().map(|workload| workload.name)).join(" ");
-    let mut options = Options { workloads: Vec::new(), rounds: 5, scale: 1, only: Vec::new() };
+    let mut options = Options {
+        workloads: Vec::new(),
+        rounds: 5,
+        scale: 1,
+        only: Vec::new(),
+        profile: "release",
+    };
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
             Long("rounds") => options.rounds = count(&mut parser, "--rounds")?,
             Long("scale") => options.scale = count(&mut parser, "--scale")?,
             Long("only") => options.only.push(parser.value()?.string()?),
+            Long("no-lto") => options.profile = "no-lto",
             Short('h') | Long("help") => {
                 println!("{USAGE}\nworkloads: {names}");
                 std::process::exit(0);
@@ -101,18 +111,23 @@ fn compare(workload: &Workload, all: &[Implementation], options: &Options) -> Re
     eprintln!("{}: running [{}]", workload.name, names.join(", "));
 
     let mut runs = vec![Vec::new(); able.len()];
-    for round in 0..usize::from(options.rounds) {
+    for round in 0..workload.routine.runs(options.rounds.into()) {
         // Each round starts one further on, so that none is always first.
         for index in (0..able.len()).map(|index| (index + round) % able.len()) {
             let figures = match workload.routine {
-                Routine::Http => http::measure(able[index], workload.name, params.size, round == 0),
+                Routine::Http => {
+                    http::keep_alive(able[index], workload.name, params.size, round == 0)
+                }
+                Routine::HttpConnect => {
+                    http::connect(able[index], workload.name, params, round == 0)
+                }
                 _ => able[index].measure(workload, params).map(|figure| vec![figure]),
             };
             runs[index].extend(figures.with_context(|| names[index].to_owned())?);
         }
     }
 
-    let scaled = options.scale > 1 && params.size > 0;
+    let scaled = params != workload.params(1);
     let suffix = if scaled { format!("-x{}", options.scale) } else { String::new() };
     let mut rows = Vec::new();
     for (name, mut figures) in names.into_iter().zip(runs) {

@@ -1,5 +1,7 @@
 //! async-executor, with its sibling crates for channels, locks, timers and sockets.
 
+pub mod bursts;
+
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
@@ -20,7 +22,7 @@ fn run<F: Future + 'static>(routine: impl FnOnce(Executor) -> F) -> F::Output {
     future::block_on(executor.run(executor.spawn(routine(executor))))
 }
 
-pub fn yielding(params: Params) -> Sample {
+pub fn yielding<const SLEEPER: bool>(params: Params) -> Sample {
     let laps = Laps::leak(params);
     let runner = move || async move {
         let mut runner = laps.enter();
@@ -29,6 +31,7 @@ pub fn yielding(params: Params) -> Sample {
         }
     };
     run(|executor| async move {
+        let _sleeper = SLEEPER.then(|| executor.spawn(Timer::after(Resident::SLEEP)));
         for task in Vec::from_iter((0..params.size).map(|_| executor.spawn(runner()))) {
             task.await;
         }
@@ -139,6 +142,7 @@ pub fn serve(address: SocketAddr) -> io::Result<()> {
     // This `block_on` polls the sockets itself, where the other would leave that to a thread.
     async_io::block_on(executor.run(async {
         let listener = Async::<TcpListener>::bind(address)?;
+        http::configure(&listener)?;
         http::announce(listener.get_ref().local_addr()?);
         loop {
             executor.spawn(converse(listener.accept().await?.0)).detach();
@@ -147,7 +151,6 @@ pub fn serve(address: SocketAddr) -> io::Result<()> {
 }
 
 async fn converse(mut stream: Async<TcpStream>) -> io::Result<()> {
-    stream.get_ref().set_nodelay(true)?;
     let (mut requests, mut buffer) = (Requests::default(), [0; http::BUFFER_BYTES]);
     while let length @ 1.. = stream.read(&mut buffer).await? {
         for _ in 0..requests.completed_by(&buffer[..length]) {

@@ -1,5 +1,7 @@
 //! may: stackful tasks, here on one worker thread.
 
+pub mod bursts;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -29,7 +31,7 @@ fn run<T: Send + 'static>(routine: impl FnOnce() -> T + Send + 'static) -> T {
     go(routine).join().unwrap()
 }
 
-pub fn yielding(params: Params) -> Sample {
+pub fn yielding<const SLEEPER: bool>(params: Params) -> Sample {
     let laps = Laps::leak(params);
     let runner = move || {
         let mut runner = laps.enter();
@@ -38,6 +40,7 @@ pub fn yielding(params: Params) -> Sample {
         }
     };
     run(move || {
+        let _sleeper = SLEEPER.then(|| go(|| coroutine::sleep(Resident::SLEEP)));
         for task in Vec::from_iter((0..params.size).map(|_| go(runner))) {
             task.join().unwrap();
         }
@@ -68,7 +71,7 @@ pub fn channel(params: Params) -> Sample {
 pub fn timeout(params: Params) -> Sample {
     run(move || {
         let mut timeouts = Timeouts::default();
-        start_sleepers(params.size, || timeouts.draw());
+        start_sleepers::<false>(params.size, || timeouts.draw());
         let (request, requests) = mpsc::channel();
         let (reply, replies) = mpsc::channel();
         go(move || {
@@ -90,11 +93,14 @@ fn round_trips(params: Params, round_trip: impl FnMut(u64) -> u64) -> Sample {
     stopwatch.stop((0..params.operations).map(round_trip).sum())
 }
 
-fn start_sleepers(count: u64, mut draw: impl FnMut() -> Duration) -> u64 {
+fn start_sleepers<const DEEP: bool>(count: u64, mut draw: impl FnMut() -> Duration) -> u64 {
     let asleep = Counter::leak();
     for _ in 0..count {
         let duration = draw();
         go(move || {
+            if DEEP {
+                harness::touch_stack();
+            }
             asleep.add(1);
             coroutine::sleep(duration);
         });
@@ -124,18 +130,27 @@ pub fn pool(params: Params) -> Sample {
     })
 }
 
-pub fn parked(params: Params) -> Sample {
+pub fn parked<const DEEP: bool>(params: Params) -> Sample {
+    if DEEP {
+        // In words. The default is 32 KiB.
+        may::config().set_stack_size((128 << 10) / size_of::<usize>());
+    }
     // Stacks made in advance would not be counted.
     may::config().set_pool_capacity(1);
     run(move || {
         let resident = Resident::start();
-        resident.stop(start_sleepers(params.size, || Resident::SLEEP))
+        let asleep = start_sleepers::<DEEP>(params.size, || Resident::SLEEP);
+        if DEEP {
+            coroutine::sleep(Resident::IDLE);
+        }
+        resident.stop(asleep)
     })
 }
 
 pub fn serve(address: SocketAddr) -> io::Result<()> {
     run(move || {
         let listener = TcpListener::bind(address)?;
+        http::configure(listener.inner())?;
         http::announce(listener.local_addr()?);
         loop {
             let (stream, _) = listener.accept()?;
@@ -145,7 +160,6 @@ pub fn serve(address: SocketAddr) -> io::Result<()> {
 }
 
 fn converse(mut stream: TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
     let (mut requests, mut buffer) = (Requests::default(), [0; http::BUFFER_BYTES]);
     while crate::floor::answer(&mut stream, &mut requests, &mut buffer)? {}
     Ok(())

@@ -1,5 +1,7 @@
 //! tokio. Each runtime has only the drivers that its routine needs.
 
+pub mod bursts;
+
 use std::io;
 use std::net::SocketAddr;
 
@@ -21,18 +23,26 @@ fn run<T: Send + 'static>(
 }
 
 pub fn yielding(params: Params) -> Sample {
-    run_laps(params, task::yield_now)
+    run(&mut Builder::new_current_thread(), run_laps(params, task::yield_now))
+}
+
+pub fn yielding_beside_sleeper(params: Params) -> Sample {
+    run(Builder::new_current_thread().enable_time(), async move {
+        task::spawn(time::sleep(Resident::SLEEP));
+        run_laps(params, task::yield_now).await
+    })
 }
 
 pub fn lock(params: Params) -> Sample {
     let mutex: &Mutex<()> = Box::leak(Box::default());
-    run_laps(params, move || async move {
+    let lap = move || async move {
         let _held = mutex.lock().await;
         task::yield_now().await;
-    })
+    };
+    run(&mut Builder::new_current_thread(), run_laps(params, lap))
 }
 
-fn run_laps<F: Future<Output = ()> + Send>(
+async fn run_laps<F: Future<Output = ()> + Send>(
     params: Params,
     lap: impl Fn() -> F + Copy + Send + 'static,
 ) -> Sample {
@@ -43,11 +53,9 @@ fn run_laps<F: Future<Output = ()> + Send>(
             lap().await;
         }
     };
-    run(&mut Builder::new_current_thread(), async move {
-        for task in Vec::from_iter((0..params.size).map(|_| task::spawn(runner()))) {
-            task.await.unwrap();
-        }
-    });
+    for task in Vec::from_iter((0..params.size).map(|_| task::spawn(runner()))) {
+        task.await.unwrap();
+    }
     laps.sample()
 }
 
@@ -163,6 +171,7 @@ pub fn parked(params: Params) -> Sample {
 pub fn serve(address: SocketAddr) -> io::Result<()> {
     run(Builder::new_current_thread().enable_io(), async move {
         let listener = TcpListener::bind(address).await?;
+        http::configure(&listener)?;
         http::announce(listener.local_addr()?);
         loop {
             task::spawn(converse(listener.accept().await?.0));
@@ -171,7 +180,6 @@ pub fn serve(address: SocketAddr) -> io::Result<()> {
 }
 
 async fn converse(mut stream: TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
     let (mut requests, mut buffer) = (Requests::default(), [0; http::BUFFER_BYTES]);
     while let length @ 1.. = stream.read(&mut buffer).await? {
         for _ in 0..requests.completed_by(&buffer[..length]) {
