@@ -187,7 +187,7 @@ impl<T> JobHandle<T> {
             Stage::Started { core, task } => {
                 drop(state);
                 // This fails only during a shutdown, which cancels every task anyway.
-                let _ = self.runtime.0.queues.push(core, Placement::Pinned, task, Command::Cancel);
+                let _ = self.runtime.0.queues.push(core, Placement::Urgent, task, Command::Cancel);
             }
             Stage::Ended => {}
         }

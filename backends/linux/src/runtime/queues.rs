@@ -17,9 +17,6 @@ use atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 #[cfg(all(test, loom))]
 use loom::sync::{Mutex, MutexGuard, atomic};
 
-/// The most pinned items that a core takes between two polls.
-const BATCH: usize = 64;
-
 pub(super) struct JobQueues<T> {
     per_core: Box<[CoreQueue<T>]>,
     /// The number of stealable items on all cores, so that an idle core need not lock their queues.
@@ -35,6 +32,8 @@ struct CoreQueue<T> {
 }
 
 struct Items<T> {
+    /// Only this core may take these, and it does so even if it has no room for others.
+    urgent: VecDeque<T>,
     /// Only this core may take these.
     pinned: VecDeque<T>,
     /// Any idle core may take these.
@@ -44,6 +43,7 @@ struct Items<T> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Placement {
+    Urgent,
     Pinned,
     Stealable,
 }
@@ -64,8 +64,8 @@ impl<T> CoreQueue<T> {
 impl<T> JobQueues<T> {
     pub(super) fn new(cores: usize) -> Self {
         let queue = |_| {
-            let items =
-                Items { pinned: VecDeque::new(), stealable: VecDeque::new(), closed: false };
+            let (urgent, pinned, stealable) = Default::default();
+            let items = Items { urgent, pinned, stealable, closed: false };
             CoreQueue {
                 items: Mutex::new(items),
                 asleep: AtomicBool::new(false),
@@ -91,6 +91,7 @@ impl<T> JobQueues<T> {
         let mut items = self.per_core[core].items();
         match placement {
             _ if items.closed => return Err(value),
+            Placement::Urgent => items.urgent.push_back(wrap(value)),
             Placement::Pinned => items.pinned.push_back(wrap(value)),
             Placement::Stealable => {
                 items.stealable.push_back(wrap(value));
@@ -100,7 +101,7 @@ impl<T> JobQueues<T> {
         drop(items);
         match placement {
             // No fence is needed: `prepare_to_sleep` takes the same lock after it sets `asleep`.
-            Placement::Pinned => _ = self.per_core[core].wake_if_asleep(),
+            Placement::Urgent | Placement::Pinned => _ = self.per_core[core].wake_if_asleep(),
             Placement::Stealable => self.wake_thief(core),
         }
         Ok(())
@@ -114,16 +115,21 @@ impl<T> JobQueues<T> {
         }
     }
 
-    /// Moves the next pinned items of `core` to `batch`. Returns false once the queues are closed.
+    /// Moves the urgent items of `core`, and up to `room` pinned ones, to `batch`. Returns false once
+    /// the queues are closed.
     ///
-    /// With `wants_stealable` it also takes one stealable item. Only one, so that other cores can
-    /// steal the rest if that job runs for long.
-    pub(super) fn collect(&self, core: usize, wants_stealable: bool, batch: &mut Vec<T>) -> bool {
+    /// With any room it also takes one stealable item, so that neither kind starves the other. Only
+    /// one, so that other cores can steal the rest if that job runs for long.
+    pub(super) fn collect(&self, core: usize, room: usize, batch: &mut Vec<T>) -> bool {
         let mut items = self.per_core[core].items();
-        let count = items.pinned.len().min(BATCH);
+        batch.extend(items.urgent.drain(..));
+        release_spare(&mut items.urgent);
+        let count = items.pinned.len().min(room);
         batch.extend(items.pinned.drain(..count));
         release_spare(&mut items.pinned);
-        batch.extend(wants_stealable.then(|| self.take_stealable(&mut items)).flatten());
+        if room > 0 {
+            batch.extend(self.take_stealable(&mut items));
+        }
         !items.closed
     }
 
@@ -139,7 +145,8 @@ impl<T> JobQueues<T> {
         queue.asleep.swap(true, Ordering::AcqRel);
         fence(Ordering::SeqCst);
         let items = queue.items();
-        items.pinned.is_empty() && !items.closed && self.stealable.load(Ordering::Relaxed) == 0
+        let has_own = !items.urgent.is_empty() || !items.pinned.is_empty();
+        !has_own && !items.closed && self.stealable.load(Ordering::Relaxed) == 0
     }
 
     /// Undoes [`prepare_to_sleep`](Self::prepare_to_sleep). A core that then runs other tasks must
@@ -156,12 +163,12 @@ impl<T> JobQueues<T> {
         }
     }
 
-    /// Whether `core` has nothing left to take or to steal.
+    /// Whether `core` has no pinned item left, and none to steal.
     pub(super) fn is_empty(&self, core: usize) -> bool {
         self.per_core[core].items().pinned.is_empty() && self.stealable.load(Ordering::Relaxed) == 0
     }
 
-    /// Takes all that is queued on `core`.
+    /// Takes the pinned and stealable items of `core`.
     pub(super) fn drain(&self, core: usize) -> Vec<T> {
         let mut items = self.per_core[core].items();
         let mut left = Vec::from_iter(items.pinned.drain(..));

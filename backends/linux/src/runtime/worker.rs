@@ -19,6 +19,9 @@ use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
 use crate::sync::lock;
 
+/// A core takes no job while this many have a task that has yet to run. Jobs that have run do not
+/// count, since they may be waiting for one that is still queued.
+const MOST_FRESH: usize = 64;
 /// How often a core that is out of stacks retries. Another core may have freed memory, and does not
 /// wake it.
 const RETRY: Duration = Duration::from_millis(10);
@@ -34,6 +37,8 @@ pub(super) struct Worker {
     panicked: RefCell<Vec<JoinHandle<()>>>,
     /// Jobs taken from the queues that have no stack yet.
     backlog: RefCell<VecDeque<Job>>,
+    /// Each task that has yet to run holds a clone, so this counts them however they end.
+    fresh: Rc<()>,
     /// When to report that the backlog is stuck; `NEVER` once that has been reported.
     report_at: Cell<Option<Instant>>,
 }
@@ -55,8 +60,8 @@ impl Worker {
     ) {
         CURRENT_CORE.set((Arc::as_ptr(&runtime.0), core));
         runtime.0.queues.set_waker(core, kernel.waker());
-        let (tasks, panicked, backlog, report_at) = Default::default();
-        let worker = Rc::new(Self { runtime, core, tasks, panicked, backlog, report_at });
+        let (tasks, panicked, backlog, fresh, report_at) = Default::default();
+        let worker = Rc::new(Self { runtime, core, tasks, panicked, backlog, fresh, report_at });
         *lock(&worker.activity().probe) = Some(kernel.probe());
         let served = catch(|| Ok(worker.serve(&mut kernel)?));
         // If this core has failed, jobs pinned to it could never run, so stop the other cores too.
@@ -151,7 +156,7 @@ impl Worker {
     fn run_commands(self: &Rc<Self>, cx: &Cx, batch: &mut Vec<Command>) -> bool {
         self.join_panicked();
         let queues = &self.runtime.0.queues;
-        let open = queues.collect(self.core, !self.is_out_of_stacks(), batch);
+        let open = queues.collect(self.core, self.room(), batch);
         if batch.is_empty() && !cx.has_ready() && !self.is_out_of_stacks() {
             batch.extend(queues.steal(self.core));
         }
@@ -180,6 +185,12 @@ impl Worker {
         self.panicked.replace(running.collect());
     }
 
+    /// How many more jobs may become tasks now.
+    fn room(&self) -> usize {
+        let fresh = Rc::strong_count(&self.fresh) - 1;
+        if self.is_out_of_stacks() { 0 } else { MOST_FRESH.saturating_sub(fresh) }
+    }
+
     fn is_out_of_stacks(&self) -> bool {
         !self.backlog.borrow().is_empty()
     }
@@ -203,7 +214,12 @@ impl Worker {
         if let Some(bytes) = settings.stack_size {
             builder = builder.stack_size(bytes);
         }
-        match builder.spawn_accepted(move |cx| worker.run_job(cx)).map_err(Error::from) {
+        let fresh = Rc::clone(&self.fresh);
+        let run = move |cx: &Cx| {
+            drop(fresh);
+            worker.run_job(cx);
+        };
+        match builder.spawn_accepted(run).map_err(Error::from) {
             Ok(task) => {
                 if job.progress.start(self.core, task.id()) {
                     task.cancel();

@@ -1,21 +1,22 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use cokern::kernel::Priority;
 use cokern::net::{BindOptions, TcpListener, TcpStream};
 use cokern::{Cx, Error, Failure, Kernel};
 use cokern_epoll::Epoll;
-use cokern_linux::runtime::Runtime;
+use cokern_linux::runtime::{JobHandle, Runtime};
 use cokern_linux::sync::{Caller, bounded};
 use cokern_linux::{FdExt, unblock};
 use cokern_mock::Mock;
 use rustix::thread::sched_getaffinity;
 
-use crate::support::{SHORT, hold_until, join, runtime, this_thread};
+use crate::support::{LONG, SHORT, hold_until, join, runtime, this_thread};
 
 #[test]
 fn a_job_starts_on_its_chosen_core_and_stays_there() {
@@ -62,6 +63,80 @@ fn a_core_that_is_never_idle_still_starts_jobs() {
     assert_eq!(join(runtime.spawn(|_| 1).unwrap()), 1);
     busy.cancel();
     join(busy);
+}
+
+/// Blocks core 0 until the result is dropped, so that jobs queue up behind it.
+fn hold_core(runtime: &Runtime) -> mpsc::Sender<()> {
+    let ((release, released), (held, is_held)) = (mpsc::channel::<()>(), mpsc::channel());
+    runtime.job().core(0).spawn(move |_| (held.send(()), released.recv())).unwrap().detach();
+    is_held.recv().unwrap();
+    release
+}
+
+/// Queues 400 jobs on core 0, so slow that few run between two polls. Each returns how many tasks
+/// were live when it ran.
+fn queue_slow_jobs(runtime: &Runtime) -> Vec<JobHandle<usize>> {
+    let slow = |cx: &Cx| {
+        thread::sleep(Duration::from_micros(500));
+        cx.counters().live
+    };
+    Vec::from_iter((0..400).map(|_| runtime.job().core(0).spawn(slow).unwrap()))
+}
+
+#[test]
+fn bound_jobs_become_tasks_only_as_fast_as_they_run() {
+    let runtime = runtime(1);
+    let hold = hold_core(&runtime);
+    let jobs = queue_slow_jobs(&runtime);
+    drop(hold);
+    let most = jobs.into_iter().map(join).max().unwrap();
+    assert!(most < 100, "{most} tasks were live at once");
+}
+
+#[test]
+fn a_shutdown_runs_every_bound_job_and_few_at_a_time() {
+    let runtime = runtime(1);
+    let hold = hold_core(&runtime);
+    let (jobs, handle) = (queue_slow_jobs(&runtime), runtime.handle().clone());
+    let shutdown = thread::spawn(|| runtime.shutdown(LONG));
+    hold_until(|| handle.spawn(|_| ()).is_err());
+    drop(hold);
+    shutdown.join().unwrap().unwrap();
+    let most = jobs.into_iter().map(join).max().unwrap();
+    assert!(most < 100, "{most} tasks were live at once");
+}
+
+#[test]
+fn bound_jobs_that_never_end_hold_up_no_later_job() {
+    let runtime = runtime(1);
+    for priority in [Priority::Low, Priority::Normal, Priority::High] {
+        for _ in 0..100 {
+            let job = || runtime.job().core(0).priority(priority);
+            job().spawn(|cx| cx.sleep(Duration::MAX)).unwrap().detach();
+            job().spawn(|cx| while cx.yield_now().is_ok() {}).unwrap().detach();
+        }
+    }
+    let last = runtime.job().core(0).spawn(|cx| cx.counters().live).unwrap();
+    assert_eq!(join(last), 601);
+}
+
+#[test]
+fn neither_a_cancel_nor_a_stealable_job_waits_for_all_bound_jobs() {
+    let runtime = runtime(1);
+    let ran = Arc::new(AtomicUsize::new(0));
+    let [before_cancel, before_stealable] = [ran.clone(), ran.clone()];
+    let sleep = move |cx: &Cx| (cx.sleep(Duration::MAX), before_cancel.load(SeqCst)).1;
+    let sleeper = runtime.job().core(0).spawn(sleep).unwrap();
+    let hold = hold_core(&runtime);
+    for _ in 0..1000 {
+        let ran = ran.clone();
+        runtime.job().core(0).spawn(move |_| ran.fetch_add(1, SeqCst)).unwrap().detach();
+    }
+    let stealable = runtime.spawn(move |_| before_stealable.load(SeqCst)).unwrap();
+    sleeper.cancel();
+    drop(hold);
+    let waited_for = [join(sleeper), join(stealable)];
+    assert!(waited_for.iter().all(|&jobs| jobs < 200), "{waited_for:?}");
 }
 
 #[test]

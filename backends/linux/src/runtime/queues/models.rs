@@ -23,7 +23,7 @@ fn core(queues: &Arc<JobQueues<u32>>, core: usize, gets_busy: bool) -> JoinHandl
     queues.set_waker(core, Arc::clone(&waker).into());
     thread::spawn(move || {
         let mut batch = Vec::new();
-        while queues.collect(core, true, &mut batch) {
+        while queues.collect(core, 1, &mut batch) {
             if let Some(item) = batch.pop().or_else(|| queues.steal(core)) {
                 queues.wake_thief(core);
                 return Some(item);
@@ -50,6 +50,15 @@ fn model(cores: usize, body: fn(&Arc<JobQueues<u32>>)) {
 
 fn push(queues: &JobQueues<u32>, core: usize, placement: Placement, item: u32) {
     queues.push(core, placement, item, |item| item).unwrap();
+}
+
+#[test]
+fn an_urgent_item_wakes_its_core() {
+    model(1, |queues| {
+        let taker = core(queues, 0, false);
+        push(queues, 0, Placement::Urgent, 1);
+        assert_eq!(taker.join().unwrap(), Some(1));
+    });
 }
 
 #[test]
