@@ -65,6 +65,7 @@ impl<T> Counted<T> {
     /// # Safety
     /// The last count has just gone.
     #[cold]
+    #[inline(never)]
     unsafe fn free(inner: NonNull<Inner<T>>) {
         // SAFETY: nothing else reaches the value, and `claim` tells where it came from.
         unsafe {
@@ -82,10 +83,11 @@ impl<T> Counted<T> {
 impl<T> Clone for Counted<T> {
     #[inline]
     fn clone(&self) -> Self {
-        let Some(count) = self.inner().count.get().checked_add(1) else {
+        // Storing before the test makes it one instruction and a branch.
+        self.inner().count.update(|count| count.wrapping_add(1));
+        if self.inner().count.get() == 0 {
             unwind::abort(&"too many clones of a handle were leaked");
-        };
-        self.inner().count.set(count);
+        }
         Self(self.0, PhantomData)
     }
 }

@@ -4,7 +4,6 @@ use core::fmt;
 use core::time::Duration;
 
 use super::Pool;
-use super::erased::Erased;
 use super::record::{Record, Spares};
 use super::state::State;
 use crate::base::counted::{Counted, Place};
@@ -12,7 +11,7 @@ use crate::base::{Error, Panic, Result};
 use crate::kernel::Cx;
 
 /// Static memory for one pool at a time, with room for `JOBS` jobs. A finished job keeps its room
-/// until its handle is gone. WorkerSet get their stacks from the kernel.
+/// until its handle is gone. Workers get their stacks from the kernel.
 ///
 /// It is free again once the pool, its workers and every [`JobHandle`](super::JobHandle) are gone.
 pub struct PoolStorage<const JOBS: usize> {
@@ -39,16 +38,11 @@ impl<const JOBS: usize> fmt::Debug for PoolStorage<JOBS> {
     }
 }
 
-pub(super) struct PanicHandler {
-    closure: Erased,
-    call: fn(&Erased, &Panic),
-}
-
-impl PanicHandler {
-    pub(super) fn call(&self, panic: &Panic) {
-        (self.call)(&self.closure, panic);
-    }
-}
+#[cfg(feature = "std")]
+type PanicHandler = alloc::boxed::Box<dyn Fn(&Panic)>;
+/// Never set, since no panic is caught.
+#[cfg(not(feature = "std"))]
+type PanicHandler = fn(&Panic);
 
 pub(super) struct Settings {
     pub(super) name: &'static str,
@@ -123,12 +117,11 @@ impl PoolBuilder {
 
     /// Calls `handler`, on the worker, with the panic of each job. The job's handle gets it too.
     /// Without `std` a panic stops the program, so it is never called.
+    #[cfg_attr(not(feature = "std"), expect(unused_mut, unused_variables))]
     pub fn panic_handler<H: Fn(&Panic) + 'static>(mut self, handler: H) -> Self {
-        if cfg!(feature = "std") {
-            let mut closure = Erased::empty();
-            closure.put(handler);
-            let call = |closure: &Erased, panic: &Panic| _ = closure.get().map(|it: &H| it(panic));
-            self.settings.panic_handler = Some(PanicHandler { closure, call });
+        #[cfg(feature = "std")]
+        {
+            self.settings.panic_handler = Some(alloc::boxed::Box::new(handler));
         }
         self
     }

@@ -1,27 +1,40 @@
-//! A value of any type, with no allocation if it is small.
+//! A job's function or result, with no allocation if it is small.
 
 #![allow(unsafe_code)]
 
 #[cfg(feature = "alloc")]
 use alloc::boxed::Box;
 use core::any::TypeId;
-use core::cell::UnsafeCell;
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
+
+use crate::kernel::Cx;
 
 /// Eight words.
 type Room = [u64; size_of::<usize>()];
 
-/// As `Option<Box<dyn Any>>`, but a value that fits lies within.
+/// As `Cell<Option<Box<dyn Any>>>`, but a value that fits lies within. It never lends the value.
 pub(super) struct Erased {
-    kind: Option<&'static Kind>,
-    room: UnsafeCell<MaybeUninit<Room>>,
+    kind: Cell<Option<&'static Kind>>,
+    room: Cell<MaybeUninit<Room>>,
     unsendable: PhantomData<*const ()>,
 }
 
 struct Kind {
     id: TypeId,
     drop: unsafe fn(*mut ()),
+    call: Call,
+}
+
+/// [`Erased::call`] for one kind, which is that of the value.
+type Call = unsafe fn(&Erased, &Cx, &Cell<bool>);
+
+impl Kind {
+    const fn of<T: 'static>(call: Call) -> Self {
+        // SAFETY: `drop` is called only with a pointer to a `T`.
+        Self { id: TypeId::of::<T>(), drop: |at| unsafe { at.cast::<T>().drop_in_place() }, call }
+    }
 }
 
 const fn fits<T>() -> bool {
@@ -30,7 +43,11 @@ const fn fits<T>() -> bool {
 
 impl Erased {
     pub(super) const fn empty() -> Self {
-        Self { kind: None, room: UnsafeCell::new(MaybeUninit::uninit()), unsendable: PhantomData }
+        Self {
+            kind: Cell::new(None),
+            room: Cell::new(MaybeUninit::uninit()),
+            unsendable: PhantomData,
+        }
     }
 
     /// Whether it can hold a `T`.
@@ -38,51 +55,77 @@ impl Erased {
         fits::<T>() || cfg!(feature = "alloc")
     }
 
-    /// Forgets what it held, and holds `value`.
+    /// Forgets what it held, and holds `function`.
     ///
     /// # Panics
     /// Unless it [accepts](Self::accepts) the type.
     #[inline]
-    pub(super) fn put<T: 'static>(&mut self, value: T) {
+    pub(super) fn put_function<F: FnOnce(&Cx) -> T + 'static, T: 'static>(&self, function: F) {
         #[cfg(feature = "alloc")]
-        if !fits::<T>() {
-            return self.put_within(Box::new(value));
+        if !fits::<F>() {
+            return self.put_function_within(Box::new(function));
         }
-        self.put_within(value);
+        self.put_function_within(function);
     }
 
     #[inline]
-    fn put_within<T: 'static>(&mut self, value: T) {
-        assert!(fits::<T>());
-        // SAFETY: it fits, and `drop` is called only with a pointer to it.
-        unsafe {
-            self.room.get().cast::<T>().write(value);
-            self.kind = Some(
-                &const { Kind { id: TypeId::of::<T>(), drop: |at| at.cast::<T>().drop_in_place() } },
-            );
+    fn put_function_within<F: FnOnce(&Cx) -> T + 'static, T: 'static>(&self, function: F) {
+        let kind = &const {
+            Kind::of::<F>(|this, cx, wanted| {
+                // SAFETY: `call` has found this kind.
+                let result = unsafe { this.read::<F>() }(cx);
+                if wanted.get() {
+                    this.put(result);
+                }
+            })
+        };
+        // SAFETY: the kind is that of `F`.
+        unsafe { self.write(function, kind) };
+    }
+
+    /// If it holds a function, calls that. It then holds the result, if that is `wanted` by then.
+    #[inline]
+    pub(super) fn call(&self, cx: &Cx, wanted: &Cell<bool>) {
+        if let Some(kind) = self.kind.get() {
+            // SAFETY: the kind is that of the value.
+            unsafe { (kind.call)(self, cx, wanted) };
         }
     }
 
     #[inline]
-    fn within<T: 'static>(&self) -> Option<*mut T> {
-        (self.kind?.id == TypeId::of::<T>()).then(|| self.room.get().cast())
-    }
-
-    /// The value, if it is a `T`.
-    pub(super) fn get<T: 'static>(&self) -> Option<&T> {
-        // SAFETY: `within` gives a pointer to a live value of the type.
+    fn put<T: 'static>(&self, value: T) {
+        // SAFETY: each kind is that of its value.
         unsafe {
             #[cfg(feature = "alloc")]
             if !fits::<T>() {
-                return self.within::<Box<T>>().map(|boxed| &**boxed);
+                return self.write(Box::new(value), &const { Kind::of::<Box<T>>(|_, _, _| ()) });
             }
-            self.within().map(|value| &*value)
+            self.write(value, &const { Kind::of::<T>(|_, _, _| ()) });
         }
+    }
+
+    /// # Safety
+    /// `kind` was made for `T`.
+    #[inline]
+    unsafe fn write<T>(&self, value: T, kind: &'static Kind) {
+        assert!(fits::<T>());
+        // SAFETY: it fits, and the room is never borrowed.
+        unsafe { self.room.as_ptr().cast::<T>().write(value) };
+        self.kind.set(Some(kind));
+    }
+
+    /// # Safety
+    /// A `T` lies within.
+    #[inline]
+    unsafe fn read<T>(&self) -> T {
+        self.kind.set(None);
+        // SAFETY: as the caller promises, and it is no longer ours.
+        unsafe { self.room.as_ptr().cast::<T>().read() }
     }
 
     /// Moves the value out, if it is a `T`.
     #[inline]
-    pub(super) fn take<T: 'static>(&mut self) -> Option<T> {
+    pub(super) fn take<T: 'static>(&self) -> Option<T> {
         #[cfg(feature = "alloc")]
         if !fits::<T>() {
             return self.take_within::<Box<T>>().map(|boxed| *boxed);
@@ -91,20 +134,24 @@ impl Erased {
     }
 
     #[inline]
-    fn take_within<T: 'static>(&mut self) -> Option<T> {
-        let value = self.within::<T>()?;
-        self.kind = None;
-        // SAFETY: it was a live `T`, and is no longer ours.
-        Some(unsafe { value.read() })
+    fn take_within<T: 'static>(&self) -> Option<T> {
+        self.kind.get().filter(|kind| kind.id == TypeId::of::<T>())?;
+        // SAFETY: the kind says so.
+        Some(unsafe { self.read() })
+    }
+
+    /// Moves the value out, whatever its type.
+    pub(super) fn take_any(&self) -> Self {
+        Self { kind: Cell::new(self.kind.take()), room: self.room.clone(), unsendable: PhantomData }
     }
 }
 
 impl Drop for Erased {
     #[inline]
     fn drop(&mut self) {
-        if let Some(kind) = self.kind {
+        if let Some(kind) = self.kind.get() {
             // SAFETY: the kind is that of the value.
-            unsafe { (kind.drop)(self.room.get().cast()) };
+            unsafe { (kind.drop)(self.room.as_ptr().cast()) };
         }
     }
 }

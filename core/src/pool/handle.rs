@@ -2,14 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use core::fmt;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::{fmt, ptr};
 
-use super::erased::Erased;
 use super::record::{Record, Stage};
 use super::state::State;
 use crate::base::counted::Counted;
-use crate::base::{Error, Failure, Panic, Result};
+use crate::base::{Error, Failure, Result};
 use crate::inspect::TaskId;
 use crate::kernel::{Cx, Wait, WaiterList};
 use crate::select::{Case, Target};
@@ -48,7 +48,7 @@ impl<T: 'static> JobHandle<T> {
     }
 
     fn take_result(&self) -> Result<T, Failure> {
-        let value = self.record.payload.borrow_mut().take();
+        let value = self.record.payload.take();
         value.ok_or_else(|| {
             self.record.panic.take().map_or(Error::NeverStarted.into(), Failure::Panicked)
         })
@@ -75,18 +75,24 @@ impl<T> JobHandle<T> {
 
     /// Lets the job go on alone, and throws its result away.
     #[inline]
-    pub fn detach(self) {}
+    pub fn detach(self) {
+        // The common case of `drop`, which is too large for the compiler to inline.
+        if !self.is_finished() {
+            self.record.has_handle.set(false);
+            let this = ManuallyDrop::new(self);
+            // SAFETY: each is moved out once, and `this` is never dropped.
+            drop(unsafe { (ptr::read(&this.record), ptr::read(&this.pool)) });
+        }
+    }
 
     /// If the job has not started, it is dropped instead. If it has, its blocking calls fail with
     /// [`Error::Cancelled`]. No other job is affected.
     pub fn cancel(&self) {
-        match self.record.stage.get() {
-            Stage::Queued => self.record.stage.set(Stage::Revoked),
-            Stage::Running(worker) => {
-                self.pool.worker_set.cancel(worker);
-                self.pool.cx.scheduler().alert_host();
-            }
-            Stage::Revoked | Stage::Finished => {}
+        if let Some(worker) = self.record.worker.get() {
+            self.pool.worker_set.cancel(worker);
+            self.pool.cx.scheduler().alert_host();
+        } else if self.record.stage.get() == Stage::Queued {
+            self.record.stage.set(Stage::Revoked);
         }
     }
 
@@ -124,24 +130,24 @@ impl<T> Drop for JobHandle<T> {
     fn drop(&mut self) {
         self.record.has_handle.set(false);
         if self.is_finished() {
-            let unclaimed =
-                (self.record.payload.replace(Erased::empty()), self.record.panic.take());
-            if let Some(panic) = &unclaimed.1 {
-                self.pool.report_unclaimed(panic);
-            }
-            self.pool.spares.keep(self.record.clone(), self.pool.capacity.get());
+            self.pool.reclaim(&self.record);
         }
     }
 }
 
 impl State {
-    #[cold]
+    /// Takes back the record of a finished job whose handle is going.
     #[inline(never)]
-    fn report_unclaimed(&self, panic: &Panic) {
-        if self.settings.panic_handler.is_none() {
+    fn reclaim(&self, record: &Counted<Record>) {
+        // Dropped last, since that runs user code.
+        let (_value, panic) = (record.payload.take_any(), record.panic.take());
+        if let Some(panic) = &panic
+            && self.settings.panic_handler.is_none()
+        {
             let (pool, message) = (self.settings.name.escape_debug(), panic.message());
             self.cx.scheduler().report(format_args!("a job of '{pool}' panicked: {message}"));
         }
+        self.spares.keep(record.clone(), self.capacity.get());
     }
 }
 

@@ -25,7 +25,6 @@ use core::time::Duration;
 
 pub use builder::{PoolBuilder, PoolStorage};
 pub use handle::JobHandle;
-use record::List;
 use state::State;
 pub use submit::JobBuilder;
 
@@ -94,7 +93,7 @@ impl Pool {
 
     /// [Cancels](JobHandle::cancel) every job that has been submitted. The pool stays open.
     pub fn cancel_all(&self) {
-        self.0.queue.iter().for_each(List::revoke);
+        self.0.queue.revoke();
         self.0.worker_set.cancel_busy();
         self.0.cx.scheduler().alert_host();
     }

@@ -1,35 +1,33 @@
 //! What a pool keeps for each job, and where that comes from.
 
-use core::cell::{Cell, RefCell};
-use core::iter;
+use core::cell::Cell;
+use core::{iter, mem};
 
 use super::erased::Erased;
 use crate::base::counted::{Counted, Place};
 use crate::base::{Error, Panic, Result};
 use crate::inspect::TaskId;
-use crate::kernel::{Cx, Priority, WaitQueue};
+use crate::kernel::{Cx, Priority, Ranked, WaitQueue};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Queued,
     /// It was cancelled before it started.
     Revoked,
-    Running(TaskId),
+    Running,
     Finished,
 }
 
 pub(super) struct Record {
-    next: Cell<Option<Counted<Record>>>,
+    next: Link,
     pub(super) stage: Cell<Stage>,
     /// The worker that runs it. A joiner's `Wait` points here, so reports name the worker even if the
     /// job starts after the wait does.
     pub(super) worker: Cell<Option<TaskId>>,
     pub(super) has_handle: Cell<bool>,
     pub(super) priority: Cell<Priority>,
-    /// Calls the function, or with no `Cx` drops it.
-    pub(super) run: Cell<fn(&Record, Option<&Cx>)>,
-    /// The function, and later its result. No user code runs while it is borrowed.
-    pub(super) payload: RefCell<Erased>,
+    /// The function, and later its result.
+    pub(super) payload: Erased,
     pub(super) panic: Cell<Option<Panic>>,
     pub(super) joiners: WaitQueue,
 }
@@ -37,13 +35,12 @@ pub(super) struct Record {
 impl Record {
     fn new() -> Self {
         Self {
-            next: Cell::new(None),
+            next: Link::default(),
             stage: Cell::new(Stage::Finished),
             worker: Cell::new(None),
             has_handle: Cell::new(false),
             priority: Cell::new(Priority::Normal),
-            run: Cell::new(|_, _| ()),
-            payload: RefCell::new(Erased::empty()),
+            payload: Erased::empty(),
             panic: Cell::new(None),
             joiners: WaitQueue::new(),
         }
@@ -56,60 +53,104 @@ impl Record {
         F: FnOnce(&Cx) -> T + 'static,
         T: 'static,
     {
-        self.payload.borrow_mut().put(function);
+        self.payload.put_function(function);
         self.stage.set(Stage::Queued);
         self.has_handle.set(true);
         self.priority.set(priority);
-        self.run.set(|record, cx| {
-            let function = record.payload.borrow_mut().take::<F>();
-            let Some((function, cx)) = function.zip(cx) else { return };
-            let value = function(cx);
-            if record.has_handle.get() {
-                record.payload.borrow_mut().put(value);
-            }
-        });
     }
 }
 
-/// Records, first in and first out. Each is in at most one list.
+/// Owns the first record of a chain. Each record is in at most one.
 #[derive(Default)]
-pub(super) struct List {
-    front: Cell<Option<Counted<Record>>>,
-    back: Cell<Option<Counted<Record>>>,
+struct Link(Cell<Option<Counted<Record>>>);
+
+impl Link {
+    #[inline]
+    fn take(&self) -> Option<Counted<Record>> {
+        self.0.take()
+    }
+
+    fn get(&self) -> Option<Counted<Record>> {
+        self.take().inspect(|record| self.fill(Some(record.clone())))
+    }
+
+    /// Sets a link that is empty. `Cell::set` would test for an old record to drop.
+    #[inline]
+    fn fill(&self, record: Option<Counted<Record>>) {
+        let old = self.0.replace(record);
+        debug_assert!(old.is_none());
+        mem::forget(old);
+    }
+}
+
+/// Records, first in and first out.
+#[derive(Default)]
+struct List {
+    front: Link,
+    back: Link,
 }
 
 impl List {
     #[inline]
-    pub(super) fn push(&self, record: Counted<Record>) {
-        match self.back.replace(Some(record.clone())) {
-            Some(back) => back.next.set(Some(record)),
-            None => self.front.set(Some(record)),
+    fn push(&self, record: Counted<Record>) {
+        match self.back.0.replace(Some(record.clone())) {
+            Some(back) => back.next.fill(Some(record)),
+            None => self.front.fill(Some(record)),
         }
     }
 
     #[inline]
-    pub(super) fn pop(&self) -> Option<Counted<Record>> {
+    fn pop(&self) -> Option<Counted<Record>> {
         let record = self.front.take()?;
         match record.next.take() {
-            None => self.back.set(None),
-            next => self.front.set(next),
+            None => drop(self.back.take()),
+            next => self.front.fill(next),
         }
         Some(record)
+    }
+}
+
+/// The jobs that have not started.
+#[derive(Default)]
+pub(super) struct Queue {
+    lists: Ranked<List>,
+    /// How many are not of normal priority. While none is, there are no turns to keep.
+    ranked: Cell<usize>,
+}
+
+impl Queue {
+    #[inline]
+    pub(super) fn push(&self, job: Counted<Record>, priority: Priority) {
+        self.ranked.update(|count| count + usize::from(priority != Priority::Normal));
+        self.lists.of(priority).push(job);
+    }
+
+    #[inline]
+    pub(super) fn pop(&self) -> Option<Counted<Record>> {
+        if self.ranked.get() == 0 {
+            return self.lists.of(Priority::Normal).pop();
+        }
+        let job = self.lists.serve(List::pop)?;
+        self.ranked.update(|count| count - usize::from(job.priority.get() != Priority::Normal));
+        Some(job)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.lists.iter().all(|list| list.front.get().is_none())
     }
 
     /// Marks every job as cancelled.
     pub(super) fn revoke(&self) {
-        let all = Self { front: Cell::new(self.front.take()), back: Cell::new(self.back.take()) };
-        while let Some(record) = all.pop() {
-            record.stage.set(Stage::Revoked);
-            self.push(record);
+        for list in self.lists.iter() {
+            let jobs = iter::successors(list.front.get(), |job| job.next.get());
+            jobs.for_each(|job| job.stage.set(Stage::Revoked));
         }
     }
 }
 
 /// The records that no job has. The one used last comes first, since it is in the cache.
 pub(super) struct Spares {
-    top: Cell<Option<Counted<Record>>>,
+    top: Link,
     count: Cell<usize>,
     /// How many there are in all, unless they come from the heap.
     pub(super) fixed: Option<usize>,
@@ -118,42 +159,36 @@ pub(super) struct Spares {
 impl Spares {
     #[cfg(feature = "alloc")]
     pub(super) fn on_heap() -> Self {
-        Self { top: Cell::new(None), count: Cell::new(0), fixed: None }
+        Self { top: Link::default(), count: Cell::new(0), fixed: None }
     }
 
     pub(super) fn within(places: &'static [Place<Record>]) -> Self {
-        let spares = Self { top: Cell::new(None), count: Cell::new(0), fixed: Some(places.len()) };
+        let spares = Self { top: Link::default(), count: Cell::new(0), fixed: Some(places.len()) };
         places.iter().flat_map(|place| place.claim(Record::new)).for_each(|one| spares.push(one));
         spares
     }
 
     #[inline]
     fn push(&self, record: Counted<Record>) {
-        record.next.set(self.top.take());
-        self.top.set(Some(record));
+        record.next.fill(self.top.take());
+        self.top.fill(Some(record));
         self.count.update(|count| count + 1);
     }
 
     #[inline]
-    fn pop(&self) -> Option<Counted<Record>> {
+    pub(super) fn pop(&self) -> Option<Counted<Record>> {
         let record = self.top.take()?;
-        self.top.set(record.next.take());
+        self.top.fill(record.next.take());
         self.count.update(|count| count - 1);
         Some(record)
     }
 
-    #[cold]
-    fn make(&self) -> Result<Counted<Record>> {
+    pub(super) fn make(&self) -> Result<Counted<Record>> {
         #[cfg(feature = "alloc")]
         if self.fixed.is_none() {
             return Ok(Counted::new(Record::new()));
         }
         Err(Error::NoStorage)
-    }
-
-    #[inline]
-    pub(super) fn take(&self) -> Result<Counted<Record>> {
-        self.pop().map_or_else(|| self.make(), Ok)
     }
 
     /// Takes back an empty record, but frees it if there are `enough`.

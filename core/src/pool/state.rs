@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use super::builder::Settings;
-use super::record::{List, Spares};
+use super::record::{Queue, Spares};
 use super::worker_set::WorkerSet;
 use crate::base::{Error, Result};
 use crate::kernel::{Alerts, Cx, Priority, Ranked, SlotQueue, Wait, WaitQueue};
@@ -25,12 +25,11 @@ pub(super) struct State {
     submitters: Ranked<SlotQueue<()>>,
 
     pub(super) unfinished: Cell<usize>,
-    pub(super) queued: Cell<usize>,
-    pub(super) queue: Ranked<List>,
+    pub(super) queue: Queue,
     pub(super) spares: Spares,
 
     pub(super) workers: Cell<usize>,
-    /// WorkerSet that will look at the queue before they block.
+    /// Workers that will look at the queue before they block.
     pub(super) looking: Cell<usize>,
     pub(super) resting: WaitQueue,
     pub(super) worker_set: WorkerSet,
@@ -53,8 +52,7 @@ impl State {
             waiting: Cell::new(0),
             submitters: Ranked::default(),
             unfinished: Cell::new(0),
-            queued: Cell::new(0),
-            queue: Ranked::default(),
+            queue: Queue::default(),
             spares,
             workers: Cell::new(0),
             looking: Cell::new(0),

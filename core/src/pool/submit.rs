@@ -83,22 +83,12 @@ impl JobBuilder<'_> {
         T: 'static,
     {
         let (pool, fits) = (&self.pool.0, Erased::accepts::<F>() && Erased::accepts::<T>());
-        let mut alerts = Alerts::default();
-        let record = admitted.and_then(|()| {
-            let record =
-                if fits { State::provide(pool, &mut alerts) } else { Err(Error::NoStorage) };
-            record.inspect_err(|_| pool.release(&mut alerts))
-        });
-        let record = match record {
-            Ok(record) => record,
-            Err(error) => {
-                alerts.send();
-                return Err(Rejected { value: function, error });
-            }
+        let (record, alerts) = match admitted.and_then(|()| State::provide(pool, fits)) {
+            Ok(provided) => provided,
+            Err(error) => return Err(Rejected { value: function, error }),
         };
         record.fill(function, self.priority);
-        pool.queue.of(self.priority).push(record.clone());
-        pool.queued.update(|count| count + 1);
+        pool.queue.push(record.clone(), self.priority);
         pool.unfinished.update(|count| count + 1);
         let handle = JobHandle::new(record, pool.clone());
         pool.ensure_worker_awake();
@@ -108,16 +98,41 @@ impl JobBuilder<'_> {
 }
 
 impl State {
-    /// Finds a worker and a record for one more job.
+    /// Finds a worker and a record for a job that has been admitted, or else ends the admission. The
+    /// alerts must wait until the job is queued.
     #[inline]
-    fn provide(pool: &Counted<Self>, alerts: &mut Alerts) -> Result<Counted<Record>> {
-        if pool.cx.scheduler().is_closing() {
-            return Err(Error::Closed);
+    fn provide(pool: &Counted<Self>, fits: bool) -> Result<(Counted<Record>, Alerts)> {
+        let has_worker = pool.workers.get() > pool.unfinished.get();
+        if fits
+            && has_worker
+            && !pool.cx.scheduler().is_closing()
+            && let Some(record) = pool.spares.pop()
+        {
+            return Ok((record, Alerts::default()));
         }
-        if pool.workers.get() <= pool.unfinished.get() {
-            Self::spawn_workers(pool, pool.unfinished.get() + 1, alerts)?;
+        Self::provide_new(pool, fits)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn provide_new(pool: &Counted<Self>, fits: bool) -> Result<(Counted<Record>, Alerts)> {
+        let mut alerts = Alerts::default();
+        let record = if !fits {
+            Err(Error::NoStorage)
+        } else if pool.cx.scheduler().is_closing() {
+            Err(Error::Closed)
+        } else {
+            Self::spawn_workers(pool, pool.unfinished.get() + 1, &mut alerts)
+                .and_then(|()| pool.spares.pop().map_or_else(|| pool.spares.make(), Ok))
+        };
+        match record {
+            Ok(record) => Ok((record, alerts)),
+            Err(error) => {
+                pool.release(&mut alerts);
+                alerts.send();
+                Err(error)
+            }
         }
-        pool.spares.take()
     }
 }
 

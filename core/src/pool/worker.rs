@@ -1,5 +1,7 @@
 //! The life of a worker.
 
+use core::ops::ControlFlow::{Break, Continue};
+
 use super::record::{Record, Stage};
 use super::state::State;
 use super::worker_set::Worker;
@@ -42,33 +44,37 @@ impl State {
     /// block.
     #[inline]
     pub(super) fn ensure_worker_awake(&self) {
-        if self.looking.get() == 0 && self.queued.get() > 0 {
-            core::hint::cold_path();
+        if self.looking.get() == 0 {
+            self.wake_worker_for_queue();
+        }
+    }
+
+    #[cold]
+    fn wake_worker_for_queue(&self) {
+        if !self.queue.is_empty() {
             Alerts::after(|alerts| self.wake_idle_worker(alerts));
         }
     }
 
     fn work(&self, cx: &Cx) {
-        let unobserved = self.worker_set.with(cx, |worker| {
-            loop {
-                // Only a closing kernel cancels a worker here, and its queued jobs still run.
-                let _ = cx.checkpoint("Pool::next_job");
-                let Some(job) = self.queue.serve(|list| list.pop()) else {
-                    if self.wait_for_job(cx) {
-                        continue;
-                    }
-                    self.looking.update(|count| count - 1);
-                    Alerts::after(|alerts| self.exit_worker(alerts));
-                    return None;
-                };
-                let unobserved = self.run(cx, worker, &job);
-                // Cancellation is for good, so the next job needs another task.
-                let stays = unobserved.is_none() && !worker.is_cancelled();
-                self.finish(job, stays);
-                if !stays {
-                    return unobserved;
+        let unobserved = self.worker_set.work(cx, |worker| {
+            let Some(job) = self.queue.pop() else {
+                if self.wait_for_job(cx) {
+                    return Continue(());
                 }
+                self.looking.update(|count| count - 1);
+                Alerts::after(|alerts| self.exit_worker(alerts));
+                return Break(None);
+            };
+            let unobserved = self.run(cx, worker, &job);
+            // Cancellation is for good, so the next job needs another task.
+            if unobserved.is_some() || worker.is_cancelled() {
+                core::hint::cold_path();
+                self.finish(job, |alerts| self.exit_worker(alerts));
+                return Break(unobserved);
             }
+            self.finish(job, |_| self.looking.update(|count| count + 1));
+            Continue(())
         });
         // It fails as a detached task would, for listeners and counters to see.
         if let Ok(Some(panic)) = unobserved {
@@ -79,10 +85,9 @@ impl State {
     /// Returns the job's panic, if neither a handler nor a handle will hear of it.
     #[inline]
     fn run(&self, cx: &Cx, worker: &Worker, job: &Record) -> Option<Panic> {
-        let revoked = job.stage.replace(Stage::Running(worker.id())) == Stage::Revoked;
+        let revoked = job.stage.replace(Stage::Running) == Stage::Revoked;
         job.worker.set(Some(worker.id()));
         worker.busy.set(true);
-        self.queued.update(|count| count - 1);
         self.looking.update(|count| count - 1);
         self.ensure_worker_awake();
 
@@ -90,7 +95,10 @@ impl State {
         if ranked {
             worker.set_priority(job.priority.get());
         }
-        let outcome = unwind::catch(|| job.run.get()(job, (!revoked).then_some(cx)));
+        let outcome = unwind::catch(|| match revoked {
+            true => drop(job.payload.take_any()),
+            false => job.payload.call(cx, &job.has_handle),
+        });
         let unobserved = outcome.err().and_then(|panic| self.report(job, panic));
         if ranked {
             worker.set_priority(Priority::Normal);
@@ -103,7 +111,7 @@ impl State {
     fn report(&self, job: &Record, panic: Panic) -> Option<Panic> {
         let handler = self.settings.panic_handler.as_ref();
         if let Some(handler) = handler {
-            unwind::discard(unwind::catch(|| handler.call(&panic)));
+            unwind::discard(unwind::catch(|| handler(&panic)));
         }
         match (job.has_handle.get(), handler) {
             (true, _) => job.panic.set(Some(panic)),
@@ -113,8 +121,9 @@ impl State {
         None
     }
 
+    /// Ends `job`, and calls `next` to say what becomes of its worker before any user code runs.
     #[inline]
-    fn finish(&self, job: Counted<Record>, worker_stays: bool) {
+    fn finish(&self, job: Counted<Record>, next: impl FnOnce(&mut Alerts)) {
         Alerts::after(|alerts| {
             job.stage.set(Stage::Finished);
             job.worker.set(None);
@@ -126,11 +135,7 @@ impl State {
             }
             self.unfinished.update(|count| count - 1);
             self.release(alerts);
-            if worker_stays {
-                self.looking.update(|count| count + 1);
-            } else {
-                self.exit_worker(alerts);
-            }
+            next(alerts);
         });
     }
 
@@ -147,7 +152,7 @@ impl State {
             return true;
         };
         self.looking.update(|count| count + 1);
-        self.queued.get() > 0 || error == Error::TimedOut && kept()
+        !self.queue.is_empty() || error == Error::TimedOut && kept()
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::{Cell, RefCell};
+use core::ops::ControlFlow;
 
 use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
@@ -47,16 +48,28 @@ impl KeyAdapter<'_> for ById {
 pub(super) struct WorkerSet(RefCell<RBTree<ById>>);
 
 impl WorkerSet {
-    /// Lists the calling task during `work`.
-    pub(super) fn with<T>(&self, cx: &Cx, work: impl FnOnce(&Worker) -> T) -> Result<T> {
-        // SAFETY: `work` cannot take this frame off the task. The worker leaves the tree before the
+    /// Lists the calling task, and calls `step` until that breaks. Other tasks get to run in between.
+    pub(super) fn work<T>(
+        &self,
+        cx: &Cx,
+        mut step: impl FnMut(&Worker) -> ControlFlow<T>,
+    ) -> Result<T> {
+        // SAFETY: `step` cannot take this frame off the task. The worker leaves the tree before the
         // frame ends, and a frame that never ends is never freed.
         unsafe {
             let worker =
                 Worker { link: RBTreeLink::new(), task: cx.own_task()?, busy: Cell::new(false) };
             self.0.borrow_mut().insert(UnsafeRef::from_raw(&worker));
             let _leave = Defer(|| _ = self.0.borrow_mut().cursor_mut_from_ptr(&worker).remove());
-            Ok(worker.task.header().without_suspending(|| work(&worker)))
+            Ok(worker.task.header().without_suspending(|| {
+                loop {
+                    // No checkpoint: only a closing kernel cancels a worker here, and its jobs still run.
+                    cx.count_call(worker.task, "Pool::next_job");
+                    if let ControlFlow::Break(value) = step(&worker) {
+                        break value;
+                    }
+                }
+            }))
         }
     }
 

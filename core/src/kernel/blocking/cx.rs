@@ -125,6 +125,18 @@ impl Cx {
         unsafe { self.begin_unchecked(operation) }.map(drop)
     }
 
+    /// [`Cx::begin_unchecked`] for a caller that knows its task, and is not unwinding.
+    ///
+    /// # Safety
+    /// The caller runs on `task`.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) unsafe fn count_call(&self, task: TaskPtr, operation: &'static str) {
+        assert_may_switch();
+        // SAFETY: as the caller promises.
+        unsafe { self.scheduler().count_call(task, operation) };
+    }
+
     /// Fails if `task` is cancelled or past its deadline, by the clock as last read, and records that
     /// for `Region::has_expired`.
     #[cfg_attr(not(bare_metal), inline(always))]
