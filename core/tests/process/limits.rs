@@ -1,9 +1,12 @@
 use std::time::Duration;
 
-use cokern::{Cx, Error, Kernel};
+use cokern::{Budget, Cx, Error, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{filter_syscall, passes_in_child, status_bytes, without_guard_markers};
+use crate::support::{
+    filter_syscall, has_guard_markers, in_child, passes_in_child, status_bytes,
+    without_guard_markers,
+};
 
 /// Spawns until that fails, ends the tasks, and lets their stacks go back.
 fn exhaust(kernel: &mut Kernel<Mock>) -> (usize, Error) {
@@ -38,7 +41,8 @@ fn running_out_of_address_space_is_an_error_that_leaks_nothing() {
 fn a_guard_that_fails_is_an_error_that_names_the_limit() {
     passes_in_child(|| {
         let mut kernel = Kernel::new(Mock::new());
-        let kept = kernel.spawn(|_| ()).unwrap();
+        let kept = kernel.spawn(Cx::yield_now).unwrap();
+        kernel.step(Budget::slices(1)).unwrap();
         let before = status_bytes("VmSize");
         // What Linux before 6.13 does once `vm.max_map_count` is reached.
         without_guard_markers(libc::EINVAL);
@@ -50,7 +54,7 @@ fn a_guard_that_fails_is_an_error_that_names_the_limit() {
             );
         }
         assert!(status_bytes("VmSize") < before + (1 << 20));
-        kernel.join(kept).unwrap();
+        kernel.join(kept).unwrap().unwrap();
         assert!(kernel.spawn(|_| ()).is_ok());
     });
 }
@@ -81,12 +85,62 @@ fn crossing_a_segments_edge_in_a_loop_makes_no_system_call() {
 fn freed_stacks_are_reused_when_no_more_can_be_guarded() {
     passes_in_child(|| {
         let new_stack = || cokern::stack::Stack::new(16 << 10);
-        // One full mapping, and one with room for stacks that have no guard yet.
+        cokern::stack::use_plain_guards();
         let mut stacks: Vec<_> = (0..300).map(|_| new_stack().unwrap()).collect();
+        filter_syscall(libc::SYS_mprotect, Some(0), libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
+        stacks.extend(std::iter::from_fn(|| new_stack().ok()));
+        let count = stacks.len();
+        // Every other one, so that no mapping goes.
+        let mut kept = Vec::from_iter(stacks.into_iter().step_by(2).skip(2));
+        kept.extend(std::iter::from_fn(|| new_stack().ok()));
+        assert!(kept.len().abs_diff(count) <= 4, "{} of {count}", kept.len());
+    });
+}
+
+#[test]
+fn a_guard_that_is_refused_at_the_first_run_names_the_task() {
+    let ending = in_child(|| {
+        let mut kernel = Kernel::new(Mock::new());
+        kernel.task().name("late").spawn(|_| ()).unwrap().detach();
         without_guard_markers(libc::EINVAL);
         filter_syscall(libc::SYS_mprotect, Some(0), libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
-        stacks.drain(..200);
-        stacks.extend(std::iter::from_fn(|| new_stack().ok()));
-        assert_eq!(stacks.len(), 300);
+        kernel.run().unwrap();
+    });
+    if has_guard_markers() {
+        assert!(ending.stderr.contains("task 'late' cannot start"), "{}", ending.stderr);
+        assert_eq!(ending.signal, Some(libc::SIGABRT));
+    } else {
+        // A plain guard is made before the spawn succeeds.
+        assert_eq!(ending.code, Some(crate::support::SUCCESS));
+    }
+}
+
+#[test]
+fn a_few_tasks_take_little_address_space_whatever_their_sizes() {
+    passes_in_child(|| {
+        let mut kernel = Kernel::new(Mock::new());
+        let start = status_bytes("VmSize");
+        for size in (64..224).step_by(4) {
+            kernel.task().stack_size(size << 10).spawn(Cx::yield_now).unwrap().detach();
+        }
+        kernel.step(Budget::slices(40)).unwrap();
+        // With the widest guards, 40 such stacks take 46 MiB.
+        let most = if cfg!(target_arch = "riscv64") { 50 << 20 } else { 16 << 20 };
+        assert!(status_bytes("VmSize") < start + most);
+    });
+}
+
+#[test]
+fn plain_guards_can_be_asked_for() {
+    let guards = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().filter(|line| line.contains(" ---p ")).count()
+    };
+    passes_in_child(|| {
+        cokern::stack::use_plain_guards();
+        let start = guards();
+        let _stacks =
+            Vec::from_iter((0..100).map(|_| cokern::stack::Stack::new(16 << 10).unwrap()));
+        assert!(guards() >= start + 100);
     });
 }

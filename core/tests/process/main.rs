@@ -9,3 +9,4 @@ mod memory;
 mod overflow;
 mod reports;
 mod support;
+mod trimming;

@@ -1,10 +1,10 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use cokern::{Cx, Kernel};
+use cokern::{Budget, Cx, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{passes_in_child, status_bytes};
+use crate::support::{has_guard_markers, page_faults, passes_in_child, status_bytes};
 
 fn idle(kernel: &mut Kernel<Mock>) {
     let task = kernel.spawn(|cx| cx.sleep(Duration::from_secs(1))).unwrap();
@@ -23,16 +23,15 @@ fn resident_memory_returns_after_a_burst() {
         while spawned < TASKS {
             // They end in no particular order.
             match kernel
-                .spawn(move |cx| cx.sleep(Duration::from_nanos(spawned as u64 * 7919 % 1000)))
+                .spawn(move |cx| cx.sleep(Duration::from_nanos(1 + spawned as u64 * 7919 % 1000)))
             {
                 Ok(_) => spawned += 1,
                 Err(refused) if refused.error == cokern::Error::TooManyMappings => break,
                 Err(refused) => panic!("{refused}"),
             }
         }
-        if spawned == TASKS {
-            assert!(status_bytes("VmRSS") > start + TASKS * 4096);
-        }
+        kernel.step(Budget::slices(spawned)).unwrap();
+        assert!(status_bytes("VmRSS") > start + spawned * 4096);
         kernel.run().unwrap();
         assert!(spawned > 30_000 && status_bytes("VmRSS") < start + (40 << 20));
         idle(&mut kernel);
@@ -85,5 +84,107 @@ fn threads_give_their_signal_stacks_back() {
         let start = status_bytes("VmSize");
         (0..200).for_each(|_| on_new_thread());
         assert!(status_bytes("VmSize") < start + (1 << 20));
+    });
+}
+
+/// Runs `f` as a task, with the resident bytes at its start.
+fn in_task(f: impl FnOnce(&Cx, usize) + 'static) {
+    let mut kernel = Kernel::new(Mock::new());
+    let task = kernel.spawn(|cx| f(cx, status_bytes("VmRSS"))).unwrap();
+    kernel.join(task).unwrap();
+}
+
+#[inline(never)]
+fn touch_128_kib() {
+    black_box(&mut [1u8; 128 << 10]);
+}
+
+#[test]
+fn a_task_that_has_not_started_takes_under_400_bytes_and_a_burst_takes_one_stack() {
+    const TASKS: usize = 20_000;
+    passes_in_child(|| {
+        in_task(|cx, start| {
+            let tasks = Vec::from_iter((0..TASKS).map(|index| cx.spawn(move |_| index).unwrap()));
+            assert!(status_bytes("VmRSS") < start + TASKS * 400);
+            let sum: usize = tasks.into_iter().map(|task| task.join(cx).unwrap()).sum();
+            assert_eq!(sum, TASKS * (TASKS - 1) / 2);
+            assert!(status_bytes("VmRSS") < start + TASKS * 400);
+        });
+    });
+}
+
+#[test]
+fn an_ended_task_keeps_no_pages_for_its_handle_or_its_waker() {
+    fn keep<const CAPTURED: usize>(
+        cx: &Cx,
+        size: usize,
+        locals: usize,
+    ) -> impl Sized + use<CAPTURED> {
+        let captured = [7u8; CAPTURED];
+        let work = move |cx: &Cx| (touch_128_kib(), black_box(captured), cx.waker().unwrap());
+        let spawn = || cx.task().name("ended").stack_size(size).locals(locals).spawn(work).unwrap();
+        let handle = spawn();
+        handle.wait(cx).unwrap();
+        let ((), intact, waker) = spawn().join(cx).unwrap();
+        assert!(intact == captured && handle.name() == "ended");
+        (handle, waker)
+    }
+    passes_in_child(|| {
+        in_task(|cx, start| {
+            let sizes = (0..200).map(|index| (256 + index % 10 * 16) << 10);
+            let _kept = Vec::from_iter(sizes.map(|size| {
+                (
+                    keep::<8>(cx, size, 0),
+                    keep::<500>(cx, size, 0),
+                    keep::<5000>(cx, size, 0),
+                    keep::<8>(cx, size, 64),
+                )
+            }));
+            cx.sleep(Duration::from_secs(1)).unwrap();
+            // They have touched 200 MiB. Half keep a few pages, for what is too large for a control block.
+            assert!(status_bytes("VmRSS") < start + (16 << 20));
+        });
+    });
+}
+
+#[test]
+fn waves_of_tasks_find_their_stacks_warm() {
+    passes_in_child(|| {
+        in_task(|cx, _| {
+            let wave = |size| {
+                let nap = |cx: &Cx| cx.sleep(Duration::from_millis(100));
+                cx.scope(|scope| {
+                    (0..5_000).for_each(|_| {
+                        cx.task().stack_size(size).spawn_scoped(scope, nap).unwrap().detach()
+                    });
+                });
+                cx.sleep(Duration::from_millis(50)).unwrap();
+            };
+            let both = || [cokern::stack::DEFAULT_SIZE, 32 << 10].into_iter().for_each(wave);
+            both();
+            let before = page_faults();
+            (0..10).for_each(|_| both());
+            assert!(page_faults() < before + 1_000, "{}", page_faults() - before);
+        });
+    });
+}
+
+#[test]
+fn scattered_survivors_keep_few_page_tables() {
+    passes_in_child(|| {
+        // Plain guards allow fewer tasks, and Linux frees no page table that spans two mappings.
+        let (tasks, most) = if has_guard_markers() && usize::BITS == 64 {
+            (100_000, 8 << 20)
+        } else {
+            (10_000, 16 << 20)
+        };
+        in_task(move |cx, _| {
+            for index in 0..tasks {
+                let nap = Duration::from_secs(if index % 200 == 0 { 100 } else { 1 });
+                cx.spawn(move |cx| cx.sleep(nap)).unwrap().detach();
+            }
+            cx.sleep(Duration::from_secs(3)).unwrap();
+            assert!(status_bytes("VmPTE") < most, "{}", status_bytes("VmPTE"));
+        });
     });
 }

@@ -73,3 +73,24 @@ pub(crate) fn filter_syscall(number: libc::c_long, third_argument: Option<u32>, 
 pub(crate) fn without_guard_markers(errno: i32) {
     filter_syscall(libc::SYS_madvise, Some(102), libc::SECCOMP_RET_ERRNO | errno as u32);
 }
+
+pub(crate) fn has_guard_markers() -> bool {
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the page is new, and only the kernel tries to read it.
+    unsafe {
+        let page = libc::mmap(std::ptr::null_mut(), 4096, access, flags, -1, 0);
+        libc::madvise(page, 4096, 102) == 0
+            && libc::madvise(page, 4096, libc::MADV_POPULATE_READ) != 0
+    }
+}
+
+/// The page faults of this process so far.
+pub(crate) fn page_faults() -> usize {
+    // SAFETY: all zeroes is a valid `rusage`, and the pointer is to a local.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_minflt as usize
+    }
+}

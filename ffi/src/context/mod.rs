@@ -114,6 +114,7 @@ impl Task {
     pub fn new(cx: &Cx) -> Option<Self> {
         let started = &Thread::get().started;
         started.update(|count| count + 1);
+        cx.forbid_trimming();
         Some(Self {
             cx: cx.clone(),
             id: cx.task_id()?,

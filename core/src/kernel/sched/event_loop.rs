@@ -15,7 +15,7 @@ use super::Scheduler;
 #[cfg(feature = "std")]
 use super::spans::Round;
 use crate::base::{Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
-use crate::inspect::State;
+use crate::inspect::{State, TaskId};
 use crate::kernel::block::TaskPtr;
 use crate::kernel::queues::Pace;
 
@@ -170,7 +170,11 @@ impl Scheduler {
         while let Some(task) = self.pick() {
             self.pace.allow_direct(!sees_every_slice && self.may_hand_over(task));
             // SAFETY: as the caller promises.
-            unsafe { self.run_slice(task, &round) };
+            unsafe {
+                self.run_slice(task, &round);
+                #[cfg(not(bare_metal))]
+                self.run_plain_slices(limit.awaited);
+            }
             limit.slices = limit.slices.map(|left| left - 1);
             let now = if limit.end.is_some() { self.read_clock() } else { self.now() };
             if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
@@ -179,8 +183,26 @@ impl Scheduler {
         }
     }
 
-    /// Switches to `task`, which has just been picked. Tasks may then hand over directly, so the one
-    /// that comes back is `self.current`, which need not be `task`.
+    /// While tasks may hand over directly, nothing has to be told or asked between slices either.
+    #[cfg(not(bare_metal))]
+    #[inline(always)]
+    unsafe fn run_plain_slices(&self, awaited: Option<TaskPtr>) {
+        while !self.ready.is_empty()
+            && !awaited.is_some_and(|task| task.is_finished())
+            && self.pace.spend_directly(1)
+            && let Some(task) = self.ready.pop()
+        {
+            // SAFETY: as the caller promises. The task that comes back is not kept.
+            unsafe {
+                self.start(task);
+                self.make_current(task);
+                self.switch_to(task);
+                self.come_back();
+            }
+        }
+    }
+
+    /// Runs `task`, which has just been picked, with all that has to hear of that.
     unsafe fn run_slice(&self, task: TaskPtr, _round: &Round) {
         // SAFETY: the task is in no queue, so a listener that panics would lose it.
         let requeue = unwind::Defer(|| unsafe { self.enqueue(task) });
@@ -188,29 +210,41 @@ impl Scheduler {
         #[cfg(feature = "std")]
         _round.enter_spans(self, task.id());
         mem::forget(requeue);
-        #[cfg(all(feature = "libc", always_trim))]
-        self.trim_now(task);
-        self.start(task);
-        self.current.set(Some(task));
-        self.switches.update(|count| count.wrapping_add(1));
-        // SAFETY: invariant 3, and this is the only loop of its kernel.
-        unsafe {
-            let (from, to) = (self.event_loop.context(), task.context());
-            task.header().protected(|| cokern_asm::switch_sharing(from, to, ptr::null_mut(), self));
+        // SAFETY: as the caller promises.
+        let back = unsafe {
+            self.start(task);
+            self.make_current(task);
+            task.header().protected(|| self.switch_to(task));
+            self.come_back()
+        };
+        let Some((_id, live)) = back else { return };
+        // After `retire`, since a subscriber is user code and could drop the task's handle.
+        #[cfg(feature = "std")]
+        _round.leave_spans(self, _id, live.is_some());
+        if let Some(task) = live.filter(|task| task.is_parked()) {
+            self.announce(task, || task.state());
         }
+    }
+
+    #[inline(always)]
+    unsafe fn switch_to(&self, task: TaskPtr) {
+        let (from, to) = (self.event_loop.context(), task.context());
+        // SAFETY: invariant 3, and this is the only loop of its kernel.
+        unsafe { cokern_asm::switch_sharing(from, to, ptr::null_mut(), self) };
+    }
+
+    /// Follows a switch to a task. Tasks may have handed over directly since, so the one that has come
+    /// back is `self.current`. Returns its number and, unless it has ended, itself.
+    #[inline(always)]
+    unsafe fn come_back(&self) -> Option<(TaskId, Option<TaskPtr>)> {
         self.event_loop.detach();
-        let Some(task) = self.current.take() else { return };
-        let (_id, has_finished) = (task.id(), task.is_finished());
+        let task = self.current.take()?;
+        let (id, has_finished) = (task.id(), task.is_finished());
         if has_finished {
             // SAFETY: it has just switched away for the last time.
             unsafe { self.retire(task) };
         }
-        // After `retire`, since a subscriber is user code and could drop the task's handle.
-        #[cfg(feature = "std")]
-        _round.leave_spans(self, _id, !has_finished);
-        if !has_finished && task.is_parked() {
-            self.announce(task, || task.state());
-        }
+        Some((id, (!has_finished).then_some(task)))
     }
 }
 

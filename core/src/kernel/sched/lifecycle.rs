@@ -98,7 +98,8 @@ impl Scheduler {
     ///
     /// # Safety
     /// It has just finished, and has left its stack.
-    #[inline]
+    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(bare_metal, inline)]
     pub(super) unsafe fn retire(&self, task: TaskPtr) {
         self.tasks(|tasks| {
             // SAFETY: every live task is in the list.

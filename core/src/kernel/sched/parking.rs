@@ -162,16 +162,27 @@ impl Scheduler {
             .filter(|&next| next.header().has_stack() || unsafe { self.start_or_put_back(next) });
         let to = match &next {
             Some(next) => {
-                #[cfg(all(feature = "libc", always_trim))]
-                self.trim_now(*next);
-                self.current.set(Some(*next));
-                self.switches.update(|count| count.wrapping_add(1));
+                // SAFETY: the switch follows.
+                unsafe { self.make_current(*next) };
                 next.context()
             }
             None => self.event_loop.context(),
         };
         // SAFETY: invariant 3. The loop too is stopped while a task runs.
         unsafe { cokern_asm::switch_sharing(task.context(), to, ptr::null_mut(), self) };
+    }
+
+    /// # Safety
+    /// `task` is stopped, and the caller switches to it next.
+    #[inline(always)]
+    pub(super) unsafe fn make_current(&self, task: TaskPtr) {
+        #[cfg(all(feature = "libc", always_trim))]
+        // SAFETY: as the caller promises.
+        unsafe {
+            super::trimming::trim_now(task);
+        }
+        self.current.set(Some(task));
+        self.switches.update(|count| count.wrapping_add(1));
     }
 
     /// Returns whether `task`, which has just left the front of the queue with no stack, can run now.

@@ -116,14 +116,14 @@ impl Scheduler {
         // SAFETY: the task is not kept.
         unsafe { self.task_here() }.inspect(|task| task.forbid_trimming());
     }
+}
 
-    /// Trims a task that is about to go on, as if it had been parked for long.
-    #[cfg(always_trim)]
-    #[inline(never)]
-    pub(super) fn trim_now(&self, task: TaskPtr) {
-        // SAFETY: it is stopped until this returns.
-        unsafe { trim(task, &mut Discards::default()) };
-    }
+/// [`trim`], as if the task had been parked for long.
+#[cfg(always_trim)]
+#[inline(never)]
+pub(super) unsafe fn trim_now(task: TaskPtr) {
+    // SAFETY: as the caller promises.
+    unsafe { trim(task, &mut Discards::default()) };
 }
 
 /// Gives back the pages below where `task` has stopped, on the stack or the segment that it is on.
