@@ -27,14 +27,17 @@
 //   cancellation  cancel                         for good; calls fail unless the task is shielded
 //   regions       enter_region, leave_region     set and restore the deadline and the shield
 //   wakes         note_wake, take_wake           what `Cx::park` and `block_on` wait for
+//   trimming      sweep, mark_untrimmed          how long it has been parked
 //   handle        detach                         the task will drop its own result
 //
 // # Glossary
 //
 //   host           the code that owns a `Kernel`, and calls `run` or `step`
 //   loop           the code that polls and picks tasks; it runs on the host's stack
-//   control block  a task's record, `Task`; a `Block` is an unused one, with a stack
+//   control block  a task's record, `Task`; a `Block` is an unused one
 //   area           where a task's name, closure and result lie
+//   bind           give a task its stack; mostly *late*, when it first runs
+//   trim           give back the pages below a long-parked task's stack pointer
 //   slice          one run of a task, from a switch to it until it parks, yields or ends
 //   hand-over      the switch away from a task; a *direct* one goes to the next task, not to the loop
 //   round          the slices between two polls
@@ -59,7 +62,7 @@
 //    coroutine that the caller is in, which may be resumed after the task has ended. So the caller
 //    looks the task up again afterwards, or runs the code inside `Header::without_suspending`.
 // 3. A live task is in exactly one place: `Scheduler::current`, one run queue, or parked. Unless it
-//    is current, its saved context is valid.
+//    is current, its saved context is valid; or it is queued with no stack, and `start` makes that.
 // 4. Whatever a parked task has linked into a set (its `Wait`, a waiter, a timer, a source) lives in
 //    its frames. It unlinks each before that frame ends, and frames that never end are never freed.
 // 5. While a task is in the sleep set, its deadline is its key there, and does not change.
@@ -68,10 +71,13 @@
 // 8. Other threads touch only an `Inbox`, and a task's `Remote` and its pointer to the inbox.
 //    Whoever drops the last reference frees the block, on any thread. A `Probe` reads more, but as a
 //    debugger would, through the operating system.
+// 9. A mapped stack belongs to one header or one free list. Nothing below a stopped context is in use,
+//    unless the task has forbidden trimming.
 //
 // A file that denies `unsafe` cannot break these through what it can call. But `unsafe` code relies on
-// `base/{unwind,usage,critical,shared}.rs` and `queues/pace.rs` being right, and a `mod.rs` sees the
-// fields of its folder, so here and in `stack/` those hold only declarations.
+// `base/{unwind,usage,critical,shared}.rs`, `queues/{pace,prefetch}.rs` and `stack/mapped/geometry.rs`
+// being right, and a `mod.rs` sees the fields of its folder, so here and in `stack/` those hold only
+// declarations.
 
 mod block;
 mod blocking;

@@ -2,6 +2,8 @@
 
 mod pace;
 mod policy;
+#[cfg(not(bare_metal))]
+mod prefetch;
 mod ranked;
 mod run_queue;
 #[cfg(any(microcontroller, test, fuzzing))]

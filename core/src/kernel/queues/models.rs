@@ -33,14 +33,14 @@ proptest::proptest! {
     }
 
     #[test]
-    fn the_run_queue_is_a_deque(steps in vec((0..8u8, 0..40usize), 1..300)) {
+    fn the_run_queue_is_a_deque(steps in vec((0..8u8, 0..100usize), 1..600)) {
         extern "C" fn never_called(_: *mut (), _: *mut ()) {}
         let block = || Stack::new(1).unwrap().into_block();
         let id = TaskId(NonZeroUsize::MIN);
         // SAFETY: each task is in at most one queue, never runs, and is released at the end.
         unsafe {
             let new = |_| TaskPtr::new(block(), NonNull::dangling(), id, Priority::Normal, never_called);
-            let (mut idle, mut model) = (Vec::from_iter((0..40).map(new)), VecDeque::new());
+            let (mut idle, mut model) = (Vec::from_iter((0..100).map(new)), VecDeque::new());
             let queue = RunQueue::new();
             for (action, index) in steps {
                 queue.look_ahead();

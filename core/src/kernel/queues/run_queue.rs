@@ -3,34 +3,27 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::{iter, ptr};
-
-use cokern_asm::prefetch;
+use core::iter;
 
 use crate::kernel::block::TaskPtr;
-use crate::stack::CACHE_LINE;
-
-/// How many places ahead of the front stacks are prefetched.
-const LOOKAHEAD: usize = 8;
-/// Shorter queues stay in the cache by themselves.
-const WORTH_PREFETCHING: usize = 24;
-/// Tasks tend to queue in the order in which they got their control blocks, so the one this far on is
-/// likely to be needed soon. Following the links to it would be the very cache misses to avoid.
-const NEIGHBOUR_BYTES: usize = 2 * 4096;
-const HAS_CACHES: bool = !cfg!(bare_metal);
 
 /// First in, first out, linked through the control blocks.
 pub(crate) struct RunQueue {
     front: Cell<Option<TaskPtr>>,
     /// Valid while there is a front.
     back: Cell<Option<TaskPtr>>,
-    /// A task behind the front, which moves on with each pop.
-    ahead: Cell<Option<TaskPtr>>,
+    #[cfg(not(bare_metal))]
+    prefetch: super::prefetch::Prefetch,
 }
 
 impl RunQueue {
     pub(in crate::kernel) const fn new() -> Self {
-        Self { front: Cell::new(None), back: Cell::new(None), ahead: Cell::new(None) }
+        Self {
+            front: Cell::new(None),
+            back: Cell::new(None),
+            #[cfg(not(bare_metal))]
+            prefetch: super::prefetch::Prefetch::new(),
+        }
     }
 
     #[inline(always)]
@@ -71,22 +64,15 @@ impl RunQueue {
     #[inline(always)]
     fn advance(&self, front: TaskPtr) {
         self.front.set(front.queue_link().get());
-        if HAS_CACHES && let Some(ahead) = self.ahead.get() {
-            let (frame, next) = (ahead.context().stack_pointer(), ahead.queue_link().get());
-            prefetch(frame);
-            prefetch(frame.wrapping_add(CACHE_LINE));
-            prefetch(ptr::from_ref(ahead.context()).addr().wrapping_add(NEIGHBOUR_BYTES));
-            self.ahead.set(next);
-        }
+        #[cfg(not(bare_metal))]
+        self.prefetch.popped(front);
     }
 
     /// Starts prefetching, if the queue has grown long.
     #[inline]
     pub(in crate::kernel) fn look_ahead(&self) {
-        if HAS_CACHES && self.ahead.get().is_none() && self.iter().nth(WORTH_PREFETCHING).is_some()
-        {
-            self.ahead.set(self.iter().nth(LOOKAHEAD));
-        }
+        #[cfg(not(bare_metal))]
+        self.prefetch.start_if_long(|| self.iter());
     }
 
     pub(in crate::kernel) fn iter(&self) -> impl Iterator<Item = TaskPtr> {
@@ -100,7 +86,8 @@ impl RunQueue {
         else {
             return self.pop();
         };
-        self.ahead.set(None);
+        #[cfg(not(bare_metal))]
+        self.prefetch.stop();
         before.queue_link().set(task.queue_link().get());
         if self.back.get() == Some(task) {
             self.back.set(Some(before));

@@ -13,13 +13,13 @@ use core::ptr::{self, NonNull};
 
 use super::aged::{Link, Linked};
 use super::geometry::Geometry;
-use super::pages::page_size;
 use super::slab::{Place, Slab};
 use super::slabs::Slabs;
 use crate::stack::{CACHE_LINE, Header};
 
-/// Stack tops are spread over this many cache lines, or they would all share one cache set.
-const STAGGERED_LINES: usize = 32;
+/// Stack tops are spread over this many cache lines, or they would all share one cache set. It is a
+/// prime, since their pages tend to be consecutive in memory, and choose the rest of the set.
+const STAGGERED_LINES: usize = 31;
 
 #[repr(C, align(16))]
 struct Record {
@@ -33,7 +33,7 @@ struct Record {
 
 impl Record {
     fn of(Place { slab, start }: Place) -> *mut Self {
-        let stagger = start.addr() / page_size() % STAGGERED_LINES * CACHE_LINE;
+        let stagger = start.addr() / slab.geometry.stride % STAGGERED_LINES * CACHE_LINE;
         start.wrapping_add(slab.geometry.stride - stagger - size_of::<Self>()).cast()
     }
 }
