@@ -1,6 +1,6 @@
 //! A million guarded tasks, all parked at once, then woken and joined.
 //!
-//! `million [COUNT]`. It needs about 4.3 GB, and Linux 6.13 for more than some 32,000 tasks.
+//! `million [COUNT]`. It needs about 4.4 GB, and Linux 6.13 for more than some 32,000 tasks.
 
 use std::error::Error;
 use std::rc::Rc;

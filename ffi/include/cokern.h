@@ -331,7 +331,7 @@ int cokern_coroutine_free(struct cokern_coroutine *coroutine);
 
 /**
  * Starts a task on the caller's kernel, after those that are ready. With `task` NULL it is
- * detached; otherwise it keeps its stack until `cokern_join` or `cokern_detach`.
+ * detached; otherwise it keeps its memory until `cokern_join` or `cokern_detach`.
  */
 int cokern_spawn(struct cokern_task **task, cokern_entry entry, void *arg);
 

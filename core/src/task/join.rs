@@ -15,7 +15,8 @@ use crate::kernel::{Cx, Kernel, TaskPtr, Wait, WaitQueue};
 
 /// The right to join or cancel a task. Dropping it [detaches](Self::detach) the task.
 ///
-/// An ended task keeps its storage until its handle is joined or dropped.
+/// An ended task keeps its control block, and any [`TaskStorage`](crate::stack::TaskStorage), until
+/// its handle is joined or dropped.
 ///
 /// ```
 /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());

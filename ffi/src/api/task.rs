@@ -22,7 +22,7 @@ pub struct cokern_task {
 }
 
 /// Starts a task on the caller's kernel, after those that are ready. With `task` NULL it is
-/// detached; otherwise it keeps its stack until `cokern_join` or `cokern_detach`.
+/// detached; otherwise it keeps its memory until `cokern_join` or `cokern_detach`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_spawn(
     task: *mut *mut cokern_task,
