@@ -1,6 +1,9 @@
 //! Making a pool, on the heap or in a static.
 
+use core::cell::Cell;
 use core::fmt;
+use core::marker::PhantomData;
+use core::panic::AssertUnwindSafe;
 use core::time::Duration;
 
 use super::Pool;
@@ -39,10 +42,10 @@ impl<const JOBS: usize> fmt::Debug for PoolStorage<JOBS> {
 }
 
 #[cfg(feature = "std")]
-type PanicHandler = alloc::boxed::Box<dyn Fn(&Panic)>;
+type PanicHandler = AssertUnwindSafe<alloc::boxed::Box<dyn Fn(&Panic)>>;
 /// Never set, since no panic is caught.
 #[cfg(not(feature = "std"))]
-type PanicHandler = fn(&Panic);
+type PanicHandler = AssertUnwindSafe<fn(&Panic)>;
 
 pub(super) struct Settings {
     pub(super) name: &'static str,
@@ -58,6 +61,8 @@ pub(super) struct Settings {
 pub struct PoolBuilder {
     capacity: usize,
     settings: Settings,
+    /// Keeps the auto traits the same whichever features are on.
+    local: PhantomData<Cell<*const ()>>,
 }
 
 impl Pool {
@@ -80,7 +85,7 @@ impl Pool {
             max_waiting: usize::MAX,
             panic_handler: None,
         };
-        PoolBuilder { capacity, settings }
+        PoolBuilder { capacity, settings, local: PhantomData }
     }
 }
 
@@ -121,7 +126,7 @@ impl PoolBuilder {
     pub fn panic_handler<H: Fn(&Panic) + 'static>(mut self, handler: H) -> Self {
         #[cfg(feature = "std")]
         {
-            self.settings.panic_handler = Some(alloc::boxed::Box::new(handler));
+            self.settings.panic_handler = Some(AssertUnwindSafe(alloc::boxed::Box::new(handler)));
         }
         self
     }

@@ -111,7 +111,7 @@ impl State {
     fn report(&self, job: &Record, panic: Panic) -> Option<Panic> {
         let handler = self.settings.panic_handler.as_ref();
         if let Some(handler) = handler {
-            unwind::discard(unwind::catch(|| handler(&panic)));
+            unwind::discard(unwind::catch(|| handler.0(&panic)));
         }
         match (job.has_handle.get(), handler) {
             (true, _) => job.panic.set(Some(panic)),
