@@ -2,14 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use core::fmt;
-
 // Never loom's: storage is static, and the flag guards no wake.
 use portable_atomic::{AtomicBool, Ordering};
 
 use super::{Error, Result};
 
 /// Whoever takes it has the memory beside it, and sees all that the previous owner did there.
+#[derive(Debug)]
 pub(crate) struct Claim(AtomicBool);
 
 impl Claim {
@@ -28,11 +27,5 @@ impl Claim {
     #[inline(always)]
     pub(crate) unsafe fn release(&self) {
         self.0.store(false, Ordering::Release);
-    }
-}
-
-impl fmt::Debug for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::future::poll_fn;
+use core::mem;
 use core::pin::pin;
 use core::task::{Poll, Waker};
 use core::time::Duration;
@@ -31,7 +32,8 @@ pub async fn from_fn<S: Future, T: 'static>(
     mut sleep: impl FnMut(Duration) -> S,
     function: impl FnOnce(&Cx) -> T + 'static,
 ) -> Result<T, Failure> {
-    let (relay, clock) = (Arc::new(Relay::default()), Rc::new(Clock::new()));
+    let relay = Arc::new(Relay::default());
+    let clock = Rc::new(Clock { origin: std::time::Instant::now(), skipped: Cell::default() });
     let mut kernel = Kernel::new(RelayPoller(Arc::clone(&relay), Rc::clone(&clock)));
     kernel.grace = Some(GRACE);
     let task = kernel.spawn(function)?;
@@ -45,7 +47,7 @@ pub async fn from_fn<S: Future, T: 'static>(
             None => Poll::Pending,
         });
         if let (true, Some(due)) = (expired.await, due) {
-            clock.catch_up(due);
+            clock.skipped.update(|skipped| skipped + (due - clock.now()));
         }
     };
     kernel.run_async_until(|| task.is_finished(), &mut idle).await?;
@@ -61,16 +63,8 @@ struct Clock {
 }
 
 impl Clock {
-    fn new() -> Self {
-        Self { origin: std::time::Instant::now(), skipped: Cell::default() }
-    }
-
     fn now(&self) -> Instant {
         Instant::ZERO + self.origin.elapsed() + self.skipped.get()
-    }
-
-    fn catch_up(&self, time: Instant) {
-        self.skipped.update(|skipped| skipped + (time - self.now()));
     }
 }
 
@@ -79,23 +73,18 @@ impl Clock {
 struct Relay(Mutex<(bool, Option<Waker>)>);
 
 impl Relay {
+    fn replace(&self, woken: bool, waiting: Option<Waker>) -> (bool, Option<Waker>) {
+        mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), (woken, waiting))
+    }
+
     fn take_or_forward_to(&self, waker: &Waker) -> bool {
-        let waker = Some(waker.clone());
-        let (woken, _previous) = core::mem::replace(
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner),
-            (false, waker),
-        );
-        woken
+        self.replace(false, Some(waker.clone())).0
     }
 }
 
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
-        let (_, waiting) = core::mem::replace(
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner),
-            (true, None),
-        );
-        if let Some(waker) = waiting {
+        if let (_, Some(waker)) = self.replace(true, None) {
             waker.wake();
         }
     }

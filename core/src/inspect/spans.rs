@@ -5,6 +5,8 @@ use std::vec::Vec;
 use tracing_core::dispatcher::{self, Dispatch};
 use tracing_core::span::Id;
 
+use crate::base::unwind::Defer;
+
 /// A subscriber that never forgets its current span must not hang the kernel.
 const MOST_SPANS: usize = 4096;
 
@@ -54,17 +56,11 @@ pub fn in_current_span<T>(f: impl FnOnce() -> T) -> impl FnOnce() -> T {
         spans
     });
     move || {
-        let Some(subscriber) = spans.as_ref().map(|spans| spans.subscriber.clone()) else {
-            return f();
-        };
+        let Some(spans) = spans else { return f() };
         // Closing a span asks the thread's default subscriber to close its parent.
-        dispatcher::with_default(&subscriber, move || {
-            let spans = spans.inspect(Spans::enter);
-            let _exit = crate::base::unwind::Defer(|| {
-                spans
-                    .iter()
-                    .for_each(|spans| spans.ids.iter().for_each(|id| spans.subscriber.exit(id)));
-            });
+        dispatcher::with_default(&spans.subscriber.clone(), move || {
+            spans.enter();
+            let _exit = Defer(|| spans.ids.iter().for_each(|id| spans.subscriber.exit(id)));
             f()
         })
     }

@@ -90,29 +90,24 @@ type List = heapless::Vec<SocketAddr, 16>;
 /// The addresses that [`lookup_host`] found, best first.
 #[derive(Clone, Debug)]
 pub struct Addresses {
-    list: List,
-    next: usize,
-}
-
-impl Addresses {
-    /// The addresses that `find` passes on.
-    fn collect(find: impl FnOnce(&mut dyn FnMut(SocketAddr)) -> Result<()>) -> Result<Self> {
-        let (mut list, mut count) = (List::new(), 0);
-        find(&mut |address| {
-            // Without a heap it can fail, which the count shows.
-            let _pushed = &list.push(address);
-            count += 1;
-        })?;
-        if list.len() < count { Err(Error::Full) } else { Ok(Self { list, next: 0 }) }
-    }
+    rest: <List as IntoIterator>::IntoIter,
 }
 
 impl Iterator for Addresses {
     type Item = SocketAddr;
 
     fn next(&mut self) -> Option<SocketAddr> {
-        self.list.get(self.next).copied().inspect(|_| self.next += 1)
+        self.rest.next()
     }
+}
+
+/// Without a heap it can fail.
+fn push(list: &mut List, address: SocketAddr) -> Result<()> {
+    #[cfg(feature = "alloc")]
+    list.push(address);
+    #[cfg(not(feature = "alloc"))]
+    list.push(address).map_err(|_| Error::Full)?;
+    Ok(())
 }
 
 /// The addresses of `host`, such as `"example.com:80"`. Only a name makes it block.
@@ -124,10 +119,9 @@ impl Iterator for Addresses {
 #[track_caller]
 pub fn lookup_host(cx: &Cx, host: impl ToSocketAddrs) -> Result<Addresses> {
     with_addresses(cx, host, |list| {
-        Addresses::collect(|found| {
-            list.iter().copied().for_each(found);
-            Ok(())
-        })
+        let mut found = List::new();
+        list.iter().try_for_each(|&address| push(&mut found, address))?;
+        Ok(Addresses { rest: found.into_iter() })
     })
 }
 
@@ -155,9 +149,11 @@ fn with_resolved<T>(
     f: impl FnOnce(&[SocketAddr]) -> Result<T>,
 ) -> Result<T> {
     cx.checkpoint("lookup_host")?;
-    let wait = Wait::new("lookup_host");
-    let found = Addresses::collect(|found| cx.sockets()?.lookup(cx, host, port, found, &wait))?;
-    if found.list.is_empty() { Err(Error::HostNotFound) } else { f(&found.list) }
+    let (mut list, mut pushed) = (List::new(), Ok(()));
+    let mut found = |address| pushed = push(&mut list, address);
+    cx.sockets()?.lookup(cx, host, port, &mut found, &Wait::new("lookup_host"))?;
+    pushed?;
+    if list.is_empty() { Err(Error::HostNotFound) } else { f(&list) }
 }
 
 /// Tries the addresses of `host` in order, and returns the first success or the last error.
@@ -194,9 +190,7 @@ pub(super) fn connect_to_any<T>(
         for (&address, left) in list.iter().zip((1..=list.len()).rev()) {
             let outcome = match cx.deadline().finite().filter(|_| left > 1) {
                 Some(end) => {
-                    let share = Duration::from_nanos(
-                        end.as_nanos().saturating_sub(cx.now().as_nanos()) / left as u64,
-                    );
+                    let share = (end - cx.now()) / u32::try_from(left).unwrap_or(u32::MAX);
                     cx.timeout(share.max(LEAST_SHARE), || connect(address))
                 }
                 None => connect(address),

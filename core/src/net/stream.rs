@@ -33,10 +33,10 @@ impl PartialMessages {
         self.cut[direction as usize].get()
     }
 
-    /// Notes that a write has failed with `error` after a part of its message.
+    /// Notes that a write has failed with `error`, and whether it had `begun` its message.
     #[cold]
-    fn note_partial_write(&self, error: Error) {
-        self.cut[Write as usize].update(|cut| cut || is_giving_up(error));
+    fn note_failed_write(&self, begun: bool, error: Error) {
+        self.cut[Write as usize].update(|cut| cut || begun && is_giving_up(error));
     }
 
     /// How many bytes it keeps for the next read.
@@ -135,10 +135,10 @@ impl Socket {
         self.transfer(Read, operation, |sockets, cx, id, wait| {
             // Kept bytes are copied only once the rest has come, so a retry costs only what is new.
             let (start, rest) = buffer.split_at_mut(self.partial.kept()?.min(buffer.len()));
-            let (done, outcome) = self.in_parts(Read, wait, rest.len(), |done, wait| {
-                sockets.recv(cx, id, &mut rest[done..], wait)
-            });
-            outcome.inspect_err(|&error| self.partial.keep(&rest[..done], error))?;
+            let (mut done, total) = (0, rest.len());
+            let recv = |done, wait: &Wait<'_>| sockets.recv(cx, id, &mut rest[done..], wait);
+            self.in_parts(Read, wait, &mut done, total, recv)
+                .inspect_err(|&error| self.partial.keep(&rest[..done], error))?;
             if start.is_empty() { Ok(()) } else { self.partial.reread(start, true).map(drop) }
         })
     }
@@ -176,13 +176,10 @@ impl Socket {
     pub fn write_all(&self, operation: &'static str, data: &[u8]) -> Result<()> {
         self.transfer(Write, operation, |sockets, cx, id, wait| {
             self.partial.check_write()?;
+            let mut done = 0;
             let send = |done, wait: &Wait<'_>| sockets.send(cx, id, &data[done..], wait);
-            let (done, outcome) = self.in_parts(Write, wait, data.len(), send);
-            outcome.inspect_err(|&error| {
-                if done > 0 {
-                    self.partial.note_partial_write(error)
-                }
-            })
+            self.in_parts(Write, wait, &mut done, data.len(), send)
+                .inspect_err(|&error| self.partial.note_failed_write(done > 0, error))
         })
     }
 
@@ -200,53 +197,42 @@ impl Socket {
                 Ok(self.0(piece).map(|()| piece.len())?)
             }
 
-            fn write_all(&mut self, piece: &[u8]) -> io::Result<()> {
-                Ok(self.0(piece)?)
-            }
-
             fn flush(&mut self) -> io::Result<()> {
                 Ok(())
             }
         }
         let mut begun = false;
         let write = |piece: &[u8]| {
-            let written = self.write_all(operation, piece);
-            written.inspect_err(|&error| {
-                if begun {
-                    self.partial.note_partial_write(error)
-                }
-            })?;
-            begun |= !piece.is_empty();
+            self.write_all(operation, piece)
+                .inspect_err(|&error| self.partial.note_failed_write(begun, error))?;
+            begun = true;
             Ok(())
         };
         io::Write::write_fmt(&mut Pieces(write), text)
     }
 
-    /// Calls `part` with the bytes done so far until that is `total`. Returns how far it got.
+    /// Calls `part` with the bytes `done` so far, and adds its own, until that is `total`.
     #[inline(always)]
     fn in_parts(
         &self,
         direction: Direction,
         wait: &Wait<'_>,
+        done: &mut usize,
         total: usize,
         mut part: impl FnMut(usize, &Wait<'_>) -> Result<usize>,
-    ) -> (usize, Result<()>) {
-        let (mut wait, mut done) = (*wait, 0);
-        while done < total {
-            match part(done, &wait) {
-                Ok(count) if (1..=total - done).contains(&count) => done += count,
-                Ok(_) if direction == Read => return (done, Err(Error::UnexpectedEof)),
-                Ok(_) => return (done, Err(Error::BrokenPipe)),
-                Err(error) => return (done, Err(error)),
+    ) -> Result<()> {
+        let mut wait = *wait;
+        while *done < total {
+            match part(*done, &wait)? {
+                count if (1..=total - *done).contains(&count) => *done += count,
+                _ if direction == Read => return Err(Error::UnexpectedEof),
+                _ => return Err(Error::BrokenPipe),
             }
-            if done < total {
-                match self.go_on(direction, wait) {
-                    Ok(next) => wait = next,
-                    Err(error) => return (done, Err(error)),
-                }
+            if *done < total {
+                wait = self.go_on(direction, wait)?;
             }
         }
-        (done, Ok(()))
+        Ok(())
     }
 
     /// Between two parts of a long transfer. As in `std`, progress restarts the timeout.

@@ -19,7 +19,8 @@ pub struct JobCx<'a> {
 
 impl<'a> JobCx<'a> {
     pub(super) fn new(yielder: &'a Yielder<Order, LentSources>) -> Self {
-        Self { yielder, sources: Sources::new(), blocks: Cell::new(0), cancelled: Cell::new(false) }
+        let (sources, blocks, cancelled) = Default::default();
+        Self { yielder, sources, blocks, cancelled }
     }
 
     /// Returns to whoever started or resumed the job, until they resume it. While pausing is

@@ -138,7 +138,7 @@ impl PoolBuilder {
     /// reason why a worker could not be spawned.
     #[cfg(feature = "alloc")]
     pub fn build(self, cx: &Cx) -> Result<Pool> {
-        Pool::start(Counted::new(State::new(cx, self.settings, self.capacity, Spares::on_heap())))
+        Pool::start(Counted::new(State::new(cx, self.settings, self.capacity, Spares::default())))
     }
 
     /// Makes the pool in `storage`. Its workers are tasks of `cx`'s kernel.

@@ -41,15 +41,17 @@ const fn fits<T>() -> bool {
     size_of::<T>() <= size_of::<Room>() && align_of::<T>() <= align_of::<Room>()
 }
 
-impl Erased {
-    pub(super) const fn empty() -> Self {
+impl Default for Erased {
+    fn default() -> Self {
         Self {
             kind: Cell::new(None),
             room: Cell::new(MaybeUninit::uninit()),
             unsendable: PhantomData,
         }
     }
+}
 
+impl Erased {
     /// Whether it can hold a `T`.
     pub(super) const fn accepts<T>() -> bool {
         fits::<T>() || cfg!(feature = "alloc")

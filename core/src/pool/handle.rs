@@ -62,7 +62,8 @@ impl<T> JobHandle<T> {
     /// If it has not finished, as [any blocking call](Cx#errors-of-blocking-calls). The job goes on.
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        let begun = cx.yield_if_due("JobHandle::join");
+        // SAFETY: the task is not kept.
+        let begun = unsafe { cx.begin_unchecked("JobHandle::join") };
         if self.is_finished() {
             return Ok(());
         }

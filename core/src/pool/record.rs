@@ -9,15 +9,17 @@ use crate::base::{Error, Panic, Result};
 use crate::inspect::TaskId;
 use crate::kernel::{Cx, Priority, Ranked, WaitQueue};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Stage {
     Queued,
     /// It was cancelled before it started.
     Revoked,
     Running,
+    #[default]
     Finished,
 }
 
+#[derive(Default)]
 pub(super) struct Record {
     next: Link,
     pub(super) stage: Cell<Stage>,
@@ -33,19 +35,6 @@ pub(super) struct Record {
 }
 
 impl Record {
-    fn new() -> Self {
-        Self {
-            next: Link::default(),
-            stage: Cell::new(Stage::Finished),
-            worker: Cell::new(None),
-            has_handle: Cell::new(false),
-            priority: Cell::new(Priority::Normal),
-            payload: Erased::empty(),
-            panic: Cell::new(None),
-            joiners: WaitQueue::new(),
-        }
-    }
-
     /// Makes this spare record a queued job with a handle.
     #[inline]
     pub(super) fn fill<F, T>(&self, function: F, priority: Priority)
@@ -149,6 +138,7 @@ impl Queue {
 }
 
 /// The records that no job has. The one used last comes first, since it is in the cache.
+#[derive(Default)]
 pub(super) struct Spares {
     top: Link,
     count: Cell<usize>,
@@ -157,14 +147,12 @@ pub(super) struct Spares {
 }
 
 impl Spares {
-    #[cfg(feature = "alloc")]
-    pub(super) fn on_heap() -> Self {
-        Self { top: Link::default(), count: Cell::new(0), fixed: None }
-    }
-
     pub(super) fn within(places: &'static [Place<Record>]) -> Self {
         let spares = Self { top: Link::default(), count: Cell::new(0), fixed: Some(places.len()) };
-        places.iter().flat_map(|place| place.claim(Record::new)).for_each(|one| spares.push(one));
+        places
+            .iter()
+            .flat_map(|place| place.claim(Record::default))
+            .for_each(|one| spares.push(one));
         spares
     }
 
@@ -186,7 +174,7 @@ impl Spares {
     pub(super) fn make(&self) -> Result<Counted<Record>> {
         #[cfg(feature = "alloc")]
         if self.fixed.is_none() {
-            return Ok(Counted::new(Record::new()));
+            return Ok(Counted::new(Record::default()));
         }
         Err(Error::NoStorage)
     }

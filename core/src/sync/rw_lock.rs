@@ -38,7 +38,7 @@ pub struct RwLockWriteGuard<'a, T: ?Sized> {
     _permit: Permit<'a>,
 }
 
-lock!(RwLock, ALL, readers: Readers::new());
+lock!(RwLock, ALL, readers: Cell::new((0, 0)));
 guard!(RwLockReadGuard);
 guard!(mut RwLockWriteGuard);
 
@@ -50,8 +50,7 @@ impl<T: ?Sized> RwLock<T> {
     #[inline]
     #[track_caller]
     pub fn read(&self, cx: &Cx) -> Result<RwLockReadGuard<'_, T>> {
-        let _permit = self.readers.add(self.permits.acquire_as(cx, 1, "RwLock::read")?);
-        Ok(RwLockReadGuard { value: self.value.borrow(), _permit })
+        self.permits.acquire_as(cx, 1, "RwLock::read").map(|permit| self.read_guard(permit))
     }
 
     /// Blocks until everyone who came earlier is done.
@@ -71,8 +70,7 @@ impl<T: ?Sized> RwLock<T> {
     /// [`Error::WouldBlock`](crate::Error::WouldBlock) otherwise.
     #[inline]
     pub fn try_read(&self) -> Result<RwLockReadGuard<'_, T>> {
-        let _permit = self.readers.add(self.permits.try_acquire()?);
-        Ok(RwLockReadGuard { value: self.value.borrow(), _permit })
+        self.permits.try_acquire().map(|permit| self.read_guard(permit))
     }
 
     /// Locks for writing, if nobody holds the lock.
@@ -84,25 +82,20 @@ impl<T: ?Sized> RwLock<T> {
         let _permit = self.permits.try_acquire_many(ALL)?;
         Ok(RwLockWriteGuard { value: self.value.borrow_mut(), _permit })
     }
+
+    #[inline]
+    fn read_guard<'a>(&'a self, permit: Permit<'a>) -> RwLockReadGuard<'a, T> {
+        if let Some(task) = permit.task() {
+            self.readers.update(|(count, numbers)| (count + 1, numbers ^ task.0.get()));
+        }
+        let _permit = ReadPermit { readers: &self.readers, permit };
+        RwLockReadGuard { value: self.value.borrow(), _permit }
+    }
 }
 
 /// For deadlock reports: the count of readers with a known `TaskId`, and the XOR of those ids. With
 /// one reader left, the XOR is its id.
-struct Readers(Cell<(usize, usize)>);
-
-impl Readers {
-    const fn new() -> Self {
-        Self(Cell::new((0, 0)))
-    }
-
-    #[inline]
-    fn add<'a>(&'a self, permit: Permit<'a>) -> ReadPermit<'a> {
-        if let Some(task) = permit.task() {
-            self.0.update(|(count, numbers)| (count + 1, numbers ^ task.0.get()));
-        }
-        ReadPermit { readers: self, permit }
-    }
-}
+type Readers = Cell<(usize, usize)>;
 
 struct ReadPermit<'a> {
     readers: &'a Readers,
@@ -113,8 +106,8 @@ impl Drop for ReadPermit<'_> {
     #[inline]
     fn drop(&mut self) {
         let Some(task) = self.permit.task() else { return };
-        self.readers.0.update(|(count, numbers)| (count - 1, numbers ^ task.0.get()));
-        if let (1, number) = self.readers.0.get() {
+        self.readers.update(|(count, numbers)| (count - 1, numbers ^ task.0.get()));
+        if let (1, number) = self.readers.get() {
             self.permit.name_as_holder(NonZeroUsize::new(number).map(TaskId));
         }
     }

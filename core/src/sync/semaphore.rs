@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use crate::base::{Error, Result};
 use crate::inspect::TaskId;
-use crate::kernel::{Alerts, Cx, Slot, SlotQueue, TaskPtr, Wait};
+use crate::kernel::{Alerts, Cx, SlotQueue, TaskPtr, Wait};
 
 /// A number of permits, granted in order of arrival: a large request holds up smaller ones behind
 /// it, and so never starves.
@@ -62,7 +62,9 @@ impl Semaphore {
         if !self.admit(request) {
             let wait = Wait::new("Semaphore::acquire");
             let wait = request.task.map_or(wait, |_| wait.for_candidate(&self.holder));
-            self.wait_for(request, |slot| self.waiters.wait(cx, &wait, slot))?;
+            self.waiters
+                .wait(cx, &wait, &Cell::new(Some(request)))
+                .inspect_err(|_| self.serve())?;
         }
         Ok(Permit { semaphore: self, request })
     }
@@ -103,13 +105,15 @@ impl Semaphore {
     ) -> Result<Permit<'_>> {
         let request = self.request(cx, task, count);
         if !self.admit(request) {
-            self.wait_for(request, |slot| {
-                let wait = if request.task.is_some() { wait.for_task(&self.holder) } else { wait };
+            let wait = if request.task.is_some() { wait.for_task(&self.holder) } else { wait };
+            // A block, so that `_waiting` is gone before `serve` runs user code (invariant 2).
+            let waited = {
                 #[cfg(feature = "std")]
                 let _waiting = cx.scheduler().note_lock_wait(task);
                 // SAFETY: as the caller promises, and nothing here has run the program's code.
-                unsafe { self.waiters.wait_begun(cx, task, wait, slot) }
-            })?;
+                unsafe { self.waiters.wait_begun(cx, task, wait, &Cell::new(Some(request))) }
+            };
+            waited.inspect_err(|_| self.serve())?;
         }
         Ok(Permit { semaphore: self, request })
     }
@@ -119,16 +123,6 @@ impl Semaphore {
         let kernel = Some(NonNull::from(cx.scheduler()).addr());
         self.kernel.update(|first| first.or(kernel));
         Request { count, task: (self.kernel.get() == kernel).then_some(task.id()) }
-    }
-
-    fn wait_for(
-        &self,
-        request: Request,
-        park: impl FnOnce(&Slot<Request>) -> Result<()>,
-    ) -> Result<()> {
-        // If this wait fails, serve the queue again: the next waiter may want few enough permits to
-        // go on.
-        park(&Cell::new(Some(request))).inspect_err(|_| self.serve())
     }
 
     /// Takes a permit, if one is available and no task waits.
@@ -177,6 +171,7 @@ impl Semaphore {
         true
     }
 
+    /// Also called after a wait has failed, since the next waiter may want few enough permits.
     fn serve(&self) {
         Alerts::after(|alerts| {
             while self.waiters.peek().is_some_and(|request| self.deduct(request)) {

@@ -117,14 +117,6 @@ impl Cx {
         }
     }
 
-    /// [`Cx::begin_unchecked`] for a caller that needs no task.
-    #[inline(always)]
-    #[track_caller]
-    pub(crate) fn yield_if_due(&self, operation: &'static str) -> Result<()> {
-        // SAFETY: the task is not kept.
-        unsafe { self.begin_unchecked(operation) }.map(drop)
-    }
-
     /// [`Cx::begin_unchecked`] for a caller that knows its task, and is not unwinding.
     ///
     /// # Safety

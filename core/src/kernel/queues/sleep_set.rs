@@ -8,42 +8,26 @@
 use core::ptr::NonNull;
 
 use intrusive_collections::rbtree::LinkOps;
-use intrusive_collections::{DefaultPointerOps, KeyAdapter, RBTree, UnsafeRef};
+use intrusive_collections::{Adapter, DefaultPointerOps, KeyAdapter, RBTree, UnsafeRef};
 
 use crate::base::Instant;
 
 const RECENT: usize = 4;
 
 /// A sleeper's deadline must not change, nor the sleeper move, while it is in the set.
-pub(crate) struct SleepSet<T, A: DeadlineAdapter<T>> {
+pub(crate) struct SleepSet<T, A: Adapter<LinkOps = LinkOps>> {
     tree: RBTree<A>,
     first_in_tree: Option<NonNull<T>>,
     /// Oldest first, and all newer than those in the tree.
     recent: [Option<NonNull<T>>; RECENT],
 }
 
-/// Finds the link and the deadline in a `T`.
-pub(crate) trait DeadlineAdapter<T>:
-    for<'a> KeyAdapter<
-        'a,
-        Key = Instant,
-        LinkOps = LinkOps,
-        PointerOps = DefaultPointerOps<UnsafeRef<T>>,
-    > + Default
+/// The adapter finds the link and the deadline in a `T`.
+impl<T, A> SleepSet<T, A>
+where
+    A: Adapter<LinkOps = LinkOps, PointerOps = DefaultPointerOps<UnsafeRef<T>>> + Default,
+    A: for<'a> KeyAdapter<'a, Key = Instant>,
 {
-}
-
-impl<T, A> DeadlineAdapter<T> for A where
-    A: for<'a> KeyAdapter<
-            'a,
-            Key = Instant,
-            LinkOps = LinkOps,
-            PointerOps = DefaultPointerOps<UnsafeRef<T>>,
-        > + Default
-{
-}
-
-impl<T, A: DeadlineAdapter<T>> SleepSet<T, A> {
     pub(in crate::kernel) const fn new(adapter: A) -> Self {
         Self { tree: RBTree::new(adapter), first_in_tree: None, recent: [None; RECENT] }
     }

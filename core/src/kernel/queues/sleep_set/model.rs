@@ -17,9 +17,9 @@ struct Sleeper {
     deadline: Instant,
 }
 
-intrusive_adapter!(Adapter = UnsafeRef<Sleeper>: Sleeper { link => RBTreeLink });
+intrusive_adapter!(ByDeadline = UnsafeRef<Sleeper>: Sleeper { link => RBTreeLink });
 
-impl KeyAdapter<'_> for Adapter {
+impl KeyAdapter<'_> for ByDeadline {
     type Key = Instant;
 
     fn get_key(&self, sleeper: &Sleeper) -> Instant {
@@ -44,7 +44,7 @@ pub fn check_sleep_set(steps: &[(u8, u64, usize)]) {
     let sleepers: Vec<_> = (steps.iter())
         .map(|step| Sleeper { deadline: Instant::from_nanos(step.1), ..Sleeper::default() })
         .collect();
-    let (mut set, mut list) = (SleepSet::<Sleeper, _>::new(Adapter::NEW), SleepList::new());
+    let (mut set, mut list) = (SleepSet::<Sleeper, _>::new(ByDeadline::NEW), SleepList::new());
     let mut model: Vec<&Sleeper> = Vec::new();
     for (index, &(action, time, pick)) in steps.iter().enumerate() {
         match action {
