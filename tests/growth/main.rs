@@ -1,6 +1,8 @@
 //! `growth WORK SIZE` does work whose instructions `.ci/checks/instructions` counts at two sizes.
 
-use cokern::{Coroutine, Cx, Kernel};
+use std::time::Duration;
+
+use cokern::{Coroutine, Cx, Instant, Kernel};
 use cokern_mock::Mock;
 
 /// Coroutines that resume each other as part of a task, and each make blocking calls.
@@ -19,12 +21,29 @@ fn list(cx: &Cx, tasks: usize) {
     assert_eq!(cx.tasks().zip(cx.tasks().skip(tasks / 2)).count(), tasks / 2 + 1);
 }
 
+/// Tasks that wake a minute apart, and then all at once, so that sweeps are due all the time.
+fn sweep(cx: &Cx, tasks: usize) {
+    let minutes = |count| Instant::ZERO + Duration::from_secs(60 * count as u64);
+    cx.scope(|scope| {
+        for index in 0..tasks {
+            let wake = move |cx: &Cx| {
+                cx.sleep_until(minutes(index))
+                    .and_then(|()| cx.sleep_until(minutes(1 << 20)))
+                    .unwrap();
+                (0..20).for_each(|_| cx.yield_now().unwrap());
+            };
+            scope.spawn(wake).unwrap().detach();
+        }
+    });
+}
+
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let (work, size): (fn(&Cx, usize), _) = match &arguments[..] {
         [work, size] if work == "nest" => (nest, size),
         [work, size] if work == "list" => (list, size),
-        _ => panic!("usage: growth nest|list SIZE"),
+        [work, size] if work == "sweep" => (sweep, size),
+        _ => panic!("usage: growth nest|list|sweep SIZE"),
     };
     let (mut kernel, size) = (Kernel::new(Mock::new()), size.parse().unwrap());
     let task = kernel.spawn(move |cx| work(cx, size)).unwrap();

@@ -38,6 +38,7 @@
 //   area           where a task's name, closure and result lie
 //   bind           give a task its stack; mostly *late*, when it first runs
 //   trim           give back the pages below a long-parked task's stack pointer
+//   sweep          one pass of trimming over the tasks
 //   slice          one run of a task, from a switch to it until it parks, yields or ends
 //   hand-over      the switch away from a task; a *direct* one goes to the next task, not to the loop
 //   round          the slices between two polls

@@ -25,7 +25,7 @@ impl Block {
     /// Whether every block has room for a `T`, which starts with a header.
     pub(crate) const fn holds<T>() -> bool {
         #[cfg(feature = "libc")]
-        if size_of::<T>() > mapped::SMALLEST_BLOCK {
+        if size_of::<T>() > mapped::SMALLEST_BLOCK || align_of::<T>() > 8 {
             return false;
         }
         size_of::<T>() <= size_of::<LentRecord>() && align_of::<T>() <= align_of::<LentRecord>()

@@ -60,13 +60,15 @@ bitflags::bitflags! {
         /// Its guard has to hear of every switch.
         const FOLLOWED = 1 << 3;
         const AREA_IN_BLOCK = 1 << 4;
+        /// Its block and its stack came from a kernel's cache, and go back there.
+        const CACHED = 1 << 5;
     }
 }
 
 impl Marks {
     /// Those of the memory, not of one use of it.
     const LASTING: Self = if cfg!(feature = "libc") {
-        Self::FOLLOWED.union(Self::AREA_IN_BLOCK)
+        Self::FOLLOWED.union(Self::AREA_IN_BLOCK).union(Self::CACHED)
     } else {
         Self::FOLLOWED
     };

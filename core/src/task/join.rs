@@ -54,9 +54,17 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn join(self, cx: &Cx) -> Result<T, Failure> {
-        self.wait(cx)?;
+        self.wait_to_join(cx)?;
         // SAFETY: the wait has succeeded.
         unsafe { self.into_result() }
+    }
+
+    /// [`JoinHandle::wait`], after which the handle is dropped.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn wait_to_join(&self, cx: &Cx) -> Result<()> {
+        self.task.note_joining();
+        self.wait(cx)
     }
 
     /// Blocks until the task has ended. Several tasks may wait at once.
@@ -227,6 +235,7 @@ impl<P> Kernel<P> {
         }
         // A host that only collects a result between steps is still waiting for its poller.
         if !task.is_finished() {
+            task.task.note_joining();
             self.run_until(Some(task.task), None)?;
         }
         task.try_join().unwrap_or_else(|_| Err(Error::WouldBlock.into()))

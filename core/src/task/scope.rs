@@ -258,7 +258,7 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[inline]
     #[track_caller]
     pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
-        self.handle.wait(cx)?;
+        self.handle.wait_to_join(cx)?;
         // SAFETY: `self` is dropped next.
         let outcome = unsafe { self.handle.take_outcome() }.ok_or(Error::WouldBlock)?;
         outcome

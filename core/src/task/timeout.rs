@@ -47,8 +47,7 @@ impl Cx {
         f: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         usage::TIMEOUTS.note();
-        let region =
-            Region::enter(self, |outer| Bounds { deadline: deadline.min(outer.deadline), ..outer });
+        let region = Region::enter(self, Bounds { deadline, shielded: false });
         f().map_err(|error| match &region {
             Some(region) if region.has_expired() => error.expire(),
             _ => error,
@@ -59,7 +58,7 @@ impl Cx {
     /// apply again afterwards. A timeout inside `f` works as usual, and is wise.
     #[inline]
     pub fn shield<T>(&self, f: impl FnOnce() -> T) -> T {
-        let _region = Region::enter(self, |_| Bounds { deadline: Instant::NEVER, shielded: true });
+        let _region = Region::enter(self, Bounds { deadline: Instant::NEVER, shielded: true });
         f()
     }
 }

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use cokern::coroutine::CoroutineBuilder;
 use cokern::inspect::{State, Subject};
 use cokern::stack::{Guard, Guarded, MAX_NAME, Stack, Unguarded};
-use cokern::{Error, Failure, Kernel, KernelStorage, Resumed, TaskStorage};
+use cokern::{Cx, Error, Failure, Kernel, KernelStorage, Resumed, TaskStorage};
 use cokern_mock::Mock;
 
-use crate::support::{ms, on_drop, run};
+use crate::support::{Log, ms, on_drop, run};
 
 /// Enough for unoptimised code with a sanitizer.
 const ROOMY: usize = 128 << 10;
@@ -217,4 +217,60 @@ fn a_guard_stays_on_the_task_while_a_listener_or_an_unused_input_blocks_there() 
     });
     assert!(matches!(kernel.join(task.unwrap()).unwrap(), Err(Failure::Error(Error::Finished))));
     assert_eq!(SEEN.take(), ["task"; 4]);
+}
+
+#[test]
+fn names_closures_and_results_of_every_size_survive_beside_each_other() {
+    #[derive(Clone, Copy, PartialEq, Debug)]
+    #[repr(align(64))]
+    struct Wide<const BYTES: usize>([u8; BYTES]);
+
+    fn check<T: Copy + PartialEq + std::fmt::Debug + 'static>(cx: &Cx, value: T) {
+        let names = [0, 1, 7, 8, 23, 64, 128].map(|length| "n".repeat(length));
+        let body = move |cx: &Cx| cx.yield_now().map(|()| value).unwrap();
+        cx.scope(|scope| {
+            let both = |name| {
+                let task = || cx.task().name(name);
+                (task().spawn(body).unwrap(), task().spawn_scoped(scope, body).unwrap())
+            };
+            let tasks = Vec::from_iter(names.iter().map(String::as_str).map(both));
+            for ((plain, scoped), name) in tasks.into_iter().zip(&names) {
+                scoped.wait(cx).unwrap();
+                assert_eq!([plain.name(), scoped.name()], [name; 2]);
+                assert_eq!([plain.join(cx).unwrap(), scoped.join(cx).unwrap()], [value; 2]);
+            }
+        });
+    }
+    macro_rules! check_sizes {
+        ($cx:ident: $($bytes:literal)*) => {$(
+            check($cx, [0xA5_u8; $bytes]);
+            check($cx, Wide([0x5A; $bytes]));
+        )*};
+    }
+    run(|cx| {
+        check_sizes!(cx: 0 1 31 32 33 39 40 41 103 104 105 231 232 233 743 745 1767 1769 3751 3753 5000);
+    });
+}
+
+#[test]
+fn tasks_start_in_order_whether_or_not_a_stack_is_warm() {
+    run(|cx| {
+        let log = Log::new();
+        for wave in [3, 40, 5, 200] {
+            let start = |index| {
+                let log = log.clone();
+                let task = cx.task().stack_size((64 + index % 6 * 16) << 10);
+                task.spawn(move |cx| (log.push(index), index % 3 == 0 || cx.yield_now().is_ok()))
+                    .unwrap()
+            };
+            let tasks = Vec::from_iter((0..wave).map(start));
+            assert!(
+                cx.tasks()
+                    .skip(1)
+                    .all(|task| task.stack_size >= 64 << 10 && task.stack_used < 16 << 10)
+            );
+            assert!(tasks.into_iter().all(|task| task.join(cx).unwrap().1));
+            assert_eq!(log.take(), Vec::from_iter(0..wave));
+        }
+    });
 }

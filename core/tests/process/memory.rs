@@ -188,3 +188,44 @@ fn scattered_survivors_keep_few_page_tables() {
         });
     });
 }
+
+#[test]
+fn stacks_that_tasks_are_given_do_not_pile_up() {
+    passes_in_child(|| {
+        in_task(|cx, start| {
+            for _ in 0..5_000 {
+                let stack = cokern::stack::Stack::new(cokern::stack::DEFAULT_SIZE).unwrap();
+                cx.task().stack(stack).spawn(|_| ()).unwrap().join(cx).unwrap();
+            }
+            assert!(status_bytes("VmRSS") < start + (1 << 20));
+        });
+    });
+}
+
+#[test]
+fn joining_a_task_with_a_large_closure_leaves_its_stack_warm() {
+    passes_in_child(|| {
+        in_task(|cx, _| {
+            let (captured, before) = ([1u8; 5000], page_faults());
+            for _ in 0..100 {
+                cx.spawn(move |_| (touch_128_kib(), black_box(captured)[0]))
+                    .unwrap()
+                    .join(cx)
+                    .unwrap();
+            }
+            assert!(page_faults() < before + 100);
+        });
+    });
+}
+
+#[test]
+fn a_kernel_that_is_not_running_keeps_little() {
+    passes_in_child(|| {
+        let (mut kernel, start) = (Kernel::new(Mock::new()), status_bytes("VmRSS"));
+        let idle = kernel.spawn(|cx| cx.sleep(Duration::MAX)).unwrap();
+        let tasks = Vec::from_iter((0..10_000).map(|_| kernel.spawn(Cx::yield_now).unwrap()));
+        tasks.into_iter().rev().for_each(|task| kernel.join(task).unwrap().unwrap());
+        // They have touched 40 MB.
+        assert!(!idle.is_finished() && status_bytes("VmRSS") < start + (12 << 20));
+    });
+}

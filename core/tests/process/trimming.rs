@@ -153,6 +153,9 @@ fn painted_stacks_and_those_of_c_stay_whole() {
         assert!(marks.max().unwrap() < 150 << 10);
         let mut c = Host::with_tasks(|task| task, |cx| (cx.forbid_trimming(), dig_and_sleep(cx)).1);
         assert!(c.keeps_pages());
+        c.kernel.spawn(|cx| (cx.forbid_trimming(), cx.sleep(HOUR / 2))).unwrap().detach();
+        let later = c.clock.get() + Duration::from_secs(60);
+        assert!(c.step_for(Duration::from_secs(2)).unwrap() > later, "they need no sweeps");
         [painted, c].into_iter().for_each(Host::finish);
     });
 }

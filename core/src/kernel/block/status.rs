@@ -31,6 +31,8 @@ bitflags::bitflags! {
         const FINISHED = 1 << 1;
         /// Its join handle is gone.
         const DETACHED = 1 << 5;
+        /// Its join handle is being joined, and so will be gone either way.
+        const JOINING = 1 << 27;
         /// It is parked on a lock.
         const ON_LOCK = 1 << 24;
 
@@ -63,7 +65,7 @@ bitflags::bitflags! {
         const IDLE = 1 << 9;
         /// Sweeps pass it by until it is woken.
         const TRIMMED = 1 << 10;
-        /// It may park with live frames below its stack pointer.
+        /// Its stack is lent or painted, or it may park with live frames below its stack pointer.
         const NEVER_TRIM = 1 << 25;
 
         const HIGH = 1 << 11;
@@ -168,6 +170,19 @@ impl Task {
     #[inline(always)]
     pub(crate) unsafe fn detach(&self) {
         self.set(Status::DETACHED, true);
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_joining(&self) {
+        if cfg!(feature = "libc") {
+            self.set(Status::JOINING, true);
+        }
+    }
+
+    /// Whether a handle or a waker may keep its control block for long after its end.
+    #[cfg(feature = "libc")]
+    pub(in crate::kernel) fn may_linger(&self) -> bool {
+        self.is_shared() || !self.is(Status::DETACHED | Status::JOINING)
     }
 
     #[cfg(feature = "std")]

@@ -15,13 +15,16 @@ pub(crate) struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// Gives the calling task, if there is one, the bounds that `inner` makes of its present ones.
+    /// Gives the calling task, if there is one, the `inner` bounds. Unless they are a shield, its
+    /// present ones go on applying too.
     #[inline]
-    pub(crate) fn enter(cx: &'a Cx, inner: impl FnOnce(Bounds) -> Bounds) -> Option<Self> {
-        // SAFETY: the task is looked up again after `inner`, which could be any code.
+    pub(crate) fn enter(cx: &'a Cx, inner: Bounds) -> Option<Self> {
+        // SAFETY: no user code runs here.
         unsafe {
-            let inner = inner(cx.scheduler().task_here()?.bounds());
-            Some(Self { cx, outer: cx.scheduler().task_here()?.enter_region(Some(inner)) })
+            let task = cx.scheduler().task_here()?;
+            let Bounds { deadline, shielded } = if inner.shielded { inner } else { task.bounds() };
+            let inner = Bounds { deadline: deadline.min(inner.deadline), shielded };
+            Some(Self { cx, outer: task.enter_region(Some(inner)) })
         }
     }
 

@@ -49,6 +49,9 @@ impl Scheduler {
         deadline: Option<Instant>,
     ) -> Result<(), Failure> {
         self.enter_loop()?;
+        // The host may not run the kernel again for a long time.
+        #[cfg(feature = "libc")]
+        let _at_return = unwind::Defer(|| self.stacks.cache.limit());
         let mut limit = Limit { awaited, ..Limit::NONE };
         let done = || awaited.map_or(self.live.get() == 0, |task| task.is_finished());
         let latest = deadline.unwrap_or(Instant::NEVER);
@@ -67,11 +70,6 @@ impl Scheduler {
             if deadline.is_some_and(|deadline| self.now() >= deadline) && !done() {
                 return Err(Error::TimedOut.into());
             }
-        }
-        // The host may not run the kernel again for a long time, and only running it ages the cache.
-        #[cfg(feature = "libc")]
-        if self.live.get() == 0 {
-            self.stacks.cache.shrink();
         }
         Ok(())
     }

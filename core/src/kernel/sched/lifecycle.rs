@@ -43,6 +43,10 @@ impl Scheduler {
             self.tasks(|tasks| tasks.push_back(UnsafeRef::from_raw(task.as_raw().as_ptr())));
             if has_stack {
                 self.prepare(task, frames, entry);
+                #[cfg(feature = "libc")]
+                if !task.header().may_discard() {
+                    self.trimming.exempt(task);
+                }
             }
             self.enqueue(task);
             task
@@ -109,7 +113,7 @@ impl Scheduler {
                 self.bookmark.set(place.get().map(TaskPtr::from));
             }
             #[cfg(feature = "libc")]
-            if task.is_met() {
+            if task.is_met() | !task.may_trim() {
                 // SAFETY: it is ours.
                 unsafe { self.trimming.remove(task, place.peek_prev().get().map(TaskPtr::from)) };
             }
@@ -121,7 +125,7 @@ impl Scheduler {
         // user code runs, which is only after they have all been woken.
         unsafe {
             if task.is_detached() {
-                self.release(task);
+                self.release_from(true, task);
             } else if usage::JOINS.possible()
                 && let Some(joiners) = task.replace_joiners(None)
             {
@@ -137,7 +141,7 @@ impl Scheduler {
         if !task.header().has_area_on_stack() {
             // SAFETY: the caller has seen the task end.
             return unsafe { self.stacks.cache.unbind(task.header()) };
-        } else if !task.is_detached() || task.is_shared() {
+        } else if task.may_linger() {
             // SAFETY: as above.
             unsafe { task.header().discard_frames() };
         }
@@ -154,10 +158,16 @@ impl Scheduler {
     #[cfg_attr(bare_metal, inline(never))]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
         // SAFETY: as the caller promises.
+        unsafe { self.release_from(false, task) }
+    }
+
+    #[inline(always)]
+    unsafe fn release_from(&self, _in_loop: bool, task: TaskPtr) {
+        // SAFETY: as the caller promises.
         let _block = unsafe { task.release() };
-        // Once the kernel has been dropped, nothing would empty its cache.
+        // The host may release any number while the kernel is not running, or is gone.
         #[cfg(feature = "libc")]
-        if let Some(block) = _block.filter(|_| self.poller.get().is_some()) {
+        if let Some(block) = _block.filter(|_| _in_loop || self.current.get().is_some()) {
             self.stacks.cache.keep(block);
         }
     }

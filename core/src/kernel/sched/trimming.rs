@@ -24,12 +24,14 @@ pub(super) struct Trimming {
     untrimmed: RefCell<LinkedList<ForSweeps>>,
     /// Where among those a sweep under way goes on.
     next: Cell<Option<TaskPtr>>,
+    /// Live tasks that are never trimmed.
+    exempt: Cell<usize>,
 }
 
 impl Trimming {
     pub(super) const fn new() -> Self {
         let untrimmed = RefCell::new(LinkedList::new(ForSweeps::NEW));
-        Self { newest_met: Cell::new(None), untrimmed, next: Cell::new(None) }
+        Self { newest_met: Cell::new(None), untrimmed, next: Cell::new(None), exempt: Cell::new(0) }
     }
 
     /// Lists a live task that has just been met, or has been woken after its trimming.
@@ -41,12 +43,21 @@ impl Trimming {
             .push_back(unsafe { UnsafeRef::from_raw(task.as_raw().as_ptr()) });
     }
 
-    /// Forgets a task that has been met and has ended, and which came after `older`.
+    pub(super) fn exempt(&self, task: TaskPtr) {
+        self.exempt.update(|count| count + usize::from(task.may_trim()));
+        task.forbid_trimming();
+    }
+
+    /// Forgets a task that has ended, and which came after `older`.
     ///
     /// # Safety
     /// It belongs to this kernel.
     #[cold]
     pub(super) unsafe fn remove(&self, task: TaskPtr, older: Option<TaskPtr>) {
+        self.exempt.update(|count| count - usize::from(!task.may_trim()));
+        if !task.is_met() {
+            return;
+        }
         if self.newest_met.get() == Some(task) {
             self.newest_met.set(older);
         }
@@ -61,10 +72,11 @@ impl Trimming {
 }
 
 impl Scheduler {
-    /// Whether a sweep would visit any task.
+    /// Whether a sweep could find anything to do.
     #[inline]
     pub(super) fn has_untrimmed(&self) -> bool {
-        !self.trimming.untrimmed.borrow().is_empty() || self.first_unmet().is_some()
+        self.live.get() > self.trimming.exempt.get()
+            && (!self.trimming.untrimmed.borrow().is_empty() || self.first_unmet().is_some())
     }
 
     fn first_unmet(&self) -> Option<TaskPtr> {
@@ -114,7 +126,7 @@ impl Scheduler {
     #[inline]
     pub(in crate::kernel) fn forbid_trimming(&self) {
         // SAFETY: the task is not kept.
-        unsafe { self.task_here() }.inspect(|task| task.forbid_trimming());
+        unsafe { self.task_here() }.inspect(|&task| self.trimming.exempt(task));
     }
 }
 

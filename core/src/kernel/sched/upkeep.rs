@@ -34,9 +34,10 @@ impl Upkeep {
 impl Scheduler {
     /// Sets the timers that are called for, and returns [`Scheduler::upkeep_timer`].
     pub(super) fn plan_upkeep(&self) -> Instant {
-        // A simulator's kernels are short-lived.
-        if !self.policy.is_set() {
-            self.plan_upkeep_from(self.now());
+        // `Policy` promises to leave the clock alone.
+        match self.policy.is_set() {
+            true => self.stacks.cache.limit(),
+            false => self.plan_upkeep_from(self.now()),
         }
         self.upkeep_timer()
     }
@@ -79,6 +80,10 @@ impl Scheduler {
         {
             self.do_pieces(time);
             self.plan_upkeep_from(time);
+        }
+        if self.upkeep.due() <= self.now() {
+            self.upkeep.cache_due.set(Instant::NEVER);
+            self.upkeep.sweep_due.set(Instant::NEVER);
         }
     }
 

@@ -24,10 +24,22 @@ impl Header {
     ) -> Self {
         Self {
             area: block.as_ptr().wrapping_add(block_size.bytes()),
-            marks: Cell::new(Marks::AREA_IN_BLOCK),
+            marks: Cell::new(Marks::AREA_IN_BLOCK | Marks::CACHED),
             block_size,
             ..Self::new(ptr::null_mut()..ptr::without_provenance_mut(stack_size), Origin::Mapped)
         }
+    }
+
+    /// # Safety
+    /// It is mapped.
+    pub(in crate::stack) unsafe fn mark_cached(&self) {
+        self.marks.update(|marks| marks | Marks::CACHED);
+    }
+
+    /// [`Header::block_size`], if the block is to go back to a cache.
+    #[inline(always)]
+    pub(in crate::stack) fn cached_size(&self) -> Option<BlockSize> {
+        self.marks.get().contains(Marks::CACHED).then_some(self.block_size)
     }
 
     /// `None` in lent memory.
@@ -77,14 +89,19 @@ impl Header {
         }
     }
 
-    /// Gives the pages below `pointer` back to the system, unless the stack is lent or painted.
+    /// Whether its pages may be discarded: it is neither lent nor painted.
+    #[inline(always)]
+    pub(crate) fn may_discard(&self) -> bool {
+        self.block_size().is_some() && !self.marks.get().contains(Marks::PAINTED)
+    }
+
+    /// Gives the pages below `pointer` back to the system, if it [may](Self::may_discard).
     ///
     /// # Safety
     /// If `pointer` is on this stack, nothing below it is in use until `discards` is dropped.
     pub(crate) unsafe fn discard_below(&self, pointer: usize, discards: &mut Discards) {
         let length = self.room_below(pointer).saturating_sub(RED_ZONE) & !(page_size() - 1);
-        let may = self.block_size().is_some() && !self.marks.get().contains(Marks::PAINTED);
-        if may && length > 0 && self.contains(pointer) {
+        if self.may_discard() && length > 0 && self.contains(pointer) {
             // SAFETY: as the caller promises. A mapped stack starts at a page.
             unsafe { discards.add(self.low(), length) };
         }

@@ -18,23 +18,25 @@ use crate::base::Result;
 use crate::stack::CACHE_LINE;
 
 pub(crate) const SMALLEST_BLOCK: usize = 256;
-const SIZES: [usize; 4] = [SMALLEST_BLOCK, 320, 448, 960];
+const SIZES: [usize; 6] = [SMALLEST_BLOCK, 320, 448, 960, 1984, 3968];
 /// After the [`Page`]. The extra word puts a header's bounds at the start of a cache line.
 const FIRST_BLOCK: usize = CACHE_LINE + 8;
 
-/// One of the sizes that blocks come in.
+/// One of the sizes that blocks come in, by its index.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub(in crate::stack) enum BlockSize {
     Smallest,
-    Small,
-    Large,
+    Second,
+    Third,
+    Fourth,
+    Fifth,
     Largest,
 }
 
 impl BlockSize {
     pub(super) const ALL: [Self; SIZES.len()] =
-        [Self::Smallest, Self::Small, Self::Large, Self::Largest];
+        [Self::Smallest, Self::Second, Self::Third, Self::Fourth, Self::Fifth, Self::Largest];
 
     /// The least that has `bytes`.
     #[inline(always)]
@@ -73,9 +75,9 @@ impl Blocks {
     pub(super) fn take(&mut self, size: BlockSize, slabs: &mut Slabs) -> Result<NonNull<u8>> {
         if self.with_room[size as usize].is_empty() {
             // The more there are already, the likelier it is that more will follow.
-            let taken = slabs.take_unreserved(Geometry::of_page(), self.pages / 32 + 1)?;
-            // SAFETY: they have just been taken.
-            taken.into_places().for_each(|place| unsafe { self.add(size, place) });
+            let page = slabs.take_one(Geometry::of_page(), self.pages / 32)?;
+            // SAFETY: it has just been taken.
+            unsafe { self.add(size, page) };
         }
         let mut first = self.with_room[size as usize].front_mut();
         // SAFETY: there is a page now, and a listed one has a free block.

@@ -23,8 +23,8 @@ const STACK_SIZES: usize = 4;
 /// What one call of [`Cache::release_old`] does at most, so that it takes about a millisecond.
 const ITEMS_PER_CALL: usize = 4096;
 const SLABS_PER_CALL: usize = 8;
-/// More than this is not left in the cache of a kernel that nobody runs.
-const MANY_STACKS: usize = 8192;
+/// The most spare stacks of one size that are left where no clock will age them.
+const MOST_WITHOUT_AGEING: usize = 1024;
 
 struct UnusedBlock(NonNull<u8>);
 
@@ -84,14 +84,11 @@ impl Supply {
             return Ok(());
         }
         pool::prepare_thread()?;
-        let (geometry, held) = (Geometry::of_stack(self.size.get())?, self.held());
+        let geometry = Geometry::of_stack(self.size.get())?;
+        let held = self.reserved.get() + self.taken.get();
         self.spare.set(pool::lock().slabs.reserve(geometry, held / 8 + 4)?);
         self.reserved.update(|reserved| reserved + self.spare.get());
         Ok(())
-    }
-
-    fn held(&self) -> usize {
-        self.reserved.get() + self.taken.get()
     }
 
     /// A stack that was promised. It fails only if the system refuses the guard.
@@ -114,21 +111,39 @@ impl Supply {
         self.warm.pop().ok_or(Error::OutOfMemory)
     }
 
-    fn release_old(&self, pool: &mut Pool, most: usize) {
-        // An old stack may be promised all the same, so it stays as a reservation.
-        for stack in iter::from_fn(|| self.warm.pop_old()).take(most) {
-            stack.put_back(&mut pool.slabs, true);
+    fn all_spare(&self) -> usize {
+        self.spare.get() + self.old_spare.get()
+    }
+
+    /// Trades warm stacks for reservations. They may be promised, so the number has to stay.
+    fn cool(&self, pool: &mut Pool, stacks: impl Iterator<Item = MappedStack>) {
+        for stack in stacks {
+            // SAFETY: the stack is unused.
+            unsafe { pool.slabs.put_back_reserved(stack.into_place()) };
             self.reserved.update(|reserved| reserved + 1);
             self.taken.update(|count| count.saturating_sub(1));
         }
+    }
+
+    /// Gives up as many reservations as are old and spare.
+    fn unreserve_old(&self, pool: &mut Pool) {
         let count = self.old_spare.get().min(self.reserved.get());
-        if let (1.., false, Ok(geometry)) =
-            (count, self.warm.has_old(), Geometry::of_stack(self.size.get()))
-        {
+        if let (1.., Ok(geometry)) = (count, Geometry::of_stack(self.size.get())) {
             self.old_spare.update(|spare| spare - count);
             self.reserved.update(|reserved| reserved - count);
             pool.slabs.unreserve(geometry, count);
         }
+    }
+
+    /// Leaves at most `kept` spare, and returns how many have gone.
+    fn shrink_to(&self, pool: &mut Pool, kept: usize) -> usize {
+        let excess = self.all_spare().saturating_sub(kept);
+        self.spare.set(self.all_spare() - excess);
+        self.old_spare.set(excess);
+        let oldest_first = iter::from_fn(|| self.warm.pop_old().or_else(|| self.warm.pop()));
+        self.cool(pool, oldest_first.take(excess));
+        self.unreserve_old(pool);
+        excess
     }
 }
 
@@ -172,7 +187,7 @@ impl Cache {
         })
     }
 
-    /// A stack of at least `size` bytes, or of the default size, for a segment.
+    /// A stack of at least `size` bytes, or of the default size, from the process's pool.
     pub(crate) fn stack(&self, size: Option<usize>) -> Result<Stack> {
         self.retrying(|| Stack::new(size.unwrap_or(self.supplies[0].size.get())))
     }
@@ -216,7 +231,11 @@ impl Cache {
         let memory = self.get_memory_and_promise(supply, BlockSize::Smallest)?;
         match supply.take() {
             // SAFETY: the memory is an unused block of that size.
-            Ok(stack) => Ok(unsafe { Block::with_stack(memory.0, stack) }),
+            Ok(stack) => unsafe {
+                let block = Block::with_stack(memory.0, stack);
+                block.header().mark_cached();
+                Ok(block)
+            },
             Err(error) => {
                 supply.spare.update(|spare| spare + 1);
                 self.blocks[BlockSize::Smallest as usize].push(memory);
@@ -262,10 +281,10 @@ impl Cache {
         }
     }
 
-    /// Keeps what is mapped of `block`.
+    /// Drops `block`, unless it came from a cache.
     #[inline(always)]
     pub(crate) fn keep(&self, block: Block) {
-        if let Some(size) = block.header().block_size() {
+        if let Some(size) = block.header().cached_size() {
             // SAFETY: a block is unused.
             unsafe { self.unbind(block.header()) };
             self.blocks[size as usize].push(UnusedBlock(block.into_raw().cast()));
@@ -282,8 +301,8 @@ impl Cache {
     }
 
     fn has_own_unused(&self) -> bool {
-        let has_spare = |supply: &Supply| supply.spare.get() > 0 || supply.old_spare.get() > 0;
-        self.supplies.iter().any(has_spare) || !self.blocks.iter().all(Aged::is_empty)
+        self.supplies.iter().any(|supply| supply.all_spare() > 0)
+            || !self.blocks.iter().all(Aged::is_empty)
     }
 
     /// Starts a period. What is not used before [`Cache::release_old`] is then old.
@@ -297,53 +316,61 @@ impl Cache {
 
     /// Gives some of what is old back to the system, and returns whether that was all.
     pub(crate) fn release_old(&self) -> bool {
-        let mut pool = pool::lock();
-        // Cleaning waits for the rest, since an unused slab goes back in one call.
-        self.put_old_back(&mut pool, ITEMS_PER_CALL) && {
-            pool.slabs.clean(SLABS_PER_CALL);
-            pool.slabs.is_clean()
+        let pool = &mut *pool::lock();
+        for supply in &self.supplies {
+            supply.cool(pool, iter::from_fn(|| supply.warm.pop_old()).take(ITEMS_PER_CALL));
         }
+        self.put_blocks_back(pool, Aged::pop_old, ITEMS_PER_CALL);
+        // The rest waits for all of them, since an unused slab goes back in one call.
+        if self.supplies.iter().any(|supply| supply.warm.has_old())
+            || self.blocks.iter().any(Aged::has_old)
+        {
+            return false;
+        }
+        self.supplies.iter().for_each(|supply| supply.unreserve_old(pool));
+        pool.slabs.clean(SLABS_PER_CALL);
+        pool.slabs.is_clean()
     }
 
-    /// Returns whether that was all.
-    fn put_old_back(&self, pool: &mut Pool, most: usize) -> bool {
-        self.supplies.iter().for_each(|supply| supply.release_old(pool, most));
+    fn put_blocks_back(
+        &self,
+        pool: &mut Pool,
+        pop: fn(&Aged<UnusedBlock>) -> Option<UnusedBlock>,
+        most: usize,
+    ) {
         for (blocks, size) in self.blocks.iter().zip(BlockSize::ALL) {
-            let old = iter::from_fn(|| blocks.pop_old()).take(most);
-            // SAFETY: the cache has no other blocks.
-            old.for_each(|block| unsafe { pool.put_block(block.0, size) });
+            // SAFETY: each list has unused blocks of its own size.
+            iter::from_fn(|| pop(blocks))
+                .take(most)
+                .for_each(|block| unsafe { pool.put_block(block.0, size) });
         }
-        !self.supplies.iter().any(|supply| supply.warm.has_old())
-            && !self.blocks.iter().any(Aged::has_old)
     }
 
     /// Puts all that is not promised back in the process's pool.
-    #[cold]
     pub(crate) fn clear(&self) {
-        if !self.has_own_unused() {
-            return;
+        if self.has_own_unused() {
+            self.shrink_to(0);
         }
-        let (mut pool, held) = (pool::lock(), self.held());
-        self.put_old_back(&mut pool, usize::MAX);
-        self.age();
-        self.put_old_back(&mut pool, usize::MAX);
+    }
+
+    /// Keeps the cache small, for when it may not be aged for a long time.
+    #[inline]
+    pub(crate) fn limit(&self) {
+        if self.supplies.iter().any(|supply| supply.all_spare() > MOST_WITHOUT_AGEING) {
+            self.shrink_to(MOST_WITHOUT_AGEING / 2);
+        }
+    }
+
+    #[cold]
+    fn shrink_to(&self, kept: usize) {
+        let pool = &mut *pool::lock();
+        let gone: usize = self.supplies.iter().map(|supply| supply.shrink_to(pool, kept)).sum();
+        self.put_blocks_back(pool, Aged::pop, usize::MAX);
         // Mere reservations count toward none of the pool's limits, but take address space.
-        if held > pool::MOST_DIRTY_PLACES {
-            pool.slabs.clean(usize::MAX);
+        if gone > pool::MOST_DIRTY_PLACES {
+            pool.slabs.clean(usize::MAX)
+        } else {
+            pool.keep_limits()
         }
-        pool.keep_limits();
-    }
-
-    /// [`Cache::clear`], if it is large.
-    #[inline]
-    pub(crate) fn shrink(&self) {
-        if self.held() > MANY_STACKS {
-            self.clear();
-        }
-    }
-
-    #[inline]
-    fn held(&self) -> usize {
-        self.supplies.iter().map(Supply::held).sum()
     }
 }

@@ -14,6 +14,16 @@
 //! pool      slabs and blocks under one lock, for the whole process
 //! cache     what one kernel keeps for itself, and uses without a lock
 //! ```
+//!
+//! The words for a stack, on its way to a task and back:
+//!
+//! ```text
+//! free      in a slab; *dirty* if it still has the pages of its last use
+//! reserved  free, but counted as some cache's, so that its slab stays
+//! warm      out of its slab, in a cache, with its guard and its pages
+//! promised  reserved or warm, and counted as that of a task that has not started; otherwise *spare*
+//! bound     in use
+//! ```
 
 mod aged;
 mod blocks;

@@ -82,7 +82,7 @@ impl Pool {
         // SAFETY: as the caller promises, and nothing else is left on the page.
         unsafe {
             if let Some(page) = self.blocks.put_back(block, size) {
-                self.slabs.put_back(page, false);
+                self.slabs.put_back(page);
             }
         }
     }
@@ -101,12 +101,12 @@ pub(in crate::stack) fn take(size: usize) -> Result<(NonNull<u8>, MappedStack)> 
     prepare_thread()?;
     let (geometry, mut pool) = (Geometry::of_stack(size)?, lock());
     let block = pool.take_block(BlockSize::Smallest)?;
-    let taken = pool.slabs.take_unreserved(geometry, 1);
+    let place = pool.slabs.take_one(geometry, 0);
     // SAFETY: both have just been taken.
     unsafe {
-        let taken = taken.inspect_err(|_| pool.put_block(block, BlockSize::Smallest))?;
+        let place = place.inspect_err(|_| pool.put_block(block, BlockSize::Smallest))?;
         drop(pool);
-        Ok((block, MappedStack::new(taken.into_places().next().ok_or(Error::OutOfMemory)?)))
+        Ok((block, MappedStack::new(place)))
     }
 }
 
@@ -122,10 +122,10 @@ pub(in crate::stack) unsafe fn release(
 ) {
     let mut pool = lock();
     pool.keep_limits();
-    // SAFETY: as the caller promises.
-    unsafe { pool.put_block(block, size) };
-    if let Some(stack) = stack {
-        stack.put_back(&mut pool.slabs, false);
+    // SAFETY: as the caller promises, and the stack is unused.
+    unsafe {
+        pool.put_block(block, size);
+        stack.into_iter().for_each(|stack| pool.slabs.put_back(stack.into_place()));
     }
 }
 
@@ -133,7 +133,8 @@ pub(in crate::stack) unsafe fn release(
 pub(super) fn release_stack(stack: MappedStack) {
     let mut pool = lock();
     pool.keep_limits();
-    stack.put_back(&mut pool.slabs, false);
+    // SAFETY: the stack is unused.
+    unsafe { pool.slabs.put_back(stack.into_place()) };
 }
 
 /// Call it on a thread before that gets a stack.

@@ -192,12 +192,14 @@ impl Slab {
         Ok(())
     }
 
-    /// Returns whether it is gone, which it can be only if it is unused.
-    pub(super) fn unmap(&self) -> bool {
+    /// Returns whether it is gone.
+    ///
+    /// # Safety
+    /// It [is unused](Self::is_unused).
+    pub(super) unsafe fn unmap(&self) -> bool {
         let start = self.start.swap(ptr::null_mut(), Release);
-        // SAFETY: no place is in use.
-        let gone =
-            self.is_unused() && unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
+        // SAFETY: as the caller promises.
+        let gone = unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
         if gone {
             self.free.set(0);
             self.dirty.set(0);

@@ -138,7 +138,7 @@ impl Slabs {
         Ok(())
     }
 
-    /// Gives up `count` reservations.
+    /// Gives up `count` reservations, and lists the slabs that may then go.
     pub(super) fn unreserve(&mut self, geometry: Geometry, count: usize) {
         let class = self.known_class(geometry);
         class.unreserved.update(|unreserved| unreserved + count);
@@ -167,30 +167,43 @@ impl Slabs {
         Ok(taken)
     }
 
-    /// [`Slabs::reserve`] and [`Slabs::take`] in one.
-    pub(super) fn take_unreserved(&mut self, geometry: Geometry, most: usize) -> Result<Taken> {
+    /// Reserves a place and takes it. If none is dirty, it makes up to `ahead` more so.
+    pub(super) fn take_one(&mut self, geometry: Geometry, ahead: usize) -> Result<Place> {
+        let is_dirty = |class: &Class| {
+            class.with_room.borrow().front().get().is_some_and(|slab| slab.dirty_count() > 0)
+        };
+        let most =
+            if ahead > 0 && !self.class(geometry).is_some_and(is_dirty) { 1 + ahead } else { 1 };
         let reserved = self.reserve(geometry, most)?;
         let taken = self.take(geometry, reserved);
-        let unused = reserved - taken.as_ref().map_or(0, Taken::len);
-        if unused > 0 {
-            self.unreserve(geometry, unused);
-        }
-        taken
+        let class = self.known_class(geometry);
+        class.unreserved.update(|count| count + reserved - taken.as_ref().map_or(0, Taken::len));
+        let mut places = taken.inspect_err(|_| self.unreserve(geometry, 0))?.into_places();
+        let first = places.next().ok_or(Error::OutOfMemory);
+        // SAFETY: they have just been taken.
+        places.for_each(|place| unsafe { self.put_back(place) });
+        first
     }
 
-    /// Makes a place free and dirty. It stays reserved for the caller if that `keeps` it.
+    /// Makes a place free and dirty.
     ///
     /// # Safety
     /// It was taken from here, and is not used again.
-    pub(super) unsafe fn put_back(&mut self, Place { slab, start }: Place, keeps: bool) {
+    pub(super) unsafe fn put_back(&mut self, place: Place) {
+        // SAFETY: as the caller promises.
+        unsafe { self.put_back_reserved(place) }.unreserved.update(|count| count + 1);
+    }
+
+    /// [`Slabs::put_back`], in exchange for a reservation.
+    pub(super) unsafe fn put_back_reserved(&mut self, Place { slab, start }: Place) -> &Class {
         // SAFETY: as the caller promises.
         unsafe { slab.put_back(start) };
         let class = self.known_class(slab.geometry);
-        class.unreserved.update(|unreserved| unreserved + usize::from(!keeps));
         class.file(slab);
         self.list_to_clean(slab);
         self.dirty_places += 1;
         self.dirty_bytes += slab.geometry.size;
+        class
     }
 
     fn list_to_clean(&mut self, slab: &'static Slab) {
@@ -214,7 +227,8 @@ impl Slabs {
             let Some(slab) = self.to_clean.pop_front() else { return };
             let (class, count) = (self.known_class(slab.geometry), slab.count());
             self.uncount_dirty(slab.geometry, slab.dirty_count());
-            if slab.is_unused() && class.unreserved.get() >= count && slab.unmap() {
+            // SAFETY: it is unused.
+            if slab.is_unused() && class.unreserved.get() >= count && unsafe { slab.unmap() } {
                 class.places.update(|places| places - count);
                 class.unreserved.update(|unreserved| unreserved - count);
                 class.remove(slab);

@@ -14,7 +14,6 @@ use core::ptr::{self, NonNull};
 use super::aged::{Link, Linked};
 use super::geometry::Geometry;
 use super::slab::{Place, Slab};
-use super::slabs::Slabs;
 use crate::stack::{CACHE_LINE, Header};
 
 /// Stack tops are spread over this many cache lines, or they would all share one cache set. It is a
@@ -38,7 +37,7 @@ impl Record {
     }
 }
 
-/// A guarded stack that nothing runs on. It is leaked unless it is [put back](Self::put_back).
+/// A guarded stack that nothing runs on. It is leaked unless its place is put back.
 #[must_use]
 pub(in crate::stack) struct MappedStack(NonNull<Record>);
 
@@ -88,13 +87,9 @@ impl MappedStack {
         stack
     }
 
-    /// As [`Slabs::put_back`].
-    pub(super) fn put_back(self, slabs: &mut Slabs, keeps: bool) {
+    pub(super) fn into_place(self) -> Place {
         let &Record { slab, low, .. } = self.record();
-        // SAFETY: this is the place that it was made from.
-        unsafe {
-            slabs.put_back(Place { slab, start: low.wrapping_sub(slab.geometry.guard) }, keeps)
-        }
+        Place { slab, start: low.wrapping_sub(slab.geometry.guard) }
     }
 
     /// The user and the size of the stack whose guard holds `address`. Safe in a signal handler.
