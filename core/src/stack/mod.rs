@@ -34,4 +34,5 @@ pub const DEFAULT_SIZE: usize = if usize::BITS < 64 { 64 << 10 } else { 256 << 1
 /// The longest name of a task or a coroutine, in bytes.
 pub const MAX_NAME: usize = 128;
 
+#[cfg(not(bare_metal))]
 pub(crate) const CACHE_LINE: usize = 64;

@@ -257,11 +257,13 @@ fn tasks_start_in_order_whether_or_not_a_stack_is_warm() {
     run(|cx| {
         let log = Log::new();
         for wave in [3, 40, 5, 200] {
-            let start = |index| {
+            let start = |index: usize| {
                 let log = log.clone();
                 let task = cx.task().stack_size((64 + index % 6 * 16) << 10);
-                task.spawn(move |cx| (log.push(index), index % 3 == 0 || cx.yield_now().is_ok()))
-                    .unwrap()
+                task.spawn(move |cx| {
+                    (log.push(index), index.is_multiple_of(3) || cx.yield_now().is_ok())
+                })
+                .unwrap()
             };
             let tasks = Vec::from_iter((0..wave).map(start));
             assert!(

@@ -125,7 +125,7 @@ impl Scheduler {
         // user code runs, which is only after they have all been woken.
         unsafe {
             if task.is_detached() {
-                self.release_from(true, task);
+                self.release_block(task, true);
             } else if usage::JOINS.possible()
                 && let Some(joiners) = task.replace_joiners(None)
             {
@@ -154,20 +154,21 @@ impl Scheduler {
     ///
     /// # Safety
     /// The task has been retired, and its outcome and handle are gone.
-    #[cfg_attr(not(bare_metal), inline(always))]
-    #[cfg_attr(bare_metal, inline(never))]
+    #[inline(always)]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
+        // The host may release any number while the kernel is not running, or is gone.
+        let may_cache = cfg!(feature = "libc") && self.current.get().is_some();
         // SAFETY: as the caller promises.
-        unsafe { self.release_from(false, task) }
+        unsafe { self.release_block(task, may_cache) }
     }
 
-    #[inline(always)]
-    unsafe fn release_from(&self, _in_loop: bool, task: TaskPtr) {
+    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(bare_metal, inline(never))]
+    unsafe fn release_block(&self, task: TaskPtr, _may_cache: bool) {
         // SAFETY: as the caller promises.
         let _block = unsafe { task.release() };
-        // The host may release any number while the kernel is not running, or is gone.
         #[cfg(feature = "libc")]
-        if let Some(block) = _block.filter(|_| _in_loop || self.current.get().is_some()) {
+        if let Some(block) = _block.filter(|_| _may_cache) {
             self.stacks.cache.keep(block);
         }
     }
