@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Header, MAX_NAME, Role, Stack};
+use super::{Header, Role, Stack};
 use crate::base::Result;
 
 #[derive(Debug, Default)]
@@ -17,10 +17,11 @@ pub(crate) struct Options<'a> {
 impl Options<'_> {
     /// What [`Options::apply`] takes of an area in a control block, where it cannot fail. `None` if it
     /// needs the stack, or would fail.
+    #[cfg(feature = "libc")]
     #[inline(always)]
     pub(crate) fn bytes_in_block(&self) -> Option<usize> {
-        (self.locals == 0 && !self.measure && self.name.len() <= MAX_NAME)
-            .then_some(self.name.len())
+        let needs_stack = self.given.is_some() || self.locals > 0 || self.measure;
+        (!needs_stack && self.name.len() <= super::MAX_NAME).then_some(self.name.len())
     }
 
     /// # Safety

@@ -6,7 +6,9 @@ use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
 use crate::base::{Error, Rejected, Result, usage};
 use crate::kernel::{Cx, Kernel, Priority};
-use crate::stack::{Header, Options, Role, TaskStorage, stack_options};
+#[cfg(feature = "libc")]
+use crate::stack::Header;
+use crate::stack::{Block, Options, Role, TaskStorage, stack_options};
 
 /// The settings of a new task. Made by [`Cx::task`].
 #[derive(Debug)]
@@ -88,19 +90,55 @@ impl<'a> TaskBuilder<'a> {
         S: Supervisor,
         F: FnOnce(&Cx) -> T,
     {
-        let (scheduler, mut options) = (self.cx.scheduler(), self.options);
-        let bytes = options.bytes_in_block().map(|named| {
-            let (size, align) = Header::payload_layout::<(S, F), T>();
-            let member = S::RESERVES.map_or(0, |layout| layout.size());
-            // The area ends at a multiple of eight, and a member is aligned to no more.
-            (named + member).next_multiple_of(8)
-                + size.next_multiple_of(8)
-                + align.saturating_sub(8)
-        });
-        let block = scheduler.stacks().block(options.given.take(), options.size, bytes);
-        // SAFETY: the block is unused, and `bytes` covers all that goes into its area.
+        // SAFETY: as the caller promises, and each block is unused.
+        unsafe {
+            // A copy of the rest for this case, in which the compiler knows all of the header.
+            #[cfg(feature = "libc")]
+            if let Some(block) = self.block_without_stack::<S, F, T>() {
+                return self.spawn_in(block, supervisor, function);
+            }
+            self.spawn_with_stack(supervisor, function)
+        }
+    }
+
+    /// A block with the promise of a stack, if the task can do without one until it runs.
+    #[cfg(feature = "libc")]
+    #[inline(always)]
+    fn block_without_stack<S: Supervisor, F, T>(&self) -> Option<Result<Block>> {
+        let (size, align) = Header::payload_layout::<(S, F), T>();
+        let reserved = self.options.bytes_in_block()? + S::RESERVES.map_or(0, |it| it.size());
+        // The area ends at a multiple of eight, and a member is aligned to no more.
+        let area =
+            reserved.next_multiple_of(8) + size.next_multiple_of(8) + align.saturating_sub(8);
+        self.cx.scheduler().stacks().block_without_stack(self.options.size, area)
+    }
+
+    #[cfg_attr(feature = "libc", inline(never))]
+    #[cfg_attr(not(feature = "libc"), inline(always))]
+    unsafe fn spawn_with_stack<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
+        mut self,
+        supervisor: S,
+        function: F,
+    ) -> Result<JoinHandle<T>, Rejected<F>> {
+        let stacks = self.cx.scheduler().stacks();
+        let block = stacks.block_with_stack(self.options.given.take(), self.options.size);
+        // SAFETY: as the caller promises.
+        unsafe { self.spawn_in(block, supervisor, function) }
+    }
+
+    /// # Safety
+    /// As [`Self::spawn_supervised`]. An area in the block has room for this task.
+    #[inline(always)]
+    unsafe fn spawn_in<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
+        self,
+        block: Result<Block>,
+        supervisor: S,
+        function: F,
+    ) -> Result<JoinHandle<T>, Rejected<F>> {
+        let scheduler = self.cx.scheduler();
+        // SAFETY: as the caller promises.
         let placed = block.and_then(|block| unsafe {
-            options.apply(block.header(), Role::Task)?;
+            self.options.apply(block.header(), Role::Task)?;
             S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
             Ok((block.header().frames::<(S, F), T>()?, block))
         });

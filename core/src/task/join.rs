@@ -54,17 +54,37 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn join(self, cx: &Cx) -> Result<T, Failure> {
-        self.wait_to_join(cx)?;
-        // SAFETY: the wait has succeeded.
-        unsafe { self.into_result() }
+        // SAFETY: the handle is consumed, and its result is taken only if the wait succeeds.
+        unsafe {
+            self.wait_to_join(cx)?;
+            self.into_result()
+        }
     }
 
-    /// [`JoinHandle::wait`], after which the handle is dropped.
+    /// [`JoinHandle::wait`] for the only waiter that there can be.
+    ///
+    /// # Safety
+    /// The caller owns the handle, and does not wait with it again.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn wait_to_join(&self, cx: &Cx) -> Result<()> {
-        self.task.note_joining();
-        self.wait(cx)
+    pub(super) unsafe fn wait_to_join(&self, cx: &Cx) -> Result<()> {
+        // SAFETY: as in `wait`. The joiner is replaced before it can end.
+        unsafe {
+            let begun = cx.begin_unchecked("join");
+            if self.is_finished() {
+                return Ok(());
+            }
+            let (task, wait) = (begun?, Wait::new("join").for_joined(&self.task));
+            usage::JOINS.note();
+            loop {
+                cx.check_interruption(task).inspect_err(|_| self.task.set_joiner(None))?;
+                self.task.set_joiner(Some(task));
+                cx.scheduler().park_charging(0, task, &wait);
+                if self.is_finished() {
+                    return Ok(());
+                }
+            }
+        }
     }
 
     /// Blocks until the task has ended. Several tasks may wait at once.
@@ -98,7 +118,7 @@ impl<T> JoinHandle<T> {
     pub(crate) unsafe fn open_queue(&self) -> &WaitQueue {
         usage::JOINS.note();
         // SAFETY: the handle cannot move while it is borrowed.
-        unsafe { self.task.replace_joiners(Some(self.joiners.list())) };
+        unsafe { self.task.set_waiters(Some(self.joiners.list())) };
         &self.joiners
     }
 
@@ -107,7 +127,7 @@ impl<T> JoinHandle<T> {
     pub(crate) fn close_queue(&self) {
         if self.joiners.is_empty() {
             // SAFETY: there is no list to keep in place.
-            unsafe { self.task.replace_joiners(None) };
+            unsafe { self.task.set_waiters(None) };
         }
     }
 
@@ -235,7 +255,8 @@ impl<P> Kernel<P> {
         }
         // A host that only collects a result between steps is still waiting for its poller.
         if !task.is_finished() {
-            task.task.note_joining();
+            // SAFETY: the handle is consumed.
+            unsafe { task.task.set_joiner(None) };
             self.run_until(Some(task.task), None)?;
         }
         task.try_join().unwrap_or_else(|_| Err(Error::WouldBlock.into()))

@@ -258,10 +258,9 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[inline]
     #[track_caller]
     pub fn join(mut self, cx: &Cx) -> Result<T, Failure> {
-        self.handle.wait_to_join(cx)?;
         // SAFETY: `self` is dropped next.
-        let outcome = unsafe { self.handle.take_outcome() }.ok_or(Error::WouldBlock)?;
-        outcome
+        let outcome = unsafe { self.handle.wait_to_join(cx).map(|()| self.handle.take_outcome()) };
+        (outcome?.ok_or(Error::WouldBlock)?)
             .map_err(Failure::Panicked)
             .inspect_err(|_| self.state.unclaimed.update(|count| count - 1))
     }

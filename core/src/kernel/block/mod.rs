@@ -18,7 +18,7 @@ pub(super) use task::ByDeadline;
 #[cfg(feature = "libc")]
 pub(super) use task::ForSweeps;
 pub(crate) use task::TaskPtr;
-pub(super) use task::{InSpawnOrder, Task, TaskList};
+pub(super) use task::{InSpawnOrder, Joiners, Task, TaskList};
 pub use wait::Wait;
 pub(crate) use waiters::{Race, Waiter, WaiterList};
 pub(crate) use waker::TaskWaker;

@@ -31,7 +31,7 @@ bitflags::bitflags! {
         const FINISHED = 1 << 1;
         /// Its join handle is gone.
         const DETACHED = 1 << 5;
-        /// Its join handle is being joined, and so will be gone either way.
+        /// Its join handle is being consumed, so only the one who does that can be waiting for it.
         const JOINING = 1 << 27;
         /// It is parked on a lock.
         const ON_LOCK = 1 << 24;
@@ -100,6 +100,7 @@ queries! {
     is_parked: PARKED,
     is_finished: FINISHED,
     is_detached: DETACHED,
+    is_being_joined: JOINING,
     #[cfg(feature = "std")]
     is_on_lock: ON_LOCK,
     is_cancelled: CANCELLED,
@@ -124,7 +125,14 @@ impl Task {
 
     #[inline(always)]
     fn set(&self, flag: Status, on: bool) {
-        self.status.update(|status| if on { status | flag } else { status - flag });
+        let status = if on { self.status.get() | flag } else { self.status.get() - flag };
+        if cfg!(bare_metal) {
+            return self.status.set(status);
+        }
+        // Volatile, or the compiler would store only the byte that changes. The whole word is loaded
+        // soon after, and the processor stalls on a load that is wider than a recent store.
+        // SAFETY: it is a write to a `Cell`.
+        unsafe { self.status.as_ptr().write_volatile(status) }
     }
 
     /// # Safety
@@ -159,10 +167,7 @@ impl Task {
     /// The task runs no more user code, and has left its outcome unless it is detached.
     #[inline(always)]
     pub(crate) unsafe fn finish(&self) {
-        // Volatile, or the compiler would store only the byte that changes. The loop loads the whole
-        // word at once, and the processor stalls on a load that is wider than a recent store.
-        // SAFETY: it is a write to a `Cell`.
-        unsafe { self.status.as_ptr().write_volatile(self.status.get() | Status::FINISHED) }
+        self.set(Status::FINISHED, true);
     }
 
     /// # Safety
@@ -173,10 +178,8 @@ impl Task {
     }
 
     #[inline(always)]
-    pub(crate) fn note_joining(&self) {
-        if cfg!(feature = "libc") {
-            self.set(Status::JOINING, true);
-        }
+    pub(super) fn note_joining(&self) {
+        self.set(Status::JOINING, true);
     }
 
     /// Whether a handle or a waker may keep its control block for long after its end.

@@ -37,8 +37,8 @@ pub(crate) struct Task {
     timer_link: intrusive_collections::RBTreeLink,
     id: TaskId,
     list_link: LinkedListLink,
-    /// The list in its join handle, while anyone waits there.
-    joiners: Cell<Option<NonNull<WaiterList>>>,
+    /// Who waits for its end: one `Task` if it is being joined, or else the `WaiterList` in its handle.
+    joiners: Cell<Option<NonNull<()>>>,
     pub(super) remote: Remote,
     /// Kept until the task has a stack to prepare for it.
     #[cfg(feature = "libc")]
@@ -93,17 +93,41 @@ impl Task {
         &self.timer_link
     }
 
-    /// Changes who is notified when the task ends, and returns who was.
+    /// Changes who is notified when the task ends.
     ///
     /// # Safety
-    /// The list stays in place until it is replaced.
+    /// It is not being joined. The list stays in place until it is replaced.
     #[inline(always)]
-    pub(crate) unsafe fn replace_joiners(
-        &self,
-        joiners: Option<&WaiterList>,
-    ) -> Option<NonNull<WaiterList>> {
-        self.joiners.replace(joiners.map(NonNull::from))
+    pub(crate) unsafe fn set_waiters(&self, waiters: Option<&WaiterList>) {
+        self.joiners.set(waiters.map(|list| NonNull::from(list).cast()));
     }
+
+    /// Changes who is woken when the task ends, which needs no list.
+    ///
+    /// # Safety
+    /// The caller is consuming the task's handle. `joiner` stays live until it is replaced.
+    #[inline(always)]
+    pub(crate) unsafe fn set_joiner(&self, joiner: Option<TaskPtr>) {
+        self.note_joining();
+        self.joiners.set(joiner.map(|joiner| joiner.0.cast()));
+    }
+
+    /// # Safety
+    /// The result is used before any user code runs.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn take_joiners(&self) -> Option<Joiners<'_>> {
+        let joiners = self.joiners.take()?;
+        Some(match self.is_being_joined() {
+            true => Joiners::One(TaskPtr(joiners.cast())),
+            // SAFETY: as the caller of `set_waiters` promises.
+            false => Joiners::Many(unsafe { joiners.cast().as_ref() }),
+        })
+    }
+}
+
+pub(in crate::kernel) enum Joiners<'a> {
+    One(TaskPtr),
+    Many(&'a WaiterList),
 }
 
 /// A live control block (invariant 1).

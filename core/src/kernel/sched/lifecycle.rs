@@ -11,7 +11,7 @@ use intrusive_collections::UnsafeRef;
 use super::{Alerts, Scheduler};
 use crate::base::usage;
 use crate::inspect::TaskId;
-use crate::kernel::block::{Priority, TaskPtr};
+use crate::kernel::block::{Joiners, Priority, TaskPtr};
 use crate::stack::Block;
 
 impl Scheduler {
@@ -127,9 +127,12 @@ impl Scheduler {
             if task.is_detached() {
                 self.release_block(task, true);
             } else if usage::JOINS.possible()
-                && let Some(joiners) = task.replace_joiners(None)
+                && let Some(joiners) = task.take_joiners()
             {
-                Alerts::after(|alerts| alerts.wake_all(joiners.as_ref()));
+                Alerts::after(|alerts| match joiners {
+                    Joiners::One(joiner) => alerts.wake(joiner),
+                    Joiners::Many(waiters) => alerts.wake_all(waiters),
+                });
             }
         }
     }

@@ -53,21 +53,29 @@ impl Stacks {
         Err(Error::NoStorage)
     }
 
-    /// A block for a task that is `given` a stack or asks for a `size`. If a mapped block can hold an
-    /// area of so many bytes, it has no stack yet, and the caller must admit it.
+    /// A block with an area of `bytes` and the promise of such a stack, if there are blocks like that.
+    /// The caller must admit it.
+    #[cfg(feature = "libc")]
     #[inline(always)]
-    pub(crate) fn block(
+    pub(crate) fn block_without_stack(
+        &self,
+        size: Option<usize>,
+        bytes: usize,
+    ) -> Option<Result<Block>> {
+        let bytes = size_of::<crate::kernel::block::Task>() + bytes;
+        if self.pool.is_none() { self.cache.block_without_stack(size, bytes) } else { None }
+    }
+
+    /// A block for a task that is `given` a stack, or asks for a `size`. Its area is on that stack.
+    #[inline(always)]
+    pub(crate) fn block_with_stack(
         &self,
         given: Option<Result<Stack>>,
         size: Option<usize>,
-        _area_bytes: Option<usize>,
     ) -> Result<Block> {
         #[cfg(feature = "libc")]
         if given.is_none() && self.pool.is_none() {
-            let task = size_of::<crate::kernel::block::Task>();
-            return self
-                .cache
-                .block(size, _area_bytes.map_or(usize::MAX, |area| area.saturating_add(task)));
+            return self.cache.block_with_stack(size);
         }
         given.unwrap_or_else(|| self.take(size)).map(Stack::into_block)
     }

@@ -171,7 +171,12 @@ impl Cache {
         self.supplies.iter().find(|supply| supply.size.get() == size)
     }
 
-    fn supply_for(&self, size: usize) -> Option<&Supply> {
+    #[inline(always)]
+    fn supply_for(&self, size: Option<usize>) -> Option<&Supply> {
+        size.map_or(Some(&self.supplies[0]), |size| self.find_or_open_supply(whole_pages(size)))
+    }
+
+    fn find_or_open_supply(&self, size: usize) -> Option<&Supply> {
         let unused = || self.supplies[1..].iter().find(|supply| supply.is_empty());
         self.supply(size).or_else(|| {
             unused().inspect(|supply| supply.size.set(size)).inspect(|supply| supply.taken.set(0))
@@ -192,29 +197,28 @@ impl Cache {
         self.retrying(|| Stack::new(size.unwrap_or(self.supplies[0].size.get())))
     }
 
-    /// A block for a user who needs `bytes`, area included, with the promise of such a stack. If no
-    /// block is that large, it has the stack already, and its area is there.
+    /// A block of at least `bytes`, with the promise of such a stack. `None` if no block is that large,
+    /// or there is no supply for the stack.
     #[inline(always)]
-    pub(crate) fn block(&self, size: Option<usize>, bytes: usize) -> Result<Block> {
-        let supply = match size.map(whole_pages) {
-            None => &self.supplies[0],
-            Some(size) => match self.supply_for(size) {
-                Some(supply) => supply,
-                None => return self.stack(Some(size)).map(Stack::into_block),
-            },
-        };
-        let Some(block_size) = BlockSize::holding(bytes) else {
-            return self.block_with_stack(supply);
-        };
+    pub(crate) fn block_without_stack(
+        &self,
+        size: Option<usize>,
+        bytes: usize,
+    ) -> Option<Result<Block>> {
+        let (block_size, supply) = (BlockSize::holding(bytes)?, self.supply_for(size)?);
         let memory = match supply.spare.get().checked_sub(1) {
             Some(spare) if let Some(memory) = self.blocks[block_size as usize].pop() => {
                 supply.spare.set(spare);
-                memory
+                Ok(memory)
             }
-            _ => self.get_memory_and_promise(supply, block_size)?,
+            _ => self.get_memory_and_promise(supply, block_size),
         };
         // SAFETY: the memory is an unused block of that size.
-        Ok(unsafe { Block::without_stack(memory.0, block_size, supply.size.get()) })
+        Some(
+            memory.map(|memory| unsafe {
+                Block::without_stack(memory.0, block_size, supply.size.get())
+            }),
+        )
     }
 
     #[inline(never)]
@@ -227,7 +231,10 @@ impl Cache {
         })
     }
 
-    fn block_with_stack(&self, supply: &Supply) -> Result<Block> {
+    pub(crate) fn block_with_stack(&self, size: Option<usize>) -> Result<Block> {
+        let Some(supply) = self.supply_for(size) else {
+            return self.stack(size).map(Stack::into_block);
+        };
         let memory = self.get_memory_and_promise(supply, BlockSize::Smallest)?;
         match supply.take() {
             // SAFETY: the memory is an unused block of that size.
@@ -247,7 +254,7 @@ impl Cache {
     /// Gives `header` the stack that it was promised, and returns true, if that takes no system call.
     ///
     /// # Safety
-    /// Here and below, `header` came from [`Cache::block`] with no stack, and has had none since.
+    /// Here and below, `header` came from [`Cache::block_without_stack`], and has had no stack since.
     #[inline(always)]
     pub(crate) unsafe fn bind_warm(&self, header: &Header) -> bool {
         let stack = self.supply(header.size()).and_then(|supply| supply.warm.pop());
