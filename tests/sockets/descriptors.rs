@@ -1,21 +1,25 @@
 //! Waiting on any descriptor, while others duplicate and close it.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use cokern::net::TcpStream;
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error};
 use cokern_linux::{FdExt, wait_fd};
 
 use crate::harness::{LinuxPoller, MOMENT, assert_idle, pair, run};
+use crate::process::in_child;
 
 suite! {
     linux files_are_ready_at_once,
     linux a_file_never_has_urgent_data,
     linux a_number_that_is_no_descriptor_is_refused,
     linux a_duplicate_of_a_closed_socket_brings_no_events,
+    linux a_socket_that_was_given_away_brings_no_events,
+    linux a_closed_socket_that_a_child_still_has_brings_no_events,
     host a_descriptor_closed_under_a_watch_does_not_wake_its_successor,
     linux one_of_our_sockets_can_be_watched_by_its_number,
 }
@@ -40,10 +44,44 @@ fn a_number_that_is_no_descriptor_is_refused(cx: &Cx) {
 }
 
 fn a_duplicate_of_a_closed_socket_brings_no_events(cx: &Cx) {
-    let (near, far) = pair(cx);
-    assert_eq!(cx.timeout(MOMENT, || near.read(&mut [0])), Err(Error::TimedOut));
+    let (near, far) = registered_pair(cx);
     let duplicate = near.try_clone_fd().unwrap();
     drop(near);
+    assert_unnoticed(cx, far);
+    assert_eq!(wait_fd(cx, duplicate, Interest::READABLE), Ok(Interest::READABLE));
+}
+
+fn a_socket_that_was_given_away_brings_no_events(cx: &Cx) {
+    let (near, far) = registered_pair(cx);
+    let _given = near.into_fd().unwrap();
+    assert_unnoticed(cx, far);
+}
+
+fn a_closed_socket_that_a_child_still_has_brings_no_events(cx: &Cx) {
+    let (near, far) = registered_pair(cx);
+    let (mut held, holder) = UnixStream::pair().unwrap();
+    let mut holder = Some(holder);
+    // The second child outlives the first, and keeps what it inherited until `holder` is dropped.
+    in_child(|| {
+        drop(holder.take());
+        // SAFETY: this process has one thread, and both leave through `in_child`.
+        if unsafe { libc::fork() } == 0 {
+            assert_eq!(held.read(&mut [0]).unwrap(), 0);
+        }
+    });
+    drop(near);
+    assert_unnoticed(cx, far);
+}
+
+/// Two connected sockets, of which the first has had to wait, and so is registered.
+fn registered_pair(cx: &Cx) -> (TcpStream, TcpStream) {
+    let (near, far) = pair(cx);
+    assert_eq!(cx.timeout(MOMENT, || near.read(&mut [0])), Err(Error::TimedOut));
+    (near, far)
+}
+
+/// Checks that what `far` sends does not wake the kernel.
+fn assert_unnoticed(cx: &Cx, far: TcpStream) {
     far.set_nodelay(true).unwrap();
     let mut far = far.into_std().unwrap();
     let (polls, successor) = (cx.counters().polls, pair(cx));
@@ -54,7 +92,6 @@ fn a_duplicate_of_a_closed_socket_brings_no_events(cx: &Cx) {
     assert_eq!(cx.timeout(MOMENT * 20, || successor.0.read(&mut [0])), Err(Error::TimedOut));
     assert!(cx.counters().polls - polls < 20);
     sender.join().unwrap();
-    assert_eq!(wait_fd(cx, duplicate, Interest::READABLE), Ok(Interest::READABLE));
 }
 
 fn a_descriptor_closed_under_a_watch_does_not_wake_its_successor<P: LinuxPoller>(

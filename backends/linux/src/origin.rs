@@ -13,6 +13,15 @@ use cokern::{Error, Result};
 /// Incremented in the child of each `fork`, once [`Origin::here`] has been called.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
+/// Set before the first `fork`, once [`Origin::here`] has been called.
+static HAS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether another process may have inherited this one's descriptors.
+#[inline]
+pub(crate) fn has_forked() -> bool {
+    HAS_FORKED.load(Ordering::Relaxed)
+}
+
 /// The process in which something was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
@@ -27,11 +36,14 @@ impl Origin {
         static REGISTERED: AtomicBool = AtomicBool::new(false);
         #[cold]
         fn register() -> Result<()> {
+            extern "C" fn before() {
+                HAS_FORKED.store(true, Ordering::Relaxed);
+            }
             extern "C" fn in_child() {
                 FORKS.fetch_add(1, Ordering::Relaxed);
             }
-            // SAFETY: the handler is async-signal-safe.
-            match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
+            // SAFETY: the handlers are async-signal-safe.
+            match unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) } {
                 0 => REGISTERED.store(true, Ordering::Release),
                 code => return Err(Error::from_errno(code)),
             }

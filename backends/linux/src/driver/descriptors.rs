@@ -109,6 +109,12 @@ impl Descriptors {
 
     /// Takes a descriptor out of the table and the engine, and wakes those who wait on it.
     pub(crate) fn remove(&self, cx: &Cx, id: SocketId) -> Result<OwnedFd> {
+        self.get(id)?.exposed.set(true);
+        self.remove_to_close(cx, id)
+    }
+
+    /// As [`remove`](Self::remove), for a caller that will close the descriptor.
+    pub(super) fn remove_to_close(&self, cx: &Cx, id: SocketId) -> Result<OwnedFd> {
         let slot = self.get(id)?;
         let fd = slot.take_fd().ok_or(Error::Closed)?;
         self.entries.borrow_mut()[id.index() as usize].generation = id.generation().wrapping_add(1);

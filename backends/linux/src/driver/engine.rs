@@ -116,7 +116,7 @@ fn has_drained(slot: &Slot, count: usize, room: usize) -> bool {
 impl Engine {
     /// Unregisters a descriptor that is about to be closed or given away, and wakes its waiters.
     pub(super) fn release(&self, cx: &Cx, slot: &Slot, fd: BorrowedFd<'_>) {
-        self.epoll.unregister(slot, fd);
+        self.epoll.release(slot, fd);
         if let Some(ring) = &self.ring
             && [Read, Write].iter().any(|&direction| slot.side(direction).in_flight.get())
         {

@@ -13,6 +13,7 @@ use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
 use super::fallback::Fallback;
+use crate::origin::has_forked;
 
 /// The type of a descriptor, which decides how it is read and written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +111,11 @@ impl Slot {
     #[inline]
     pub fn side(&self, direction: Direction) -> &Side {
         &self.sides[direction as usize]
+    }
+
+    /// Whether its file may have another descriptor, in this process or in a child.
+    pub(super) fn may_have_duplicate(&self) -> bool {
+        self.exposed.get() || !self.kind.is_socket() || has_forked()
     }
 
     /// Passes the descriptor to `call`, which must not park. Fails if it is closed, or after a

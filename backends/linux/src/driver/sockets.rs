@@ -106,7 +106,7 @@ impl Sockets for Descriptors {
         let lingers =
             |fd: &OwnedFd| sockopt::socket_linger(fd).is_ok_and(|time| time > Some(Duration::ZERO));
         // With `SO_LINGER`, `close` blocks even on a non-blocking socket, so a helper does it.
-        if let Some(fd) = self.remove(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
+        if let Some(fd) = self.remove_to_close(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
             // If no helper can be started, the closure is dropped, which closes it on this thread.
             let _ = blocking::start_detached(move || drop(fd));
         }

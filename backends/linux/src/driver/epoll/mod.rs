@@ -155,8 +155,21 @@ impl EpollSet {
         Ok(())
     }
 
-    /// Removes `slot` from the set. Closing the descriptor does not do that while a duplicate is
-    /// open.
+    /// As [`unregister`](Self::unregister), for a slot that is about to be closed or is
+    /// [`exposed`](Slot::exposed).
+    ///
+    /// Closing a file's last descriptor removes it from the set, which saves a system call. A
+    /// duplicate that we cannot know of, as between `posix_spawn` and its `exec`, only delays that:
+    /// its events carry a stale id, and are ignored.
+    pub(super) fn release(&self, slot: &Slot, fd: BorrowedFd<'_>) {
+        if slot.may_have_duplicate() {
+            self.unregister(slot, fd);
+        } else if slot.registered.replace(false) {
+            self.watches.borrow_mut().forget_owned(fd);
+        }
+    }
+
+    /// Removes `slot` from the set.
     pub(super) fn unregister(&self, slot: &Slot, fd: BorrowedFd<'_>) {
         if slot.registered.replace(false) {
             self.watches.borrow_mut().remove_owned(fd);

@@ -109,8 +109,13 @@ impl Watches {
     }
 
     pub(super) fn remove_owned(&mut self, fd: BorrowedFd<'_>) {
-        self.entry(fd.as_raw_fd()).owned = false;
+        self.forget_owned(fd);
         let _ = epoll::delete(&self.epoll, fd);
+    }
+
+    /// As [`remove_owned`](Self::remove_owned), for one that leaves the list by being closed.
+    pub(super) fn forget_owned(&mut self, fd: BorrowedFd<'_>) {
+        self.entry(fd.as_raw_fd()).owned = false;
     }
 
     pub(super) fn watch(&mut self, watch: Watch) -> Result<()> {
