@@ -147,7 +147,8 @@ impl Routine {
             // It is slow, and its figure does not vary.
             Self::IdleAfterDeep => 1,
             // Many short turns share the changes in a machine's speed more evenly than a few long.
-            Self::Http | Self::HttpConnect => 3 * rounds,
+            Self::Http => 3 * rounds,
+            Self::HttpConnect => 2 * rounds,
             _ => rounds,
         }
     }

@@ -1,8 +1,8 @@
 //! A process's user time, from `perf`.
 //!
 //! Linux usually divides processor time between user and system by where its ticks fall. A server
-//! spends about a twentieth of its time in user code, so a second at 250 ticks gives a dozen
-//! samples, and an error of 30%. `perf` samples in the same way, but as often as it is asked to.
+//! spends little of its time in user code, so a second at 250 ticks gives a dozen or two
+//! samples, and an error of 20 to 30%. `perf` samples in the same way, but as often as it is asked.
 
 use std::process::{self, Command};
 use std::sync::LazyLock;
