@@ -17,7 +17,6 @@ pub(crate) struct Options<'a> {
 impl Options<'_> {
     /// What [`Options::apply`] takes of an area in a control block, where it cannot fail. `None` if it
     /// needs the stack, or would fail.
-    #[cfg(feature = "libc")]
     #[inline(always)]
     pub(crate) fn bytes_in_block(&self) -> Option<usize> {
         let needs_stack = self.given.is_some() || self.locals > 0 || self.measure;

@@ -5,10 +5,8 @@
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
 use crate::base::{Error, Rejected, Result, usage};
-use crate::kernel::{Cx, Kernel, Priority};
-#[cfg(feature = "libc")]
-use crate::stack::Header;
-use crate::stack::{Block, Options, Role, TaskStorage, stack_options};
+use crate::kernel::{Cx, Kernel, Priority, TaskPtr};
+use crate::stack::{Block, Header, Options, Role, TaskStorage, stack_options};
 
 /// The settings of a new task. Made by [`Cx::task`].
 #[derive(Debug)]
@@ -80,7 +78,7 @@ impl<'a> TaskBuilder<'a> {
 
     /// # Safety
     /// Whatever `F`, `T` and `S` borrow outlives the task, and the kernel has not been dropped.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn spawn_supervised<S, F, T>(
         self,
         supervisor: S,
@@ -90,19 +88,21 @@ impl<'a> TaskBuilder<'a> {
         S: Supervisor,
         F: FnOnce(&Cx) -> T,
     {
+        let cx = self.cx;
         // SAFETY: as the caller promises, and each block is unused.
-        unsafe {
-            // A copy of the rest for this case, in which the compiler knows all of the header.
-            #[cfg(feature = "libc")]
-            if let Some(block) = self.block_without_stack::<S, F, T>() {
-                return self.spawn_in(block, supervisor, function);
-            }
-            self.spawn_with_stack(supervisor, function)
-        }
+        let handle = unsafe {
+            // This case has its own copy of the rest, in which the compiler knows all of the header.
+            let task = match self.block_without_stack::<S, F, T>() {
+                Some(block) => self.admit_in(block, supervisor, function)?,
+                None => self.admit_with_stack(supervisor, function)?,
+            };
+            JoinHandle::new(cx.clone(), task)
+        };
+        cx.scheduler().alert_host();
+        Ok(handle)
     }
 
     /// A block with the promise of a stack, if the task can do without one until it runs.
-    #[cfg(feature = "libc")]
     #[inline(always)]
     fn block_without_stack<S: Supervisor, F, T>(&self) -> Option<Result<Block>> {
         let (size, align) = Header::payload_layout::<(S, F), T>();
@@ -113,28 +113,28 @@ impl<'a> TaskBuilder<'a> {
         self.cx.scheduler().stacks().block_without_stack(self.options.size, area)
     }
 
-    #[cfg_attr(feature = "libc", inline(never))]
+    #[cfg_attr(feature = "libc", inline(never), cold)]
     #[cfg_attr(not(feature = "libc"), inline(always))]
-    unsafe fn spawn_with_stack<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
+    unsafe fn admit_with_stack<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
         mut self,
         supervisor: S,
         function: F,
-    ) -> Result<JoinHandle<T>, Rejected<F>> {
+    ) -> Result<TaskPtr, Rejected<F>> {
         let stacks = self.cx.scheduler().stacks();
         let block = stacks.block_with_stack(self.options.given.take(), self.options.size);
         // SAFETY: as the caller promises.
-        unsafe { self.spawn_in(block, supervisor, function) }
+        unsafe { self.admit_in(block, supervisor, function) }
     }
 
     /// # Safety
     /// As [`Self::spawn_supervised`]. An area in the block has room for this task.
     #[inline(always)]
-    unsafe fn spawn_in<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
+    unsafe fn admit_in<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
         self,
         block: Result<Block>,
         supervisor: S,
         function: F,
-    ) -> Result<JoinHandle<T>, Rejected<F>> {
+    ) -> Result<TaskPtr, Rejected<F>> {
         let scheduler = self.cx.scheduler();
         // SAFETY: as the caller promises.
         let placed = block.and_then(|block| unsafe {
@@ -147,14 +147,12 @@ impl<'a> TaskBuilder<'a> {
             Err(error) => return Err(Rejected { value: function, error }),
         };
         // SAFETY: `frames` has left room for the payload, which `entry` reads with the same types.
-        let handle = unsafe {
+        unsafe {
             block.header().payload::<(S, F)>().write((supervisor, function));
             let task = scheduler.admit(block, frames, self.priority, entry::<S, F, T>);
             supervisor.admitted(task);
-            JoinHandle::new(self.cx.clone(), task)
-        };
-        scheduler.alert_host();
-        Ok(handle)
+            Ok(task)
+        }
     }
 }
 

@@ -129,10 +129,12 @@ impl Scheduler {
             } else if usage::JOINS.possible()
                 && let Some(joiners) = task.take_joiners()
             {
-                Alerts::after(|alerts| match joiners {
+                let mut alerts = Alerts::default();
+                match joiners {
                     Joiners::One(joiner) => alerts.wake(joiner),
                     Joiners::Many(waiters) => alerts.wake_all(waiters),
-                });
+                }
+                alerts.send();
             }
         }
     }

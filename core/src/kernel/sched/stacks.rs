@@ -55,15 +55,19 @@ impl Stacks {
 
     /// A block with an area of `bytes` and the promise of such a stack, if there are blocks like that.
     /// The caller must admit it.
-    #[cfg(feature = "libc")]
     #[inline(always)]
     pub(crate) fn block_without_stack(
         &self,
-        size: Option<usize>,
-        bytes: usize,
+        _size: Option<usize>,
+        _bytes: usize,
     ) -> Option<Result<Block>> {
-        let bytes = size_of::<crate::kernel::block::Task>() + bytes;
-        if self.pool.is_none() { self.cache.block_without_stack(size, bytes) } else { None }
+        #[cfg(feature = "libc")]
+        if self.pool.is_none() {
+            return self
+                .cache
+                .block_without_stack(_size, size_of::<crate::kernel::block::Task>() + _bytes);
+        }
+        None
     }
 
     /// A block for a task that is `given` a stack, or asks for a `size`. Its area is on that stack.
