@@ -25,7 +25,8 @@ impl Options<'_> {
 
     /// # Safety
     /// Nothing runs on `header`'s stack yet.
-    #[inline]
+    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(bare_metal, inline)]
     pub(crate) unsafe fn apply(&self, header: &Header, role: Role) -> Result<()> {
         // SAFETY: as the caller promises.
         unsafe {

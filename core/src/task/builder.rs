@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use core::ops::Range;
+
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
 use crate::base::{Error, Rejected, Result, usage};
@@ -137,12 +139,7 @@ impl<'a> TaskBuilder<'a> {
     ) -> Result<TaskPtr, Rejected<F>> {
         let scheduler = self.cx.scheduler();
         // SAFETY: as the caller promises.
-        let placed = block.and_then(|block| unsafe {
-            self.options.apply(block.header(), Role::Task)?;
-            S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
-            Ok((block.header().frames::<(S, F), T>()?, block))
-        });
-        let (frames, block) = match placed {
+        let (frames, block) = match unsafe { self.lay_out::<S, F, T>(block) } {
             Ok(placed) => placed,
             Err(error) => return Err(Rejected { value: function, error }),
         };
@@ -153,6 +150,21 @@ impl<'a> TaskBuilder<'a> {
             supervisor.admitted(task);
             Ok(task)
         }
+    }
+
+    /// Fills the area but for the payload, and returns the room that is left for frames.
+    #[inline(always)]
+    unsafe fn lay_out<S: Supervisor, F, T>(
+        &self,
+        block: Result<Block>,
+    ) -> Result<(Range<*mut u8>, Block)> {
+        let block = block?;
+        // SAFETY: the block is unused, and an area in it has room.
+        unsafe {
+            self.options.apply(block.header(), Role::Task)?;
+            S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
+        }
+        Ok((block.header().frames::<(S, F), T>()?, block))
     }
 }
 

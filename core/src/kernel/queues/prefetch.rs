@@ -16,7 +16,7 @@ const BATCH: usize = 16;
 const WORTH_PREFETCHING: usize = 3 * BATCH;
 /// Tasks tend to queue in the order in which they got their control blocks, so the one this far on is
 /// likely to be needed soon. Following the links to it would be the very cache misses to avoid.
-const NEIGHBOUR_BYTES: usize = 2 * 4096;
+const NEIGHBOUR_BYTES: usize = 2048;
 
 /// The batch that was prefetched last. While it has a first task, all of it is in the queue.
 pub(super) struct Prefetch {
@@ -55,10 +55,16 @@ impl Prefetch {
         let next = |task: &TaskPtr| task.queue_link().get();
         self.first.set(self.last.get().as_ref().and_then(next));
         let batch = iter::successors(self.first.get(), next).take(BATCH).inspect(|task| {
-            let frame = task.context().stack_pointer();
-            prefetch(frame);
-            prefetch(frame.wrapping_add(CACHE_LINE));
-            prefetch(ptr::from_ref(task.context()).addr().wrapping_add(NEIGHBOUR_BYTES));
+            let (context, frame) =
+                (ptr::from_ref(task.context()).addr(), task.context().stack_pointer());
+            prefetch(context.wrapping_add(NEIGHBOUR_BYTES));
+            if task.header().has_stack() {
+                prefetch(frame);
+                prefetch(frame.wrapping_add(CACHE_LINE));
+            } else {
+                // It is about to start, which takes all of its control block.
+                (0..5).for_each(|line| prefetch(task.as_raw().addr().get() + line * CACHE_LINE));
+            }
         });
         self.last.set(batch.last());
     }

@@ -121,6 +121,7 @@ pub(super) unsafe fn guard(start: *mut u8, length: usize) -> Result<()> {
 }
 
 /// [`guard`] for up to [`BATCH`] ranges of one `length`.
+#[inline(never)]
 pub(super) unsafe fn guard_all(
     mut starts: impl Iterator<Item = *mut u8> + Clone,
     length: usize,
@@ -142,10 +143,26 @@ pub(super) unsafe fn unguard(start: *mut u8, length: usize) {
 }
 
 /// Faults up to [`BATCH`] pages in, if that is cheaper than touching them one by one.
+#[inline(never)]
 pub(super) fn populate(pages: impl Iterator<Item = *mut u8>) {
-    let ranges = Ranges::from_iter(pages.map(|start| range(start, page_size())));
+    let mut ranges = Ranges::new();
+    for start in pages {
+        match ranges.last_mut() {
+            Some(last) if last.iov_base.addr() + last.iov_len == start.addr() => {
+                last.iov_len += page_size()
+            }
+            _ => ranges.extend([range(start, page_size())]),
+        }
+    }
     // SAFETY: this advice changes no contents.
-    unsafe { advise_all(&ranges, libc::MADV_POPULATE_WRITE) };
+    unsafe {
+        match ranges[..] {
+            [one] if one.iov_len > page_size() => {
+                _ = libc::madvise(one.iov_base, one.iov_len, libc::MADV_POPULATE_WRITE)
+            }
+            _ => _ = advise_all(&ranges, libc::MADV_POPULATE_WRITE),
+        }
+    }
 }
 
 /// Collects ranges, and [discards](discard) them together by the time it is dropped.
@@ -174,6 +191,7 @@ impl Drop for Discards {
     }
 }
 
+/// Functions with one of these are not inlined, or a task that only spawns would touch a second page.
 type Ranges = heapless::Vec<libc::iovec, BATCH>;
 
 fn range(start: *mut u8, length: usize) -> libc::iovec {
