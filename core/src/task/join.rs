@@ -51,7 +51,7 @@ impl<T> JoinHandle<T> {
     /// [`Failure::Panicked`] if it panicked. If it has not ended, as
     /// [any blocking call](Cx#errors-of-blocking-calls), and it is then detached; call
     /// [`wait`](Self::wait) first to keep the handle. An ended task can be joined from anywhere.
-    #[inline]
+    #[cfg_attr(not(bare_metal), inline(always))]
     #[track_caller]
     pub fn join(self, cx: &Cx) -> Result<T, Failure> {
         // SAFETY: the handle is consumed, and its result is taken only if the wait succeeds.
@@ -74,16 +74,12 @@ impl<T> JoinHandle<T> {
             if self.is_finished() {
                 return Ok(());
             }
-            let (task, wait) = (begun?, Wait::new("join").for_joined(&self.task));
+            let task = begun?;
+            cx.check_interruption(task)?;
             usage::JOINS.note();
-            loop {
-                cx.check_interruption(task).inspect_err(|_| self.task.set_joiner(None))?;
-                self.task.set_joiner(Some(task));
-                cx.scheduler().park_charging(0, task, &wait);
-                if self.is_finished() {
-                    return Ok(());
-                }
-            }
+            self.task.set_joiner(Some(task));
+            cx.scheduler().park_charging(0, task, &Wait::new("join").for_joined(&self.task));
+            if self.is_finished() { Ok(()) } else { keep_joining(cx, task, self.task) }
         }
     }
 
@@ -216,6 +212,18 @@ impl<T> JoinHandle<T> {
             unsafe { self.task.header().payload::<Outcome<T>>().read() }
         })
     }
+}
+
+/// For a joiner that something else has woken. The caller runs on `task`.
+#[cold]
+#[track_caller]
+unsafe fn keep_joining(cx: &Cx, task: TaskPtr, joined: TaskPtr) -> Result<()> {
+    let wait = Wait::new("join").for_joined(&joined);
+    while !joined.is_finished() {
+        // SAFETY: as in `wait_to_join`.
+        unsafe { cx.park_once(task, &wait).inspect_err(|_| joined.set_joiner(None)) }?;
+    }
+    Ok(())
 }
 
 impl<T> Drop for JoinHandle<T> {

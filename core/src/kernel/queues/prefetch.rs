@@ -4,7 +4,7 @@
 //! all later instructions. The processor can make several walks at once, so they are made in batches.
 
 use core::cell::Cell;
-use core::{iter, ptr};
+use core::ptr;
 
 use cokern_asm::prefetch;
 
@@ -52,20 +52,21 @@ impl Prefetch {
     #[cold]
     #[inline(never)]
     fn next_batch(&self) {
-        let next = |task: &TaskPtr| task.queue_link().get();
-        self.first.set(self.last.get().as_ref().and_then(next));
-        let batch = iter::successors(self.first.get(), next).take(BATCH).inspect(|task| {
-            let (context, frame) =
-                (ptr::from_ref(task.context()).addr(), task.context().stack_pointer());
-            prefetch(context.wrapping_add(NEIGHBOUR_BYTES));
+        let mut next = self.last.get().and_then(|last| last.queue_link().get());
+        self.first.set(next);
+        for _ in 0..BATCH {
+            let Some(task) = next else { return };
+            self.last.set(next);
+            next = task.queue_link().get();
+            let (block, frame) = (task.as_raw().addr().get(), task.context().stack_pointer());
+            prefetch(ptr::from_ref(task.context()).addr().wrapping_add(NEIGHBOUR_BYTES));
             if task.header().has_stack() {
                 prefetch(frame);
                 prefetch(frame.wrapping_add(CACHE_LINE));
             } else {
                 // It is about to start, which takes all of its control block.
-                (0..5).for_each(|line| prefetch(task.as_raw().addr().get() + line * CACHE_LINE));
+                (0..5).for_each(|line| prefetch(block + line * CACHE_LINE));
             }
-        });
-        self.last.set(batch.last());
+        }
     }
 }

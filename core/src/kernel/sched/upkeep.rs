@@ -42,6 +42,7 @@ impl Scheduler {
         self.upkeep_timer()
     }
 
+    #[inline(always)]
     fn plan_upkeep_from(&self, start: Instant) {
         let Upkeep { cache_due, sweep_due } = &self.upkeep;
         if cache_due.get() == Instant::NEVER && self.stacks.cache.has_unused() {
