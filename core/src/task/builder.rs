@@ -80,7 +80,8 @@ impl<'a> TaskBuilder<'a> {
 
     /// # Safety
     /// Whatever `F`, `T` and `S` borrow outlives the task, and the kernel has not been dropped.
-    #[inline(always)]
+    // Without optimisation, inlining would put every copy of the closure in the caller's frame.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn spawn_supervised<S, F, T>(
         self,
         supervisor: S,
@@ -130,7 +131,7 @@ impl<'a> TaskBuilder<'a> {
 
     /// # Safety
     /// As [`Self::spawn_supervised`]. An area in the block has room for this task.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn admit_in<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
         self,
         block: Result<Block>,

@@ -51,7 +51,7 @@ impl<T> JoinHandle<T> {
     /// [`Failure::Panicked`] if it panicked. If it has not ended, as
     /// [any blocking call](Cx#errors-of-blocking-calls), and it is then detached; call
     /// [`wait`](Self::wait) first to keep the handle. An ended task can be joined from anywhere.
-    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
     #[track_caller]
     pub fn join(self, cx: &Cx) -> Result<T, Failure> {
         // SAFETY: the handle is consumed, and its result is taken only if the wait succeeds.
