@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::ops::Range;
+use core::{mem, ptr};
 
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
@@ -92,21 +92,26 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce(&Cx) -> T,
     {
         let cx = self.cx;
-        // SAFETY: as the caller promises, and each block is unused.
-        let handle = unsafe {
+        // SAFETY: as the caller promises. The function is moved only if the task is admitted.
+        unsafe {
             // This case has its own copy of the rest, in which the compiler knows all of the header.
-            let task = match self.block_without_stack::<S, F, T>() {
-                Some(block) => self.admit_in(block, supervisor, function)?,
-                None => self.admit_with_stack(supervisor, function)?,
+            let admitted = match self.block_without_stack::<S, F, T>() {
+                Some(block) => self.admit_in(block, supervisor, &function),
+                None => self.admit_with_stack(supervisor, &function),
             };
-            JoinHandle::new(cx.clone(), task)
-        };
-        cx.scheduler().alert_host();
-        Ok(handle)
+            let task = match admitted {
+                Ok(task) => task,
+                Err(error) => return Err(Rejected { value: function, error }),
+            };
+            mem::forget(function);
+            let handle = JoinHandle::new(cx.clone(), task);
+            cx.scheduler().alert_host();
+            Ok(handle)
+        }
     }
 
     /// A block with the promise of a stack, if the task can do without one until it runs.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn block_without_stack<S: Supervisor, F, T>(&self) -> Option<Result<Block>> {
         let (size, align) = Header::payload_layout::<(S, F), T>();
         let reserved = self.options.bytes_in_block()? + S::RESERVES.map_or(0, |it| it.size());
@@ -121,8 +126,8 @@ impl<'a> TaskBuilder<'a> {
     unsafe fn admit_with_stack<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
         mut self,
         supervisor: S,
-        function: F,
-    ) -> Result<TaskPtr, Rejected<F>> {
+        function: &F,
+    ) -> Result<TaskPtr> {
         let stacks = self.cx.scheduler().stacks();
         let block = stacks.block_with_stack(self.options.given.take(), self.options.size);
         // SAFETY: as the caller promises.
@@ -130,42 +135,27 @@ impl<'a> TaskBuilder<'a> {
     }
 
     /// # Safety
-    /// As [`Self::spawn_supervised`]. An area in the block has room for this task.
+    /// As [`Self::spawn_supervised`]. An area in the block has room for this task. If it succeeds, it
+    /// has moved `function`, which is passed by reference since it may be large.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn admit_in<S: Supervisor, F: FnOnce(&Cx) -> T, T>(
         self,
         block: Result<Block>,
         supervisor: S,
-        function: F,
-    ) -> Result<TaskPtr, Rejected<F>> {
-        let scheduler = self.cx.scheduler();
-        // SAFETY: as the caller promises.
-        let (frames, block) = match unsafe { self.lay_out::<S, F, T>(block) } {
-            Ok(placed) => placed,
-            Err(error) => return Err(Rejected { value: function, error }),
-        };
-        // SAFETY: `frames` has left room for the payload, which `entry` reads with the same types.
-        unsafe {
-            block.header().payload::<(S, F)>().write((supervisor, function));
-            let task = scheduler.admit(block, frames, self.priority, entry::<S, F, T>);
-            supervisor.admitted(task);
-            Ok(task)
-        }
-    }
-
-    /// Fills the area but for the payload, and returns the room that is left for frames.
-    #[inline(always)]
-    unsafe fn lay_out<S: Supervisor, F, T>(
-        &self,
-        block: Result<Block>,
-    ) -> Result<(Range<*mut u8>, Block)> {
+        function: &F,
+    ) -> Result<TaskPtr> {
         let block = block?;
-        // SAFETY: the block is unused, and an area in it has room.
+        // SAFETY: as the caller promises. `frames` leaves room for the payload, which `entry` reads
+        // with the same types.
         unsafe {
             self.options.apply(block.header(), Role::Task)?;
             S::RESERVES.map(|layout| block.header().reserve(layout)).transpose()?;
+            let frames = block.header().frames::<(S, F), T>()?;
+            block.header().payload::<(S, F)>().write((supervisor, ptr::read(function)));
+            let task = self.cx.scheduler().admit(block, frames, self.priority, entry::<S, F, T>);
+            supervisor.admitted(task);
+            Ok(task)
         }
-        Ok((block.header().frames::<(S, F), T>()?, block))
     }
 }
 

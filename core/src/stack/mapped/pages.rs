@@ -157,9 +157,7 @@ pub(super) fn populate(pages: impl Iterator<Item = *mut u8>) {
     // SAFETY: this advice changes no contents.
     unsafe {
         match ranges[..] {
-            [one] if one.iov_len > page_size() => {
-                _ = libc::madvise(one.iov_base, one.iov_len, libc::MADV_POPULATE_WRITE)
-            }
+            [one] => _ = libc::madvise(one.iov_base, one.iov_len, libc::MADV_POPULATE_WRITE),
             _ => _ = advise_all(&ranges, libc::MADV_POPULATE_WRITE),
         }
     }

@@ -70,7 +70,7 @@ impl Taken {
     /// Lowest first. It faults their top pages in, so it is best called outside the lock.
     pub(super) fn into_places(self) -> impl Iterator<Item = Place> {
         let Self { slab, places, are_dirty } = self;
-        if !are_dirty {
+        if !are_dirty && places.count_ones() > 1 {
             let top_page = slab.geometry.stride - page_size();
             pages::populate(slab.starts(places).map(|start| start.wrapping_add(top_page)));
         }
