@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use core::{mem, ptr};
+use core::mem::ManuallyDrop;
+use core::ptr;
 
 use super::JoinHandle;
 use super::entry::{Supervisor, Unsupervised, entry};
@@ -91,19 +92,20 @@ impl<'a> TaskBuilder<'a> {
         S: Supervisor,
         F: FnOnce(&Cx) -> T,
     {
-        let cx = self.cx;
+        let (cx, function) = (self.cx, ManuallyDrop::new(function));
         // SAFETY: as the caller promises. The function is moved only if the task is admitted.
         unsafe {
-            // This case has its own copy of the rest, in which the compiler knows all of the header.
+            // The first case is inlined by itself, so that the fields of its header are constants.
             let admitted = match self.block_without_stack::<S, F, T>() {
-                Some(block) => self.admit_in(block, supervisor, &function),
-                None => self.admit_with_stack(supervisor, &function),
+                Some(block) => self.admit_in(block, supervisor, &*function),
+                None => self.admit_with_stack(supervisor, &*function),
             };
             let task = match admitted {
                 Ok(task) => task,
-                Err(error) => return Err(Rejected { value: function, error }),
+                Err(error) => {
+                    return Err(Rejected { value: ManuallyDrop::into_inner(function), error });
+                }
             };
-            mem::forget(function);
             let handle = JoinHandle::new(cx.clone(), task);
             cx.scheduler().alert_host();
             Ok(handle)

@@ -68,7 +68,7 @@ impl<T> JoinHandle<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn wait_to_join(&self, cx: &Cx) -> Result<()> {
-        // SAFETY: as in `wait`. The joiner is replaced before it can end.
+        // SAFETY: as in `wait`. `retire` or `keep_joining` clears the joiner before this returns.
         unsafe {
             let begun = cx.begin_unchecked("join");
             if self.is_finished() {
@@ -263,6 +263,7 @@ impl<P> Kernel<P> {
         }
         // A host that only collects a result between steps is still waiting for its poller.
         if !task.is_finished() {
+            // Marks it as being joined, so that its pages are not discarded.
             // SAFETY: the handle is consumed.
             unsafe { task.task.set_joiner(None) };
             self.run_until(Some(task.task), None)?;

@@ -229,3 +229,16 @@ fn a_kernel_that_is_not_running_keeps_little() {
         assert!(!idle.is_finished() && status_bytes("VmRSS") < start + (12 << 20));
     });
 }
+
+#[test]
+fn control_blocks_do_not_stay_cached_once_run_has_returned() {
+    passes_in_child(|| {
+        let (mut kernel, start) = (Kernel::new(Mock::new()), status_bytes("VmRSS"));
+        let task = kernel.spawn(|cx| {
+            let ended = |_| Some(cx.spawn(|_| ()).unwrap()).inspect(|task| task.wait(cx).unwrap());
+            Vec::from_iter((0..50_000).map(ended)).len()
+        });
+        assert_eq!(kernel.join(task.unwrap()).unwrap(), 50_000);
+        assert!(status_bytes("VmRSS") < start + (4 << 20));
+    });
+}

@@ -60,7 +60,7 @@ bitflags::bitflags! {
 
         // Trimming.
         /// A sweep has visited it.
-        const MET = 1 << 26;
+        const SWEPT = 1 << 26;
         /// It has been parked since a sweep found it so.
         const IDLE = 1 << 9;
         /// Sweeps pass it by until it is woken.
@@ -111,7 +111,7 @@ queries! {
     is_in_shielded_scope: IN_SHIELDED_SCOPE,
     is_shared: SHARED,
     #[cfg(feature = "libc")]
-    is_met: MET,
+    was_swept: SWEPT,
     #[cfg(feature = "libc")]
     is_trimmed: TRIMMED,
 }
@@ -231,7 +231,7 @@ impl Task {
     }
 
     pub(in crate::kernel) fn mark_untrimmed(&self) {
-        self.status.update(|status| (status - Status::TRIMMED) | Status::MET);
+        self.status.update(|status| (status - Status::TRIMMED) | Status::SWEPT);
     }
 
     pub(in crate::kernel) fn may_trim(&self) -> bool {

@@ -31,7 +31,7 @@ impl Scheduler {
     ) -> TaskPtr {
         let has_stack = block.header().has_stack();
         if has_stack && block.header().switching_guard().is_some() {
-            self.followed.update(|count| count + 1);
+            self.switching_guards.update(|count| count + 1);
             self.pace.allow_direct(false);
         }
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
@@ -113,7 +113,7 @@ impl Scheduler {
                 self.bookmark.set(place.get().map(TaskPtr::from));
             }
             #[cfg(feature = "libc")]
-            if task.is_met() | !task.may_trim() {
+            if task.was_swept() | !task.may_trim() {
                 // SAFETY: it is ours.
                 unsafe { self.trimming.remove(task, place.peek_prev().get().map(TaskPtr::from)) };
             }
@@ -151,7 +151,7 @@ impl Scheduler {
             unsafe { task.header().discard_frames() };
         }
         if task.header().switching_guard().is_some() {
-            self.followed.update(|count| count - 1);
+            self.switching_guards.update(|count| count - 1);
         }
     }
 

@@ -18,11 +18,12 @@ use crate::stack::mapped::Discards;
 const VISITS_PER_PIECE: usize = 1024;
 
 pub(super) struct Trimming {
-    /// The newest live task that a sweep has *met*. It has met all older ones too.
-    newest_met: Cell<Option<TaskPtr>>,
-    /// Those that have been met, and are not trimmed.
+    /// The newest live task that a sweep has visited. All older ones have been visited too.
+    newest_swept: Cell<Option<TaskPtr>>,
+    /// Those that have been visited, and are not trimmed.
     untrimmed: RefCell<LinkedList<ForSweeps>>,
-    /// Where among those a sweep under way goes on.
+    is_sweeping: Cell<bool>,
+    /// Where among those the sweep goes on. After the last, it turns to the new tasks.
     next: Cell<Option<TaskPtr>>,
     /// Live tasks that are never trimmed.
     exempt: Cell<usize>,
@@ -31,10 +32,16 @@ pub(super) struct Trimming {
 impl Trimming {
     pub(super) const fn new() -> Self {
         let untrimmed = RefCell::new(LinkedList::new(ForSweeps::NEW));
-        Self { newest_met: Cell::new(None), untrimmed, next: Cell::new(None), exempt: Cell::new(0) }
+        Self {
+            newest_swept: Cell::new(None),
+            untrimmed,
+            is_sweeping: Cell::new(false),
+            next: Cell::new(None),
+            exempt: Cell::new(0),
+        }
     }
 
-    /// Lists a live task that has just been met, or has been woken after its trimming.
+    /// Lists a live task that a sweep has just reached, or has been woken after its trimming.
     pub(super) fn add(&self, task: TaskPtr) {
         task.mark_untrimmed();
         // SAFETY: `remove` is called when the task ends.
@@ -55,11 +62,11 @@ impl Trimming {
     #[cold]
     pub(super) unsafe fn remove(&self, task: TaskPtr, older: Option<TaskPtr>) {
         self.exempt.update(|count| count - usize::from(!task.may_trim()));
-        if !task.is_met() {
+        if !task.was_swept() {
             return;
         }
-        if self.newest_met.get() == Some(task) {
-            self.newest_met.set(older);
+        if self.newest_swept.get() == Some(task) {
+            self.newest_swept.set(older);
         }
         let mut untrimmed = self.untrimmed.borrow_mut();
         // SAFETY: it has run since it was last trimmed, so it is in the list.
@@ -76,13 +83,13 @@ impl Scheduler {
     #[inline]
     pub(super) fn has_untrimmed(&self) -> bool {
         self.live.get() > self.trimming.exempt.get()
-            && (!self.trimming.untrimmed.borrow().is_empty() || self.first_unmet().is_some())
+            && (!self.trimming.untrimmed.borrow().is_empty() || self.first_unswept().is_some())
     }
 
-    fn first_unmet(&self) -> Option<TaskPtr> {
-        self.tasks(|tasks| match self.trimming.newest_met.get() {
+    fn first_unswept(&self) -> Option<TaskPtr> {
+        self.tasks(|tasks| match self.trimming.newest_swept.get() {
             // SAFETY: every live task is in the list.
-            Some(met) => unsafe { tasks.cursor_from_ptr(met.as_raw().as_ptr()) }
+            Some(swept) => unsafe { tasks.cursor_from_ptr(swept.as_raw().as_ptr()) }
                 .peek_next()
                 .get()
                 .map(TaskPtr::from),
@@ -92,13 +99,16 @@ impl Scheduler {
 
     /// Does a piece of a sweep, and returns whether that was the last.
     pub(super) fn sweep(&self) -> bool {
-        let Trimming { untrimmed, next, .. } = &self.trimming;
-        if next.get().is_none() {
+        let Trimming { untrimmed, is_sweeping, next, .. } = &self.trimming;
+        if !is_sweeping.replace(true) {
             next.set(untrimmed.borrow().front().get().map(TaskPtr::from));
         }
         let mut discards = Discards::default();
         for _ in 0..VISITS_PER_PIECE {
-            let Some(task) = next.get().or_else(|| self.meet_one()) else { return true };
+            let Some(task) = next.get().or_else(|| self.add_first_unswept()) else {
+                is_sweeping.set(false);
+                return true;
+            };
             let mut untrimmed = untrimmed.borrow_mut();
             // SAFETY: both ways give a task in the list. One that is due is parked, and no task runs
             // before `discards` is dropped.
@@ -111,14 +121,12 @@ impl Scheduler {
                 }
             }
         }
-        // With nowhere to go on, the next piece would start again from the front.
-        next.set(next.get().or_else(|| self.meet_one()));
-        next.get().is_none()
+        false
     }
 
-    fn meet_one(&self) -> Option<TaskPtr> {
-        let task = self.first_unmet()?;
-        self.trimming.newest_met.set(Some(task));
+    fn add_first_unswept(&self) -> Option<TaskPtr> {
+        let task = self.first_unswept()?;
+        self.trimming.newest_swept.set(Some(task));
         self.trimming.add(task);
         Some(task)
     }

@@ -25,6 +25,8 @@ const ITEMS_PER_CALL: usize = 4096;
 const SLABS_PER_CALL: usize = 8;
 /// The most spare stacks of one size that are left where no clock will age them.
 const MOST_WITHOUT_AGEING: usize = 1024;
+/// The same for blocks.
+const MOST_BLOCKS_WITHOUT_AGEING: usize = 16_384;
 
 struct UnusedBlock(NonNull<u8>);
 
@@ -115,8 +117,12 @@ impl Supply {
         self.spare.get() + self.old_spare.get()
     }
 
-    /// Trades warm stacks for reservations. They may be promised, so the number has to stay.
-    fn cool(&self, pool: &mut Pool, stacks: impl Iterator<Item = MappedStack>) {
+    /// The stacks may be promised, so their number has to stay.
+    fn exchange_for_reservations(
+        &self,
+        pool: &mut Pool,
+        stacks: impl Iterator<Item = MappedStack>,
+    ) {
         for stack in stacks {
             // SAFETY: the stack is unused.
             unsafe { pool.slabs.put_back_reserved(stack.into_place()) };
@@ -141,7 +147,7 @@ impl Supply {
         self.spare.set(self.all_spare() - excess);
         self.old_spare.set(excess);
         let oldest_first = iter::from_fn(|| self.warm.pop_old().or_else(|| self.warm.pop()));
-        self.cool(pool, oldest_first.take(excess));
+        self.exchange_for_reservations(pool, oldest_first.take(excess));
         self.unreserve_old(pool);
         excess
     }
@@ -151,6 +157,8 @@ pub(crate) struct Cache {
     /// The first is for the kernel's default size.
     supplies: [Supply; STACK_SIZES],
     blocks: [Aged<UnusedBlock>; BlockSize::ALL.len()],
+    /// Cached or in use, or more: a block may end its use elsewhere.
+    blocks_taken: Cell<usize>,
 }
 
 /// Getting and keeping.
@@ -158,7 +166,11 @@ impl Cache {
     pub(crate) const fn new() -> Self {
         let mut supplies = [const { Supply::new(0) }; STACK_SIZES];
         supplies[0] = Supply::new(DEFAULT_SIZE);
-        Self { supplies, blocks: [const { Aged::new() }; BlockSize::ALL.len()] }
+        Self {
+            supplies,
+            blocks: [const { Aged::new() }; BlockSize::ALL.len()],
+            blocks_taken: Cell::new(0),
+        }
     }
 
     pub(crate) fn set_default_size(&mut self, size: usize) {
@@ -225,7 +237,10 @@ impl Cache {
     fn get_memory_and_promise(&self, supply: &Supply, size: BlockSize) -> Result<UnusedBlock> {
         self.retrying(|| {
             supply.promise()?;
-            let fresh = || pool::lock().take_block(size).map(UnusedBlock);
+            let fresh = || {
+                self.blocks_taken.update(|count| count.saturating_add(1));
+                pool::lock().take_block(size).map(UnusedBlock)
+            };
             let memory = self.blocks[size as usize].pop().map_or_else(fresh, Ok);
             memory.inspect_err(|_| supply.spare.update(|spare| spare + 1))
         })
@@ -288,7 +303,7 @@ impl Cache {
         }
     }
 
-    /// Drops `block`, unless it came from a cache.
+    /// Caches `block` if it came from a cache, and otherwise drops it.
     #[inline(always)]
     pub(crate) fn keep(&self, block: Block) {
         if let Some(size) = block.header().cached_size() {
@@ -325,10 +340,13 @@ impl Cache {
     pub(crate) fn release_old(&self) -> bool {
         let pool = &mut *pool::lock();
         for supply in &self.supplies {
-            supply.cool(pool, iter::from_fn(|| supply.warm.pop_old()).take(ITEMS_PER_CALL));
+            supply.exchange_for_reservations(
+                pool,
+                iter::from_fn(|| supply.warm.pop_old()).take(ITEMS_PER_CALL),
+            );
         }
         self.put_blocks_back(pool, Aged::pop_old, ITEMS_PER_CALL);
-        // The rest waits for all of them, since an unused slab goes back in one call.
+        // Clean only once all that is old is back, so that whole slabs can be unmapped.
         if self.supplies.iter().any(|supply| supply.warm.has_old())
             || self.blocks.iter().any(Aged::has_old)
         {
@@ -346,10 +364,11 @@ impl Cache {
         most: usize,
     ) {
         for (blocks, size) in self.blocks.iter().zip(BlockSize::ALL) {
-            // SAFETY: each list has unused blocks of its own size.
-            iter::from_fn(|| pop(blocks))
-                .take(most)
-                .for_each(|block| unsafe { pool.put_block(block.0, size) });
+            for block in iter::from_fn(|| pop(blocks)).take(most) {
+                // SAFETY: each list has unused blocks of its own size.
+                unsafe { pool.put_block(block.0, size) };
+                self.blocks_taken.update(|count| count.saturating_sub(1));
+            }
         }
     }
 
@@ -363,7 +382,11 @@ impl Cache {
     /// Keeps the cache small, for when it may not be aged for a long time.
     #[inline]
     pub(crate) fn limit(&self) {
-        if self.supplies.iter().any(|supply| supply.all_spare() > MOST_WITHOUT_AGEING) {
+        let many_stacks = |supply: &Supply| supply.all_spare() > MOST_WITHOUT_AGEING;
+        let many_blocks = self.blocks_taken.get() > MOST_BLOCKS_WITHOUT_AGEING;
+        if self.supplies.iter().any(many_stacks)
+            || many_blocks && !self.blocks.iter().all(Aged::is_empty)
+        {
             self.shrink_to(MOST_WITHOUT_AGEING / 2);
         }
     }

@@ -39,7 +39,7 @@ impl KeyAdapter<'_> for ByGeometry {
 
 impl Class {
     /// Puts a mapped slab where it now belongs in `with_room`, if anywhere.
-    fn file(&self, slab: &'static Slab) {
+    fn relist(&self, slab: &'static Slab) {
         self.remove(slab);
         match slab.dirty_count() {
             _ if slab.is_full() => {}
@@ -134,14 +134,18 @@ impl Slabs {
             .inspect_err(|_| class.unmapped.borrow_mut().push_front(slab))?;
         class.places.update(|places| places + slab.count());
         class.unreserved.update(|unreserved| unreserved + slab.count());
-        class.file(slab);
+        class.relist(slab);
         Ok(())
     }
 
-    /// Gives up `count` reservations, and lists the slabs that may then go.
+    /// Gives up `count` reservations.
     pub(super) fn unreserve(&mut self, geometry: Geometry, count: usize) {
         let class = self.known_class(geometry);
         class.unreserved.update(|unreserved| unreserved + count);
+        self.list_unused_to_clean(class);
+    }
+
+    fn list_unused_to_clean(&mut self, class: &Class) {
         let slabs = class.with_room.borrow();
         let mut place = slabs.front();
         while let Some(slab) = place.clone_pointer() {
@@ -162,7 +166,7 @@ impl Slabs {
             self.uncount_dirty(geometry, taken.len());
         }
         if slab.is_full() || taken.are_dirty {
-            class.file(slab);
+            class.relist(slab);
         }
         Ok(taken)
     }
@@ -178,7 +182,7 @@ impl Slabs {
         let taken = self.take(geometry, reserved);
         let class = self.known_class(geometry);
         class.unreserved.update(|count| count + reserved - taken.as_ref().map_or(0, Taken::len));
-        let mut places = taken.inspect_err(|_| self.unreserve(geometry, 0))?.into_places();
+        let mut places = taken.inspect_err(|_| self.list_unused_to_clean(class))?.into_places();
         let first = places.next().ok_or(Error::OutOfMemory);
         // SAFETY: they have just been taken.
         places.for_each(|place| unsafe { self.put_back(place) });
@@ -199,7 +203,7 @@ impl Slabs {
         // SAFETY: as the caller promises.
         unsafe { slab.put_back(start) };
         let class = self.known_class(slab.geometry);
-        class.file(slab);
+        class.relist(slab);
         self.list_to_clean(slab);
         self.dirty_places += 1;
         self.dirty_bytes += slab.geometry.size;
@@ -235,7 +239,7 @@ impl Slabs {
                 class.unmapped.borrow_mut().push_front(slab);
             } else {
                 slab.clean();
-                class.file(slab);
+                class.relist(slab);
             }
         }
     }
