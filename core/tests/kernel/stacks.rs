@@ -247,9 +247,30 @@ fn names_closures_and_results_of_every_size_survive_beside_each_other() {
             check($cx, Wide([0x5A; $bytes]));
         )*};
     }
-    run(|cx| {
+    let mut kernel = Kernel::builder(Mock::new()).stack_size(1 << 20).build();
+    let task = kernel.spawn(|cx| {
         check_sizes!(cx: 0 1 31 32 33 39 40 41 103 104 105 231 232 233 743 745 1767 1769 3751 3753 5000);
     });
+    kernel.join(task.unwrap()).unwrap();
+}
+
+#[test]
+fn the_schedule_is_the_same_whether_stacks_are_bound_early_or_late() {
+    let schedule = |locals| {
+        run(move |cx| {
+            let log = Log::new();
+            let start = |index| {
+                let log = log.clone();
+                let body = move |cx: &Cx| cx.sleep(ms(1)).map(|()| log.push(index));
+                // With locals it has its stack at once. Without, it finds none warm.
+                cx.task().locals(locals).spawn(body).unwrap()
+            };
+            let tasks = Vec::from_iter((0..1_000).map(start));
+            tasks.into_iter().for_each(|task| task.join(cx).unwrap().unwrap());
+            (log.take(), cx.counters().polls, cx.counters().switches)
+        })
+    };
+    assert_eq!(schedule(0), schedule(8));
 }
 
 #[test]

@@ -56,6 +56,12 @@ impl Pace {
         allowed
     }
 
+    /// Gives a unit back.
+    #[cfg(feature = "libc")]
+    pub(in crate::kernel) fn refund(&self) {
+        self.credit.update(|credit| credit + 1);
+    }
+
     #[inline]
     pub(in crate::kernel) fn allow_direct(&self, allowed: bool) {
         self.direct_above.set(if allowed { 0 } else { u32::MAX });

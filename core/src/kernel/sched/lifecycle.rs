@@ -30,10 +30,6 @@ impl Scheduler {
         entry: Entry,
     ) -> TaskPtr {
         let has_stack = block.header().has_stack();
-        if has_stack && block.header().switching_guard().is_some() {
-            self.switching_guards.update(|count| count + 1);
-            self.pace.allow_direct(false);
-        }
         let id = NonZeroUsize::new(self.last_id.get().wrapping_add(1)).unwrap_or(NonZeroUsize::MIN);
         self.last_id.set(id.get());
         self.live.update(|count| count + 1);
@@ -48,8 +44,17 @@ impl Scheduler {
                     self.trimming.exempt(task);
                 }
             }
+            self.count_need_for_loop(task);
             self.enqueue(task);
             task
+        }
+    }
+
+    #[inline(always)]
+    fn count_need_for_loop(&self, task: TaskPtr) {
+        if task.needs_loop() {
+            self.need_loop.update(|count| count + 1);
+            self.pace.allow_direct(false);
         }
     }
 
@@ -150,8 +155,8 @@ impl Scheduler {
             // SAFETY: as above.
             unsafe { task.header().discard_frames() };
         }
-        if task.header().switching_guard().is_some() {
-            self.switching_guards.update(|count| count - 1);
+        if task.needs_loop() {
+            self.need_loop.update(|count| count - 1);
         }
     }
 
@@ -183,9 +188,12 @@ impl TaskPtr {
     /// For the running task. It counts from when that next becomes ready.
     pub(crate) fn set_priority(self, priority: Priority) {
         usage::PRIORITIES.note();
+        let scheduler = self.scheduler();
+        scheduler.need_loop.update(|count| count - usize::from(self.needs_loop()));
         self.reprioritize(priority);
+        scheduler.count_need_for_loop(self);
         if self.has_priority() {
-            self.scheduler().pace.allow_direct(false);
+            scheduler.pace.allow_direct(false);
         }
     }
 }

@@ -190,6 +190,8 @@ impl Scheduler {
         unsafe {
             self.start_warm(task) || {
                 self.ready.push_front(task);
+                // The loop takes a unit to go on. Which stacks are warm must not change the schedule.
+                self.pace.refund();
                 false
             }
         }

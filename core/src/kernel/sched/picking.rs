@@ -62,8 +62,8 @@ impl Scheduler {
     /// Whether priorities and guards let `task`, which has just been picked, hand over directly.
     #[inline(always)]
     pub(super) fn may_hand_over(&self, task: TaskPtr) -> bool {
-        let any_guard = usage::SWITCHING_GUARDS.possible() && self.switching_guards.get() > 0;
-        !(task.has_priority() || self.has_ranked() || any_guard)
+        let may_need_loop = usage::SWITCHING_GUARDS.possible() || usage::PRIORITIES.possible();
+        !(task.has_priority() || self.has_ranked() || may_need_loop && self.need_loop.get() > 0)
     }
 
     /// Takes the next task out of its queue.

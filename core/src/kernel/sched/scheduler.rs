@@ -55,8 +55,8 @@ pub(crate) struct Scheduler {
     pub(super) stacks: Stacks,
 
     pub(super) ranked: Ranked<RunQueue>,
-    /// Live tasks whose guard has to hear of every switch.
-    pub(super) switching_guards: Cell<usize>,
+    /// Live tasks that [need the loop](crate::kernel::block::Task::needs_loop) at every switch.
+    pub(super) need_loop: Cell<usize>,
     /// A live task near the one that a listing gave last.
     pub(super) bookmark: Cell<Option<TaskPtr>>,
     pub(super) failed: Cell<usize>,
@@ -135,7 +135,7 @@ impl Scheduler {
             waiters: UnsafeCell::new(WaitSet::new()),
             stacks: Stacks::new(),
             ranked: Ranked::new([const { RunQueue::new() }; 3]),
-            switching_guards: Cell::new(0),
+            need_loop: Cell::new(0),
             bookmark: Cell::new(None),
             failed: Cell::new(0),
             choices: Cell::new(0),
