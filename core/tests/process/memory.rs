@@ -90,7 +90,7 @@ fn threads_give_their_signal_stacks_back() {
 /// Runs `f` as a task, with the resident bytes at its start.
 fn in_task(f: impl FnOnce(&Cx, usize) + 'static) {
     let mut kernel = Kernel::new(Mock::new());
-    let task = kernel.spawn(|cx| f(cx, status_bytes("VmRSS"))).unwrap();
+    let task = kernel.task().stack_size(1 << 20).spawn(|cx| f(cx, status_bytes("VmRSS"))).unwrap();
     kernel.join(task).unwrap();
 }
 
@@ -208,7 +208,9 @@ fn joining_a_task_with_a_large_closure_leaves_its_stack_warm() {
         in_task(|cx, _| {
             let (captured, before) = ([1u8; 5000], page_faults());
             for _ in 0..100 {
-                cx.spawn(move |_| (touch_128_kib(), black_box(captured)[0]))
+                cx.task()
+                    .stack_size(256 << 10)
+                    .spawn(move |_| (touch_128_kib(), black_box(captured)[0]))
                     .unwrap()
                     .join(cx)
                     .unwrap();
