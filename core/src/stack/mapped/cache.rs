@@ -134,7 +134,9 @@ impl Supply {
     /// Gives up as many reservations as are old and spare.
     fn unreserve_old(&self, pool: &mut Pool) {
         let count = self.old_spare.get().min(self.reserved.get());
-        if let (1.., Ok(geometry)) = (count, Geometry::of_stack(self.size.get())) {
+        if count > 0
+            && let Ok(geometry) = Geometry::of_stack(self.size.get())
+        {
             self.old_spare.update(|spare| spare - count);
             self.reserved.update(|reserved| reserved - count);
             pool.slabs.unreserve(geometry, count);
