@@ -1,7 +1,7 @@
 //! The unused stacks and control blocks of one kernel. Using one takes no lock or system call.
 //!
-//! There is no limit on their number, so load that comes in waves finds them warm. What has lain
-//! unused for a whole period goes back.
+//! While the kernel runs there is no limit on their number, so load that comes in waves finds them
+//! warm. What has lain unused for a whole period goes back.
 
 #![allow(unsafe_code)]
 
