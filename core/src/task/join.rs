@@ -70,12 +70,7 @@ impl<T> JoinHandle<T> {
     pub(super) unsafe fn wait_to_join(&self, cx: &Cx) -> Result<()> {
         // SAFETY: as in `wait`. `retire` or `keep_joining` clears the joiner before this returns.
         unsafe {
-            let begun = cx.begin_unchecked("join");
-            if self.is_finished() {
-                return Ok(());
-            }
-            let task = begun?;
-            cx.check_interruption(task)?;
+            let Some(task) = self.begin_wait(cx)? else { return Ok(()) };
             usage::JOINS.note();
             self.task.set_joiner(Some(task));
             cx.scheduler().park_charging(0, task, &Wait::new("join").for_joined(&self.task));
@@ -90,20 +85,28 @@ impl<T> JoinHandle<T> {
     #[inline]
     #[track_caller]
     pub fn wait(&self, cx: &Cx) -> Result<()> {
-        // SAFETY: no user code runs here. `begin_unchecked` and `check_interruption` amount to `begin`.
-        // Joiners have no slot.
+        // SAFETY: no user code runs here, and `begin_wait` amounts to `begin`. Joiners have no slot.
         unsafe {
-            let begun = cx.begin_unchecked("join");
-            if self.is_finished() {
-                return Ok(());
-            }
-            let task = begun?;
-            cx.check_interruption(task)?;
+            let Some(task) = self.begin_wait(cx)? else { return Ok(()) };
             let wait = Wait::new("join").for_joined(&self.task);
             let waited = self.open_queue().wait_begun(cx, task, wait, NonNull::dangling());
             self.close_queue();
             waited
         }
+    }
+
+    /// [`Cx::begin`], unless the task has ended: then there is no waiter, and no error.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn begin_wait(&self, cx: &Cx) -> Result<Option<TaskPtr>> {
+        // SAFETY: the caller keeps to invariant 2.
+        let begun = unsafe { cx.begin_unchecked("join") };
+        if self.is_finished() {
+            return Ok(None);
+        }
+        let task = begun?;
+        cx.check_interruption(task)?;
+        Ok(Some(task))
     }
 
     /// The queue that hears of the task's end.

@@ -175,8 +175,8 @@ impl Cache {
         }
     }
 
+    /// For a cache that has not been used.
     pub(crate) fn set_default_size(&mut self, size: usize) {
-        self.clear();
         self.supplies[0] = Supply::new(whole_pages(size));
     }
 
