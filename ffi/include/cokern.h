@@ -590,7 +590,8 @@ int cokern_pool_wait(struct cokern_pool *pool);
 int cokern_pool_resize(struct cokern_pool *pool, size_t capacity);
 
 /**
- * Cancels the functions that are running. Those that have not started never do.
+ * Cancels every function that has been submitted. One that has not started is still called, already
+ * cancelled, so that it can free its argument. The pool stays open.
  */
 int cokern_pool_cancel(struct cokern_pool *pool);
 

@@ -54,6 +54,8 @@ pub(super) struct Settings {
     pub(super) preallocated: usize,
     pub(super) max_waiting: usize,
     pub(super) panic_handler: Option<PanicHandler>,
+    #[cfg(feature = "libc")]
+    pub(super) starts_cancelled_jobs: bool,
 }
 
 /// The settings of a new [`Pool`].
@@ -84,6 +86,8 @@ impl Pool {
             preallocated: 0,
             max_waiting: usize::MAX,
             panic_handler: None,
+            #[cfg(feature = "libc")]
+            starts_cancelled_jobs: false,
         };
         PoolBuilder { capacity, settings, local: PhantomData }
     }
@@ -128,6 +132,15 @@ impl PoolBuilder {
         {
             self.settings.panic_handler = Some(AssertUnwindSafe(alloc::boxed::Box::new(handler)));
         }
+        self
+    }
+
+    /// Calls a job that was cancelled before it started, on a cancelled worker, instead of dropping
+    /// it. A C function has no destructor, so only a call lets it free its argument.
+    #[cfg(feature = "libc")]
+    #[doc(hidden)]
+    pub fn start_cancelled_jobs(mut self) -> Self {
+        self.settings.starts_cancelled_jobs = true;
         self
     }
 

@@ -96,6 +96,8 @@ impl State {
             worker.set_priority(job.priority.get());
         }
         let outcome = unwind::catch(|| match revoked {
+            #[cfg(feature = "libc")]
+            true if self.settings.starts_cancelled_jobs => self.call_cancelled(cx, worker, job),
             true => drop(job.payload.take_any()),
             false => job.payload.call(cx, &job.has_handle),
         });
@@ -105,6 +107,14 @@ impl State {
         }
         worker.busy.set(false);
         unobserved
+    }
+
+    #[cfg(feature = "libc")]
+    #[cold]
+    fn call_cancelled(&self, cx: &Cx, worker: &Worker, job: &Record) {
+        // The host needs no alert, since the worker is running.
+        self.worker_set.cancel(worker.id());
+        job.payload.call(cx, &job.has_handle);
     }
 
     #[cold]

@@ -25,7 +25,7 @@ pub extern "C" fn cokern_pool_new(
     let cx = with_task(|task| Ok(task.cx.clone()));
     handle::create(pool, || {
         let builder = Pool::builder(capacity).stack_size(stack_size_or_default(stack_size));
-        Ok(cokern_pool(builder.build(&cx?)?))
+        Ok(cokern_pool(builder.start_cancelled_jobs().build(&cx?)?))
     })
 }
 
@@ -73,7 +73,8 @@ pub unsafe extern "C" fn cokern_pool_resize(pool: *mut cokern_pool, capacity: us
     unsafe { handle::with(pool, |pool| Ok(inside(|| pool.0.set_capacity(capacity))?)) }
 }
 
-/// Cancels the functions that are running. Those that have not started never do.
+/// Cancels every function that has been submitted. One that has not started is still called, already
+/// cancelled, so that it can free its argument. The pool stays open.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_pool_cancel(pool: *mut cokern_pool) -> c_int {
     // SAFETY: the header's contract.

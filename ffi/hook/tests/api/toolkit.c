@@ -123,6 +123,44 @@ CASE(a_pool_bounds_what_runs) {
   MUST(total == -ECANCELED && cokern_pool_free(pool) == 0);
 }
 
+static void count_if_cancelled(void *unused) { total += cokern_sleep(UINT64_MAX) == -ECANCELED; }
+
+static cokern_pool *pool_with(int functions) {
+  cokern_pool *pool;
+  MUST(cokern_pool_new(&pool, 10, 0) == 0);
+  for (int i = 0; i < functions; i++) MUST(cokern_pool_try_submit(pool, count_if_cancelled, NULL) == 0);
+  return pool;
+}
+
+CASE(a_cancelled_pool_calls_what_it_accepted) {
+  cokern_pool *pool = pool_with(2);
+  MUST(cokern_sleep(1000000) == 0);
+  for (int i = 0; i < 3; i++) MUST(cokern_pool_try_submit(pool, count_if_cancelled, NULL) == 0);
+  MUST(cokern_pool_cancel(pool) == 0);
+  // It comes after the cancellation, so its sleep succeeds.
+  MUST(cokern_pool_try_submit(pool, work, AS_ARG(1)) == 0);
+  MUST(cokern_pool_wait(pool) == 0 && total == 6 && cokern_pool_free(pool) == 0);
+}
+
+static void leave_a_pool(void *unused) { MUST(cokern_pool_free(pool_with(5)) == 0); }
+
+static void *end_kernels_with_pools(void *unused) {
+  MUST(cokern_run(leave_a_pool, NULL) == -EDEADLK && total == 5);
+  for (int steps = 0; steps < 3; steps++) {
+    cokern_kernel *kernel;
+    total = 0;
+    MUST(cokern_kernel_new(&kernel, NULL) == 0 && cokern_spawn_with(NULL, leave_a_pool, NULL, NULL, kernel) == 0);
+    for (int i = 0; i <= steps; i++) MUST(cokern_kernel_step(kernel, 0, NULL, NULL) == 0);
+    MUST(cokern_kernel_free(kernel) == 0 && total == 5);
+  }
+  return NULL;
+}
+
+CASE(a_kernel_that_ends_calls_what_its_pools_accepted) {
+  pthread_t thread;
+  MUST(pthread_create(&thread, NULL, end_kernels_with_pools, NULL) == 0 && pthread_join(thread, NULL) == 0);
+}
+
 static void sign(void *unused) {
   MUST(cokern_job_block_pause(true) == 0 && cokern_job_pause() == 0 && cokern_job_block_pause(false) == 0);
   MUST(cokern_job_block_pause(false) == -EINVAL && cokern_yield() == -EPERM);
