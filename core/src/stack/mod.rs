@@ -26,6 +26,9 @@ pub(crate) use lent::StoragePool;
 pub use lent::TaskStorage;
 #[cfg(feature = "libc")]
 pub use mapped::use_plain_guards;
+#[cfg(feature = "libc")]
+#[doc(hidden)]
+pub use mapped::{Bounds, bounds_holding, exchange_fault_action, use_c_stacks};
 pub(crate) use options::{Options, stack_options};
 
 /// The size of a mapped stack when none is asked for. Only the pages that are used take memory.

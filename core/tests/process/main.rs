@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 mod allocation;
+mod bounds;
+mod faults;
 mod forks;
 mod limits;
 mod memory;

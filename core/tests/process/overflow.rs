@@ -7,14 +7,14 @@ use cokern_mock::Mock;
 
 use crate::support::{Ending, in_child, without_guard_markers};
 
-const RUNAWAY: &str = "task 'runaway' overflowed its stack of 64 KiB (65536 bytes)";
+pub(crate) const RUNAWAY: &str = "task 'runaway' overflowed its stack of 64 KiB (65536 bytes)";
 
-fn recurse(depth: u64) -> u64 {
+pub(crate) fn recurse(depth: u64) -> u64 {
     if black_box(true) { black_box(recurse(depth + 1)) + 1 } else { depth }
 }
 
 /// Runs `body` between two tasks with neighbouring stacks.
-fn run_among_others(body: fn(&Cx) -> u64) {
+pub(crate) fn run_among_others(body: fn(&Cx) -> u64) {
     let mut kernel = Kernel::builder(Mock::new()).stack_size(64 << 10).build();
     kernel.task().name("below").spawn(Cx::yield_now).unwrap().detach();
     kernel.task().name("runaway").spawn(body).unwrap().detach();
@@ -28,7 +28,7 @@ fn fault_elsewhere(_: &Cx) -> u64 {
 }
 
 #[track_caller]
-fn assert_aborts_with(ending: Ending, message: &str) {
+pub(crate) fn assert_aborts_with(ending: Ending, message: &str) {
     assert!(ending.stderr.contains(message), "{}", ending.stderr);
     assert_eq!(ending.signal, Some(libc::SIGABRT));
 }

@@ -116,6 +116,8 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     #[cfg(feature = "alloc")]
     pub fn build(self) -> Kernel<P> {
         use alloc::boxed::Box;
+        #[cfg(feature = "libc")]
+        crate::stack::mapped::prepare_kernel();
         let memory = NonNull::from(Box::leak(Box::<KernelMemory<P>>::new_uninit())).cast();
         // SAFETY: the box is ours until the function frees it.
         unsafe {

@@ -1,5 +1,6 @@
 //! How the places of a slab are laid out.
 
+use super::c_stacks;
 use super::pages::page_size;
 use crate::base::{Error, Result};
 
@@ -10,6 +11,12 @@ const HAS_STACK_PROBES: bool =
 const MOST_GUARD_BYTES: usize = 64 << 10;
 /// Without, it stops every frame that its stack could hold, and at least this much.
 const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else { 1 << 20 };
+/// For C's own stacks: as much as Linux leaves below a main thread's, where address space allows.
+const LEAST_C_GUARD_BYTES: usize = if usize::BITS < 64 { 0 } else { 1 << 20 };
+
+const MOST_SLAB_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
+/// C's stacks are larger, and should still come in full slabs.
+const MOST_C_SLAB_BYTES: usize = if usize::BITS < 64 { MOST_SLAB_BYTES } else { 2 << 30 };
 
 /// All three are whole pages.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,9 +39,15 @@ impl Geometry {
         } else {
             size.max(LEAST_UNPROBED_GUARD_BYTES)
         });
+        let guard = if c_stacks::are_in_use() { guard.max(LEAST_C_GUARD_BYTES) } else { guard };
         // One more page pays for the stack's record and its stagger. An odd number of pages spreads
         // the tops over the TLB.
         Ok(Self { size, guard, stride: (guard + size + page) | page })
+    }
+
+    /// How many places fit in the largest slab. It may be none.
+    pub(super) fn most_places(self) -> usize {
+        (if c_stacks::are_in_use() { MOST_C_SLAB_BYTES } else { MOST_SLAB_BYTES }) / self.stride
     }
 
     /// One page with no guard.

@@ -3,16 +3,19 @@
 //! Each file uses only those above it.
 //!
 //! ```text
-//! pages     the system calls
-//! geometry  how stacks of one size are laid out
-//! slab      one mapping, divided into places: a stack each, or a page of control blocks
-//! slabs     all of them, with reservations
-//! blocks    control blocks in such pages
-//! aged      a list that knows what has lain unused
-//! stack     one stack
-//! overflow  the report of a fault in a guard
-//! pool      slabs and blocks under one lock, for the whole process
-//! cache     what one kernel keeps for itself, and uses without a lock
+//! pages       the system calls
+//! c_stacks    whether the process runs C code on them
+//! executable  whether it needs them to be executable
+//! geometry    how stacks of one size are laid out
+//! slab        one mapping, divided into places: a stack each, or a page of control blocks
+//! slabs       all of them, with reservations
+//! blocks      control blocks in such pages
+//! aged        a list that knows what has lain unused
+//! stack       one stack
+//! overflow    the report of a fault in a guard
+//! fault       the handler of `SIGSEGV`
+//! pool        slabs and blocks under one lock, for the whole process
+//! cache       what one kernel keeps for itself, and uses without a lock
 //! ```
 //!
 //! The words for a stack, on its way to a task and back:
@@ -27,7 +30,10 @@
 
 mod aged;
 mod blocks;
+mod c_stacks;
 mod cache;
+mod executable;
+mod fault;
 mod geometry;
 mod overflow;
 mod pages;
@@ -38,9 +44,13 @@ mod stack;
 
 pub(super) use blocks::BlockSize;
 pub(crate) use blocks::SMALLEST_BLOCK;
+pub use c_stacks::use_c_stacks;
 pub(crate) use cache::Cache;
+pub use fault::exchange_fault_action;
 pub(crate) use pages::Discards;
 pub(super) use pages::page_size;
 pub use pages::use_plain_guards;
+pub(crate) use pool::prepare_kernel;
 pub(super) use pool::{release, take};
 pub(super) use stack::MappedStack;
+pub use stack::{Bounds, bounds_holding};

@@ -19,6 +19,7 @@ const PIDFD_SELF_THREAD: libc::c_long = -10_000;
 pub(super) const BATCH: usize = 64;
 
 static PLAIN_GUARDS: AtomicBool = AtomicBool::new(false);
+static MADE_PLAIN_GUARD: AtomicBool = AtomicBool::new(false);
 
 /// Guards stacks with `mprotect` from now on, instead of guard markers. Call it before making any.
 /// Setting `COKERN_PLAIN_GUARDS` in the environment does the same.
@@ -112,12 +113,26 @@ pub(super) unsafe fn guard(start: *mut u8, length: usize) -> Result<()> {
         if markers_work() && libc::madvise(start.cast(), length, MADV_GUARD_INSTALL) == 0 {
             return Ok(());
         }
+        MADE_PLAIN_GUARD.store(true, Relaxed);
         match libc::mprotect(start.cast(), length, libc::PROT_NONE) {
             0 => Ok(()),
             _ if errno() == libc::ENOMEM => Err(Error::TooManyMappings),
             _ => Err(Error::from_errno(errno())),
         }
     }
+}
+
+/// Whether every guard so far is a marker.
+pub(super) fn has_only_markers() -> bool {
+    !MADE_PLAIN_GUARD.load(Relaxed)
+}
+
+/// Lets code run in the range, and returns whether that worked. It keeps the contents and the
+/// markers, but would remove a plain guard.
+pub(super) unsafe fn make_executable(start: *mut u8, length: usize) -> bool {
+    let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+    // SAFETY: as the caller promises.
+    unsafe { libc::mprotect(start.cast(), length, access) == 0 }
 }
 
 /// [`guard`] for up to [`BATCH`] ranges of one `length`.

@@ -7,20 +7,24 @@
 
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use spin::Once;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::blocks::{BlockSize, Blocks};
 use super::geometry::Geometry;
-use super::overflow;
+use super::slab::Slab;
 use super::slabs::Slabs;
 use super::stack::MappedStack;
+use super::{c_stacks, executable, fault};
 use crate::base::{Error, Result, atomic};
 
 pub(super) const MOST_DIRTY_PLACES: usize = 128;
 const MOST_DIRTY_BYTES: usize = 32 << 20;
+/// The bytes are those that stacks could have touched. C's are far larger, and mostly untouched.
+const MOST_DIRTY_C_BYTES: usize = if usize::BITS < 64 { MOST_DIRTY_BYTES } else { 256 << 20 };
 
 pub(super) struct Pool {
     pub(super) slabs: Slabs,
@@ -89,8 +93,8 @@ impl Pool {
 
     /// Cleans the pool if it is over its limits.
     pub(super) fn keep_limits(&mut self) {
-        if self.slabs.dirty_places > MOST_DIRTY_PLACES || self.slabs.dirty_bytes > MOST_DIRTY_BYTES
-        {
+        let most_bytes = if c_stacks::are_in_use() { MOST_DIRTY_C_BYTES } else { MOST_DIRTY_BYTES };
+        if self.slabs.dirty_places > MOST_DIRTY_PLACES || self.slabs.dirty_bytes > most_bytes {
             self.slabs.clean(usize::MAX);
         }
     }
@@ -139,8 +143,29 @@ pub(super) fn release_stack(stack: MappedStack) {
 
 /// Call it on a thread before that gets a stack.
 pub(super) fn prepare_thread() -> Result<()> {
-    guard_forks()?;
-    overflow::watch_this_thread()
+    static PROCESS_IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    // Not a `Once`, for which a library's constructor could wait with the loader's lock.
+    if !PROCESS_IS_PREPARED.load(Acquire) {
+        guard_forks()?;
+        fault::install_once();
+        executable::check_loaded_objects();
+        PROCESS_IS_PREPARED.store(true, Release);
+    }
+    fault::provide_signal_stack()
+}
+
+/// Call it for each new kernel. A C program may have loaded libraries and installed handlers since
+/// the last one.
+pub(crate) fn prepare_kernel() {
+    static ALL_ARE_EXECUTABLE: AtomicBool = AtomicBool::new(false);
+    if c_stacks::are_in_use() && guard_forks().is_ok() {
+        fault::install();
+        if executable::check_loaded_objects() && !ALL_ARE_EXECUTABLE.swap(true, Relaxed) {
+            let _pool = lock();
+            // SAFETY: slabs are mapped and unmapped only under the lock.
+            unsafe { Slab::make_all_executable() };
+        }
+    }
 }
 
 /// Takes the lock around every `fork`. Otherwise the child could start with it held by a thread that

@@ -11,20 +11,20 @@
 
 use core::cell::Cell;
 use core::iter;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use intrusive_collections::{LinkedListLink, intrusive_adapter};
 
+use super::executable;
 use super::geometry::Geometry;
 use super::pages::{self, page_size};
 use crate::base::{Error, Result};
 
 /// A set of places, a bit for each.
 type Places = u128;
-
-const MOST_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 
 /// Describes a slab. It is reused but never freed, so that a signal handler can read it unlocked.
 pub(super) struct Slab {
@@ -33,6 +33,8 @@ pub(super) struct Slab {
     /// Null while nothing is mapped. Set last, and cleared first.
     start: AtomicPtr<u8>,
     count: AtomicUsize,
+    /// Calls of [`Place::while_mapped`] that are under way.
+    readers: AtomicUsize,
 
     // Only under the pool's lock:
     in_class: LinkedListLink,
@@ -53,6 +55,22 @@ static NEWEST: AtomicPtr<Slab> = AtomicPtr::new(ptr::null_mut());
 pub(super) struct Place {
     pub(super) slab: &'static Slab,
     pub(super) start: *mut u8,
+}
+
+impl Place {
+    pub(super) fn guard(self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.slab.geometry.guard
+    }
+
+    /// Calls `read` if the place is still mapped, and keeps it so meanwhile. Safe in a signal handler.
+    pub(super) fn while_mapped<T>(self, read: impl FnOnce() -> T) -> Option<T> {
+        self.slab.readers.fetch_add(1, SeqCst);
+        let is_mapped =
+            self.slab.place_at(self.start.addr()).is_some_and(|now| now.start == self.start);
+        let value = is_mapped.then(read);
+        self.slab.readers.fetch_sub(1, SeqCst);
+        value
+    }
 }
 
 /// Places that were taken together.
@@ -102,6 +120,7 @@ impl Slab {
             older: Self::all().next(),
             start: AtomicPtr::default(),
             count: AtomicUsize::new(0),
+            readers: AtomicUsize::new(0),
             in_class: LinkedListLink::new(),
             to_clean: LinkedListLink::new(),
             free: Cell::new(0),
@@ -118,17 +137,46 @@ impl Slab {
         iter::successors(unsafe { NEWEST.load(Acquire).as_ref() }, |slab| slab.older)
     }
 
-    /// The place whose guard holds `address`, which may be free. Safe in a signal handler.
-    pub(super) fn guarding(address: usize) -> Option<Place> {
-        Self::all().find_map(|slab| {
-            let start = NonNull::new(slab.start.load(Acquire))?.as_ptr();
-            let offset = address.checked_sub(start.addr())?;
-            let Geometry { guard, stride, .. } = slab.geometry;
-            let hit = offset / stride < slab.count.load(Acquire) && offset % stride < guard;
-            // Another thread may have reused the description meanwhile.
-            (hit && slab.start.load(Acquire) == start)
-                .then(|| Place { slab, start: start.wrapping_add(offset - offset % stride) })
-        })
+    /// The place of a stack that holds `address`, which may be free. Safe in a signal handler.
+    pub(super) fn holding(address: usize) -> Option<Place> {
+        Self::all().find_map(|slab| slab.place_at(address))
+    }
+
+    fn place_at(&'static self, address: usize) -> Option<Place> {
+        let start = NonNull::new(self.start.load(SeqCst))?.as_ptr();
+        let offset = address.checked_sub(start.addr())?;
+        let Geometry { guard, stride, .. } = self.geometry;
+        let hit = guard > 0 && offset < self.count.load(Acquire) * stride;
+        // Another thread may have reused the description meanwhile.
+        (hit && self.start.load(Acquire) == start)
+            .then(|| Place { slab: self, start: start.wrapping_add(offset - offset % stride) })
+    }
+
+    /// Lets code run on its stacks, and returns whether that worked. Safe in a signal handler.
+    ///
+    /// # Safety
+    /// It is neither mapped nor unmapped meanwhile.
+    pub(super) unsafe fn make_executable(&self) -> bool {
+        let (start, Geometry { guard, stride, .. }) = (self.start.load(Acquire), self.geometry);
+        if start.is_null() || guard == 0 {
+            return false;
+        }
+        // SAFETY: the ranges are mapped, and hold no plain guard.
+        unsafe {
+            // One call leaves the mapping whole.
+            if pages::has_only_markers() {
+                return pages::make_executable(start, self.count() * stride);
+            }
+            (0..self.count()).all(|index| {
+                pages::make_executable(start.add(index * stride + guard), stride - guard)
+            })
+        }
+    }
+
+    /// [`Slab::make_executable`] for every slab.
+    pub(super) unsafe fn make_all_executable() {
+        // SAFETY: as the caller promises.
+        Self::all().for_each(|slab| _ = unsafe { slab.make_executable() });
     }
 
     pub(super) fn count(&self) -> usize {
@@ -166,7 +214,7 @@ impl Slab {
     /// Maps `wanted` places, or as many as can be had, but at least one.
     pub(super) fn map(&self, wanted: usize) -> Result<()> {
         let Geometry { guard, stride, .. } = self.geometry;
-        let mut count = wanted.min(MOST_BYTES / stride).clamp(1, Places::BITS as usize);
+        let mut count = wanted.min(self.geometry.most_places()).clamp(1, Places::BITS as usize);
         let start = loop {
             match pages::map(count * stride) {
                 Err(Error::OutOfMemory) if count > 1 => count /= 2,
@@ -175,6 +223,9 @@ impl Slab {
         };
         // SAFETY: the mapping is new. What is cut off from it is never used.
         unsafe {
+            if guard > 0 && executable::is_requested() {
+                pages::make_executable(start, count * stride);
+            }
             self.has_markers.set(guard > 0 && pages::takes_markers(start));
             // The system may refuse a plain guard, so a place counts only once it has one.
             let plain = if guard > 0 && !self.has_markers.get() { count } else { 0 };
@@ -197,9 +248,10 @@ impl Slab {
     /// # Safety
     /// It [is unused](Self::is_unused).
     pub(super) unsafe fn unmap(&self) -> bool {
-        let start = self.start.swap(ptr::null_mut(), Release);
-        // SAFETY: as the caller promises.
-        let gone = unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
+        let start = self.start.swap(ptr::null_mut(), SeqCst);
+        // SAFETY: as the caller promises, and a later reader finds that it is not mapped.
+        let gone = self.readers.load(SeqCst) == 0
+            && unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
         if gone {
             self.free.set(0);
             self.dirty.set(0);

@@ -35,6 +35,16 @@ impl Record {
         let stagger = start.addr() / slab.geometry.stride % STAGGERED_LINES * CACHE_LINE;
         start.wrapping_add(slab.geometry.stride - stagger - size_of::<Self>()).cast()
     }
+
+    /// The user of the stack at `place`, which may be free, or another thread's.
+    fn user_of(place: Place) -> Option<*const Header> {
+        // SAFETY: the place is mapped, and a record has no user unless its stack is in use. Being
+        // volatile, the read yields whatever the memory holds.
+        let read = || unsafe {
+            (&raw const (*Self::of(place)).user).cast::<*const Header>().read_volatile()
+        };
+        place.while_mapped(read).filter(|user| !user.is_null())
+    }
 }
 
 /// A guarded stack that nothing runs on. It is leaked unless its place is put back.
@@ -94,11 +104,28 @@ impl MappedStack {
 
     /// The user and the size of the stack whose guard holds `address`. Safe in a signal handler.
     pub(super) fn guarding(address: usize) -> Option<(*const Header, usize)> {
-        let place = Slab::guarding(address)?;
-        // SAFETY: the place is mapped, and a record has no user unless its stack is in use.
-        let user = unsafe { (&raw const (*Record::of(place)).user).cast::<*const Header>().read() };
-        (!user.is_null()).then_some((user, place.slab.geometry.size))
+        let place = Slab::holding(address).filter(|place| place.guard().contains(&address))?;
+        Some((Record::user_of(place)?, place.slab.geometry.size))
     }
+}
+
+/// Where a mapped stack lies, in whole pages.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// All that is above the guard.
+    pub stack: Range<usize>,
+    /// The bytes of the guard, which ends where the stack starts.
+    pub guard: usize,
+}
+
+/// The mapped stack in use that holds `address`, on any thread. Safe in a signal handler.
+#[doc(hidden)]
+pub fn bounds_holding(address: usize) -> Option<Bounds> {
+    let place = Slab::holding(address).filter(|place| !place.guard().contains(&address))?;
+    let Geometry { guard, stride, .. } = place.slab.geometry;
+    Record::user_of(place)?;
+    Some(Bounds { stack: place.guard().end..place.start.addr() + stride, guard })
 }
 
 // SAFETY: a record starts with its link, which nothing else uses.
