@@ -177,7 +177,7 @@ typedef struct cokern_options {
    */
   const char *name;
   /**
-   * The bytes of its stack. On Linux the default is 1 MiB (256 KiB on 32-bit targets), of which
+   * The bytes of its stack. On Linux the default is 8 MiB (256 KiB on 32-bit targets), of which
    * only the pages in use take memory. Freestanding, it is the size of `memory`.
    */
   size_t stack_size;

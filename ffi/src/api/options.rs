@@ -11,12 +11,25 @@ use crate::context::{Frame, Preserved, Role, Task};
 use crate::handle::Memory;
 use crate::status::{Errno, Result, code, required};
 
-/// The stack of a task or a coroutine that asks for no size: room for glibc's resolver and for TLS.
+/// The stack of a task or a coroutine that asks for no size: a thread's, where address space allows.
 #[cfg(target_os = "linux")]
-pub(super) const STACK_SIZE: usize = if usize::BITS < 64 { 256 << 10 } else { 1 << 20 };
+pub(super) const STACK_SIZE: usize = if usize::BITS < 64 { 256 << 10 } else { 8 << 20 };
+
+/// Runs at load time, before the program's own constructors can make a stack.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array.00099")]
+static USE_C_STACKS: extern "C" fn() = {
+    extern "C" fn use_c_stacks() {
+        cokern::stack::use_c_stacks();
+    }
+    use_c_stacks
+};
 
 #[cfg(target_os = "linux")]
 pub(super) fn stack_size_or_default(size: usize) -> usize {
+    // A linker takes only what is referred to from a static library.
+    core::hint::black_box(&USE_C_STACKS);
     if size == 0 { STACK_SIZE } else { size }
 }
 
@@ -29,7 +42,7 @@ pub type cokern_entry = Option<unsafe extern "C-unwind" fn(arg: *mut c_void)>;
 pub struct cokern_options {
     /// Its name in dumps and overflow reports: at most 128 bytes of UTF-8, which are copied.
     pub name: *const c_char,
-    /// The bytes of its stack. On Linux the default is 1 MiB (256 KiB on 32-bit targets), of which
+    /// The bytes of its stack. On Linux the default is 8 MiB (256 KiB on 32-bit targets), of which
     /// only the pages in use take memory. Freestanding, it is the size of `memory`.
     pub stack_size: usize,
     /// Freestanding only, and required there: memory for its stack, control block and handle. It is
