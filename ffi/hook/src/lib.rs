@@ -36,6 +36,7 @@ mod readiness;
 mod resolver;
 mod signals;
 mod sleeps;
+mod stacks;
 mod transfers;
 
 pub use opt_in::with_hooks;

@@ -12,6 +12,11 @@ fn check(topic: &str) {
 }
 
 #[test]
+fn stacks() {
+    check("stacks");
+}
+
+#[test]
 fn tasks() {
     check("tasks");
 }

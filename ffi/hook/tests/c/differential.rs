@@ -44,4 +44,4 @@ macro_rules! topics {
         }
     )*};
 }
-topics!(descriptors, files, locks, resolver, transfers, waits);
+topics!(descriptors, files, locks, resolver, stacks, transfers, waits);
