@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use core::mem::offset_of;
 use core::ops::Range;
 use core::ptr;
 
@@ -105,7 +106,7 @@ impl MovableFrame {
         unsafe {
             let source = ptr::with_exposed_provenance::<u8>(self.bytes.start);
             ptr::copy(source, moved(self.bytes.start), self.bytes.len());
-            if let Some(pointer) = pointer_to_more_registers(self.context)
+            if let Some(pointer) = self.pointer_to_more_registers()
                 && self.bytes.contains(&*pointer)
             {
                 moved(pointer.addr()).cast::<usize>().write((*pointer).wrapping_add(distance));
@@ -113,42 +114,40 @@ impl MovableFrame {
         }
         distance
     }
-}
 
-/// Where a frame points to a later part of itself, which holds floating-point or vector registers.
-/// The layouts are those of `<asm/sigcontext.h>`.
-///
-/// # Safety
-/// `context` is in a frame that Linux made.
-unsafe fn pointer_to_more_registers(context: *mut ucontext_t) -> Option<*const usize> {
-    // SAFETY: as the caller promises. Each offset is within what Linux has written.
-    unsafe {
-        let saved = (&raw const (*context).uc_mcontext).cast::<usize>();
+    /// Where it points to a later part of itself, which holds floating-point or vector registers.
+    /// The layouts are those of `<asm/sigcontext.h>`.
+    fn pointer_to_more_registers(&self) -> Option<*const usize> {
+        let saved = self.context.wrapping_byte_add(offset_of!(ucontext_t, uc_mcontext));
+        let word = |index| saved.cast::<usize>().cast_const().wrapping_add(index);
         match () {
             // `fpstate` follows the general registers.
-            _ if cfg!(target_arch = "x86_64") => Some(saved.add(23)),
-            _ if cfg!(target_arch = "x86") => Some(saved.add(19)),
+            _ if cfg!(target_arch = "x86_64") => Some(word(23)),
+            _ if cfg!(target_arch = "x86") => Some(word(19)),
             // `datap` of the record with `EXTRA_MAGIC`.
-            _ if cfg!(target_arch = "aarch64") => Some(record(saved.add(36), 0x4558_5401)?.add(1)),
+            _ if cfg!(target_arch = "aarch64") => self.word_of_record(word(36), 0x4558_5401, 1),
             // `datap` of the record with `RISCV_V_MAGIC`.
-            _ if cfg!(target_arch = "riscv64") => Some(record(saved.add(97), 0x5346_5457)?.add(6)),
+            _ if cfg!(target_arch = "riscv64") => self.word_of_record(word(97), 0x5346_5457, 6),
             _ => None,
         }
     }
-}
 
-/// Finds `magic` in a list of records, each of which starts with a magic number and its size.
-///
-/// # Safety
-/// `first` starts such a list, which ends with a size of zero.
-unsafe fn record(first: *const usize, magic: u32) -> Option<*const usize> {
-    let mut record = first;
-    loop {
-        // SAFETY: as the caller promises.
-        match unsafe { record.cast::<[u32; 2]>().read() } {
-            [_, 0] => return None,
-            [found, _] if found == magic => return Some(record),
-            [_, size] => record = record.wrapping_byte_add(size as usize),
+    /// The word at `index` of the record with `magic`, in the list that starts at `record`. Each
+    /// starts with a magic number and its size. An emulator may leave the list out.
+    fn word_of_record(
+        &self,
+        mut record: *const usize,
+        magic: u32,
+        index: usize,
+    ) -> Option<*const usize> {
+        while self.bytes.contains(&record.wrapping_add(index).addr()) {
+            // SAFETY: it lies within the frame.
+            match unsafe { record.cast::<[u32; 2]>().read_unaligned() } {
+                [_, 0] => break,
+                [found, _] if found == magic => return Some(record.wrapping_add(index)),
+                [_, size] => record = record.wrapping_byte_add(size as usize),
+            }
         }
+        None
     }
 }
