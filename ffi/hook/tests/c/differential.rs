@@ -5,7 +5,7 @@ use std::thread;
 use crate::program::{Program, library};
 
 /// Brings in the `_chk` functions and, on a 32-bit target, the 64-bit aliases.
-const HARDENED: &[&str] = &[
+pub(crate) const HARDENED: &[&str] = &[
     "-O2",
     "-U_FORTIFY_SOURCE",
     "-D_FORTIFY_SOURCE=3",

@@ -4,3 +4,4 @@ mod api;
 mod differential;
 mod opt_in;
 mod program;
+mod random;

@@ -57,7 +57,18 @@ impl Program {
 
     /// What `case` prints. It must succeed.
     pub(crate) fn run(&self, case: &str) -> String {
-        output_of(Command::new("timeout").arg("60").arg(&self.0).arg(case))
+        output_of(&mut self.command(case))
+    }
+
+    /// As [`run`](Self::run), for a case that reads `$SEED`.
+    pub(crate) fn run_seed(&self, case: &str, seed: u64) -> String {
+        output_of(self.command(case).env("SEED", seed.to_string()))
+    }
+
+    fn command(&self, case: &str) -> Command {
+        let mut command = Command::new("timeout");
+        command.arg("60").arg(&self.0).arg(case);
+        command
     }
 
     /// Calls `check` for all of its cases at once, since they mostly sleep.
