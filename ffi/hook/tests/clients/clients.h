@@ -1,6 +1,7 @@
 // What the tests of real libraries share.
 #pragma once
 #include "../harness.h"
+#include "thread_count.h"
 
 // Starts the shell command in the environment variable `name`, with a free port in $PORT, and waits
 // until it accepts connections.
@@ -41,8 +42,17 @@ static inline void finishes_within(int limit, int count, void (*entry)(void *)) 
   fprintf(stderr, "%d at once took %d ms\n", count, took);
 }
 
-static inline int has_one_thread(void) {
-  char status[4096] = "";
-  MUST(read(open("/proc/self/status", O_RDONLY), status, sizeof status - 1) > 0);
-  return strstr(status, "Threads:\t1\n") != NULL;
+// A place where `expected` workers wait for each other, any number of times.
+typedef struct {
+  int expected, arrivals;
+} rendezvous;
+
+static inline void meet(rendezvous *place) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  static pthread_cond_t completed = PTHREAD_COND_INITIALIZER;
+  MUST(pthread_mutex_lock(&mutex) == 0);
+  int round = place->arrivals++ / place->expected;
+  if (place->arrivals % place->expected == 0) MUST(pthread_cond_broadcast(&completed) == 0);
+  while (place->arrivals / place->expected == round) MUST(pthread_cond_wait(&completed, &mutex) == 0);
+  MUST(pthread_mutex_unlock(&mutex) == 0);
 }

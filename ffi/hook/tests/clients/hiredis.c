@@ -21,7 +21,7 @@ static void pop_for_a_second(void *unused) { MUST(pop("1", 0) == 0); }
 CASE(a_hundred_pops_overlap) {
   pid_t server = start_server("REDIS", &port);
   finishes_within(1500, 100, pop_for_a_second);
-  MUST(has_one_thread());
+  MUST(workers_took_no_threads());
   stop_server(server, SIGKILL);
 }
 

@@ -18,6 +18,6 @@ CASE(twenty_queries_overlap) {
   snprintf(settings, sizeof settings, "host=127.0.0.1 port=%d user=cokern dbname=postgres gssencmode=disable", port);
   while (PQping(settings) != PQPING_OK) nap(20);
   finishes_within(2000, 20, sleep_in_server);
-  MUST(has_one_thread());
+  MUST(workers_took_no_threads());
   stop_server(server, SIGINT);
 }
