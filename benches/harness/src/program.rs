@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `list` | A line `IMPLEMENTATION ROUTINE [LARGEST_SIZE]` for each entry. |
 //! | `IMPLEMENTATION ROUTINE SIZE OPERATIONS` | `QUANTITY CHECKSUM` |
-//! | `IMPLEMENTATION http ADDRESS` | `listening on IP:PORT`; it then serves until it is killed. |
+//! | `IMPLEMENTATION ROUTINE ADDRESS`, for a server | `listening on IP:PORT`; it then serves until it is killed. |
 
 use std::error::Error;
 use std::io;

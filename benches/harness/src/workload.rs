@@ -94,6 +94,19 @@ pub enum Routine {
     /// The server of `Http`, with `size` connections at a time. An operation is a connection that
     /// carries one request. The quantity is the server's processor time, system time included.
     HttpConnect,
+    /// The server of `Http` in blocking C, with a task or a thread for each of `size` connections.
+    /// Once each has carried a request, the driver makes more, with one under way on each. An
+    /// operation is one of those, and the quantity is the server's processor time meanwhile, system
+    /// time included. The driver then reads how much the server's memory has grown.
+    CServer,
+    /// In C or C++, on a plain thread of a process that has a second, idle one. An operation locks
+    /// and unlocks a default pthread mutex. The checksum is the sum of the indices of those that
+    /// succeed.
+    OffTaskMutex,
+    /// As `OffTaskMutex`, but an operation is a `pthread_getspecific` of a key that has a value.
+    OffTaskKey,
+    /// As `OffTaskMutex`, but an operation is a `read` of one byte from `/dev/zero`.
+    OffTaskRead,
 }
 
 impl Routine {
@@ -120,6 +133,10 @@ impl Routine {
             Self::IdleAfterDeep => "idle-after-deep",
             Self::Simulate => "simulate",
             Self::Http | Self::HttpConnect => "http",
+            Self::CServer => "c-server",
+            Self::OffTaskMutex => "off-task-mutex",
+            Self::OffTaskKey => "off-task-key",
+            Self::OffTaskRead => "off-task-read",
         }
     }
 
@@ -149,6 +166,8 @@ impl Routine {
             // Many short turns share the changes in a machine's speed more evenly than a few long.
             Self::Http => 3 * rounds,
             Self::HttpConnect => 2 * rounds,
+            // The hook's share is small beside the changes in the time of a system call.
+            Self::OffTaskRead => 5 * rounds,
             _ => rounds,
         }
     }
@@ -195,6 +214,11 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("simulate", Routine::Simulate, 0, 5_000),
     Workload::new("http-user-cpu", Routine::Http, 100, 0),
     Workload::new("http-connect", Routine::HttpConnect, 1_000, 20_000),
+    Workload::new("c-server-100", Routine::CServer, 100, 50_000),
+    Workload::new("c-server-10k", Routine::CServer, 10_000, 50_000),
+    Workload::new("off-task-mutex", Routine::OffTaskMutex, 0, 10_000_000),
+    Workload::new("off-task-key", Routine::OffTaskKey, 0, 20_000_000),
+    Workload::new("off-task-read", Routine::OffTaskRead, 0, 200_000),
 ];
 
 impl Workload {
@@ -210,6 +234,8 @@ impl Workload {
         match self.routine {
             // Only a power of ten makes a whole tree.
             Skynet => usual,
+            // One address has too few ports for many more connections.
+            CServer => usual,
             Jobs => Params { operations, ..usual },
             // With fewer turns each, the check on fair shares would mean little.
             Yield | YieldC | YieldPriority | Lock => {

@@ -23,9 +23,9 @@ pub struct Implementation {
 }
 
 /// One run's contribution to a row.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Figure {
-    pub row: &'static str,
+    pub row: String,
     pub value: f64,
     pub unit: &'static str,
 }
@@ -60,7 +60,7 @@ impl Implementation {
         let expected = routine.checksum(params);
         ensure!(checksum == expected, "the checksum is {checksum}, and should be {expected}");
         let value = quantity as f64 / params.operations as f64;
-        Ok(Figure { row: workload.name, value, unit: routine.unit() })
+        Ok(Figure { row: workload.name.into(), value, unit: routine.unit() })
     }
 }
 
@@ -81,7 +81,7 @@ pub fn pinned(which: Range<usize>) -> Result<Command> {
 }
 
 /// Calls `work` on one of our [`processors`].
-pub fn on_processor(which: usize, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+pub fn on_processor<T: Send>(which: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let mut chosen = CpuSet::new();
     chosen.set(processors(which..which + 1)?[0])?;
     // On a thread of its own, since later children would inherit this one's affinity.

@@ -121,6 +121,7 @@ fn compare(workload: &Workload, all: &[Implementation], options: &Options) -> Re
                 Routine::HttpConnect => {
                     http::connect(able[index], workload.name, params, round == 0)
                 }
+                Routine::CServer => http::established(able[index], workload.name, params),
                 _ => able[index].measure(workload, params).map(|figure| vec![figure]),
             };
             runs[index].extend(figures.with_context(|| names[index].to_owned())?);
@@ -131,7 +132,7 @@ fn compare(workload: &Workload, all: &[Implementation], options: &Options) -> Re
     let suffix = if scaled { format!("-x{}", options.scale) } else { String::new() };
     let mut rows = Vec::new();
     for (name, mut figures) in names.into_iter().zip(runs) {
-        while let Some(&Figure { row, unit, .. }) = figures.first() {
+        while let Some(Figure { row, unit, .. }) = figures.first().cloned() {
             let values = figures.extract_if(.., |figure| figure.row == row).map(|it| it.value);
             let (workload, value) = (format!("{row}{suffix}"), median(values.collect()));
             rows.push(Row { workload, implementation: name.into(), value, unit: unit.into() });

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use nix::unistd::Pid;
 
 use super::{REPLY_END, REPLY_START, REQUEST};
 use crate::implementation::{Implementation, numbers, pinned};
@@ -87,6 +89,11 @@ impl Server {
 
     pub fn id(&self) -> u32 {
         self.process.id()
+    }
+
+    /// The processor time of all its threads so far, system time included.
+    pub fn processor_time(&self) -> Result<Duration> {
+        Ok(ClockId::pid_cpu_clock_id(Pid::from_raw(self.id().try_into()?))?.now()?.into())
     }
 
     /// Ends it, and gives the processor time of its whole life.
