@@ -77,9 +77,7 @@ fn is_handled_on_this_stack() -> bool {
 fn a_handler_runs_on_the_stack_that_it_asked_for() {
     passes_in_child(|| {
         install(action(unprotect, 0));
-        run_among_others(|_| {
-            is_handled_on_this_stack().then_some(0).unwrap_or_else(|| std::process::abort())
-        });
+        run_among_others(|_| if is_handled_on_this_stack() { 0 } else { std::process::abort() });
         assert!(is_handled_on_this_stack());
         // `std` has given this thread a signal stack.
         exchange(Some(&action(unprotect, SA_ONSTACK))).unwrap();

@@ -11,8 +11,8 @@ const HAS_STACK_PROBES: bool =
 const MOST_GUARD_BYTES: usize = 64 << 10;
 /// Without, it stops every frame that its stack could hold, and at least this much.
 const LEAST_UNPROBED_GUARD_BYTES: usize = if usize::BITS < 64 { 128 << 10 } else { 1 << 20 };
-/// For C's own stacks: as much as Linux leaves below a main thread's, where address space allows.
-const LEAST_C_GUARD_BYTES: usize = if usize::BITS < 64 { 0 } else { 1 << 20 };
+/// For C's stacks on 64-bit targets: as much as Linux leaves below a main thread's.
+const LEAST_C_GUARD_BYTES: usize = 1 << 20;
 
 const MOST_SLAB_BYTES: usize = if usize::BITS < 64 { 8 << 20 } else { 128 << 20 };
 /// C's stacks are larger, and should still come in full slabs.
@@ -39,7 +39,8 @@ impl Geometry {
         } else {
             size.max(LEAST_UNPROBED_GUARD_BYTES)
         });
-        let guard = if c_stacks::are_in_use() { guard.max(LEAST_C_GUARD_BYTES) } else { guard };
+        let is_wide = usize::BITS == 64 && c_stacks::are_in_use();
+        let guard = if is_wide { guard.max(LEAST_C_GUARD_BYTES) } else { guard };
         // One more page pays for the stack's record and its stagger. An odd number of pages spreads
         // the tops over the TLB.
         Ok(Self { size, guard, stride: (guard + size + page) | page })
