@@ -35,8 +35,20 @@ suite! {
     host a_forked_child_gets_errors_and_the_parent_loses_nothing,
     host a_child_forked_by_a_task_cannot_take_the_parents_data,
     host no_write_raises_sigpipe,
+    host a_poller_leaves_the_numbers_of_closed_standard_streams_free,
     host running_out_of_descriptors_loses_no_connection,
     linux steady_input_and_output_allocate_nothing,
+}
+
+fn a_poller_leaves_the_numbers_of_closed_standard_streams_free<P: LinuxPoller>(poller: fn() -> P) {
+    in_child(|| {
+        // SAFETY: these take no pointer, and nothing in the child uses the streams.
+        unsafe {
+            (0..3).for_each(|fd| _ = libc::close(fd));
+            let _poller = poller();
+            assert!((0..3).all(|fd| libc::fcntl(fd, libc::F_GETFD) == -1));
+        }
+    });
 }
 
 fn a_forked_child_gets_errors_and_the_parent_loses_nothing<P: LinuxPoller>(poller: fn() -> P) {

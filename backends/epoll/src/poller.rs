@@ -118,7 +118,7 @@ impl AsFd for Epoll {
             // `as_fd` cannot fail. The next step gets the same error, and reports it.
             let _ = self.announce_next_step();
         }
-        self.descriptors.epoll().as_fd()
+        self.descriptors.epoll().expose()
     }
 }
 

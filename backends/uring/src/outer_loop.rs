@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use cokern::Result;
 use cokern::poller::Timeout;
-use cokern_linux::driver::os;
+use cokern_linux::driver::{above_standard_streams, os};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::ring::Ring;
@@ -23,6 +23,7 @@ pub(crate) struct OuterLoopFd {
 impl OuterLoopFd {
     pub(crate) fn new() -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(os)?;
+        let fd = above_standard_streams(fd)?;
         Ok(Self { fd, exposed: Cell::new(false), registered: Cell::new(false) })
     }
 

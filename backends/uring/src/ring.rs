@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cokern::kernel::SingleWaiter;
 use cokern::{Error, Result};
-use cokern_linux::driver::{Notifier, Origin, Timer};
+use cokern_linux::driver::{Notifier, Origin, Timer, avoiding_standard_streams};
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
@@ -83,7 +83,8 @@ impl Ring {
         // `io_uring_enter`. So it never interrupts a task, and completions come in batches.
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
-        let uring = builder.setup_cqsize(entries * 2).build(entries).map_err(setup_error)?;
+        builder.setup_cqsize(entries * 2);
+        let uring = avoiding_standard_streams(|| builder.build(entries)).map_err(setup_error)?;
         // If this fails, file calls only get fewer workers.
         let _ = uring.submitter().register_iowq_max_workers(&mut [FILE_WORKERS, 0]);
         let ring = Self {

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use cokern::Result;
-use cokern_linux::driver::{Origin, os};
+use cokern_linux::driver::{Origin, above_standard_streams, os};
 use io_uring::IoUring;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -28,7 +28,7 @@ impl Teardown {
     pub(crate) fn of(ring: &IoUring, origin: Origin) -> Result<Self> {
         let (pipe, writer) = pipe_with(PipeFlags::CLOEXEC).map_err(os)?;
         ring.submitter().register_files(&[writer.as_raw_fd()]).map_err(crate::ring::setup_error)?;
-        Ok(Self { pipe, origin })
+        Ok(Self { pipe: above_standard_streams(pipe)?, origin })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The monotonic clock, and an alarm on it.
 
 use std::cell::Cell;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use cokern::poller::Timeout;
 use cokern::{Instant, Result};
@@ -10,7 +10,7 @@ use rustix::time::{
     timerfd_create, timerfd_settime,
 };
 
-use super::os;
+use super::{PrivateFd, os};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -24,7 +24,7 @@ pub fn now() -> Instant {
 /// A timerfd. It is never read, so it must be watched edge-triggered.
 #[derive(Debug)]
 pub struct Timer {
-    fd: OwnedFd,
+    fd: PrivateFd,
     deadline: Cell<Instant>,
 }
 
@@ -32,7 +32,7 @@ impl Timer {
     /// One that is not set.
     pub fn new() -> Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let fd = timerfd_create(TimerfdClockId::Monotonic, flags).map_err(os)?;
+        let fd = PrivateFd::new(timerfd_create(TimerfdClockId::Monotonic, flags).map_err(os)?)?;
         Ok(Self { fd, deadline: Cell::new(Instant::NEVER) })
     }
 
@@ -65,7 +65,7 @@ impl Timer {
             tv_nsec: (nanos % NANOS_PER_SECOND) as _,
         };
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(&self.fd, TimerfdTimerFlags::ABSTIME, &setting).map_err(os)?;
+        self.fd.with(|fd| timerfd_settime(fd, TimerfdTimerFlags::ABSTIME, &setting)).map_err(os)?;
         self.deadline.set(deadline);
         Ok(())
     }

@@ -15,7 +15,7 @@ use cokern::{Cx, Error, Result};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io;
 
-use super::{Kind, os, sys};
+use super::{Kind, above_standard_streams, os, sys};
 use crate::blocking::{run_to_end, start_detached};
 use crate::sync::lock;
 
@@ -61,7 +61,8 @@ fn reopen(fd: BorrowedFd<'_>, kind: Kind) -> Option<OwnedFd> {
     let is_plain_pipe = kind == Kind::Pipe && !flags.contains(OFlags::DIRECT);
     let flags = flags & OFlags::RWMODE | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let path = format!("/proc/thread-self/fd/{}", fd.as_raw_fd());
-    (is_pty_slave || is_plain_pipe).then(|| fs::open(path, flags, Mode::empty()).ok())?
+    let own = (is_pty_slave || is_plain_pipe).then(|| fs::open(path, flags, Mode::empty()))?;
+    above_standard_streams(own.ok()?).ok()
 }
 
 pub(super) fn is_pty_master(fd: BorrowedFd<'_>) -> bool {

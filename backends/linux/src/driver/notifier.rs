@@ -1,19 +1,19 @@
 //! Ending a poll from another thread.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::Wake;
 
 use cokern::Result;
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{Origin, os};
+use super::{Origin, PrivateFd, os};
 
 /// An eventfd that stays open for as long as any waker for it. It is never read, so it must be
 /// watched edge-triggered.
 #[derive(Debug)]
 pub struct Notifier {
-    fd: OwnedFd,
+    fd: PrivateFd,
     origin: Origin,
 }
 
@@ -21,7 +21,7 @@ impl Notifier {
     /// One that has not been woken.
     pub fn new(origin: Origin) -> Result<Arc<Self>> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(os)?;
-        Ok(Arc::new(Self { fd, origin }))
+        Ok(Arc::new(Self { fd: PrivateFd::new(fd)?, origin }))
     }
 }
 
@@ -33,7 +33,7 @@ impl Wake for Notifier {
     fn wake_by_ref(self: &Arc<Self>) {
         if self.origin.check().is_ok() {
             // It can fail only once the counter is full, after 2^64 wakes.
-            let _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
+            let _ = self.fd.with(|fd| rustix::io::write(fd, &1u64.to_ne_bytes()));
         }
     }
 }

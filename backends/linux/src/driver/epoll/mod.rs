@@ -9,7 +9,7 @@ mod watches;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 
 use cokern::kernel::Wait;
@@ -22,7 +22,7 @@ use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
 use rustix::io::Errno;
 use watches::Watches;
 
-use super::{Notifier, Origin, Slot, Timer, os};
+use super::{Notifier, Origin, PrivateFd, Slot, Timer, os};
 
 const FAILED: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
 const EXCEPTIONS: EventFlags = FAILED.union(EventFlags::RDHUP).union(EventFlags::PRI);
@@ -32,7 +32,7 @@ const FIRST_BATCH: usize = 256;
 /// An epoll instance. Each of our sockets is registered once, edge-triggered, when it first has to
 /// wait.
 pub struct EpollSet {
-    epoll: Rc<OwnedFd>,
+    epoll: Rc<PrivateFd>,
     watches: RefCell<Watches>,
     batch: RefCell<Box<[MaybeUninit<Event>]>>,
     /// The number of tasks parked in [`wait`](Self::wait).
@@ -43,7 +43,7 @@ pub struct EpollSet {
 impl EpollSet {
     /// An empty one.
     pub fn new(origin: Origin) -> Result<Self> {
-        let epoll = Rc::new(epoll::create(CreateFlags::CLOEXEC).map_err(os)?);
+        let epoll = Rc::new(PrivateFd::new(epoll::create(CreateFlags::CLOEXEC).map_err(os)?)?);
         let watches = RefCell::new(Watches::new(Rc::clone(&epoll)));
         let batch = RefCell::new(Box::new_uninit_slice(FIRST_BATCH));
         Ok(Self { epoll, watches, batch, parked: Cell::new(0), origin })
@@ -54,6 +54,12 @@ impl EpollSet {
         let mut watches = self.watches.borrow_mut();
         watches.add_owned(timer.as_fd(), Key::Timer, EventFlags::IN)?;
         watches.add_owned(notifier.as_fd(), Key::Notifier, EventFlags::IN)
+    }
+
+    /// Its descriptor, for the program to wait on.
+    pub fn expose(&self) -> BorrowedFd<'_> {
+        self.epoll.expose();
+        self.epoll.as_fd()
     }
 
     /// As [`Poller::watch`](cokern::Poller::watch).
@@ -102,14 +108,14 @@ impl EpollSet {
     ) -> Result<bool> {
         let (mut room, mut timer_fired) = (self.batch.borrow_mut(), false);
         loop {
-            let (batch, spare) = match epoll::wait(
-                &self.epoll,
-                &mut **room,
-                (!waits).then(Timespec::default).as_ref(),
-            ) {
-                Err(Errno::INTR) => return Ok(timer_fired),
-                outcome => outcome.map_err(os)?,
-            };
+            let fd = self.epoll.as_fd();
+            let (batch, spare) =
+                match epoll::wait(fd, &mut **room, (!waits).then(Timespec::default).as_ref()) {
+                    Err(Errno::INTR) => return Ok(timer_fired),
+                    // Another thread has just renumbered it.
+                    Err(_) if fd.as_raw_fd() != self.epoll.as_fd().as_raw_fd() => continue,
+                    outcome => outcome.map_err(os)?,
+                };
             for &mut Event { flags, data, .. } in batch {
                 match data.into() {
                     Key::Socket(id) => _ = slot(id).map(|slot| deliver(&slot, flags)),

@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 
 use cokern::poller::{Events, Interest, Source, Watch};
@@ -16,7 +16,7 @@ use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 
 use super::key::Key;
-use crate::driver::os;
+use crate::driver::{PrivateFd, os};
 
 /// What is known of one descriptor number.
 #[derive(Debug, Default)]
@@ -29,12 +29,12 @@ struct Entry {
     /// It is one of our own descriptors, registered edge-triggered.
     owned: bool,
     /// epoll takes a descriptor only once, so a watch on an `owned` one registers this duplicate.
-    duplicate: Option<OwnedFd>,
+    duplicate: Option<PrivateFd>,
 }
 
 #[derive(Debug)]
 pub(super) struct Watches {
-    epoll: Rc<OwnedFd>,
+    epoll: Rc<PrivateFd>,
     entries: Vec<Entry>,
     active: usize,
     /// Watches that the next poll reports at once, such as those on regular files, which epoll
@@ -49,7 +49,7 @@ fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
 }
 
 impl Watches {
-    pub(super) fn new(epoll: Rc<OwnedFd>) -> Self {
+    pub(super) fn new(epoll: Rc<PrivateFd>) -> Self {
         Self { epoll, entries: Vec::new(), active: 0, due: BTreeMap::new() }
     }
 
@@ -79,14 +79,21 @@ impl Watches {
         events: EventFlags,
         listed: bool,
     ) -> Result<(), Errno> {
-        let call = |listed| match listed {
-            true => epoll::modify(&self.epoll, fd, key.into(), events),
-            false => epoll::add(&self.epoll, fd, key.into(), events),
+        let call = |listed| {
+            self.epoll.with(|set| match listed {
+                true => epoll::modify(set, fd, key.into(), events),
+                false => epoll::add(set, fd, key.into(), events),
+            })
         };
         match call(listed) {
             Err(Errno::NOENT | Errno::EXIST) => call(!listed),
             outcome => outcome,
         }
+    }
+
+    /// Removes a registration. There may be none, and `fd` may have been closed.
+    fn unlist(&self, fd: BorrowedFd<'_>) {
+        let _ = self.epoll.with(|set| epoll::delete(set, fd));
     }
 
     /// Registers one of our own descriptors, edge-triggered, until
@@ -110,7 +117,7 @@ impl Watches {
 
     pub(super) fn remove_owned(&mut self, fd: BorrowedFd<'_>) {
         self.forget_owned(fd);
-        let _ = epoll::delete(&self.epoll, fd);
+        self.unlist(fd);
     }
 
     /// As [`remove_owned`](Self::remove_owned), for one that leaves the list by being closed.
@@ -123,7 +130,8 @@ impl Watches {
         let blank = Entry::default();
         let known = self.entries.get(fd as usize).unwrap_or(&blank);
         let serial = known.serial.wrapping_add(1);
-        let duplicate = known.owned.then(|| borrow(fd).try_clone_to_owned()).transpose()?;
+        let duplicate =
+            known.owned.then(|| PrivateFd::new(borrow(fd).try_clone_to_owned()?)).transpose()?;
         let target = duplicate.as_ref().map_or(borrow(fd), AsFd::as_fd);
         let events = events_for(watch.interest());
         let listed =
@@ -146,8 +154,7 @@ impl Watches {
     pub(super) fn unwatch(&mut self, source: Source) {
         let Ok(fd) = descriptor(source) else { return };
         if self.end(fd).is_some() && std::mem::take(&mut self.entry(fd).listed) {
-            // It may have been closed.
-            let _ = epoll::delete(&self.epoll, borrow(fd));
+            self.unlist(borrow(fd));
         }
     }
 
@@ -155,10 +162,11 @@ impl Watches {
     fn end(&mut self, fd: RawFd) -> Option<Watch> {
         self.due.remove(&Source(fd as u64));
         let entry = self.entries.get_mut(fd as usize)?;
-        if let Some(duplicate) = entry.duplicate.take() {
-            let _ = epoll::delete(&self.epoll, duplicate);
+        let (watch, duplicate) = (entry.watch.take(), entry.duplicate.take());
+        if let Some(duplicate) = duplicate {
+            self.unlist(duplicate.as_fd());
         }
-        entry.watch.take().inspect(|_| self.active -= 1)
+        watch.inspect(|_| self.active -= 1)
     }
 
     pub(super) fn report(
