@@ -6,14 +6,15 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
-use core::ops::RangeInclusive;
 
 use cokern_ffi::context::inside;
 use cokern_ffi::io;
-use cokern_ffi::sys::{self, checked};
+use cokern_ffi::status::Errno;
+use cokern_ffi::sys;
 use libc::{sockaddr, socklen_t};
 
-use crate::interpose::{hooked, interpose, on_descriptor, only_if, or_errno, real};
+use crate::closes::{close_between, close_from, close_one, replace};
+use crate::interpose::{interpose, on_descriptor, or_errno, real};
 use crate::retries::{Owner, lock_file};
 
 interpose! {
@@ -38,22 +39,21 @@ interpose! {
         |_| control(fd, command, |fd, command| real!(fcntl64(fd: c_int, command: c_int, word: usize) -> c_int));
     fn ioctl(fd: c_int, request: libc::Ioctl, word: usize) -> c_int, time64 __ioctl_time64 = |real| changing(request == libc::FIONBIO, real);
 
-    fn close, __close(fd: c_int) -> c_int = |_| closing(fd..=fd).or_else(|| close_lingering(fd));
-    fn dup2, __dup2(old: c_int, new: c_int) -> c_int = |_| replacing(old, new);
-    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |_| replacing(old, new);
-    fn closefrom(first: c_int) -> () = |_| closing(first.max(0)..=c_int::MAX);
-    fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int = |_| closing_range(first, last, flags);
+    fn close, __close(fd: c_int) -> c_int = |real| close_one(fd, real);
+    fn dup2, __dup2(old: c_int, new: c_int) -> c_int = |real| replace(old, new, real);
+    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |real| replace(old, new, real);
+    fn closefrom(first: c_int) -> () = |_| close_from(first.max(0));
+    fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int = |_| close_between(first, last, flags);
     fn fclose, _IO_fclose(file: File) -> c_int = |_| closing_stream(file);
     fn pclose(file: File) -> c_int = |_| closing_stream(file);
     fn freopen(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
     fn freopen64(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
 
-    // This never parks; it only notices closes and changes. Like glibc's, it reads six arguments
-    // however many were passed.
+    // Like glibc's, this reads six arguments however many were passed.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |real| match number {
-        libc::SYS_close => closing(a as c_int..=a as c_int),
-        libc::SYS_close_range => closing_range(a as c_uint, b as c_uint, c as c_int),
-        SYS_DUP2 | libc::SYS_dup3 => replacing(a as c_int, b as c_int),
+        libc::SYS_close => close_one(a as c_int, || real() as c_int).map(c_long::from),
+        libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(c_long::from),
+        SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(c_long::from),
         libc::SYS_fcntl | SYS_FCNTL64 => changing(b as c_int == libc::F_SETFL, real),
         libc::SYS_ioctl => changing(b as u32 == libc::FIONBIO as u32, real),
         libc::SYS_setsockopt => {
@@ -105,6 +105,10 @@ fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> O
     match command {
         7 | 14 => lock_file(fd, Owner::Process, |fd| real(fd, command - 1)),
         38 => lock_file(fd, Owner::File, |fd| real(fd, command - 1)),
+        // These are how programs find out which descriptors are open, and keep them across an `exec`.
+        libc::F_GETFD | libc::F_SETFD => {
+            io::is_hidden(fd).then(|| or_errno(Err(Errno(libc::EBADF))))
+        }
         _ => changing(command == libc::F_SETFL, || real(fd, command)),
     }
 }
@@ -116,45 +120,11 @@ fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
     Some(result)
 }
 
-/// Lets the calls that are parked on `closed` keep their files, and then passes through.
-fn closing<T>(closed: RangeInclusive<c_int>) -> Option<T> {
-    io::closing(closed);
-    None
-}
-
-fn replacing<T>(old: c_int, new: c_int) -> Option<T> {
-    only_if(old != new).and_then(|()| closing(new..=new))
-}
-
-fn closing_range<T>(first: c_uint, last: c_uint, flags: c_int) -> Option<T> {
-    only_if(flags.cast_unsigned() & libc::CLOSE_RANGE_CLOEXEC == 0)?;
-    closing(first.try_into().ok()?..=last.try_into().unwrap_or(c_int::MAX))
-}
-
 /// # Safety
 /// `file` is null or open.
 unsafe fn closing_stream<T>(file: File) -> Option<T> {
     // SAFETY: as the caller promises.
     let fd = (!file.is_null()).then(|| inside(|| unsafe { libc::fileno(file) }))?;
-    closing(fd..=fd)
-}
-
-/// The last close of a socket with `SO_LINGER` blocks. So this closes `fd` while a duplicate is
-/// open, and a helper thread closes the duplicate.
-fn close_lingering(fd: c_int) -> Option<c_int> {
-    only_if(sys::some_socket_lingers())?;
-    let closed = hooked("close", |call| {
-        let lingers = sys::option::<libc::linger>(fd, libc::SO_LINGER)
-            .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0);
-        // SAFETY: the caller gives up `fd`, and the duplicate is closed once.
-        unsafe {
-            let last = if lingers { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) } else { -1 };
-            let closed = checked(libc::close(fd));
-            if last >= 0 && call.offload(|| libc::close(last)).is_err() {
-                libc::close(last);
-            }
-            closed
-        }
-    });
-    closed.map(or_errno)
+    io::closing(fd..=fd);
+    None
 }

@@ -26,6 +26,7 @@ mod time;
 
 mod interpose;
 
+mod closes;
 mod copies;
 mod retries;
 

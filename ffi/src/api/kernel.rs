@@ -74,6 +74,12 @@ unsafe fn drive<T>(
 }
 
 #[cfg(target_os = "linux")]
+fn epoll() -> Result<cokern_epoll::Epoll> {
+    cokern_linux::driver::PrivateFd::prefer_high_numbers();
+    Ok(cokern_epoll::Epoll::new()?)
+}
+
+#[cfg(target_os = "linux")]
 fn hosted<P: cokern::Poller + 'static>(poller: P) -> Kernel<P> {
     crate::io::fork::install_handlers();
     Kernel::builder(poller).stack_size(super::options::STACK_SIZE).build()
@@ -94,7 +100,7 @@ pub unsafe extern "C" fn cokern_run(
         let body = unsafe { super::options::task_body(entry, arg) }?;
         check_no_task()?;
         inside(|| {
-            let mut kernel = hosted(cokern_epoll::Epoll::new()?);
+            let mut kernel = hosted(epoll()?);
             kernel.spawn(body)?.detach();
             Ok(kernel.run()?)
         })
@@ -112,7 +118,7 @@ pub unsafe extern "C" fn cokern_kernel_new(
     handle::create(kernel, || match poller {
         // SAFETY: the header's contract.
         Some(table) => Ok(AnyKernel::Callbacks(hosted(unsafe { Callbacks::new(table) }?)).into()),
-        None => Ok(AnyKernel::Epoll(hosted(cokern_epoll::Epoll::new()?)).into()),
+        None => Ok(AnyKernel::Epoll(hosted(epoll()?)).into()),
     })
 }
 

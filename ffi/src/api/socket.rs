@@ -10,7 +10,7 @@ use libc::{sockaddr, socklen_t};
 
 use crate::context::{Task, inside, with_task};
 use crate::io::{self, Call, Direction};
-use crate::status::{Result, required, status};
+use crate::status::{Errno, Result, required, status};
 use crate::sys::{self, Semantics};
 
 fn call<T>(name: &'static str, fd: c_int, f: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
@@ -128,6 +128,9 @@ pub unsafe extern "C" fn cokern_connect(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cokern_close(fd: c_int) -> c_int {
     status(|| {
+        if io::is_private(fd) {
+            return Err(Errno(libc::EBADF));
+        }
         // SAFETY: the task is used only in this call.
         let task = unsafe { Task::current() };
         inside(|| {

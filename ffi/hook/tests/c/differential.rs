@@ -44,4 +44,4 @@ macro_rules! topics {
         }
     )*};
 }
-topics!(descriptors, files, locks, resolver, stacks, transfers, waits);
+topics!(descriptors, files, locks, numbers, resolver, transfers, waits);

@@ -3,6 +3,7 @@
 mod buffers;
 
 mod connection;
+mod linger;
 mod socket;
 mod terminal;
 
@@ -10,4 +11,5 @@ mod file;
 
 pub use connection::{accept, connect, note_accept, note_listen};
 pub use file::stream;
+pub use linger::close_lingering;
 pub use socket::{message, receive, send, total_length};

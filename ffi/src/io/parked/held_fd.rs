@@ -1,8 +1,8 @@
 //! The descriptors that parked calls are using, in a table that any thread's `close` can search.
 //!
 //! In Linux, a blocked call keeps its file when another thread closes the descriptor. To match
-//! that, `close` first gives each hooked call a duplicate. A call of the C API gets `EBADF`
-//! instead.
+//! that, `close` first gives the hooked calls a duplicate, which they share. A call of the C API
+//! gets `EBADF` instead.
 
 #![allow(unsafe_code)]
 
@@ -12,17 +12,15 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, compiler_fence};
 use core::task::Waker;
+use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::{Mutex, PoisonError};
 
+use cokern_linux::driver::duplicate_high;
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
 use super::registration::Registration;
 use crate::context::inside;
 use crate::sys;
-
-/// Duplicates get numbers from here up if possible, so that they do not take the low ones that the
-/// program expects from its next `open`.
-const HIGH_DESCRIPTOR: c_int = 512;
 
 /// The table is split into shards, dealt out to threads in turn, so that threads seldom share a
 /// lock.
@@ -34,7 +32,7 @@ pub(crate) struct HeldFd {
     fd: AtomicI32,
     keeps_file: bool,
     is_duplicate: AtomicBool,
-    /// `fd` has changed since the call last parked.
+    /// Since the call last parked, `fd` has changed or [`HeldFd::wake`] has been called.
     pub(crate) moved: AtomicBool,
     registration: Registration,
     /// Used only under its shard's lock.
@@ -44,11 +42,23 @@ pub(crate) struct HeldFd {
 intrusive_adapter!(ByDescriptor = UnsafeRef<HeldFd>: HeldFd { link => RBTreeLink });
 
 impl KeyAdapter<'_> for ByDescriptor {
-    type Key = c_int;
+    /// Whether the descriptor is a duplicate, and its number.
+    type Key = (bool, c_int);
 
-    fn get_key(&self, hold: &HeldFd) -> c_int {
-        hold.fd()
+    fn get_key(&self, hold: &HeldFd) -> Self::Key {
+        (hold.is_duplicate.load(SeqCst), hold.fd())
     }
+}
+
+/// The lowest number in `range` that is held: among the `duplicates`, or else among the others.
+fn first_held(
+    holds: &RBTree<ByDescriptor>,
+    range: &RangeInclusive<c_int>,
+    duplicates: bool,
+) -> Option<c_int> {
+    let first = holds.lower_bound(Bound::Included(&(duplicates, *range.start()))).get()?;
+    (first.is_duplicate.load(SeqCst) == duplicates && range.contains(&first.fd()))
+        .then(|| first.fd())
 }
 
 #[repr(align(64))]
@@ -66,6 +76,8 @@ struct Table(UnsafeCell<[Shard; SHARDS]>);
 unsafe impl Sync for Table {}
 
 static TABLE: Table = Table(UnsafeCell::new([const { Shard::new() }; SHARDS]));
+/// How many duplicates are open, so that most closes need not search for one.
+static DUPLICATES: AtomicUsize = AtomicUsize::new(0);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -89,15 +101,16 @@ impl Shard {
         &shards()[OWN_SHARD.with(|index| *index)]
     }
 
-    fn change(&self, f: impl FnOnce(&mut RBTree<ByDescriptor>)) {
+    fn change<T>(&self, f: impl FnOnce(&mut RBTree<ByDescriptor>) -> T) -> T {
         LOCKING.set(true);
         compiler_fence(SeqCst);
         let mut holds = self.holds.lock().unwrap_or_else(PoisonError::into_inner);
-        f(&mut holds);
+        let value = f(&mut holds);
         self.occupied.store(!holds.is_empty(), SeqCst);
         drop(holds);
         compiler_fence(SeqCst);
         LOCKING.set(false);
+        value
     }
 }
 
@@ -131,63 +144,77 @@ impl HeldFd {
     /// # Safety
     /// It is called once.
     pub(crate) unsafe fn leave(&self) {
-        if self.registration.is_in_table() {
+        if !self.registration.is_in_table() {
+            return;
+        }
+        let was_last_to_hold_duplicate = Shard::own().change(|holds| {
             // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
-            Shard::own().change(|holds| _ = unsafe { holds.cursor_mut_from_ptr(self) }.remove());
-            if self.is_duplicate.load(SeqCst) {
-                // SAFETY: the duplicate is ours.
-                unsafe { libc::close(self.fd()) };
-            }
+            unsafe { holds.cursor_mut_from_ptr(self) }.remove();
+            self.is_duplicate.load(SeqCst) && holds.find(&(true, self.fd())).is_null()
+        });
+        if was_last_to_hold_duplicate {
+            DUPLICATES.fetch_sub(1, SeqCst);
+            // SAFETY: the duplicate is ours.
+            unsafe { libc::close(self.fd()) };
         }
     }
 
-    /// Replaces its descriptor with a duplicate outside `closed`, or with -1, and wakes its call.
-    /// The descriptor is the tree's key, so it must be out of the tree meanwhile.
-    fn move_from(&self, closed: &RangeInclusive<c_int>) {
-        // SAFETY: these take no pointer, and only a new duplicate is closed.
-        let duplicate = |least: c_int| unsafe {
-            match libc::fcntl(self.fd(), libc::F_DUPFD_CLOEXEC, least) {
-                ..0 => None,
-                new if !closed.contains(&new) => Some(new),
-                also_closing => {
-                    libc::close(also_closing);
-                    None
-                }
-            }
-        };
-        let places = if self.keeps_file { &[HIGH_DESCRIPTOR, 3][..] } else { &[] };
-        let kept = places.iter().copied().find_map(duplicate);
-        self.fd.store(kept.unwrap_or(-1), SeqCst);
-        self.is_duplicate.store(kept.is_some(), SeqCst);
+    /// Ends the call's park, or else its next one, as if the descriptor were ready.
+    pub(crate) fn wake(&self) {
         self.moved.store(true, SeqCst);
         self.registration.wake();
     }
 }
 
-/// Moves parked calls off the descriptors that are about to be `closed`. Any thread or signal
-/// handler may call this.
-pub fn closing(closed: RangeInclusive<c_int>) {
-    if *closed.start() < 0 || LOCKING.get() {
-        return;
+/// Gives the holds on `fd` one new duplicate, or -1, and wakes their calls.
+fn move_off(holds: &mut RBTree<ByDescriptor>, fd: c_int, is_duplicate: bool) {
+    let mut duplicate = None;
+    // The descriptor is the tree's key, so a hold must be out of the tree while that changes.
+    while let Some(hold) = holds.find_mut(&(is_duplicate, fd)).remove() {
+        // SAFETY: it is not negative, and the call fails if it is not open.
+        let open = || duplicate_high(unsafe { BorrowedFd::borrow_raw(fd) }).ok();
+        let kept = hold
+            .keeps_file
+            .then(|| *duplicate.get_or_insert_with(|| open().map(IntoRawFd::into_raw_fd)));
+        hold.fd.store(kept.flatten().unwrap_or(-1), SeqCst);
+        hold.is_duplicate.store(kept.flatten().is_some(), SeqCst);
+        hold.wake();
+        holds.insert(hold);
     }
-    sys::note_close(closed.clone());
+    DUPLICATES.fetch_add(duplicate.flatten().is_some().into(), SeqCst);
+    if is_duplicate {
+        DUPLICATES.fetch_sub(1, SeqCst);
+        // SAFETY: the old duplicate is ours. Unlike `close`, this is not a cancellation point.
+        unsafe { libc::syscall(libc::SYS_close, fd) };
+    }
+}
+
+/// The shards that have entries; none if this thread has one locked.
+fn searchable_shards() -> impl Iterator<Item = &'static Shard> {
+    shards().iter().filter(|shard| shard.occupied.load(SeqCst) && !LOCKING.get())
+}
+
+/// Moves parked calls off the numbers in `range`: the `duplicates`, or else the program's.
+pub(super) fn move_holds(range: RangeInclusive<c_int>, duplicates: bool) {
     let move_all = |holds: &mut RBTree<ByDescriptor>| {
-        loop {
-            let mut first = holds.lower_bound_mut(Bound::Included(closed.start()));
-            let is_due = first.get().is_some_and(|hold| closed.contains(&hold.fd()));
-            // The child of a `vfork` closes only its own copy, so its parent's calls stay as they
-            // are.
-            let Some(hold) = (is_due && !sys::is_vfork_child()).then(|| first.remove()).flatten()
-            else {
-                return;
-            };
-            hold.move_from(&closed);
-            holds.insert(hold);
+        // The child of a `vfork` closes only its own copy, so its parent's calls stay as they are.
+        while let Some(fd) = first_held(holds, &range, duplicates)
+            && fd >= 0
+            && !sys::is_vfork_child()
+        {
+            move_off(holds, fd, duplicates);
         }
     };
-    for shard in shards().iter().filter(|shard| shard.occupied.load(SeqCst)) {
-        inside(|| shard.change(move_all));
+    searchable_shards().for_each(|shard| inside(|| shard.change(move_all)));
+}
+
+/// The lowest number in `range` that is a parked call's duplicate.
+pub(super) fn first_duplicate_in(range: RangeInclusive<c_int>) -> Option<c_int> {
+    if DUPLICATES.load(SeqCst) == 0 {
+        return None;
     }
+    let search = |shard: &Shard| inside(|| shard.change(|holds| first_held(holds, &range, true)));
+    searchable_shards().filter_map(search).min().filter(|_| !sys::is_vfork_child())
 }
 
 /// Empties the table in the child of a `fork`. It is overwritten, not locked: a thread that no

@@ -5,7 +5,9 @@ mod registration;
 mod held_fd;
 mod interruption;
 
-pub use held_fd::closing;
+mod closes;
+
+pub use closes::{closing, first_private_in, is_hidden, is_private, replacing};
 pub(super) use held_fd::{HeldFd, forget_held_fds};
 pub(super) use interruption::{Interruptible, forget_interruptible_calls};
 pub use interruption::{can_interrupt, interrupt, without_interrupting};

@@ -1,0 +1,29 @@
+//! Closing a socket with `SO_LINGER`, whose last close blocks until its data has been sent.
+
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use std::os::fd::BorrowedFd;
+
+use cokern_linux::driver::{PrivateFd, duplicate_high};
+
+use crate::io::call::Call;
+use crate::sys;
+
+/// Runs `close`, which closes `fd` in some way. If that would linger, a duplicate is open meanwhile,
+/// and the task then waits for a helper thread to close the duplicate.
+pub fn close_lingering<T>(call: &Call<'_>, fd: c_int, close: impl FnOnce() -> T) -> T {
+    let lingers = sys::option::<libc::linger>(fd, libc::SO_LINGER)
+        .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0);
+    // SAFETY: it has just been found open.
+    let duplicate = || duplicate_high(unsafe { BorrowedFd::borrow_raw(fd) });
+    let last = lingers.then(|| duplicate().and_then(PrivateFd::new));
+    // Otherwise `SO_LINGER` on one socket would make every close a place where other tasks run.
+    call.never_yields.set(true);
+    let closed = close();
+    if let Some(Ok(last)) = last {
+        // SAFETY: any thread may close it. If no helper does, dropping the closure will.
+        let _ = unsafe { call.offload(|| drop(last)) };
+    }
+    closed
+}
