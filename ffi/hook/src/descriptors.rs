@@ -10,11 +10,11 @@ use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use cokern_ffi::context::inside;
 use cokern_ffi::io;
 use cokern_ffi::status::Errno;
-use cokern_ffi::sys;
+use cokern_ffi::sys::{self, checked};
 use libc::{sockaddr, socklen_t};
 
 use crate::closes::{close_between, close_from, close_one, replace};
-use crate::interpose::{interpose, on_descriptor, or_errno, real};
+use crate::interpose::{errno, interpose, on_descriptor, only_if, or_errno, real, set_errno};
 use crate::retries::{Owner, lock_file};
 
 interpose! {
@@ -39,6 +39,8 @@ interpose! {
         |_| control(fd, command, |fd, command| real!(fcntl64(fd: c_int, command: c_int, word: usize) -> c_int));
     fn ioctl(fd: c_int, request: libc::Ioctl, word: usize) -> c_int, time64 __ioctl_time64 = |real| changing(request == libc::FIONBIO, real);
 
+    fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: *mut libc::epoll_event) -> c_int = |real| add_to_set(operation, real);
+
     fn close, __close(fd: c_int) -> c_int = |real| close_one(fd, real);
     fn dup2, __dup2(old: c_int, new: c_int) -> c_int = |real| replace(old, new, real);
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |real| replace(old, new, real);
@@ -54,6 +56,7 @@ interpose! {
         libc::SYS_close => close_one(a as c_int, || real() as c_int).map(c_long::from),
         libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(c_long::from),
         SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(c_long::from),
+        libc::SYS_epoll_ctl => add_to_set(b as c_int, || real() as c_int).map(c_long::from),
         libc::SYS_fcntl | SYS_FCNTL64 => changing(b as c_int == libc::F_SETFL, real),
         libc::SYS_ioctl => changing(b as u32 == libc::FIONBIO as u32, real),
         libc::SYS_setsockopt => {
@@ -111,6 +114,23 @@ fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> O
         }
         _ => changing(command == libc::F_SETFL, || real(fd, command)),
     }
+}
+
+/// Adding to an epoll set can fail just because a task waits on it, which nests it in the kernel's.
+fn add_to_set(operation: c_int, real: impl Fn() -> c_int) -> Option<c_int> {
+    only_if(operation == libc::EPOLL_CTL_ADD)?;
+    let saved = errno();
+    let mut added = checked(real());
+    if matches!(added, Err(Errno(libc::EINVAL | libc::ELOOP))) {
+        inside(|| {
+            sys::retry_without_nesting(|| {
+                added = checked(real());
+                added.is_ok()
+            });
+        });
+        set_errno(saved);
+    }
+    Some(or_errno(added))
 }
 
 /// If the call `sets_flags`, makes it and then records the change. Otherwise passes through.

@@ -11,6 +11,7 @@ pub use calls::{AGAIN, buffer, checked, flags, is_unix, kind, option, readiness}
 pub(crate) use calls::{describe, queued};
 pub(crate) use changes::{ignoring_changes, note_close, some_socket_has_a_low_water_mark};
 pub use changes::{note_change, note_option, some_socket_lingers};
+pub use cokern_linux::driver::retry_without_nesting;
 pub use process::origin;
 pub(crate) use process::{has_forked, is_vfork_child, note_fork, record_process_id};
 pub(crate) use read_predictor::ReadPredictor;

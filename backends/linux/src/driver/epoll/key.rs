@@ -12,12 +12,14 @@ pub(super) enum Key {
     Watch(RawFd, u32),
     Timer,
     Notifier,
+    PollThread,
 }
 
 /// Marks a `Watch`. Socket indices and descriptors have only 31 bits, so this one is free.
 const WATCH: u32 = 1 << 31;
 const TIMER: u64 = u64::MAX;
 const NOTIFIER: u64 = u64::MAX - 1;
+const POLL_THREAD: u64 = u64::MAX - 2;
 
 impl From<Key> for EventData {
     fn from(key: Key) -> Self {
@@ -27,6 +29,7 @@ impl From<Key> for EventData {
             Key::Watch(fd, serial) => join(WATCH | fd as u32, serial),
             Key::Timer => TIMER,
             Key::Notifier => NOTIFIER,
+            Key::PollThread => POLL_THREAD,
         })
     }
 }
@@ -39,6 +42,7 @@ impl From<EventData> for Key {
             _ if high & WATCH == 0 => Self::Socket(SocketId::new(high, low)),
             TIMER => Self::Timer,
             NOTIFIER => Self::Notifier,
+            POLL_THREAD => Self::PollThread,
             _ => Self::Watch((high & !WATCH) as RawFd, low),
         }
     }

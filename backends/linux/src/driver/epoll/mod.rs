@@ -3,7 +3,9 @@
 //! io_uring's own poll would keep the file open after its descriptor is closed, and even briefly
 //! after the process has exited. epoll does not.
 
+mod instance;
 mod key;
+mod poll_thread;
 mod watches;
 
 use std::cell::{Cell, RefCell};
@@ -11,18 +13,21 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cokern::kernel::Wait;
 use cokern::net::{Direction, SocketId};
 use cokern::poller::{Events, Source, Watch};
 use cokern::{Cx, Result};
+use instance::Instance;
+pub use instance::retry_without_nesting;
 use key::Key;
 use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
+use rustix::event::epoll::{self, Event, EventFlags};
 use rustix::io::Errno;
 use watches::Watches;
 
-use super::{Notifier, Origin, PrivateFd, Slot, Timer, os};
+use super::{Notifier, Origin, Slot, Timer, os};
 
 const FAILED: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
 const EXCEPTIONS: EventFlags = FAILED.union(EventFlags::RDHUP).union(EventFlags::PRI);
@@ -32,7 +37,7 @@ const FIRST_BATCH: usize = 256;
 /// An epoll instance. Each of our sockets is registered once, edge-triggered, when it first has to
 /// wait.
 pub struct EpollSet {
-    epoll: Rc<PrivateFd>,
+    epoll: Arc<Instance>,
     watches: RefCell<Watches>,
     batch: RefCell<Box<[MaybeUninit<Event>]>>,
     /// The number of tasks parked in [`wait`](Self::wait).
@@ -43,8 +48,8 @@ pub struct EpollSet {
 impl EpollSet {
     /// An empty one.
     pub fn new(origin: Origin) -> Result<Self> {
-        let epoll = Rc::new(PrivateFd::new(epoll::create(CreateFlags::CLOEXEC).map_err(os)?)?);
-        let watches = RefCell::new(Watches::new(Rc::clone(&epoll)));
+        let epoll = Instance::new()?;
+        let watches = RefCell::new(Watches::new(Arc::clone(&epoll)));
         let batch = RefCell::new(Box::new_uninit_slice(FIRST_BATCH));
         Ok(Self { epoll, watches, batch, parked: Cell::new(0), origin })
     }
@@ -58,8 +63,8 @@ impl EpollSet {
 
     /// Its descriptor, for the program to wait on.
     pub fn expose(&self) -> BorrowedFd<'_> {
-        self.epoll.expose();
-        self.epoll.as_fd()
+        self.epoll.fd.expose();
+        self.epoll.fd.as_fd()
     }
 
     /// As [`Poller::watch`](cokern::Poller::watch).
@@ -108,12 +113,12 @@ impl EpollSet {
     ) -> Result<bool> {
         let (mut room, mut timer_fired) = (self.batch.borrow_mut(), false);
         loop {
-            let fd = self.epoll.as_fd();
+            let fd = self.epoll.fd.as_fd();
             let (batch, spare) =
                 match epoll::wait(fd, &mut **room, (!waits).then(Timespec::default).as_ref()) {
                     Err(Errno::INTR) => return Ok(timer_fired),
                     // Another thread has just renumbered it.
-                    Err(_) if fd.as_raw_fd() != self.epoll.as_fd().as_raw_fd() => continue,
+                    Err(_) if fd.as_raw_fd() != self.epoll.fd.as_fd().as_raw_fd() => continue,
                     outcome => outcome.map_err(os)?,
                 };
             for &mut Event { flags, data, .. } in batch {
@@ -124,6 +129,7 @@ impl EpollSet {
                     }
                     Key::Timer => timer_fired = true,
                     Key::Notifier => {}
+                    Key::PollThread => self.watches.borrow_mut().report_polled(events),
                 }
             }
             if !spare.is_empty() {
@@ -199,12 +205,12 @@ fn deliver(slot: &Slot, events: EventFlags) {
 
 impl AsFd for EpollSet {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.epoll.fd.as_fd()
     }
 }
 
 impl fmt::Debug for EpollSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EpollSet").field("epoll", &self.epoll).finish_non_exhaustive()
+        f.debug_struct("EpollSet").field("epoll", &self.epoll.fd).finish_non_exhaustive()
     }
 }

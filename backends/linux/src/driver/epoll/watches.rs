@@ -7,14 +7,16 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cokern::poller::{Events, Interest, Source, Watch};
 use cokern::{Error, Result};
-use rustix::event::epoll::{self, EventFlags};
+use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 
+use super::instance::{Instance, Place};
 use super::key::Key;
 use crate::driver::{PrivateFd, os};
 
@@ -24,8 +26,8 @@ struct Entry {
     watch: Option<Watch>,
     /// Incremented for each watch, and carried in its events.
     serial: u32,
-    /// It is probably in the interest list, so try `EPOLL_CTL_MOD` before `EPOLL_CTL_ADD`.
-    listed: bool,
+    /// Where its last watch waited. It is probably still in the interest list, if it was there.
+    place: Place,
     /// It is one of our own descriptors, registered edge-triggered.
     owned: bool,
     /// epoll takes a descriptor only once, so a watch on an `owned` one registers this duplicate.
@@ -34,7 +36,7 @@ struct Entry {
 
 #[derive(Debug)]
 pub(super) struct Watches {
-    epoll: Rc<PrivateFd>,
+    epoll: Arc<Instance>,
     entries: Vec<Entry>,
     active: usize,
     /// Watches that the next poll reports at once, such as those on regular files, which epoll
@@ -49,7 +51,7 @@ fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
 }
 
 impl Watches {
-    pub(super) fn new(epoll: Rc<PrivateFd>) -> Self {
+    pub(super) fn new(epoll: Arc<Instance>) -> Self {
         Self { epoll, entries: Vec::new(), active: 0, due: BTreeMap::new() }
     }
 
@@ -71,29 +73,22 @@ impl Watches {
         &mut self.entries[index]
     }
 
-    /// Adds or modifies a registration. `listed` says which to try first.
+    /// Adds or modifies the registration of a user's descriptor. `listed` says which to try first.
     fn list(
         &self,
         fd: BorrowedFd<'_>,
         key: Key,
         events: EventFlags,
         listed: bool,
-    ) -> Result<(), Errno> {
-        let call = |listed| {
-            self.epoll.with(|set| match listed {
-                true => epoll::modify(set, fd, key.into(), events),
-                false => epoll::add(set, fd, key.into(), events),
-            })
+    ) -> Result<Place, Errno> {
+        let call = |listed| match listed {
+            true => self.epoll.modify(fd, key, events).map(|()| Place::InterestList),
+            false => self.epoll.add_watched(fd, key, events),
         };
         match call(listed) {
             Err(Errno::NOENT | Errno::EXIST) => call(!listed),
             outcome => outcome,
         }
-    }
-
-    /// Removes a registration. There may be none, and `fd` may have been closed.
-    fn unlist(&self, fd: BorrowedFd<'_>) {
-        let _ = self.epoll.with(|set| epoll::delete(set, fd));
     }
 
     /// Registers one of our own descriptors, edge-triggered, until
@@ -104,20 +99,27 @@ impl Watches {
         key: Key,
         events: EventFlags,
     ) -> Result<()> {
-        self.list(fd, key, events | EventFlags::ET, false).map_err(os)?;
-        let entry = self.entry(fd.as_raw_fd());
-        (entry.owned, entry.listed) = (true, false);
+        if self.entries.get(fd.as_raw_fd() as usize).is_some_and(|entry| entry.serial != 0) {
+            self.epoll.forget_watched(fd.as_raw_fd());
+        }
+        match self.epoll.add(fd, key, events | EventFlags::ET) {
+            Err(Errno::EXIST) => self.epoll.modify(fd, key, events | EventFlags::ET),
+            outcome => outcome,
+        }
+        .map_err(os)?;
         // That replaced any watch on it. Report the watch spuriously, so that its tasks watch
         // again.
         if let Some(watch) = self.end(fd.as_raw_fd()) {
             self.due.insert(watch.source(), watch);
         }
+        let entry = self.entry(fd.as_raw_fd());
+        (entry.owned, entry.place) = (true, Place::Nowhere);
         Ok(())
     }
 
     pub(super) fn remove_owned(&mut self, fd: BorrowedFd<'_>) {
         self.forget_owned(fd);
-        self.unlist(fd);
+        self.epoll.delete(fd);
     }
 
     /// As [`remove_owned`](Self::remove_owned), for one that leaves the list by being closed.
@@ -134,15 +136,20 @@ impl Watches {
             known.owned.then(|| PrivateFd::new(borrow(fd).try_clone_to_owned()?)).transpose()?;
         let target = duplicate.as_ref().map_or(borrow(fd), AsFd::as_fd);
         let events = events_for(watch.interest());
-        let listed =
-            self.list(target, Key::Watch(fd, serial), events | EventFlags::ONESHOT, known.listed);
-        if listed != Err(Errno::PERM) {
-            listed.map_err(os)?;
+        let listed = known.place == Place::InterestList && duplicate.is_none();
+        let place =
+            match self.list(target, Key::Watch(fd, serial), events | EventFlags::ONESHOT, listed) {
+                Err(Errno::PERM) => Place::Nowhere,
+                outcome => outcome.map_err(os)?,
+            };
+        if place == Place::PollThread {
+            // The thread has replaced its earlier watch, so `end` must not remove the new one.
+            self.entry(fd).place = Place::Nowhere;
         }
         self.end(fd);
         let entry = self.entry(fd);
-        (entry.serial, entry.listed) = (serial, listed.is_ok() && duplicate.is_none());
-        if listed.is_ok() {
+        (entry.serial, entry.place) = (serial, place);
+        if place != Place::Nowhere {
             (entry.watch, entry.duplicate) = (Some(watch), duplicate);
             self.active += 1;
         } else if watch.interest() != Interest::PRIORITY {
@@ -153,8 +160,8 @@ impl Watches {
 
     pub(super) fn unwatch(&mut self, source: Source) {
         let Ok(fd) = descriptor(source) else { return };
-        if self.end(fd).is_some() && std::mem::take(&mut self.entry(fd).listed) {
-            self.unlist(borrow(fd));
+        if self.end(fd).is_some() && mem::take(&mut self.entry(fd).place) == Place::InterestList {
+            self.epoll.delete(borrow(fd));
         }
     }
 
@@ -163,8 +170,12 @@ impl Watches {
         self.due.remove(&Source(fd as u64));
         let entry = self.entries.get_mut(fd as usize)?;
         let (watch, duplicate) = (entry.watch.take(), entry.duplicate.take());
+        if watch.is_some() && entry.place == Place::PollThread {
+            self.epoll.unwatch_on_thread(fd);
+        }
         if let Some(duplicate) = duplicate {
-            self.unlist(duplicate.as_fd());
+            entry.place = Place::Nowhere;
+            self.epoll.delete(duplicate.as_fd());
         }
         watch.inspect(|_| self.active -= 1)
     }
@@ -180,6 +191,14 @@ impl Watches {
             && let Some(watch) = self.end(fd)
         {
             events.push(watch, readiness(flags));
+        }
+    }
+
+    /// Passes on the reports of the poll thread.
+    #[cold]
+    pub(super) fn report_polled(&mut self, events: &mut Events<'_>) {
+        for (fd, flags) in self.epoll.take_reports() {
+            self.end(fd).into_iter().for_each(|watch| events.push(watch, readiness(flags)));
         }
     }
 
