@@ -226,6 +226,18 @@ impl Call<'_> {
         )?
         .0)
     }
+
+    /// [`Call::offload`] for a system call.
+    ///
+    /// # Errors
+    /// Those of `f` and of [`Call::offload`].
+    ///
+    /// # Safety
+    /// As for [`Call::offload`].
+    pub unsafe fn offload_call<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: as the caller promises.
+        unsafe { self.offload(f) }?
+    }
 }
 
 /// A descriptor that keeps its file if it is closed meanwhile.
