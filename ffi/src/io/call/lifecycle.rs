@@ -30,7 +30,7 @@ pub struct Call<'a> {
     /// Set once the call is in the tables of parked calls.
     waker: OnceCell<Waker>,
     interruptible: Interruptible,
-    hold: HeldFd,
+    pub(super) hold: HeldFd,
     pub(super) wait_state: WaitState,
     /// Set for calls on regular files and plain devices. Those never wait, so libraries do not
     /// expect other tasks to run during them.
