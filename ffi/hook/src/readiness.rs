@@ -126,8 +126,14 @@ impl<'a> WaitCall<'a> {
         let list: WatchList = watchers().into_iter().chain(pending).collect();
         loop {
             let until = if paused || must_poll { end.min(backoff.next(call.cx())) } else { end };
+            // As in Linux, an event wakes only one of those who wait on an epoll set.
+            let queues = self.fd >= 0 && self.mask.is_null();
+            if paused {
+                call.leave_queue();
+            }
+            let watches = !paused && (!queues || call.is_first_for_set());
             let woken =
-                if paused { call.park(&mut [], until) } else { call.park_on(&list, until) }?;
+                if watches { call.park_on(&list, until) } else { call.park(&mut [], until) }?;
             let ready = look()?;
             if ready > 0 || (!woken && until == end) {
                 return Ok(ready);

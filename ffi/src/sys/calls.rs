@@ -80,6 +80,21 @@ pub fn kind(fd: c_int) -> Result<libc::mode_t> {
     describe(fd).map(|file| file.st_mode & libc::S_IFMT)
 }
 
+/// Which file a descriptor stands for, as far as `fstat` can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileId {
+    inode: libc::ino64_t,
+    device: libc::dev_t,
+    /// It is a socket or a pipe. Eventfds and the like all have one inode, as do all opens of a device.
+    pub(crate) is_unique: bool,
+}
+
+pub(crate) fn identify(fd: c_int) -> Result<FileId> {
+    let file = describe(fd)?;
+    let is_unique = matches!(file.st_mode & libc::S_IFMT, libc::S_IFSOCK | libc::S_IFIFO);
+    Ok(FileId { inode: file.st_ino, device: file.st_dev, is_unique })
+}
+
 /// What `fstat` says of `fd`.
 pub(crate) fn describe(fd: c_int) -> Result<libc::stat64> {
     let mut description = core::mem::MaybeUninit::uninit();

@@ -37,9 +37,14 @@ pub(crate) fn note_close(closed: RangeInclusive<c_int>) {
     }
 }
 
+/// A number that changes when `fd` may have been closed.
+pub(crate) fn closes(fd: c_int) -> usize {
+    CLOSES[fd as usize % CLOSES.len()].load(Relaxed)
+}
+
 /// A number that changes when `fd` may have been closed, or had its flags or timeouts changed.
 pub(super) fn version(fd: c_int) -> usize {
-    CHANGES.load(Relaxed).wrapping_add(CLOSES[fd as usize % CLOSES.len()].load(Relaxed))
+    CHANGES.load(Relaxed).wrapping_add(closes(fd))
 }
 
 /// Records that the socket-level option `name` has been set to `value` on some socket.

@@ -8,11 +8,11 @@ mod semantics;
 mod read_predictor;
 
 pub use calls::{AGAIN, buffer, checked, flags, is_unix, kind, option, readiness};
-pub(crate) use calls::{describe, queued};
-pub(crate) use changes::{ignoring_changes, note_close, some_socket_has_a_low_water_mark};
+pub(crate) use calls::{FileId, identify, queued};
+pub(crate) use changes::{closes, ignoring_changes, note_close, some_socket_has_a_low_water_mark};
 pub use changes::{note_change, note_option, some_socket_lingers};
 pub use cokern_linux::driver::retry_without_nesting;
 pub use process::origin;
 pub(crate) use process::{has_forked, is_vfork_child, note_fork, record_process_id};
-pub(crate) use read_predictor::ReadPredictor;
+pub(crate) use read_predictor::{Facts, ReadPredictor};
 pub use semantics::Semantics;

@@ -7,8 +7,10 @@ use core::cell::Cell;
 use core::ffi::c_int;
 use core::time::Duration;
 
+use super::calls::FileId;
 use super::changes::{some_socket_has_a_low_water_mark, version};
 use super::semantics::Semantics;
+use crate::status::Result;
 
 /// Every this many reads, try the read first whatever the guess, to find out if data now arrives
 /// before it is asked for.
@@ -29,15 +31,23 @@ enum Phase {
     Replied,
 }
 
+/// What a call finds out about its descriptor before it waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Facts {
+    /// `Duration::MAX` for none.
+    pub(crate) timeout: Duration,
+    pub(crate) file: FileId,
+}
+
 /// What a task knows of the socket that it last read.
 #[derive(Clone, Copy, Debug, Default)]
 struct Socket {
     fd: c_int,
     reads: u32,
     phase: Phase,
-    /// Its read timeout, as found by the last call that had to wait. That is valid only for calls
-    /// with the same semantics, and while [`version`] returns the same number.
-    timeout: Option<(Duration, (Semantics, usize))>,
+    /// As found by the last read that had to wait. They are valid only for calls with the same
+    /// semantics, and while [`version`] returns the same number.
+    facts: Option<(Facts, (Semantics, usize))>,
 }
 
 /// One task's guesses.
@@ -49,7 +59,7 @@ pub(crate) struct ReadPredictor {
 /// What a read may assume for a short while, instead of asking Linux.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Guess {
-    pub(crate) timeout: Duration,
+    pub(crate) facts: Facts,
     /// A read before waiting would most likely fail with `EAGAIN`.
     pub(crate) will_wait: bool,
     /// It has been blocking for so many reads that `O_NONBLOCK` need not be checked.
@@ -64,27 +74,27 @@ impl ReadPredictor {
     }
 
     pub(crate) fn guess(&self, fd: c_int, semantics: Semantics) -> Option<Guess> {
-        let Socket { reads, phase, timeout, .. } = self.of(fd);
-        let (timeout, _) = timeout.filter(|&(_, learnt)| learnt == (semantics, version(fd)))?;
+        let Socket { reads, phase, facts, .. } = self.of(fd);
+        let (facts, _) = facts.filter(|&(_, learnt)| learnt == (semantics, version(fd)))?;
         let probes = reads % PROBE_PERIOD == 0 || some_socket_has_a_low_water_mark();
         Some(Guess {
-            timeout,
+            facts,
             will_wait: phase == Phase::Replied && !probes,
             assume_blocking: reads >= READS_TO_ASSUME_BLOCKING,
         })
     }
 
-    /// Calls `ask` for the read timeout of the blocking socket `fd`, and remembers it. The version
-    /// is read first, so that a change in between drops the guess.
-    pub(crate) fn learn_timeout(
+    /// Calls `ask` about the blocking socket `fd`, and remembers the answer. The version is read
+    /// first, so that a change in between drops the guess.
+    pub(crate) fn learn(
         &self,
         fd: c_int,
         semantics: Semantics,
-        ask: impl FnOnce() -> Duration,
-    ) -> Duration {
-        let (learnt, timeout) = ((semantics, version(fd)), ask());
-        self.socket.set(Socket { timeout: Some((timeout, learnt)), ..self.of(fd) });
-        timeout
+        ask: impl FnOnce() -> Result<Facts>,
+    ) -> Result<Facts> {
+        let (learnt, facts) = ((semantics, version(fd)), ask()?);
+        self.socket.set(Socket { facts: Some((facts, learnt)), ..self.of(fd) });
+        Ok(facts)
     }
 
     pub(crate) fn note_read(&self, fd: c_int, waited: bool) {

@@ -44,4 +44,4 @@ macro_rules! topics {
         }
     )*};
 }
-topics!(descriptors, epoll, files, locks, numbers, resolver, transfers, waits);
+topics!(crowds, descriptors, epoll, files, locks, numbers, resolver, transfers, waits);

@@ -1,6 +1,8 @@
 //! Waiting on a call's descriptor for as long as the real system call would: `O_NONBLOCK` and the
 //! socket's timeouts apply.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 use core::time::Duration;
 
@@ -11,8 +13,9 @@ use cokern::poller::{Interest, Source};
 use super::backoff::Backoff;
 use super::lifecycle::Call;
 use super::wait_state::Limit;
+use crate::io::parked::Subject;
 use crate::status::{Errno, Result};
-use crate::sys::{self, AGAIN, Semantics, option};
+use crate::sys::{self, AGAIN, Facts, FileId, Semantics, option};
 
 /// How long a wait relies on the predictor's guess before it asks Linux for the real flags and
 /// timeout. A wrong guess delays a call by at most this.
@@ -29,6 +32,12 @@ pub enum Direction {
     In,
     /// To it.
     Out,
+}
+
+impl Direction {
+    fn interest(self) -> Interest {
+        if self == Self::In { Interest::READABLE } else { Interest::WRITABLE }
+    }
 }
 
 impl Call<'_> {
@@ -78,7 +87,9 @@ impl Call<'_> {
 
     /// Gives up after `timeout`, in place of the socket's own.
     pub(crate) fn set_timeout(&self, timeout: Duration) {
-        self.wait_state.limit.set(Some(Limit { start: self.cx().now(), timeout, guessed: false }));
+        let Ok(file) = sys::identify(self.fd()) else { return };
+        let facts = Facts { timeout, file };
+        self.wait_state.limit.set(Some(Limit { start: self.cx().now(), facts, guessed: false }));
     }
 
     /// Whether to skip the first try to read, because the predictor expects `EAGAIN`. If so, the
@@ -93,27 +104,71 @@ impl Call<'_> {
         self.wait_state.blocks.set(Some(true));
         self.wait_state.limit.set(Some(Limit {
             start: self.cx().now(),
-            timeout: guess.timeout,
+            facts: guess.facts,
             guessed: true,
         }));
         true
     }
 
-    fn socket_timeout(&self, direction: Direction) -> Duration {
-        let ask = |name| {
-            option::<libc::timeval>(self.fd(), name)
-                .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
-                .ok()
-                .filter(|timeout| !timeout.is_zero())
-                .unwrap_or(Duration::MAX)
+    /// The socket's own timeout; `Duration::MAX` for none, and for other files.
+    pub(crate) fn socket_timeout(&self, direction: Direction) -> Duration {
+        let name = if direction == Direction::In { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
+        option::<libc::timeval>(self.fd(), name)
+            .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+            .ok()
+            .filter(|timeout| !timeout.is_zero())
+            .unwrap_or(Duration::MAX)
+    }
+
+    fn ask_linux(&self, direction: Direction) -> Result<Facts> {
+        let ask = || {
+            Ok(Facts {
+                timeout: self.socket_timeout(direction),
+                file: self.on_file(sys::identify)?,
+            })
         };
         match direction {
-            Direction::In => self
-                .task
-                .predictor
-                .learn_timeout(self.fd(), self.semantics, || ask(libc::SO_RCVTIMEO)),
-            Direction::Out => ask(libc::SO_SNDTIMEO),
+            Direction::In => self.task.predictor.learn(self.fd(), self.semantics, ask),
+            Direction::Out => ask(),
         }
+    }
+
+    /// The call's limit. Its time starts when this is first asked.
+    fn limit(&self, direction: Direction) -> Result<Limit> {
+        if let Some(limit) = self.wait_state.limit.get() {
+            return Ok(limit);
+        }
+        let guess = self.task.predictor.guess(self.fd(), self.semantics);
+        let guess = guess.filter(|_| direction == Direction::In);
+        let facts = guess.map_or_else(|| self.ask_linux(direction), |guess| Ok(guess.facts))?;
+        let limit = Limit { start: self.cx().now(), facts, guessed: guess.is_some() };
+        self.wait_state.limit.set(Some(limit));
+        Ok(limit)
+    }
+
+    /// Queues the call behind those that wait for the same file, until [`Call::retry`] returns.
+    /// Returns whether it is the first.
+    pub(crate) fn is_first_for_file(&self, direction: Direction) -> Result<bool> {
+        let file = self.limit(direction)?.facts.file;
+        let subject = if file.is_unique { Subject::File(file) } else { Subject::number(self.fd()) };
+        Ok(self.join_queue(subject, direction))
+    }
+
+    /// Queues the call behind those that wait for the same epoll set. Returns whether it is the
+    /// first. If not, it need only [park](Call::park), and is woken when it becomes the first.
+    pub fn is_first_for_set(&self) -> bool {
+        self.join_queue(Subject::number(self.fd()), Direction::In)
+    }
+
+    fn join_queue(&self, subject: Subject, direction: Direction) -> bool {
+        let key = (subject, direction.interest());
+        // SAFETY: a `Call` never moves, its task outlives it, and the place leaves when dropped.
+        unsafe { self.wait_state.queue_place.join(key, &self.hold, self.cx()) }
+    }
+
+    /// Lets the next call in its queue watch the descriptor.
+    pub fn leave_queue(&self) {
+        self.wait_state.queue_place.leave();
     }
 
     /// Parks until the descriptor may be ready. With a `pause`, it ignores readiness and parks
@@ -128,42 +183,33 @@ impl Call<'_> {
         if !self.blocks() {
             return Err(AGAIN);
         }
-        let mut limit = self.wait_state.limit.get().unwrap_or_else(|| {
-            let guess = self
-                .task
-                .predictor
-                .guess(self.fd(), self.semantics)
-                .map(|guess| guess.timeout)
-                .filter(|_| direction == Direction::In);
-            let timeout = guess.unwrap_or_else(|| self.socket_timeout(direction));
-            Limit { start: self.cx().now(), timeout, guessed: guess.is_some() }
-        });
-        self.wait_state.limit.set(Some(limit));
-        self.set_restarts(limit.timeout == Duration::MAX && !self.wait_state.progressed.get());
+        let Limit { start, facts: Facts { timeout, file }, guessed } = self.limit(direction)?;
+        self.set_restarts(timeout == Duration::MAX && !self.wait_state.progressed.get());
+        if pause.is_some() {
+            self.leave_queue();
+        }
+        let watches = pause.is_none() && self.is_first_for_file(direction)?;
+        let watchers = &mut [Watcher::new(Source(self.fd() as u64), direction.interest())]
+            [..usize::from(watches)];
 
-        let end = limit.start
-            + if limit.guessed { limit.timeout.min(GUESS_LIFETIME) } else { limit.timeout };
-        let interest =
-            if direction == Direction::In { Interest::READABLE } else { Interest::WRITABLE };
-        let watchers =
-            &mut [Watcher::new(Source(self.fd() as u64), interest)][..usize::from(pause.is_none())];
-        let rechecks = direction == Direction::Out && self.is_on_unix_socket();
+        let end = start + if guessed { timeout.min(GUESS_LIFETIME) } else { timeout };
+        let rechecks = watches && direction == Direction::Out && self.is_on_unix_socket();
         let recheck = pause.or_else(|| rechecks.then(|| self.cx().now() + UNIX_RECHECK_PERIOD));
         let until = recheck.map_or(end, |recheck| recheck.min(end));
-        let woken = if limit.guessed {
+        let woken = if guessed {
             self.park(watchers, until)
         } else {
-            self.park_for_file(watchers, until)
+            self.park_for_file(file, watchers, until)
         };
         if woken? || until < end {
             return Ok(());
         }
-        if !limit.guessed {
+        if !guessed {
             return Err(AGAIN);
         }
         // The guess has expired. Get the real timeout and flags, and let the caller try again.
-        (limit.timeout, limit.guessed) = (self.socket_timeout(direction), false);
-        self.wait_state.limit.set(Some(limit));
+        let facts = self.ask_linux(direction)?;
+        self.wait_state.limit.set(Some(Limit { start, facts, guessed: false }));
         self.wait_state.blocks.take();
         Ok(())
     }
@@ -182,12 +228,14 @@ impl Call<'_> {
 
     /// Parks, and then fails with `EBADF` if the descriptor names a different file. That happens
     /// after a `close` that bypassed the hook, and the call must not use the new file.
-    fn park_for_file(&self, watchers: &mut [Watcher], until: Instant) -> Result<bool> {
-        let identify = || self.on_file(sys::describe).map(|file| (file.st_dev, file.st_ino));
-        let file = self.wait_state.file.get().map_or_else(identify, Ok)?;
-        self.wait_state.file.set(Some(file));
+    fn park_for_file(
+        &self,
+        file: FileId,
+        watchers: &mut [Watcher],
+        until: Instant,
+    ) -> Result<bool> {
         let woken = self.park(watchers, until)?;
-        if identify()? == file { Ok(woken) } else { Err(Errno(libc::EBADF)) }
+        if self.on_file(sys::identify)? == file { Ok(woken) } else { Err(Errno(libc::EBADF)) }
     }
 
     /// Repeats `attempt`, which does not block, until it gives anything but `EAGAIN`.
@@ -200,19 +248,22 @@ impl Call<'_> {
         mut attempt: impl FnMut(c_int) -> Result<T>,
     ) -> Result<T> {
         let (mut backoff, mut paused) = (Backoff::default(), true);
-        loop {
+        let result = loop {
             match self.on_file(&mut attempt) {
                 Err(AGAIN) => {}
-                result => return result,
+                result => break result,
             }
             paused = !paused && backoff.is_spinning();
             match self.wait(direction, paused.then(|| backoff.next(self.cx()))) {
+                Ok(()) => {}
                 // Timed out. Try once more: Linux then returns what data there is, even below
                 // `SO_RCVLOWAT`.
-                Err(AGAIN) if self.blocks() => return attempt(self.fd()),
-                waited => waited?,
+                Err(AGAIN) if self.blocks() => break attempt(self.fd()),
+                Err(error) => break Err(error),
             }
-        }
+        };
+        self.leave_queue();
+        result
     }
 
     /// [`Call::retry`] for a system call that cannot be told not to block: it is made only once

@@ -1,17 +1,18 @@
 //! What a call remembers from one wait to the next, so that it asks Linux only once.
 
 use core::cell::{Cell, OnceCell};
-use core::time::Duration;
 
 use cokern::Instant;
 
-/// When a call times out.
+use crate::io::parked::QueuePlace;
+use crate::sys::Facts;
+
+/// When a call began to wait, and under which assumptions.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limit {
     pub(super) start: Instant,
-    /// `Duration::MAX` for none.
-    pub(super) timeout: Duration,
-    /// `timeout` came from the predictor, not from Linux.
+    pub(super) facts: Facts,
+    /// `facts` came from the predictor, not from Linux.
     pub(super) guessed: bool,
 }
 
@@ -20,8 +21,7 @@ pub(super) struct Limit {
 pub(super) struct WaitState {
     pub(super) blocks: Cell<Option<bool>>,
     pub(super) limit: Cell<Option<Limit>>,
-    /// The device and inode behind the descriptor, to notice if its number is reused.
-    pub(super) file: Cell<Option<(libc::dev_t, libc::ino64_t)>>,
+    pub(super) queue_place: QueuePlace,
     pub(super) is_unix: OnceCell<bool>,
     /// Some data has been transferred. A signal then ends the call with that count, even with
     /// `SA_RESTART`.

@@ -2,10 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::RefCell;
 use core::ffi::c_int;
-use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::time::Duration;
 
 use libc::{sockaddr, socklen_t};
 
@@ -18,12 +17,6 @@ static LISTENED: AtomicBool = AtomicBool::new(false);
 /// The one thread that has accepted; zero for none, and `SEVERAL` for more.
 static ACCEPTOR: AtomicUsize = AtomicUsize::new(0);
 const SEVERAL: usize = 1;
-
-thread_local! {
-    /// The listeners on which a helper thread is accepting for a task of this thread. It has no
-    /// destructor, so that exit handlers can use it, and frees its memory whenever it is empty.
-    static OFFLOADED: ManuallyDrop<RefCell<Vec<c_int>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
-}
 
 /// Records that this process has called `listen`.
 pub fn note_listen() {
@@ -74,18 +67,12 @@ pub unsafe fn accept(
         }
         // `O_NONBLOCK` would also apply to the others who share the listener, and make their calls
         // fail. So a helper thread makes the call that may block, one at a time for each listener.
-        if OFFLOADED.with(|listeners| listeners.borrow().contains(&fd)) {
+        if !call.is_first_for_file(Direction::In)? {
             return Err(AGAIN);
         }
-        OFFLOADED.with(|listeners| listeners.borrow_mut().push(fd));
+        call.set_restarts(call.socket_timeout(Direction::In) == Duration::MAX);
         // SAFETY: the call is safe on any thread.
-        let accepted = unsafe { call.offload(|| real(call.fd())) };
-        OFFLOADED.with(|listeners| {
-            let mut listeners = listeners.borrow_mut();
-            listeners.retain(|&other| other != fd);
-            listeners.shrink_to_fit();
-        });
-        accepted?
+        unsafe { call.offload_call(|| real(call.fd())) }
     })
 }
 

@@ -1,4 +1,4 @@
-//! The tables in which a `close` or a signal finds the parked calls that it must wake.
+//! The tables in which a `close`, a signal or another call finds the parked calls that it must wake.
 
 mod registration;
 
@@ -6,8 +6,10 @@ mod held_fd;
 mod interruption;
 
 mod closes;
+mod queue;
 
 pub use closes::{closing, first_private_in, is_hidden, is_private, replacing};
 pub(super) use held_fd::{HeldFd, forget_held_fds};
 pub(super) use interruption::{Interruptible, forget_interruptible_calls};
 pub use interruption::{can_interrupt, interrupt, without_interrupting};
+pub(super) use queue::{QueuePlace, Subject};
