@@ -63,7 +63,13 @@ fn check(take: impl Fn() -> bool + 'static, give: impl Fn() + 'static) {
             cancelled.cancel();
             assert!(!cancelled.join(cx).unwrap());
             give();
-            assert!(crowd.pop_front().unwrap().join(cx).unwrap());
+            let served = loop {
+                match crowd.iter().position(|task| task.is_finished()) {
+                    Some(index) => break crowd.remove(index).unwrap(),
+                    None => cx.sleep(Duration::from_millis(1)).unwrap(),
+                }
+            };
+            assert!(served.join(cx).unwrap());
         }
         crowd.iter().for_each(|task| task.cancel());
         watches.get()
