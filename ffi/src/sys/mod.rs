@@ -5,6 +5,8 @@ mod changes;
 mod process;
 mod semantics;
 
+mod drain_tracker;
+
 mod read_predictor;
 
 pub use calls::{AGAIN, buffer, checked, flags, is_unix, kind, option, readiness};
@@ -12,6 +14,7 @@ pub(crate) use calls::{FileId, identify, queued};
 pub(crate) use changes::{closes, ignoring_changes, note_close, some_socket_has_a_low_water_mark};
 pub use changes::{note_change, note_option, some_socket_lingers};
 pub use cokern_linux::driver::retry_without_nesting;
+pub(crate) use drain_tracker::Backlog;
 pub use process::origin;
 pub(crate) use process::{has_forked, is_vfork_child, note_fork, record_process_id};
 pub(crate) use read_predictor::{Facts, ReadPredictor};

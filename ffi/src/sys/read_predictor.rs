@@ -9,6 +9,7 @@ use core::time::Duration;
 
 use super::calls::FileId;
 use super::changes::{some_socket_has_a_low_water_mark, version};
+use super::drain_tracker::DrainTracker;
 use super::semantics::Semantics;
 use crate::status::Result;
 
@@ -54,6 +55,7 @@ struct Socket {
 #[derive(Debug, Default)]
 pub(crate) struct ReadPredictor {
     socket: Cell<Socket>,
+    pub(crate) drains: DrainTracker,
 }
 
 /// What a read may assume for a short while, instead of asking Linux.

@@ -22,7 +22,7 @@ use cokern::{Cx, Error, Failure, Kernel, Poller, Result};
 pub use descriptors::Descriptors;
 pub(crate) use engine::SEND_FLAGS;
 pub use engine::{Attempt, Completion};
-pub use epoll::{EpollSet, retry_without_nesting};
+pub use epoll::{EpollSet, Hint, Series, retry_without_nesting};
 pub use file::FileOperation;
 pub use notifier::Notifier;
 pub use numbers::{above_standard_streams, avoiding_standard_streams, duplicate_high};

@@ -44,4 +44,15 @@ macro_rules! topics {
         }
     )*};
 }
-topics!(crowds, descriptors, epoll, files, locks, numbers, resolver, transfers, waits);
+topics!(
+    conversations,
+    crowds,
+    descriptors,
+    epoll,
+    files,
+    locks,
+    numbers,
+    resolver,
+    transfers,
+    waits
+);

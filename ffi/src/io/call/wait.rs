@@ -9,6 +9,7 @@ use core::time::Duration;
 use cokern::Instant;
 use cokern::kernel::Watcher;
 use cokern::poller::{Interest, Source};
+use cokern_linux::driver::Hint;
 
 use super::backoff::Backoff;
 use super::lifecycle::Call;
@@ -196,8 +197,13 @@ impl Call<'_> {
         let rechecks = watches && direction == Direction::Out && self.is_on_unix_socket();
         let recheck = pause.or_else(|| rechecks.then(|| self.cx().now() + UNIX_RECHECK_PERIOD));
         let until = recheck.map_or(end, |recheck| recheck.min(end));
+        // A hint relies on seeing every close, which takes the hook. For those that it misses, the
+        // guess expires.
+        let wants_hint = watches && guessed && self.semantics == Semantics::Hooked;
+        let drains = &self.task.predictor.drains;
+        let hint = drains.begin_wait(self.fd(), wants_hint);
         let woken = if guessed {
-            self.park(watchers, until)
+            Hint::during(hint, || self.park(watchers, until))
         } else {
             self.park_for_file(file, watchers, until)
         };
@@ -206,6 +212,9 @@ impl Call<'_> {
         }
         if !guessed {
             return Err(AGAIN);
+        }
+        if hint.is_some() && sys::readiness(self.fd(), libc::POLLIN) != 0 {
+            drains.distrust(self.fd());
         }
         // The guess has expired. Get the real timeout and flags, and let the caller try again.
         let facts = self.ask_linux(direction)?;

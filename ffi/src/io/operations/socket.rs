@@ -9,12 +9,15 @@ use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, iovec, msghdr};
 use super::buffers::Buffers;
 use crate::io::call::{Backoff, Call, Direction};
 use crate::status::{Errno, Result};
-use crate::sys::{self, AGAIN, Semantics, checked, option, queued, readiness};
+use crate::sys::{self, AGAIN, Backlog, Semantics, checked, option, queued, readiness};
 
 unsafe extern "C" {
     /// Returns 1 if urgent data is next. Linux ends a partly filled receive there.
     safe fn sockatmark(fd: c_int) -> c_int;
 }
+
+/// The flags with which a receive still takes data from the front of the socket, as `read` does.
+const ORDINARY_FLAGS: c_int = MSG_WAITALL | libc::MSG_NOSIGNAL | libc::MSG_CMSG_CLOEXEC;
 
 /// A message of `count` buffers, with no address and no control data.
 pub fn message(buffers: *const iovec, count: usize) -> msghdr {
@@ -128,9 +131,12 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         // Without the flag it returns 0 at once.
         let ended = attempts > 2 && readiness(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0;
         // SAFETY: as the caller promises.
-        checked(unsafe {
-            libc::recvmsg(fd, message, if ended { flags } else { flags | MSG_DONTWAIT })
-        })
+        unsafe {
+            let flags_now = if ended { flags } else { flags | MSG_DONTWAIT };
+            let received = checked(libc::recvmsg(fd, message, flags_now));
+            predictor.drains.note_read(fd, backlog(received, message, flags));
+            received
+        }
     };
     let mut received = call.retry(Direction::In, &mut attempt);
     // A cancelled task still gets data that is already there, so make the try that was skipped.
@@ -144,6 +150,27 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         _ => predictor.forget(),
     }
     received
+}
+
+/// What a receive shows about the data that is left, if the socket is a stream.
+///
+/// # Safety
+/// `received` is what Linux has just returned for `message`.
+unsafe fn backlog(received: Result<usize>, message: *const msghdr, flags: c_int) -> Backlog {
+    // Control data ends a read early, and sets a flag if there is no room for it.
+    let is_short = |count, message: &msghdr| {
+        // SAFETY: as the caller promises.
+        count < unsafe { total_length(message) }
+            && message.msg_controllen == 0
+            && message.msg_flags & !libc::MSG_CMSG_CLOEXEC == 0
+    };
+    match received {
+        _ if flags & !ORDINARY_FLAGS != 0 => Backlog::Unknown,
+        Err(AGAIN) => Backlog::Empty,
+        // SAFETY: as the caller promises.
+        Ok(count @ 1..) if is_short(count, unsafe { &*message }) => Backlog::Drained,
+        _ => Backlog::Unknown,
+    }
 }
 
 /// Receives more until there are `wanted` bytes, and stops early where Linux would.

@@ -3,6 +3,7 @@
 //! io_uring's own poll would keep the file open after its descriptor is closed, and even briefly
 //! after the process has exited. epoll does not.
 
+mod drained;
 mod instance;
 mod key;
 mod poll_thread;
@@ -19,6 +20,7 @@ use cokern::kernel::Wait;
 use cokern::net::{Direction, SocketId};
 use cokern::poller::{Events, Source, Watch};
 use cokern::{Cx, Result};
+pub use drained::{Hint, Series};
 use instance::Instance;
 pub use instance::retry_without_nesting;
 use key::Key;

@@ -3,6 +3,7 @@
 //! A user's descriptor can be closed, duplicated or replaced without our knowing. So each watch is
 //! registered anew, one-shot and level-triggered. A registration that a closed descriptor leaves
 //! behind fires at most once, and is ignored because its serial number is out of date.
+//! The exception is a watch with a [`Hint`].
 
 #![allow(unsafe_code)]
 
@@ -16,6 +17,8 @@ use cokern::{Error, Result};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 
+use super::EXCEPTIONS;
+use super::drained::{Hint, Standing};
 use super::instance::{Instance, Place};
 use super::key::Key;
 use crate::driver::{PrivateFd, os};
@@ -28,6 +31,8 @@ struct Entry {
     serial: u32,
     /// Where its last watch waited. It is probably still in the interest list, if it was there.
     place: Place,
+    /// The registration outlasts a watch, because that had a [`Hint`].
+    standing: Option<Standing>,
     /// It is one of our own descriptors, registered edge-triggered.
     owned: bool,
     /// epoll takes a descriptor only once, so a watch on an `owned` one registers this duplicate.
@@ -113,7 +118,7 @@ impl Watches {
             self.due.insert(watch.source(), watch);
         }
         let entry = self.entry(fd.as_raw_fd());
-        (entry.owned, entry.place) = (true, Place::Nowhere);
+        (entry.owned, entry.place, entry.standing) = (true, Place::Nowhere, None);
         Ok(())
     }
 
@@ -129,19 +134,51 @@ impl Watches {
 
     pub(super) fn watch(&mut self, watch: Watch) -> Result<()> {
         let fd = descriptor(watch.source())?;
+        let hint = Hint::take(fd).filter(|_| watch.interest() == Interest::READABLE);
+        let known = self.entries.get(fd as usize).and_then(|entry| entry.standing);
+        match hint.map(|hint| (hint, known.filter(|known| known.series == hint.series))) {
+            None => self.register(fd, watch, None),
+            Some((Hint { series, .. }, None)) => {
+                let standing = Standing { series, missed_edge: false, had_exception: false };
+                self.register(fd, watch, Some(standing))
+            }
+            Some((_, Some(standing))) if standing.had_exception => {
+                self.register(fd, watch, Some(standing))
+            }
+            Some((hint, Some(standing))) => {
+                self.end(fd);
+                self.entry(fd).standing = Some(Standing { missed_edge: false, ..standing });
+                if standing.missed_edge && !hint.is_empty {
+                    self.due.insert(watch.source(), watch);
+                } else {
+                    self.entry(fd).watch = Some(watch);
+                    self.active += 1;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Starts a watch with a system call, which also reports what is there already.
+    fn register(&mut self, fd: RawFd, watch: Watch, standing: Option<Standing>) -> Result<()> {
         let blank = Entry::default();
         let known = self.entries.get(fd as usize).unwrap_or(&blank);
         let serial = known.serial.wrapping_add(1);
         let duplicate =
             known.owned.then(|| PrivateFd::new(borrow(fd).try_clone_to_owned()?)).transpose()?;
         let target = duplicate.as_ref().map_or(borrow(fd), AsFd::as_fd);
-        let events = events_for(watch.interest());
+        let standing = standing.filter(|_| duplicate.is_none());
+        let events = match standing {
+            Some(Standing { had_exception: false, .. }) => {
+                EventFlags::IN | EXCEPTIONS | EventFlags::ET
+            }
+            _ => events_for(watch.interest()) | EventFlags::ONESHOT,
+        };
         let listed = known.place == Place::InterestList && duplicate.is_none();
-        let place =
-            match self.list(target, Key::Watch(fd, serial), events | EventFlags::ONESHOT, listed) {
-                Err(Errno::PERM) => Place::Nowhere,
-                outcome => outcome.map_err(os)?,
-            };
+        let place = match self.list(target, Key::Watch(fd, serial), events, listed) {
+            Err(Errno::PERM) => Place::Nowhere,
+            outcome => outcome.map_err(os)?,
+        };
         if place == Place::PollThread {
             // The thread has replaced its earlier watch, so `end` must not remove the new one.
             self.entry(fd).place = Place::Nowhere;
@@ -149,6 +186,7 @@ impl Watches {
         self.end(fd);
         let entry = self.entry(fd);
         (entry.serial, entry.place) = (serial, place);
+        entry.standing = standing.filter(|_| place == Place::InterestList);
         if place != Place::Nowhere {
             (entry.watch, entry.duplicate) = (Some(watch), duplicate);
             self.active += 1;
@@ -160,7 +198,15 @@ impl Watches {
 
     pub(super) fn unwatch(&mut self, source: Source) {
         let Ok(fd) = descriptor(source) else { return };
-        if self.end(fd).is_some() && mem::take(&mut self.entry(fd).place) == Place::InterestList {
+        if self.end(fd).is_some() {
+            self.unregister(fd);
+        }
+    }
+
+    fn unregister(&mut self, fd: RawFd) {
+        let entry = self.entry(fd);
+        entry.standing = None;
+        if mem::take(&mut entry.place) == Place::InterestList {
             self.epoll.delete(borrow(fd));
         }
     }
@@ -187,7 +233,23 @@ impl Watches {
         flags: EventFlags,
         events: &mut Events<'_>,
     ) {
-        if self.entry(fd).serial == serial
+        let entry = self.entry(fd);
+        if entry.serial != serial {
+            return;
+        }
+        if let Some(standing) = &mut entry.standing {
+            standing.had_exception |= flags.intersects(EXCEPTIONS);
+            // At the second edge that nobody waits for, the registration costs more than it saves.
+            if entry.watch.is_none() && mem::replace(&mut standing.missed_edge, true) {
+                self.unregister(fd);
+            }
+        }
+        self.finish(fd, flags, events);
+    }
+
+    /// Reports the watch that is registered for `fd`, if there is one. One that is due stays so.
+    fn finish(&mut self, fd: RawFd, flags: EventFlags, events: &mut Events<'_>) {
+        if self.entry(fd).watch.is_some()
             && let Some(watch) = self.end(fd)
         {
             events.push(watch, readiness(flags));
@@ -198,7 +260,7 @@ impl Watches {
     #[cold]
     pub(super) fn report_polled(&mut self, events: &mut Events<'_>) {
         for (fd, flags) in self.epoll.take_reports() {
-            self.end(fd).into_iter().for_each(|watch| events.push(watch, readiness(flags)));
+            self.finish(fd, flags, events);
         }
     }
 
