@@ -62,6 +62,7 @@ fn check(take: impl Fn() -> bool + 'static, give: impl Fn() + 'static) {
             let cancelled = crowd.pop_front().unwrap();
             cancelled.cancel();
             assert!(!cancelled.join(cx).unwrap());
+            cx.sleep(Duration::from_millis(1)).unwrap();
             give();
             let served = loop {
                 match crowd.iter().position(|task| task.is_finished()) {

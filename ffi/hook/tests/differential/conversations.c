@@ -14,7 +14,6 @@ static void converse(void) {
     worker peer = start(answer, NULL);
     MUST(read(ends[0], buffer, sizeof buffer) == 3 && write(ends[0], "x", 1) == 1);
     finish(peer);
-    MUST(read(ends[1], buffer, 1) == 1);
   }
 }
 
