@@ -28,7 +28,8 @@ use cokern_ffi::context::{self, Task};
 /// a thread-local borrow, or under a lock or guard that is not hooked. It must block only through
 /// libc and the C API: never through a [`Cx`], or a socket or channel of `cokern`.
 pub unsafe fn with_hooks<T>(cx: &Cx, f: impl FnOnce() -> T) -> cokern::Result<T> {
-    let task = Task::new(cx).ok_or(Error::WrongContext)?;
+    let mut task = Task::new(cx).ok_or(Error::WrongContext)?;
+    task.is_rust = true;
     cokern_ffi::io::fork::install_handlers();
     // SAFETY: as the caller promises.
     Ok(unsafe { context::run_as(&task, f) })

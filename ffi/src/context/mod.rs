@@ -96,6 +96,8 @@ pub struct Task {
     pub serial: u64,
     /// Whether hooked calls park.
     pub hooks: Cell<bool>,
+    /// It is a Rust task that has turned the hooks on.
+    pub is_rust: bool,
     pub(crate) deadline: Cell<Instant>,
     /// Set in the child of a `fork`. There the task must act as a plain thread, because its
     /// kernel's poller is still shared with the parent.
@@ -120,6 +122,7 @@ impl Task {
             id: cx.task_id()?,
             serial: started.get(),
             hooks: Cell::new(true),
+            is_rust: false,
             deadline: Cell::new(Instant::NEVER),
             forked: Cell::new(false),
             #[cfg(target_os = "linux")]
