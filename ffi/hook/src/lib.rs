@@ -26,6 +26,8 @@ mod time;
 
 mod interpose;
 
+mod output;
+
 mod closes;
 mod copies;
 mod retries;

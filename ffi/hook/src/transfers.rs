@@ -10,8 +10,8 @@ use cokern_ffi::status::Result;
 use cokern_ffi::sys::{self, checked};
 use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
 
-use crate::copies::on_helper;
 use crate::interpose::{interpose, is_hooked, on_descriptor, only_if};
+use crate::output::may_park_writing;
 use crate::time::{self, Time, Timespec};
 
 type Bytes = *mut c_void;
@@ -35,6 +35,7 @@ interpose! {
 
     fn vmsplice(fd: c_int, list: *const iovec, count: usize, flags: c_uint) -> isize = |real| {
         only_if(flags & libc::SPLICE_F_NONBLOCK == 0)?;
+        may_park_writing(fd)?;
         on_descriptor("vmsplice", fd, |call| {
             let direction = if sys::flags(fd)? & libc::O_ACCMODE == libc::O_RDONLY { In } else { Out };
             let attempt = |fd| checked(vmsplice(fd, list, count, flags | libc::SPLICE_F_NONBLOCK));
@@ -103,6 +104,9 @@ unsafe fn stream(
     fd: c_int,
     list: &[iovec],
 ) -> Option<isize> {
+    if direction == Out {
+        may_park_writing(fd)?;
+    }
     // SAFETY: the contract of `readv` or `writev`.
     on_descriptor(name, fd, |call| unsafe {
         io::stream(call, direction, list.as_ptr(), list.len())
@@ -158,9 +162,7 @@ unsafe fn send_message(
     // SAFETY: the contract of `sendmsg`, which is safe on any thread.
     on_descriptor(name, fd, |call| unsafe {
         match connects && call.blocks() {
-            true => on_helper(call, flags & libc::MSG_NOSIGNAL == 0, || {
-                libc::sendmsg(call.fd(), message, flags)
-            }),
+            true => io::on_helper(call, Out, |fd| checked(libc::sendmsg(fd, message, flags))),
             false => io::send(call, message, flags),
         }
     })

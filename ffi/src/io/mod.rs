@@ -15,8 +15,8 @@ mod operations;
 
 pub use call::{Backoff, Call, Direction, KeptFd, WatchList};
 pub use operations::{
-    accept, close_lingering, connect, message, note_accept, note_listen, receive, send, stream,
-    total_length,
+    accept, close_lingering, connect, message, note_accept, note_listen, on_helper, receive, send,
+    stream, total_length,
 };
 pub use parked::{can_interrupt, interrupt, without_interrupting};
 pub use parked::{closing, first_private_in, is_hidden, is_private, replacing};

@@ -49,6 +49,11 @@ pub fn option<T: OptionValue>(fd: c_int, name: c_int) -> Result<T> {
     }
 }
 
+/// Whether `fd` is standard output or standard error.
+pub fn is_standard_output(fd: c_int) -> bool {
+    matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO)
+}
+
 /// Whether `fd` is a Unix socket.
 pub fn is_unix(fd: c_int) -> bool {
     option(fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX)

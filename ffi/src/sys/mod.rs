@@ -9,8 +9,10 @@ mod drain_tracker;
 
 mod read_predictor;
 
-pub use calls::{AGAIN, buffer, checked, flags, is_unix, kind, option, readiness};
-pub(crate) use calls::{FileId, identify, queued};
+pub use calls::{
+    AGAIN, buffer, checked, flags, is_standard_output, is_unix, kind, option, readiness,
+};
+pub(crate) use calls::{FileId, describe, identify, queued};
 pub(crate) use changes::{closes, ignoring_changes, note_close, some_socket_has_a_low_water_mark};
 pub use changes::{note_change, note_option, some_socket_lingers};
 pub use cokern_linux::driver::retry_without_nesting;

@@ -266,10 +266,12 @@ static void read_to_the_end(void *fd) {
 }
 
 CASE(a_lingering_close_waits_for_the_reader) {
-  tcp_pair(ends);
-  setsockopt(ends[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 600}, sizeof(struct linger));
-  while (send(ends[0], buffer, sizeof buffer, MSG_DONTWAIT) > 0) continue;
-  SHOW_WHILE(close(ends[0]), read_to_the_end, ends[1]);
+  for (int by_dup2 = 0; by_dup2 < 2; by_dup2++) {
+    tcp_pair(ends);
+    setsockopt(ends[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 600}, sizeof(struct linger));
+    while (send(ends[0], buffer, sizeof buffer, MSG_DONTWAIT) > 0) continue;
+    SHOW_WHILE(by_dup2 ? dup2(2, ends[0]) - ends[0] : close(ends[0]), read_to_the_end, ends[1]);
+  }
 }
 
 static void shut_down_late(void *fd) { let_it_block(), shutdown(AS_INT(fd), SHUT_RDWR); }

@@ -58,6 +58,7 @@ CASE(a_counter_waits_for_room) {
   SHOW(eventfd_write(counter, UINT64_MAX));
   SHOW(eventfd_write(counter, 2));
   SHOW_WHILE(eventfd_write(counter, 1), reset_soon, counter);
+  SHOW_WHILE(eventfd_write(counter, UINT64_MAX - 1), reset_soon, counter);
 }
 
 static void read_screen(void *fd) {
@@ -120,6 +121,18 @@ CASE(the_far_end_of_a_pipe_closes) {
   MUST(pipe(ends) == 0);
   SHOW(write(ends[1], megabyte, 65536));
   SHOW_WHILE(write(ends[1], megabyte, sizeof megabyte), close_soon, ends[0]);
+}
+
+static void close_late(void *fd) { let_it_block(), close(AS_INT(fd)); }
+static void count_signal(int signal) { buffer[0]++; }
+
+CASE(a_write_that_is_cut_short_raises_sigpipe) {
+  static char megabyte[1 << 20];
+  signal(SIGPIPE, count_signal);
+  MUST(pipe(ends) == 0);
+  snprintf(megabyte, 99, "/proc/self/fd/%d", ends[1]);
+  SHOW_WHILE(write(open(megabyte, O_WRONLY), megabyte, sizeof megabyte), close_late, ends[0]);
+  SHOW(buffer[0]);
 }
 
 CASE(a_file_lock_waits) {

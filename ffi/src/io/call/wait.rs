@@ -86,20 +86,19 @@ impl Call<'_> {
             .update(|limit| limit.map(|limit| Limit { start: self.cx().now(), ..limit }));
     }
 
-    /// Gives up after `timeout`, in place of the socket's own.
-    pub(crate) fn set_timeout(&self, timeout: Duration) {
-        let Ok(file) = sys::identify(self.fd()) else { return };
-        let facts = Facts { timeout, file };
-        self.wait_state.limit.set(Some(Limit { start: self.cx().now(), facts, guessed: false }));
+    /// Keeps other tasks from running during the call, unless it has to wait.
+    pub fn forbid_yield(&self) {
+        self.never_yields.set(true);
     }
 
     /// Whether to skip the first try to read, because the predictor expects `EAGAIN`. If so, the
-    /// call takes on the guessed flags and timeout.
-    pub(crate) fn expects_to_wait(&self) -> bool {
+    /// call takes on the guessed flags and timeout. `is_ordinary` says whether Linux is sure to
+    /// accept the arguments.
+    pub(crate) fn expects_to_wait(&self, is_ordinary: impl FnOnce() -> bool) -> bool {
         let guess = self.task.predictor.guess(self.fd(), self.semantics);
-        let Some(guess) =
-            guess.filter(|guess| guess.will_wait && (guess.assume_blocking || self.blocks()))
-        else {
+        let guess =
+            guess.filter(|guess| guess.will_wait && !self.never_yields.get() && is_ordinary());
+        let Some(guess) = guess.filter(|guess| guess.assume_blocking || self.blocks()) else {
             return false;
         };
         self.wait_state.blocks.set(Some(true));
@@ -225,7 +224,7 @@ impl Call<'_> {
 
     /// Calls `f` with the descriptor. If another thread closes that just then, calls `f` again with
     /// the duplicate.
-    fn on_file<T>(&self, mut f: impl FnMut(c_int) -> Result<T>) -> Result<T> {
+    pub(crate) fn on_file<T>(&self, mut f: impl FnMut(c_int) -> Result<T>) -> Result<T> {
         loop {
             let fd = self.fd();
             match f(fd) {

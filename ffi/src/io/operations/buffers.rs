@@ -9,10 +9,10 @@ pub(super) struct Buffers<'a>(pub(super) &'a [libc::iovec]);
 
 impl Buffers<'_> {
     /// The most that Linux moves in one call, with pages of 4 KiB.
-    const MAX_TRANSFER: usize = 0x7FFF_F000;
+    pub(super) const MAX_TRANSFER: usize = 0x7FFF_F000;
 
     /// # Safety
-    /// A system call has just accepted the list.
+    /// The list can be read.
     pub(super) unsafe fn new(list: *const libc::iovec, count: usize) -> Self {
         // SAFETY: as the caller promises.
         Self(if count == 0 { &[] } else { unsafe { core::slice::from_raw_parts(list, count) } })

@@ -40,6 +40,16 @@ fn may_share_listener(call: &Call<'_>) -> bool {
     inherited || sys::has_forked() || ACCEPTOR.load(Relaxed) == SEVERAL
 }
 
+/// Linux picks the new descriptor's number before it waits, so `EMFILE` comes at once.
+fn check_free_number(fd: c_int) -> Result {
+    // SAFETY: these take no pointer, and only the new duplicate is closed.
+    unsafe {
+        let spare = checked(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0))?;
+        libc::close(spare as c_int);
+    }
+    Ok(())
+}
+
 /// A blocking `accept4`.
 ///
 /// # Safety
@@ -61,7 +71,14 @@ pub unsafe fn accept(
         return real(call.fd());
     }
     note_accept();
-    call.when_ready(Direction::In, |fd| {
+    call.retry(Direction::In, |fd| {
+        if fd >= 0 && readiness(fd, libc::POLLIN) == 0 && call.blocks() {
+            return if call.has_waited() {
+                Err(AGAIN)
+            } else {
+                check_free_number(fd).and(Err(AGAIN))
+            };
+        }
         if !may_share_listener(call) || flags(fd)? & libc::O_NONBLOCK != 0 {
             return real(fd);
         }

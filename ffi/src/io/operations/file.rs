@@ -2,20 +2,28 @@
 
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::ffi::c_int;
+use core::ptr;
 
 use libc::iovec;
 
 use super::buffers::Buffers;
+use super::helper::on_helper;
+use super::method::{Method, room_when_ready};
 use super::socket::{message, receive, send};
 use super::terminal::Terminal;
 use crate::io::call::{Call, Direction};
 use crate::status::{Errno, Result};
 use crate::sys::{self, buffer, checked};
 
-/// A write to a terminal is split into pieces of this size, so that a signal or a cancellation can
-/// end it between them.
-const TERMINAL_PIECE: usize = 256;
+/// Whether it is a device such as `/dev/null` or `/dev/urandom`, which never waits. Their major
+/// number is 1, which they share with `/dev/kmsg`.
+fn is_memory_device(file: &libc::stat64) -> bool {
+    file.st_mode & libc::S_IFMT == libc::S_IFCHR
+        && libc::major(file.st_rdev) == 1
+        && libc::minor(file.st_rdev) != 11
+}
 
 /// A blocking `readv` or `writev` or, with one buffer, `read` or `write`.
 ///
@@ -57,79 +65,74 @@ pub unsafe fn stream(
         return on_socket;
     }
 
-    let kind = sys::kind(call.fd())?;
-    if matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK) || buffers.len() == 0 {
-        call.never_yields.set(true);
+    let file = sys::describe(call.fd())?;
+    let kind = file.st_mode & libc::S_IFMT;
+    let is_stored = matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK);
+    if is_stored || is_memory_device(&file) || buffers.len() == 0 {
+        call.forbid_yield();
         return plain(call.fd(), list, count, 0);
     }
     let terminal = if kind == libc::S_IFCHR { Terminal::of(call.fd()) } else { None };
-    let at_most =
-        |fd, room: usize, rest: &[iovec]| match rest.iter().find(|first| first.iov_len > 0) {
-            Some(first) if Buffers(rest).len() > room => {
-                plain(fd, &buffer(first.iov_base, first.iov_len.min(room)), 1, 0)
-            }
-            _ => plain(fd, rest.as_ptr(), rest.len(), 0),
+    if terminal.is_some_and(|terminal| terminal.is_barred(call.fd(), direction)) {
+        // Job control acts on the calling thread's signals, and even on a call for no bytes.
+        plain(call.fd(), &buffer(ptr::null(), 0), 1, 0)?;
+    }
+    let helper_has_run = Cell::new(false);
+    let transfer = |rest: &[iovec]| {
+        let whole = |fd, flags| plain(fd, rest.as_ptr(), rest.len(), flags);
+        // Even where the flag is not supported, this has Linux check the access mode.
+        match call.retry(direction, |fd| whole(fd, libc::RWF_NOWAIT)) {
+            Err(Errno(libc::EOPNOTSUPP)) => {}
+            result => return result,
+        }
+        let flags = sys::flags(call.fd())?;
+        if flags & libc::O_NONBLOCK != 0 {
+            return call.retry(direction, |fd| whole(fd, 0));
+        }
+        // A FIFO that has never had a writer reads as end of file, but `poll` does not report it.
+        // `vmsplice` is a read that can be told not to block.
+        if kind == libc::S_IFIFO && flags & libc::O_ACCMODE == libc::O_RDONLY {
+            // SAFETY: as the caller promises. On a reading end this is a read.
+            return call.retry(direction, |fd| unsafe {
+                checked(libc::vmsplice(fd, rest.as_ptr(), rest.len(), libc::SPLICE_F_NONBLOCK))
+            });
+        }
+        let real = |fd| {
+            helper_has_run.set(true);
+            whole(fd, 0)
         };
-    let part = |done| {
-        buffers.after(done, |rest| {
-            // Devices such as `/dev/zero` return short counts under `RWF_NOWAIT`, so skip it for
-            // them.
-            if kind != libc::S_IFCHR {
-                match call
-                    .retry(direction, |fd| plain(fd, rest.as_ptr(), rest.len(), libc::RWF_NOWAIT))
-                {
-                    Err(Errno(libc::EOPNOTSUPP)) => {}
-                    result => return result,
+        // SAFETY: a read or a write is safe on any thread, and the task waits meanwhile.
+        let helped = || unsafe { on_helper(call, direction, real) };
+        let outcome = match Method::choose(call.fd(), kind, terminal, direction, &Buffers(rest)) {
+            Method::Helper => Some(helped()),
+            Method::HelperWhenReady => call.when_ready(direction, |_| Ok(Some(helped())))?,
+            Method::WhenReady => None,
+        };
+        // No helper starts for a cancelled task, whose call must still succeed if it need not wait.
+        outcome.filter(|_| helper_has_run.get()).unwrap_or_else(|| {
+            let room = if direction == Direction::In {
+                usize::MAX
+            } else {
+                room_when_ready(kind, terminal)
+            };
+            call.when_ready(direction, |fd| match rest.iter().find(|first| first.iov_len > 0) {
+                Some(first) if Buffers(rest).len() > room => {
+                    plain(fd, &buffer(first.iov_base, first.iov_len.min(room)), 1, 0)
                 }
-            }
-            let wrong_way =
-                if direction == Direction::In { libc::O_WRONLY } else { libc::O_RDONLY };
-            let access = sys::flags(call.fd())? & libc::O_ACCMODE;
-            match (direction, kind, terminal) {
-                _ if access == wrong_way => Err(Errno(libc::EBADF)),
-                _ if !call.blocks() => at_most(call.fd(), usize::MAX, rest),
-                (Direction::In, _, Some(terminal)) => {
-                    terminal.read(call, buffers.len(), |room| at_most(call.fd(), room, rest))
-                }
-                // A writable terminal may have room for just one byte, so the write can still
-                // block. A helper thread makes it.
-                (Direction::Out, _, Some(_)) => call.when_ready(direction, |_| {
-                    // SAFETY: a write is safe on any thread.
-                    let write =
-                        || unsafe { call.offload(|| at_most(call.fd(), TERMINAL_PIECE, rest)) };
-                    call.cx().shield(write)?
-                }),
-                // A writable pipe has room for `PIPE_BUF` bytes, so a write of that many does not
-                // block.
-                (Direction::Out, libc::S_IFIFO, _) => {
-                    call.when_ready(direction, |fd| at_most(fd, libc::PIPE_BUF, rest))
-                }
-                // A FIFO that has never had a writer reads as end of file, but `poll` does not
-                // report it. `vmsplice` is a read that can be told not to block.
-                (Direction::In, libc::S_IFIFO, _) if access == libc::O_RDONLY => {
-                    // SAFETY: as the caller promises. On a reading end this is a read.
-                    call.retry(direction, |fd| unsafe {
-                        checked(libc::vmsplice(
-                            fd,
-                            rest.as_ptr(),
-                            rest.len(),
-                            libc::SPLICE_F_NONBLOCK,
-                        ))
-                    })
-                }
-                _ => call.when_ready(direction, |fd| at_most(fd, usize::MAX, rest)),
-            }
+                _ => whole(fd, 0),
+            })
         })
     };
 
-    let result = match part(0) {
-        Ok(done)
-            if direction == Direction::Out && (kind == libc::S_IFIFO || terminal.is_some()) =>
-        {
-            Ok(call.complete(done, buffers.len(), part))
-        }
-        result => result,
-    };
-    call.never_yields.set(kind == libc::S_IFCHR && terminal.is_none() && result.is_ok());
-    result
+    let part = |done| buffers.after(done, transfer);
+    let done = part(0)?;
+    if direction == Direction::In || (kind != libc::S_IFIFO && terminal.is_none()) {
+        return Ok(done);
+    }
+    // A helper's write is short only if the real one would be.
+    Ok(call.complete(
+        done,
+        buffers.len(),
+        |done| if helper_has_run.get() { Ok(0) } else { part(done) },
+    ))
 }

@@ -19,7 +19,7 @@ pub fn close_lingering<T>(call: &Call<'_>, fd: c_int, close: impl FnOnce() -> T)
     let duplicate = || duplicate_high(unsafe { BorrowedFd::borrow_raw(fd) });
     let last = lingers.then(|| duplicate().and_then(PrivateFd::new));
     // Otherwise `SO_LINGER` on one socket would make every close a place where other tasks run.
-    call.never_yields.set(true);
+    call.forbid_yield();
     let closed = close();
     if let Some(Ok(last)) = last {
         // SAFETY: any thread may close it. If no helper does, dropping the closure will.

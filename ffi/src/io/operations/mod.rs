@@ -3,13 +3,17 @@
 mod buffers;
 
 mod connection;
+mod helper;
 mod linger;
 mod socket;
 mod terminal;
+
+mod method;
 
 mod file;
 
 pub use connection::{accept, connect, note_accept, note_listen};
 pub use file::stream;
+pub use helper::on_helper;
 pub use linger::close_lingering;
 pub use socket::{message, receive, send, total_length};

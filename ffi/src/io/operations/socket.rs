@@ -28,7 +28,7 @@ pub fn message(buffers: *const iovec, count: usize) -> msghdr {
 /// The bytes in the buffers of `message`.
 ///
 /// # Safety
-/// A system call has just accepted it.
+/// Its list of buffers can be read.
 pub unsafe fn total_length(message: &msghdr) -> usize {
     // SAFETY: as the caller promises.
     unsafe { Buffers::new(message.msg_iov, message.msg_iovlen as _) }.len()
@@ -116,7 +116,8 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
 /// As for [`receive`].
 unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> Result<usize> {
     let (predictor, mut attempts) = (&call.task.predictor, 0_u32);
-    let skips_first = call.expects_to_wait();
+    // SAFETY: as the caller promises.
+    let skips_first = call.expects_to_wait(|| unsafe { is_ordinary(&*message, flags) });
     let mut attempt = |fd| {
         attempts = attempts.saturating_add(1);
         if attempts == 1 && skips_first {
@@ -150,6 +151,19 @@ unsafe fn receive_some(call: &Call<'_>, message: *mut msghdr, flags: c_int) -> R
         _ => predictor.forget(),
     }
     received
+}
+
+/// Whether Linux is sure to wait for data, rather than refuse these arguments or return at once.
+///
+/// # Safety
+/// As for [`receive`].
+unsafe fn is_ordinary(message: &msghdr, flags: c_int) -> bool {
+    flags & !ORDINARY_FLAGS == 0
+        && c_int::try_from(message.msg_namelen).is_ok()
+        && !message.msg_iov.is_null()
+        && message.msg_iovlen <= libc::UIO_MAXIOV as _
+        // SAFETY: as the caller promises.
+        && (1..Buffers::MAX_TRANSFER).contains(&unsafe { total_length(message) })
 }
 
 /// What a receive shows about the data that is left, if the socket is a stream.
