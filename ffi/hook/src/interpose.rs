@@ -195,16 +195,12 @@ pub(crate) fn hooked_on<T>(
 }
 
 /// [`hooked_on`], with its result as libc gives it.
-///
-/// Descriptors 0 to 2 pass through. They are written under locks that belong to the thread, such as
-/// Rust's on `stdout`, so another task must not run meanwhile.
 #[inline]
 pub(crate) fn on_descriptor<T: ReturnValue>(
     name: &'static str,
     fd: c_int,
     f: impl FnOnce(&Call<'_>) -> Result<usize>,
 ) -> Option<T> {
-    only_if(fd > libc::STDERR_FILENO)?;
     hooked_on(name, fd, f).map(or_errno)
 }
 

@@ -33,7 +33,8 @@ pub struct Call<'a> {
     pub(super) hold: HeldFd,
     pub(super) wait_state: WaitState,
     /// Set for calls on regular files and plain devices. Those never wait, so libraries do not
-    /// expect other tasks to run during them.
+    /// expect other tasks to run during them. Also set for standard output and error, which are
+    /// written under locks that belong to the thread.
     pub(crate) never_yields: Cell<bool>,
 }
 
@@ -64,7 +65,7 @@ impl Call<'_> {
                 interruptible: Interruptible::new(task.serial),
                 hold: HeldFd::new(fd, semantics == Semantics::Hooked),
                 wait_state: WaitState::default(),
-                never_yields: Cell::new(false),
+                never_yields: Cell::new(sys::is_standard_output(fd)),
             };
             let result = task.cx.syscall(name, || f(&call));
             // SAFETY: the call ends here.
