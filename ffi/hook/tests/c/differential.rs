@@ -52,7 +52,9 @@ topics!(
     files,
     locks,
     numbers,
+    refusals,
     resolver,
+    standard,
     transfers,
     waits
 );
