@@ -14,7 +14,7 @@ use cokern_ffi::status::{Errno, Result};
 use cokern_ffi::sys::{self, Semantics, checked};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
-use crate::interpose::{errno, hooked_task, interpose, only_if, or_errno};
+use crate::interpose::{errno, hooked_task, interpose, is_hooked, only_if, or_errno};
 use crate::time::{self, Time, Timespec, Timeval, milliseconds};
 
 type Mask = *const sigset_t;
@@ -25,7 +25,7 @@ interpose! {
     fn ppoll(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask) -> c_int, time64 __ppoll64 =
         |real| wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real));
     fn __poll_chk(list: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
-        |_| fits(count, room).map(|()| poll(list, count, timeout));
+        |_| fits(count, room).filter(|()| is_hooked()).map(|()| poll(list, count, timeout));
     fn __ppoll_chk(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask, room: usize) -> c_int, time64 __ppoll64_chk = |real| {
         fits(count, room)?;
         wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real))
@@ -47,7 +47,7 @@ interpose! {
     fn epoll_pwait(fd: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: Mask) -> c_int =
         |real| wait_for_events(fd, events, room, WaitCall::new("epoll_pwait", milliseconds(timeout), mask, &real));
     fn epoll_pwait2(fd: c_int, events: *mut epoll_event, room: c_int, timeout: *const Timespec, mask: Mask) -> c_int, time64 __epoll_pwait2_time64 =
-        |real| wait_for_events(fd, events, room, WaitCall::new("epoll_pwait2", time::timeout(timeout)?, mask, &real));
+        |real| only_if(is_hooked()).and_then(|()| wait_for_events(fd, events, room, WaitCall::new("epoll_pwait2", time::timeout(timeout)?, mask, &real)));
 
     fn sigsuspend, __sigsuspend(mask: Mask) -> c_int =
         |real| only_if(!mask.is_null()).and_then(|()| wait_for_list(ptr::null_mut(), 0, WaitCall::new("sigsuspend", Duration::MAX, mask, &real)));

@@ -44,9 +44,9 @@ interpose! {
     };
 
     fn eventfd_read(fd: c_int, value: *mut u64) -> c_int =
-        |_| Some(if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
+        |_| is_hooked().then(|| if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
     fn eventfd_write(fd: c_int, value: u64) -> c_int =
-        |_| Some(if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 });
+        |_| is_hooked().then(|| if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 });
 
     fn recv(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
         |_| receive_from("recv", fd, single_buffer(start, length)?, flags, None);
@@ -59,7 +59,7 @@ interpose! {
         on_descriptor("recvmsg", fd, |call| io::receive(call, message, flags))
     };
     fn recvmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut Timespec) -> c_int, time64 __recvmmsg64 = |real| {
-        only_if(!list.is_null())?;
+        only_if(is_hooked() && !list.is_null())?;
         let limit = time::timeout(timeout)?;
         on_descriptor("recvmmsg", fd, |call| match flags & libc::MSG_DONTWAIT == 0 && count > 0 && call.blocks() {
             true => receive_many(call, core::slice::from_raw_parts_mut(list, count as usize), flags, limit, timeout.as_mut()),
@@ -85,11 +85,11 @@ interpose! {
     };
 
     fn __read_chk(fd: c_int, start: Bytes, length: usize, room: usize) -> isize =
-        |_| (length <= room).then(|| read(fd, start, length));
+        |_| (length <= room && is_hooked()).then(|| read(fd, start, length));
     fn __recv_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int) -> isize =
-        |_| (length <= room).then(|| recv(fd, start, length, flags));
+        |_| (length <= room && is_hooked()).then(|| recv(fd, start, length, flags));
     fn __recvfrom_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int, address: *mut sockaddr, size: *mut socklen_t) -> isize =
-        |_| (length <= room).then(|| recvfrom(fd, start, length, flags, address, size));
+        |_| (length <= room && is_hooked()).then(|| recvfrom(fd, start, length, flags, address, size));
 }
 
 /// The buffer of a plain `read` or `write`. A length over `isize::MAX` passes through, since the

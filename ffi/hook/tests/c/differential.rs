@@ -55,6 +55,7 @@ topics!(
     refusals,
     resolver,
     standard,
+    threads,
     transfers,
     waits
 );

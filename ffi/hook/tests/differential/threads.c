@@ -1,0 +1,57 @@
+// The hooks leave a plain thread alone, so it can be cancelled in any call.
+#include "../harness.h"
+
+#include <sys/eventfd.h>
+
+ssize_t __read_chk(int, void *, size_t, size_t);
+ssize_t __recv_chk(int, void *, size_t, size_t, int);
+ssize_t __recvfrom_chk(int, void *, size_t, size_t, int, struct sockaddr *, socklen_t *);
+int __poll_chk(struct pollfd *, nfds_t, int, size_t);
+
+static int ends[2];
+
+static void *block_in(void *way) {
+  char byte;
+  int full = eventfd(0, 0);
+  if (AS_INT(way) == 0) __read_chk(ends[0], &byte, 1, 1);
+  if (AS_INT(way) == 1) __recv_chk(ends[0], &byte, 1, 1, 0);
+  if (AS_INT(way) == 2) __recvfrom_chk(ends[0], &byte, 1, 1, 0, NULL, NULL);
+  if (AS_INT(way) == 3) __poll_chk(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1, sizeof(struct pollfd));
+  if (AS_INT(way) == 4) eventfd_read(full, &(eventfd_t){0});
+  if (AS_INT(way) == 5) eventfd_write(full, UINT64_MAX - 1), eventfd_write(full, 1);
+  return NULL;
+}
+
+CASE(a_thread_is_cancelled_in_a_wrapper_of_a_blocking_call) {
+  unix_pair(ends);
+  for (int way = 0; way < 6; way++) {
+    pthread_t thread;
+    void *result;
+    pthread_create(&thread, NULL, block_in, AS_ARG(way));
+    nap(20), pthread_cancel(thread), pthread_join(thread, &result);
+    SHOW(result == PTHREAD_CANCELED);
+  }
+}
+
+static void read_once(void *fd) { SHOW(read(AS_INT(fd), (char[9]){0}, 9)); }
+
+// None of these is a cancellation point.
+static void *close_while_cancelled(void *unused) {
+  pthread_cancel(pthread_self());
+  close_range(ends[1], ~0U, 0);
+  for (int fd = 900; fd < 1000; fd++) dup2(2, fd);
+  closefrom(ends[1]);
+  return NULL;
+}
+
+CASE(a_cancelled_thread_closes_a_descriptor_under_a_call) {
+  pthread_t thread;
+  void *result;
+  unix_pair(ends);
+  worker reader = start(read_once, AS_ARG(ends[1]));
+  let_it_block();
+  pthread_create(&thread, NULL, close_while_cancelled, NULL), pthread_join(thread, &result);
+  SHOW(result == PTHREAD_CANCELED);
+  send_soon(AS_ARG(ends[0]));
+  finish(reader);
+}
