@@ -53,12 +53,12 @@ interpose! {
 
     // Like glibc's, this reads six arguments however many were passed.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |real| match number {
-        libc::SYS_close => close_one(a as c_int, || real() as c_int).map(c_long::from),
-        libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(c_long::from),
-        SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(c_long::from),
-        libc::SYS_epoll_ctl => add_to_set(b as c_int, || real() as c_int).map(c_long::from),
+        libc::SYS_close => close_one(a as c_int, || real() as c_int).map(|result| result as _),
+        libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(|result| result as _),
+        SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(|result| result as _),
+        libc::SYS_epoll_ctl => add_to_set(b as c_int, || real() as c_int).map(|result| result as _),
         libc::SYS_fcntl | SYS_FCNTL64 => changing(b as c_int == libc::F_SETFL, real),
-        libc::SYS_ioctl => changing(b as u32 == libc::FIONBIO as u32, real),
+        libc::SYS_ioctl => changing(b as u32 as libc::Ioctl == libc::FIONBIO, real),
         libc::SYS_setsockopt => {
             let result = real();
             note_option(result == 0, b as c_int, c as c_int, d as *const c_void, e as socklen_t);
