@@ -108,7 +108,10 @@ pub unsafe fn stream(
             Method::HelperWhenReady => call.when_ready(direction, |_| Ok(Some(helped())))?,
             Method::WhenReady => None,
         };
-        // No helper starts for a cancelled task, whose call must still succeed if it need not wait.
+        // A call that need not wait must still succeed in a cancelled task, or if no helper starts.
+        if outcome == Some(Err(Errno(libc::ECANCELED))) {
+            helper_has_run.set(false);
+        }
         outcome.filter(|_| helper_has_run.get()).unwrap_or_else(|| {
             let room = if direction == Direction::In {
                 usize::MAX
