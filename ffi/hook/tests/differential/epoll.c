@@ -28,6 +28,9 @@ static void *add_to_all(void *unused) {
 static void share_an_event(int adds_first) {
   worker waiters[SETS];
   pthread_t thread;
+  // So many threads with the default stack would not fit in 32 bits.
+  pthread_attr_t small;
+  pthread_attr_init(&small), pthread_attr_setstacksize(&small, 256 << 10), pthread_setattr_default_np(&small);
   event = eventfd(0, 0);
   for (int i = 0; i < SETS; i++) MUST((sets[i] = epoll_create1(0)) >= 0);
   if (adds_first) add_to_all(NULL);
