@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
+use core::ffi::{c_int, c_uint, c_void};
 
 use cokern_ffi::context::inside;
 use cokern_ffi::io;
@@ -14,8 +14,8 @@ use cokern_ffi::sys::{self, checked};
 use libc::{sockaddr, socklen_t};
 
 use crate::closes::{close_between, close_from, close_one, replace};
+use crate::handed_over::{Owner, lock_file};
 use crate::interpose::{errno, interpose, on_descriptor, only_if, or_errno, real, set_errno};
-use crate::retries::{Owner, lock_file};
 
 interpose! {
     fn accept(fd: c_int, address: *mut sockaddr, size: *mut socklen_t) -> c_int = |_| accept_with(fd, address, size, 0);
@@ -46,39 +46,7 @@ interpose! {
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int = |real| replace(old, new, real);
     fn closefrom(first: c_int) -> () = |_| close_from(first.max(0));
     fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int = |_| close_between(first, last, flags);
-    fn fclose, _IO_fclose(file: File) -> c_int = |_| closing_stream(file);
-    fn pclose(file: File) -> c_int = |_| closing_stream(file);
-    fn freopen(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
-    fn freopen64(path: *const c_char, mode: *const c_char, file: File) -> File = |_| closing_stream(file);
-
-    // Like glibc's, this reads six arguments however many were passed.
-    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |real| match number {
-        libc::SYS_close => close_one(a as c_int, || real() as c_int).map(|result| result as _),
-        libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(|result| result as _),
-        SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(|result| result as _),
-        libc::SYS_epoll_ctl => add_to_set(b as c_int, || real() as c_int).map(|result| result as _),
-        libc::SYS_fcntl | SYS_FCNTL64 => changing(b as c_int == libc::F_SETFL, real),
-        libc::SYS_ioctl => changing(b as u32 as libc::Ioctl == libc::FIONBIO, real),
-        libc::SYS_setsockopt => {
-            let result = real();
-            note_option(result == 0, b as c_int, c as c_int, d as *const c_void, e as socklen_t);
-            Some(result)
-        }
-        _ => None,
-    };
 }
-
-type File = *mut libc::FILE;
-
-// Where a target lacks one of these calls, a negative number stands in, which matches no call.
-#[cfg(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm"))]
-const SYS_DUP2: c_long = libc::SYS_dup2;
-#[cfg(not(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm")))]
-const SYS_DUP2: c_long = -1;
-#[cfg(target_pointer_width = "32")]
-const SYS_FCNTL64: c_long = libc::SYS_fcntl64;
-#[cfg(target_pointer_width = "64")]
-const SYS_FCNTL64: c_long = -2;
 
 unsafe fn accept_with(
     fd: c_int,
@@ -95,19 +63,34 @@ unsafe fn accept_with(
 
 /// # Safety
 /// If the option was `set`, `value` is null or has `size` bytes.
-unsafe fn note_option(set: bool, level: c_int, name: c_int, value: *const c_void, size: socklen_t) {
+pub(crate) unsafe fn note_option(
+    set: bool,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    size: socklen_t,
+) {
     if set && level == libc::SOL_SOCKET && !value.is_null() {
         // SAFETY: as the caller promises.
         sys::note_option(name, unsafe { core::slice::from_raw_parts(value.cast(), size as usize) });
     }
 }
 
-fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> Option<c_int> {
+/// # Safety
+/// `real` is safe on any thread.
+unsafe fn control(
+    fd: c_int,
+    command: c_int,
+    real: impl Fn(c_int, c_int) -> c_int,
+) -> Option<c_int> {
     // 7, 14 and 38 are `F_SETLKW`, `F_SETLKW64` and `F_OFD_SETLKW`. Each is one more than the
     // command that tries without waiting.
+    let lock = |fd, waits: bool| real(fd, command - c_int::from(!waits));
     match command {
-        7 | 14 => lock_file(fd, Owner::Process, |fd| real(fd, command - 1)),
-        38 => lock_file(fd, Owner::File, |fd| real(fd, command - 1)),
+        // SAFETY: as the caller promises.
+        7 | 14 | 38 => unsafe {
+            lock_file(fd, if command == 38 { Owner::File } else { Owner::Process }, lock)
+        },
         // These are how programs find out which descriptors are open, and keep them across an `exec`.
         libc::F_GETFD | libc::F_SETFD => {
             io::is_hidden(fd).then(|| or_errno(Err(Errno(libc::EBADF))))
@@ -117,7 +100,7 @@ fn control(fd: c_int, command: c_int, real: impl Fn(c_int, c_int) -> c_int) -> O
 }
 
 /// Adding to an epoll set can fail just because a task waits on it, which nests it in the kernel's.
-fn add_to_set(operation: c_int, real: impl Fn() -> c_int) -> Option<c_int> {
+pub(crate) fn add_to_set(operation: c_int, real: impl Fn() -> c_int) -> Option<c_int> {
     only_if(operation == libc::EPOLL_CTL_ADD)?;
     let saved = errno();
     let mut added = checked(real());
@@ -134,17 +117,8 @@ fn add_to_set(operation: c_int, real: impl Fn() -> c_int) -> Option<c_int> {
 }
 
 /// If the call `sets_flags`, makes it and then records the change. Otherwise passes through.
-fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
+pub(crate) fn changing<T>(sets_flags: bool, real: impl FnOnce() -> T) -> Option<T> {
     let result = sets_flags.then(real)?;
     sys::note_change();
     Some(result)
-}
-
-/// # Safety
-/// `file` is null or open.
-unsafe fn closing_stream<T>(file: File) -> Option<T> {
-    // SAFETY: as the caller promises.
-    let fd = (!file.is_null()).then(|| inside(|| unsafe { libc::fileno(file) }))?;
-    io::closing(fd..=fd);
-    None
 }

@@ -22,24 +22,30 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 // The layers, lowest first: a module imports only from the groups listed before its own.
+mod glibc;
 mod time;
+
+mod owned;
 
 mod interpose;
 
+mod closes;
+mod handed_over;
+mod locks;
 mod output;
 
-mod closes;
 mod copies;
-mod retries;
-
 mod descriptors;
-mod locks;
-mod opt_in;
 mod readiness;
-mod resolver;
 mod signals;
 mod sleeps;
 mod stacks;
+mod stdio;
+mod threads;
 mod transfers;
+
+mod lifecycle;
+mod opt_in;
+mod raw;
 
 pub use opt_in::with_hooks;

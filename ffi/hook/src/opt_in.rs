@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use cokern::{Cx, Error};
-use cokern_ffi::context::{self, Task};
+use cokern_ffi::context::{Inherited, Origin, run_task, switching};
 
 /// Runs `f`, in which hooked calls park the calling task, and the C API works.
 ///
@@ -17,6 +17,8 @@ use cokern_ffi::context::{self, Task};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
+/// `f` is like a new thread: it has keys and a signal mask of its own, which end with it.
+///
 /// If the task is cancelled or a timeout expires, a hooked call that would wait fails with
 /// `ECANCELED`. A panic in `f` stops the program.
 ///
@@ -28,9 +30,11 @@ use cokern_ffi::context::{self, Task};
 /// a thread-local borrow, or under a lock or guard that is not hooked. It must block only through
 /// libc and the C API: never through a [`Cx`], or a socket or channel of `cokern`.
 pub unsafe fn with_hooks<T>(cx: &Cx, f: impl FnOnce() -> T) -> cokern::Result<T> {
-    let mut task = Task::new(cx).ok_or(Error::WrongContext)?;
-    task.is_rust = true;
-    cokern_ffi::io::fork::install_handlers();
+    // `std` sets a key for this, whose destructor is for the end of the thread.
+    drop(std::thread::current());
+    let (inherited, mut f, mut value) =
+        (Inherited::here().with_origin(Origin::Rust), Some(f), None);
     // SAFETY: as the caller promises.
-    Ok(unsafe { context::run_as(&task, f) })
+    switching(|| unsafe { run_task(cx, &inherited, || value = f.take().map(|f| f())) });
+    value.ok_or(Error::WrongContext)
 }

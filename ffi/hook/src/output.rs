@@ -4,6 +4,7 @@
 
 use core::ffi::c_int;
 
+use cokern_ffi::context::Origin;
 use cokern_ffi::sys;
 
 use crate::interpose::{hooked_task, only_if};
@@ -15,6 +16,6 @@ use crate::interpose::{hooked_task, only_if};
 /// is a connection, whose peer could otherwise stop every task.
 pub(crate) fn may_park_writing(fd: c_int) -> Option<()> {
     // SAFETY: the task is not kept.
-    let is_rusts = || unsafe { hooked_task() }.is_some_and(|task| task.is_rust);
+    let is_rusts = || unsafe { hooked_task() }.is_some_and(|task| task.origin == Origin::Rust);
     only_if(!(sys::is_standard_output(fd) && is_rusts()) || sys::kind(fd) == Ok(libc::S_IFSOCK))
 }

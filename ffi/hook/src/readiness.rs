@@ -6,15 +6,16 @@
 use core::ffi::{c_int, c_ulong};
 use core::time::Duration;
 use core::{ptr, slice};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use cokern::poller::Interest;
 use cokern_ffi::io::{self, Backoff, Call, WatchList};
 use cokern_ffi::status::{Errno, Result};
-use cokern_ffi::sys::{self, Semantics, checked};
+use cokern_ffi::sys::{self, checked};
+use cokern_linux::driver::PrivateFd;
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
-use crate::interpose::{errno, hooked_task, interpose, is_hooked, only_if, or_errno};
+use crate::interpose::{errno, forward, hooked_on, interpose, is_hooked, only_if, or_errno};
 use crate::time::{self, Time, Timespec, Timeval, milliseconds};
 
 type Mask = *const sigset_t;
@@ -24,15 +25,13 @@ interpose! {
         |real| wait_for_list(list, count, WaitCall::new("poll", milliseconds(timeout), ptr::null(), &real));
     fn ppoll(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask) -> c_int, time64 __ppoll64 =
         |real| wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real));
-    fn __poll_chk(list: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
-        |_| fits(count, room).filter(|()| is_hooked()).map(|()| poll(list, count, timeout));
     fn __ppoll_chk(list: *mut pollfd, count: nfds_t, timeout: *const Timespec, mask: Mask, room: usize) -> c_int, time64 __ppoll64_chk = |real| {
         fits(count, room)?;
         wait_for_list(list, count, WaitCall::new("ppoll", time::timeout(timeout)?, mask, &real))
     };
 
     fn select, __select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut Timeval) -> c_int, time64 __select64 = |real| {
-        let (limit, start) = (time::timeout(timeout)?, hooked_task().map(|_| std::time::Instant::now())?);
+        let (limit, start) = (time::timeout(timeout)?, is_hooked().then(std::time::Instant::now)?);
         let ready = wait_for_sets(count, [read, write, except], WaitCall::new("select", limit, ptr::null(), &real))?;
         if let Some(timeout) = timeout.as_mut() {
             *timeout = Timeval::new(if ready == 0 { Duration::ZERO } else { limit.saturating_sub(start.elapsed()) });
@@ -52,19 +51,23 @@ interpose! {
     fn sigsuspend, __sigsuspend(mask: Mask) -> c_int =
         |real| only_if(!mask.is_null()).and_then(|()| wait_for_list(ptr::null_mut(), 0, WaitCall::new("sigsuspend", Duration::MAX, mask, &real)));
     fn sigtimedwait(set: Mask, details: *mut siginfo_t, timeout: *const Timespec) -> c_int, time64 __sigtimedwait64 =
-        |real| wait_for_signal(set.as_ref()?, details, WaitCall::new("sigtimedwait", time::timeout(timeout)?, ptr::null(), &real));
-    fn sigwaitinfo(set: Mask, details: *mut siginfo_t) -> c_int =
-        |_| hooked_task().map(|_| sigtimedwait(set, details, ptr::null()));
-    fn sigwait(set: Mask, taken: *mut c_int) -> c_int = |_| {
-        hooked_task()?;
-        loop {
-            match checked(sigwaitinfo(set, ptr::null_mut())) {
-                Ok(signal) => *taken = signal as c_int,
-                Err(Errno(libc::EINTR)) => continue,
-                Err(Errno(code)) => return Some(code),
-            }
-            return Some(0);
+        |real| only_if(is_hooked()).and_then(|()| wait_for_signal(set.as_ref()?, details, WaitCall::new("sigtimedwait", time::timeout(timeout)?, ptr::null(), &real)));
+}
+
+forward! {
+    fn __poll_chk(list: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
+        |real| fits(count, room).map_or_else(real, |()| poll(list, count, timeout));
+    fn sigwaitinfo(set: Mask, details: *mut siginfo_t) -> c_int = |_| sigtimedwait(set, details, ptr::null());
+    fn sigwait(set: Mask, taken: *mut c_int) -> c_int = |real| loop {
+        if !is_hooked() {
+            return real();
         }
+        match checked(sigwaitinfo(set, ptr::null_mut())) {
+            Ok(signal) => *taken = signal as c_int,
+            Err(Errno(libc::EINTR)) => continue,
+            Err(Errno(code)) => return code,
+        }
+        return 0;
     };
 }
 
@@ -92,9 +95,7 @@ impl<'a> WaitCall<'a> {
     fn run(&self, f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<c_int> {
         let at_once = || io::without_interrupting(|| checked((self.real)()));
         let body = |call: &Call<'_>| if self.timeout.is_zero() { at_once() } else { f(call) };
-        // SAFETY: the task is used only in this call.
-        let task = unsafe { hooked_task() }?;
-        Some(or_errno(Call::run(task, self.name, Semantics::Hooked, self.fd, body)))
+        hooked_on(self.name, self.fd, body).map(or_errno)
     }
 
     /// Repeats `look` until it returns a count or the timeout passes. `watchers` lists the
@@ -122,7 +123,8 @@ impl<'a> WaitCall<'a> {
         let signals = awaited.or(admitted).map(signal_descriptor);
         // If no `signalfd` could be opened, nothing wakes us for a signal, so retry on a timer.
         let must_poll = matches!(signals, Some(Err(_)));
-        let pending = signals.iter().flatten().map(|fd| (fd.as_raw_fd(), Interest::READABLE));
+        let pending =
+            signals.iter().flatten().map(|fd| (fd.as_fd().as_raw_fd(), Interest::READABLE));
         let list: WatchList = watchers().into_iter().chain(pending).collect();
         loop {
             let until = if paused || must_poll { end.min(backoff.next(call.cx())) } else { end };
@@ -144,7 +146,7 @@ impl<'a> WaitCall<'a> {
 }
 
 /// Gives `mask` to the call, and returns the signals that it does not block, to be watched with a
-/// `signalfd`. The thread's own mask cannot change for the wait, since other tasks run under it.
+/// `signalfd`. They stay blocked, so that their handlers run only within this call.
 fn admit_signals(call: &Call<'_>, mask: &sigset_t) -> sigset_t {
     // SAFETY: the sets are valid.
     unsafe {
@@ -161,12 +163,12 @@ fn admit_signals(call: &Call<'_>, mask: &sigset_t) -> sigset_t {
 }
 
 /// A descriptor that is readable while one of `set` is pending.
-fn signal_descriptor(set: sigset_t) -> Result<OwnedFd> {
+fn signal_descriptor(set: sigset_t) -> Result<PrivateFd> {
     // SAFETY: the set is valid, and the new descriptor is ours.
-    unsafe {
-        checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))
-            .map(|fd| OwnedFd::from_raw_fd(fd as c_int))
-    }
+    let fd = unsafe {
+        OwnedFd::from_raw_fd(checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))? as c_int)
+    };
+    Ok(PrivateFd::new(fd)?)
 }
 
 unsafe fn wait_for_signal(

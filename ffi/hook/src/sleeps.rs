@@ -5,10 +5,11 @@
 use core::ffi::{c_int, c_uint};
 use core::time::Duration;
 
+use cokern_ffi::io::Call;
 use cokern_ffi::status::{Errno, Result};
 use libc::clockid_t;
 
-use crate::interpose::{hooked, interpose, only_if, or_errno, set_errno};
+use crate::interpose::{interpose, only_if, or_errno, run_call, set_errno, waiting_task};
 use crate::time::{Deadline, Time, Timespec};
 
 interpose! {
@@ -44,7 +45,7 @@ interpose! {
 
 /// If the sleep ends early, `report` gets the time that was left.
 fn sleep_for(duration: Duration, report: impl FnOnce(Duration)) -> Option<Result<usize>> {
-    hooked("sleep", |call| {
+    sleeping(|call| {
         // Even a sleep of zero parks, so that other tasks run.
         let end = call.cx().now() + duration.max(Duration::from_nanos(1));
         call.park(&mut [], end)
@@ -65,7 +66,7 @@ unsafe fn sleep_reporting<T: Time>(time: *const T, left: *mut T) -> Option<Resul
 }
 
 fn sleep_until(deadline: Deadline) -> Option<Result<usize>> {
-    hooked("sleep", |call| {
+    sleeping(|call| {
         while let Some(end) = deadline.pending(call.cx()) {
             call.park(&mut [], end)?;
         }
@@ -74,5 +75,12 @@ fn sleep_until(deadline: Deadline) -> Option<Result<usize>> {
 }
 
 fn yield_now() -> Option<c_int> {
-    hooked("sched_yield", |call| Ok(call.cx().yield_now()?)).map(|_| 0)
+    // SAFETY: the task is used only in this call.
+    let _ = run_call(unsafe { waiting_task() }?, "sched_yield", -1, false, |call| call.yield_now());
+    Some(0)
+}
+
+fn sleeping(f: impl FnOnce(&Call<'_>) -> Result<usize>) -> Option<Result<usize>> {
+    // SAFETY: the task is used only in this call.
+    Some(run_call(unsafe { waiting_task() }?, "sleep", -1, true, f))
 }

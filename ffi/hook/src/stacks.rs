@@ -8,7 +8,8 @@ use core::ptr;
 use cokern::stack::{Bounds, bounds_holding};
 use libc::{pthread_attr_t, pthread_t};
 
-use crate::interpose::{interpose, only_if, stack_position};
+use crate::interpose::{interpose, only_if};
+use crate::owned::stack_position;
 
 interpose! {
     fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthread_attr_t) -> c_int = |real| own_attributes(thread, attributes, real);

@@ -108,13 +108,44 @@ impl Deadline {
         Some(Self { clock, time: time.duration().or(past)? })
     }
 
+    pub(crate) fn at(clock: libc::clockid_t, time: Duration) -> Self {
+        Self { clock, time }
+    }
+
+    pub(crate) fn after(timeout: Duration) -> Self {
+        match timeout {
+            Duration::MAX => Self::NEVER,
+            _ => {
+                Self::at(libc::CLOCK_MONOTONIC, now(libc::CLOCK_MONOTONIC).saturating_add(timeout))
+            }
+        }
+    }
+
+    pub(crate) fn is_never(self) -> bool {
+        self.time == Duration::MAX
+    }
+
+    pub(crate) fn left(self) -> Duration {
+        self.time.saturating_sub(now(self.clock))
+    }
+
+    pub(crate) fn has_passed(self) -> bool {
+        self.left().is_zero()
+    }
+
     /// The deadline on the clock of `cx`, or `None` once it has passed. Ask again after each wait,
     /// since the system's clock may have been set.
     pub(crate) fn pending(self, cx: &Cx) -> Option<Instant> {
-        let mut now = Timespec::new(Duration::ZERO);
-        // SAFETY: the place is valid.
-        unsafe { libc::clock_gettime(self.clock, &mut now) };
-        let left = self.time.saturating_sub(now.duration().unwrap_or_default());
-        (!left.is_zero()).then(|| cx.now() + left)
+        if self.is_never() {
+            return Some(Instant::NEVER);
+        }
+        Some(self.left()).filter(|left| !left.is_zero()).map(|left| cx.now() + left)
     }
+}
+
+pub(crate) fn now(clock: libc::clockid_t) -> Duration {
+    let mut now = Timespec::new(Duration::ZERO);
+    // SAFETY: the place is valid.
+    unsafe { libc::clock_gettime(clock, &mut now) };
+    now.duration().unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use cokern_ffi::status::Result;
 use cokern_ffi::sys::{self, checked};
 use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
 
-use crate::interpose::{interpose, is_hooked, on_descriptor, only_if};
+use crate::interpose::{forward, interpose, is_hooked, on_descriptor, only_if};
 use crate::output::may_park_writing;
 use crate::time::{self, Time, Timespec};
 
@@ -42,11 +42,6 @@ interpose! {
             if call.blocks() { call.retry(direction, attempt) } else { checked(real()) }
         })
     };
-
-    fn eventfd_read(fd: c_int, value: *mut u64) -> c_int =
-        |_| is_hooked().then(|| if read(fd, value.cast(), 8) == 8 { 0 } else { -1 });
-    fn eventfd_write(fd: c_int, value: u64) -> c_int =
-        |_| is_hooked().then(|| if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 });
 
     fn recv(fd: c_int, start: Bytes, length: usize, flags: c_int) -> isize =
         |_| receive_from("recv", fd, single_buffer(start, length)?, flags, None);
@@ -83,13 +78,19 @@ interpose! {
         let list = core::slice::from_raw_parts_mut(list, count.min(libc::UIO_MAXIOV as c_uint) as usize);
         on_descriptor("sendmmsg", fd, |call| send_many(call, list, flags))
     };
+}
 
+forward! {
+    fn eventfd_read(fd: c_int, value: *mut u64) -> c_int = |_| if read(fd, value.cast(), 8) == 8 { 0 } else { -1 };
+    fn eventfd_write(fd: c_int, value: u64) -> c_int = |_| if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 };
+
+    // If the check fails, the real function aborts the program.
     fn __read_chk(fd: c_int, start: Bytes, length: usize, room: usize) -> isize =
-        |_| (length <= room && is_hooked()).then(|| read(fd, start, length));
+        |real| if length <= room { read(fd, start, length) } else { real() };
     fn __recv_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int) -> isize =
-        |_| (length <= room && is_hooked()).then(|| recv(fd, start, length, flags));
+        |real| if length <= room { recv(fd, start, length, flags) } else { real() };
     fn __recvfrom_chk(fd: c_int, start: Bytes, length: usize, room: usize, flags: c_int, address: *mut sockaddr, size: *mut socklen_t) -> isize =
-        |_| (length <= room && is_hooked()).then(|| recvfrom(fd, start, length, flags, address, size));
+        |real| if length <= room { recvfrom(fd, start, length, flags, address, size) } else { real() };
 }
 
 /// The buffer of a plain `read` or `write`. A length over `isize::MAX` passes through, since the

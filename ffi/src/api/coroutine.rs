@@ -11,7 +11,7 @@ use cokern::inspect::State;
 use cokern::{Coroutine, Resumed, Yielder};
 
 use super::options::{Settings, cokern_options, configured};
-use crate::context::{Frame, Preserved, Resumption, Role, Task, inside};
+use crate::context::{Frame, Preserved, Resumption, Role, Task, inside, switching};
 use crate::handle::{self, InUse};
 use crate::status::{Errno, Result, code, report, required, status};
 
@@ -63,7 +63,7 @@ fn resume(
     // SAFETY: the task is ours, so it outlives this resume.
     let (task, mut coroutine) = (unsafe { Task::current() }, coroutine.0.borrow_mut());
     let input = Resumption { value, task: task.map_or(ptr::null(), ptr::from_ref) };
-    Ok(inside(|| match task {
+    Ok(switching(|| match task {
         Some(task) => task.cx.resume(&mut coroutine, input),
         None => coroutine.resume(input),
     })?)
@@ -109,7 +109,7 @@ pub unsafe extern "C" fn cokern_coroutine_suspend(
         };
         frame.swap_deadlines();
         // SAFETY: the yielder outlives the coroutine's frame.
-        let Resumption { value, task } = inside(|| unsafe { &*yielder }.suspend(output));
+        let Resumption { value, task } = switching(|| unsafe { &*yielder }.suspend(output));
         // SAFETY: the resumer's task lives until the next suspend.
         unsafe { frame.set_task(task) };
         frame.swap_deadlines();

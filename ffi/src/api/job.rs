@@ -10,7 +10,7 @@ use cokern::pausable::{JobCx, JobPool, Paused, Progress};
 use cokern::poller::{Interest, Source};
 
 use super::options::{cokern_entry, stack_size_or_default};
-use crate::context::{Frame, Job, Preserved, Role, Task, inside};
+use crate::context::{Fork, Frame, Job, Preserved, Role, Task, switching};
 use crate::handle::{self, Memory};
 use crate::status::{Errno, Result, code, required, status};
 use crate::sys;
@@ -68,10 +68,10 @@ unsafe fn advance(
         let job = handle::open(*required(place.as_ref())?)?;
         job.check_alone()?;
         let caller = Task::current().map(|task| (task, sys::origin()));
-        let progress = inside(|| advance(job.0.take()));
+        let progress = switching(|| advance(job.0.take()));
         // A job has no task, so a `fork` in it could not mark the task that called us.
         if let Some((task, _)) = caller.filter(|(_, origin)| origin.check().is_err()) {
-            task.mark_forked();
+            task.set_fork(Fork::InChild);
         }
         match progress {
             Ok(Progress::Paused(paused)) => job.0.set(Some(paused)),
@@ -182,7 +182,7 @@ pub extern "C" fn cokern_job_pause() -> c_int {
     status(|| {
         let job = own_job()?;
         let _block = (job.blocks.get() > 0).then(|| job.cx.block_pause());
-        Ok(inside(|| job.cx.pause())?)
+        Ok(switching(|| job.cx.pause())?)
     })
 }
 

@@ -10,7 +10,7 @@ use core::time::Duration;
 use cokern::{Budget, Cx, Instant, Kernel};
 
 use super::poller::{Callbacks, cokern_poller};
-use crate::context::{inside, with_task};
+use crate::context::{driving, inside, with_task};
 use crate::handle;
 use crate::status::{Errno, Result, code, report, required, status};
 
@@ -70,7 +70,7 @@ unsafe fn drive<T>(
     // SAFETY: as the caller promises.
     let kernel = unsafe { handle::open(kernel) }?;
     check_no_task().and(kernel.check_alone())?;
-    inside(|| f(&mut kernel.inner.borrow_mut()))
+    driving(|| f(&mut kernel.inner.borrow_mut()))
 }
 
 #[cfg(target_os = "linux")]
@@ -85,26 +85,39 @@ fn hosted<P: cokern::Poller + 'static>(poller: P) -> Kernel<P> {
     Kernel::builder(poller).stack_size(super::options::STACK_SIZE).build()
 }
 
-/// Runs a kernel on this thread, with `entry` as its first task, until every task has ended.
+/// Runs a kernel on this thread, with `entry` as its first task, until every task has ended. With
+/// the hook, that task continues the caller: it has the thread's keys, signal mask and locale.
 ///
 /// `-EDEADLK`: nothing could wake the remaining tasks, so they were cancelled. `-EBUSY`: the caller
 /// is a task.
 #[cfg(target_os = "linux")]
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cokern_run(
+pub unsafe extern "C-unwind" fn cokern_run(
     entry: super::options::cokern_entry,
     arg: *mut c_void,
 ) -> c_int {
-    status(|| {
-        // SAFETY: the header's contract.
-        let body = unsafe { super::options::task_body(entry, arg) }?;
-        check_no_task()?;
-        inside(|| {
-            let mut kernel = hosted(epoll()?);
-            kernel.spawn(body)?.detach();
-            Ok(kernel.run()?)
+    use crate::context::{HOOK, Inherited, Origin};
+
+    // A panic stops here. Only the end of the thread unwinds into the caller.
+    extern "C" fn run(entry: super::options::cokern_entry, arg: *mut c_void) -> c_int {
+        status(|| {
+            let inherited = Inherited::here().with_origin(Origin::Run);
+            // SAFETY: the header's contract.
+            let body = unsafe { super::options::task_body_with(inherited, entry, arg) }?;
+            check_no_task()?;
+            driving(|| {
+                let mut kernel = hosted(epoll()?);
+                kernel.spawn(body)?.detach();
+                Ok(kernel.run()?)
+            })
         })
-    })
+    }
+
+    let let_thread_end = || HOOK.get().inspect(|hook| hook.let_thread_end());
+    let_thread_end();
+    let result = run(entry, arg);
+    let_thread_end();
+    result
 }
 
 /// Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL. The clock of
@@ -210,7 +223,7 @@ pub unsafe extern "C" fn cokern_kernel_free(kernel: *mut cokern_kernel) -> c_int
                 with_kernel!(inner, |kernel| kernel.end_tasks());
                 Ok(())
             })?;
-            inside(|| handle::open(kernel)?.free().map(drop))
+            driving(|| handle::open(kernel)?.free().map(drop))
         }
     })
 }

@@ -7,7 +7,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use cokern::Cx;
 use cokern::kernel::Priority;
 
-use crate::context::{Frame, Preserved, Role, Task};
+use crate::context::{Inherited, run_task};
 use crate::handle::Memory;
 use crate::status::{Errno, Result, code, required};
 
@@ -105,19 +105,28 @@ pub(super) fn check_reserved(reserved: &[usize]) -> Result {
     if reserved.iter().all(|&word| word == 0) { Ok(()) } else { Err(Errno(code::EINVAL)) }
 }
 
-/// The function of a task that calls `entry`. Call this before going inside, where the
-/// floating-point controls that the task must inherit are no longer in force.
+/// The function of a task that calls `entry`.
 ///
 /// # Safety
 /// `entry` may be called with `arg` on this thread.
 pub(super) unsafe fn task_body(entry: cokern_entry, arg: *mut c_void) -> Result<impl FnOnce(&Cx)> {
-    let (entry, start) = (required(entry)?, Preserved::inherited());
+    // SAFETY: as the caller promises.
+    unsafe { task_body_with(Inherited::here(), entry, arg) }
+}
+
+/// # Safety
+/// As for [`task_body`].
+pub(super) unsafe fn task_body_with(
+    inherited: Inherited,
+    entry: cokern_entry,
+    arg: *mut c_void,
+) -> Result<impl FnOnce(&Cx)> {
+    let entry = required(entry)?;
     Ok(move |cx: &Cx| {
-        let task = Task::new(cx).expect("a task runs on its own stack");
-        // SAFETY: the task outlives the frame, and the caller vouches for `entry`.
-        unsafe { Frame::new(&task, Role::Task).run(&start, || entry(arg)) };
+        // SAFETY: the caller vouches for `entry`.
+        let _forked = unsafe { run_task(cx, &inherited, || entry(arg)) };
         #[cfg(target_os = "linux")]
-        if task.is_forked() {
+        if _forked == Some(true) {
             // As when the last thread of a process ends.
             std::process::exit(0);
         }

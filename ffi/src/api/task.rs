@@ -11,7 +11,7 @@ use cokern::{Instant, JoinHandle};
 
 use super::kernel::{cokern_kernel, kernel_or_own};
 use super::options::{Settings, cokern_entry, cokern_options, configured, task_body};
-use crate::context::{Frame, Task, blocking, inside, with_task};
+use crate::context::{Frame, Task, blocking, inside, with_task, yield_now};
 use crate::handle::{self, Memory};
 use crate::status::{Errno, Result, code, report, required, status};
 
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn cokern_cancel(task: *mut cokern_task) -> c_int {
 /// Lets the other ready tasks run first, even if it then fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_yield() -> c_int {
-    status(|| blocking(|cx| cx.yield_now()))
+    status(yield_now)
 }
 
 /// Blocks for at least `nanoseconds`.
@@ -125,7 +125,7 @@ pub extern "C" fn cokern_now(nanoseconds: Option<&mut u64>) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_set_deadline(deadline: u64, previous: Option<&mut u64>) -> c_int {
     status(|| {
-        let replaced = with_task(|task| Ok(task.deadline.replace(Instant::from_nanos(deadline))))?;
+        let replaced = with_task(|task| Ok(task.replace_deadline(Instant::from_nanos(deadline))))?;
         report(previous, replaced.as_nanos());
         Ok(())
     })
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn cokern_shield(entry: cokern_entry, arg: *mut c_void) ->
     status(|| {
         let entry = required(entry)?;
         let (cx, deadline) =
-            with_task(|task| Ok((task.cx.clone(), task.deadline.replace(Instant::NEVER))))?;
+            with_task(|task| Ok((task.cx.clone(), task.replace_deadline(Instant::NEVER))))?;
         // SAFETY: the frame is used only in this call.
         let frame = required(unsafe { Frame::current() })?;
         let outer = frame.outer_deadline.get();
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn cokern_shield(entry: cokern_entry, arg: *mut c_void) ->
         let deadline = if outer.is_some() { Some(deadline) } else { frame.outer_deadline.take() };
         // SAFETY: the task is not kept.
         if let (Some(deadline), Some(task)) = (deadline, unsafe { Task::current() }) {
-            task.deadline.set(deadline);
+            task.replace_deadline(deadline);
         }
         Ok(())
     })
@@ -170,5 +170,5 @@ pub extern "C" fn cokern_wait(source: u64, interest: c_uint, ready: Option<&mut 
 #[cfg(target_os = "linux")]
 #[unsafe(no_mangle)]
 pub extern "C" fn cokern_set_hooks(on: bool, previous: Option<&mut bool>) -> c_int {
-    status(|| with_task(|task| Ok(task.hooks.replace(on))).map(|was| report(previous, was)))
+    status(|| with_task(|task| Ok(!task.hooks_off.replace(!on))).map(|was| report(previous, was)))
 }

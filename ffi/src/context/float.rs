@@ -1,51 +1,81 @@
-//! The floating-point controls: rounding, traps and flushing to zero, but not the sticky flags.
+//! The floating-point state: the controls for rounding, traps and flushing to zero, and the flags
+//! of the exceptions that have occurred.
 
 #![allow(unsafe_code)]
 
-/// The control bits of the processor's registers.
+/// The contents of the processor's registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Controls(u32);
+pub(super) struct State(u64);
 
-impl Controls {
+impl State {
     pub(super) const DEFAULT: Self = Self(register::DEFAULT);
 
     #[inline(always)]
     pub(super) fn read() -> Self {
-        Self(register::read() & register::CONTROLS)
+        Self(register::read())
     }
 
     #[cold]
     pub(super) fn write(self) {
-        register::write(register::read() & !register::CONTROLS | self.0);
+        // SAFETY: the bits came from these registers. No floating-point code of ours runs under them.
+        unsafe { register::write(self.0) };
+    }
+
+    /// Given the state in force, resets the controls and returns the new state. The flags stay:
+    /// most tasks have the same ones, so that a switch writes nothing.
+    #[inline(always)]
+    pub(super) fn set_default_controls(self) -> Self {
+        let reset = Self(self.0 & register::FLAGS | register::DEFAULT);
+        if reset != self {
+            reset.write();
+        }
+        reset
     }
 }
 
-/// x86 has two registers: the x87 control word goes in the high 16 bits, and MXCSR in the low.
+/// x86 has two units. MXCSR goes in the low 16 bits, and the x87 control word above it.
+///
+/// The x87 flags are moved into MXCSR. C's functions on flags treat the two sets as one, and a flag
+/// that stayed in the x87 would trap as soon as another task unmasked it.
 #[cfg(any(target_arch = "x86_64", target_arch = "x86"))]
 mod register {
     use core::arch::asm;
     use core::mem::MaybeUninit;
 
-    pub(super) const CONTROLS: u32 = 0xFFFF_FFC0;
-    pub(super) const DEFAULT: u32 = 0x037F_1F80;
+    pub(super) const FLAGS: u64 = 0x3F;
+    pub(super) const DEFAULT: u64 = 0x037F_1F80;
 
     #[inline(always)]
-    pub(super) fn read() -> u32 {
+    pub(super) fn read() -> u64 {
         let (mut sse, mut x87) = (MaybeUninit::<u32>::uninit(), MaybeUninit::<u16>::uninit());
+        let status: u16;
         // SAFETY: each instruction fills its operand.
-        unsafe {
+        let bits = unsafe {
             asm!(
-                "stmxcsr [{}]", "fnstcw [{}]", in(reg) sse.as_mut_ptr(), in(reg) x87.as_mut_ptr(),
+                "stmxcsr [{}]", "fnstcw [{}]", "fnstsw ax",
+                in(reg) sse.as_mut_ptr(), in(reg) x87.as_mut_ptr(), out("ax") status,
                 options(nostack, preserves_flags),
             );
-            u32::from(x87.assume_init()) << 16 | sse.assume_init()
+            u64::from(x87.assume_init()) << 16 | u64::from(sse.assume_init() & 0xFFFF)
+        };
+        let x87_flags = u64::from(status) & FLAGS;
+        if x87_flags != 0 {
+            core::hint::cold_path();
+            // SAFETY: the controls stay as they are.
+            unsafe { write(bits | x87_flags) };
+            return bits | x87_flags;
         }
+        bits
     }
 
-    pub(super) fn write(bits: u32) {
-        let (sse, x87) = (bits & 0xFFFF, (bits >> 16) as u16);
-        // SAFETY: the bits came from these registers. No floating-point code of ours runs under them.
-        unsafe { asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &sse, in(reg) &x87, options(nostack)) };
+    pub(super) unsafe fn write(bits: u64) {
+        let (sse, x87) = (bits as u32 & 0xFFFF, (bits >> 16) as u16);
+        // SAFETY: the caller vouches for the bits.
+        unsafe {
+            asm!(
+                "fnclex", "ldmxcsr [{}]", "fldcw [{}]", in(reg) &sse, in(reg) &x87, options(nostack),
+            )
+        };
     }
 }
 
@@ -53,39 +83,53 @@ mod register {
 mod register {
     #[allow(unused_macros, reason = "some targets have no floating-point unit")]
     macro_rules! accessed_by {
-        ($read:literal, $write:literal, $controls:literal) => {
-            pub(super) const CONTROLS: u32 = $controls;
+        ($read:literal, $write:literal, flags $flags:expr, ignored $ignored:literal) => {
+            pub(super) const FLAGS: u64 = $flags;
 
             #[inline(always)]
-            pub(super) fn read() -> u32 {
+            pub(super) fn read() -> u64 {
                 let bits: usize;
-                // SAFETY: only reads a register.
-                unsafe { core::arch::asm!($read, out(reg) bits, options(nostack, preserves_flags)) };
-                bits as u32
+                // SAFETY: only reads registers.
+                unsafe {
+                    core::arch::asm!($read, out(reg) bits, out(reg) _, options(nostack, preserves_flags))
+                };
+                bits as u64 & !$ignored
             }
 
-            pub(super) fn write(bits: u32) {
-                // SAFETY: the bits came from this register. No floating-point code of ours runs
-                // under them.
-                unsafe { core::arch::asm!($write, in(reg) bits as usize, options(nostack)) };
+            pub(super) unsafe fn write(bits: u64) {
+                // SAFETY: the caller vouches for the bits.
+                unsafe { core::arch::asm!($write, in(reg) bits as usize, out(reg) _, options(nostack)) };
             }
         };
     }
 
-    pub(super) const DEFAULT: u32 = 0;
+    pub(super) const DEFAULT: u64 = 0;
 
+    // The second operand is a scratch register, which only AArch64 needs.
     cfg_select! {
-        target_arch = "aarch64" => { accessed_by!("mrs {}, fpcr", "msr fpcr, {}", 0xFFFF_FFFF); }
-        target_abi = "eabihf" => { accessed_by!("vmrs {}, fpscr", "vmsr fpscr, {}", 0x07C8_9F00); }
-        all(target_arch = "riscv64", target_os = "linux") => { accessed_by!("frrm {}", "fsrm {}", 7); }
+        target_arch = "aarch64" => {
+            accessed_by!(
+                "mrs {0}, fpcr; mrs {1}, fpsr; bfi {0}, {1}, #32, #32",
+                "mov {1:w}, {0:w}; msr fpcr, {1}; lsr {1}, {0}, #32; msr fpsr, {1}",
+                flags 0xFFFF_FFFF << 32, ignored 0
+            );
+        }
+        // The top four bits are the outcome of the last comparison. Those that describe vectors
+        // count as flags, so that they stay.
+        target_abi = "eabihf" => {
+            accessed_by!("vmrs {}, fpscr /* {} */", "vmsr fpscr, {} /* {} */", flags 0x0837_009F, ignored 0xF000_0000);
+        }
+        all(target_arch = "riscv64", target_os = "linux") => {
+            accessed_by!("frcsr {} /* {} */", "fscsr {} /* {} */", flags 0x1F, ignored 0);
+        }
         _ => {
-            pub(super) const CONTROLS: u32 = 0;
+            pub(super) const FLAGS: u64 = 0;
 
-            pub(super) fn read() -> u32 {
+            pub(super) fn read() -> u64 {
                 0
             }
 
-            pub(super) fn write(_: u32) {}
+            pub(super) unsafe fn write(_: u64) {}
         }
     }
 }

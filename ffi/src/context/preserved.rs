@@ -6,8 +6,11 @@
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::float::Controls;
+use super::float;
+#[cfg(target_os = "linux")]
+use crate::sys::loader;
 
 /// `__cxa_eh_globals` of the Itanium C++ ABI.
 #[derive(Clone, Copy)]
@@ -56,75 +59,113 @@ unsafe extern "C" {
     safe static ACCESSORS: Accessors;
 }
 
-/// The addresses of this thread's state, looked up at first use.
-pub(super) struct Addresses {
+/// Where this thread's state lies.
+pub(super) struct Places {
     errno: Cell<*mut c_int>,
     exceptions: Cell<*mut Exceptions>,
     /// Where the pointers go if the program has no libc or no C++ runtime, so that a switch need
     /// not test for null.
     fallback: (Cell<c_int>, Cell<Exceptions>),
+    /// `exceptions` is looked up again when this counter no longer has the value beside it.
+    loads: Cell<(&'static AtomicU32, u32)>,
+    /// What the last [`Preserved::take`] has left in the floating-point registers.
+    float: Cell<float::State>,
 }
 
-impl Addresses {
+static NEVER_CHANGES: AtomicU32 = AtomicU32::new(0);
+
+impl Places {
     pub(super) const fn new() -> Self {
-        let fallback = (Cell::new(0), Cell::new(Exceptions::NONE));
-        Self { errno: Cell::new(ptr::null_mut()), exceptions: Cell::new(ptr::null_mut()), fallback }
+        Self {
+            errno: Cell::new(ptr::null_mut()),
+            exceptions: Cell::new(ptr::null_mut()),
+            fallback: (Cell::new(0), Cell::new(Exceptions::NONE)),
+            loads: Cell::new((&NEVER_CHANGES, 1)),
+            float: Cell::new(float::State::DEFAULT),
+        }
     }
 
     #[cold]
-    fn find(&self) {
-        // SAFETY: the two functions take nothing, and only return an address.
-        unsafe {
-            self.exceptions
-                .set(ACCESSORS.exceptions.map_or(self.fallback.1.as_ptr(), |find| find()));
-            self.errno.set(ACCESSORS.errno.map_or(self.fallback.0.as_ptr(), |find| find()));
-        }
+    fn find_errno(&self) -> *mut c_int {
+        // SAFETY: the function takes nothing, and only returns an address.
+        self.errno.set(ACCESSORS.errno.map_or(self.fallback.0.as_ptr(), |find| unsafe { find() }));
+        self.errno.get()
     }
 
     #[inline(always)]
-    fn get(&self) -> (*mut c_int, *mut Exceptions) {
-        if self.errno.get().is_null() {
-            self.find();
+    pub(super) fn keeping_errno<T>(&self, f: impl FnOnce() -> T) -> T {
+        let errno = if self.errno.get().is_null() { self.find_errno() } else { self.errno.get() };
+        // SAFETY: the address is this thread's, for as long as it lives.
+        let (code, value) = (unsafe { *errno }, f());
+        // SAFETY: as above.
+        unsafe { *errno = code };
+        value
+    }
+
+    /// A C++ runtime that is not linked in may still come by `dlopen`. So until there is one, this
+    /// runs again after each new library.
+    #[cold]
+    fn find_exceptions(&self) {
+        let (mut _loads, mut _find) = ((&NEVER_CHANGES, 0), ACCESSORS.exceptions);
+        self.keeping_errno(|| {
+            #[cfg(target_os = "linux")]
+            if let Some(counter) = _find.is_none().then(loader::load_counter).flatten() {
+                let seen = counter.load(Relaxed);
+                match loader::symbol_in(&["libstdc++", "libc++abi"], c"__cxa_get_globals") {
+                    // SAFETY: that is its type.
+                    Some(found) => _find = Some(unsafe { core::mem::transmute_copy(&found) }),
+                    None => _loads = (counter, seen),
+                }
+            }
+            // SAFETY: the function takes nothing, and only returns an address.
+            self.exceptions.set(_find.map_or(self.fallback.1.as_ptr(), |find| unsafe { find() }));
+        });
+        self.loads.set(_loads);
+    }
+
+    #[inline(always)]
+    fn refresh(&self) {
+        let (counter, seen) = self.loads.get();
+        if counter.load(Relaxed) != seen {
+            self.find_exceptions();
         }
-        (self.errno.get(), self.exceptions.get())
     }
 }
 
-/// `errno`, the floating-point controls and the C++ exceptions in flight.
+/// `errno`, the floating-point state and the C++ exceptions in flight.
 #[derive(Clone, Copy)]
 pub(crate) struct Preserved {
     errno: c_int,
-    controls: Controls,
+    float: float::State,
     exceptions: Exceptions,
 }
 
 impl Preserved {
-    /// The state of a new task. Like a new thread, it inherits only the floating-point controls.
+    /// The state of a new task. Like a new thread, it inherits only the floating-point state.
     pub(crate) fn inherited() -> Self {
-        Self { errno: 0, controls: Controls::read(), exceptions: Exceptions::NONE }
+        Self { errno: 0, float: float::State::read(), exceptions: Exceptions::NONE }
     }
 
     /// Takes the state, and leaves the defaults that Rust code relies on.
     #[inline(always)]
-    pub(super) fn take(addresses: &Addresses) -> Self {
-        let ((errno, exceptions), controls) = (addresses.get(), Controls::read());
-        if controls != Controls::DEFAULT {
-            Controls::DEFAULT.write();
-        }
-        // SAFETY: both addresses are this thread's, for as long as it lives.
+    pub(super) fn take(places: &Places) -> Self {
+        places.refresh();
+        let float = float::State::read();
+        places.float.set(float.set_default_controls());
+        // SAFETY: `refresh` has set both addresses, which are this thread's for as long as it lives.
         unsafe {
-            Self { errno: *errno, controls, exceptions: exceptions.replace(Exceptions::NONE) }
+            let exceptions = places.exceptions.get().replace(Exceptions::NONE);
+            Self { errno: *places.errno.get(), float, exceptions }
         }
     }
 
-    /// Undoes [`Preserved::take`]. The floating-point controls must be at their defaults.
+    /// Undoes [`Preserved::take`], which has been called on this thread.
     #[inline(always)]
-    pub(super) fn restore(&self, addresses: &Addresses) {
-        if self.controls != Controls::DEFAULT {
-            self.controls.write();
+    pub(super) fn restore(&self, places: &Places) {
+        if self.float != places.float.get() {
+            self.float.write();
         }
-        let (errno, exceptions) = addresses.get();
         // SAFETY: as in `take`.
-        unsafe { (*errno, *exceptions) = (self.errno, self.exceptions) };
+        unsafe { (*places.errno.get(), *places.exceptions.get()) = (self.errno, self.exceptions) };
     }
 }

@@ -5,20 +5,30 @@
 use std::sync::Once;
 
 use super::parked;
-use crate::context::Task;
+use crate::context::{Fork, Task};
 use crate::sys;
 
 /// Installs the handlers, once. It must be called before any task runs C code.
 pub fn install_handlers() {
+    fn mark(fork: Fork) {
+        // SAFETY: the task is not kept.
+        unsafe { Task::current_or_forked() }.inspect(|task| task.set_fork(fork));
+    }
+
     extern "C" fn before() {
         sys::note_fork();
+        mark(Fork::UnderWay);
+    }
+
+    extern "C" fn in_parent() {
+        mark(Fork::None);
     }
 
     extern "C" fn in_child() {
+        mark(Fork::InChild);
         sys::record_process_id();
-        // SAFETY: the task is not kept, and the child has one thread, which is in `fork`.
+        // SAFETY: the child has one thread, which is in `fork`.
         unsafe {
-            Task::current().inspect(|task| task.mark_forked());
             parked::forget_interruptible_calls();
             parked::forget_held_fds();
         }
@@ -29,8 +39,8 @@ pub fn install_handlers() {
         // `Origin` installs its handler at first use, which must not be inside another's handler.
         sys::origin();
         sys::record_process_id();
-        // SAFETY: both handlers are async-signal-safe.
-        let error = unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
+        // SAFETY: the handlers are async-signal-safe.
+        let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert!(error == 0, "out of memory for a fork handler");
     });
 }

@@ -5,6 +5,7 @@
 //! where `libc`'s functions are the real ones.
 
 // The layers, lowest first: a module imports only from those listed before it.
+mod helper;
 mod parked;
 
 pub mod fork;
@@ -18,5 +19,5 @@ pub use operations::{
     accept, close_lingering, connect, message, note_accept, note_listen, on_helper, receive, send,
     stream, total_length,
 };
-pub use parked::{can_interrupt, interrupt, without_interrupting};
 pub use parked::{closing, first_private_in, is_hidden, is_private, replacing};
+pub use parked::{interrupt, is_interrupting, resume_interrupting, without_interrupting};

@@ -54,6 +54,12 @@ pub fn is_standard_output(fd: c_int) -> bool {
     matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO)
 }
 
+/// Whether the last close of `fd` would wait for its data to be sent.
+pub fn lingers(fd: c_int) -> bool {
+    option::<libc::linger>(fd, libc::SO_LINGER)
+        .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0)
+}
+
 /// Whether `fd` is a Unix socket.
 pub fn is_unix(fd: c_int) -> bool {
     option(fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX)

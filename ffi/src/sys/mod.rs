@@ -2,6 +2,7 @@
 
 mod calls;
 mod changes;
+pub mod loader;
 mod process;
 mod semantics;
 
@@ -10,14 +11,14 @@ mod drain_tracker;
 mod read_predictor;
 
 pub use calls::{
-    AGAIN, buffer, checked, flags, is_standard_output, is_unix, kind, option, readiness,
+    AGAIN, buffer, checked, flags, is_standard_output, is_unix, kind, lingers, option, readiness,
 };
 pub(crate) use calls::{FileId, describe, identify, queued};
 pub(crate) use changes::{closes, ignoring_changes, note_close, some_socket_has_a_low_water_mark};
 pub use changes::{note_change, note_option, some_socket_lingers};
 pub use cokern_linux::driver::retry_without_nesting;
 pub(crate) use drain_tracker::Backlog;
-pub use process::origin;
-pub(crate) use process::{has_forked, is_vfork_child, note_fork, record_process_id};
+pub(crate) use process::{has_forked, note_fork, record_process_id};
+pub use process::{is_vfork_child, origin};
 pub(crate) use read_predictor::{Facts, ReadPredictor};
 pub use semantics::Semantics;

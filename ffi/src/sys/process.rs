@@ -30,6 +30,6 @@ pub(crate) fn record_process_id() {
 
 /// Whether this is a child that ran no `fork` handlers, as after `vfork`. Such a child shares its
 /// parent's memory but not its descriptors. Asking costs a system call.
-pub(crate) fn is_vfork_child() -> bool {
+pub fn is_vfork_child() -> bool {
     PROCESS_ID.load(Relaxed) != process::id()
 }

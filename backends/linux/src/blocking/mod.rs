@@ -11,7 +11,5 @@ mod unblock;
 pub(crate) use helpers::{Purpose, while_awaiting_tasks};
 pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
-#[doc(hidden)]
-pub use unblock::unblock_scoped_as;
 pub(crate) use unblock::{may_park, run_detachable, run_scoped, run_to_end, start_detached};
 pub use unblock::{unblock, unblock_scoped};

@@ -87,18 +87,8 @@ fn keep_shutdown_waiting(cx: &Cx, wait: Wait<'static>, handle: WorkHandle) {
 /// As [`unblock`], but only while `f` has not started. A result is never lost.
 #[track_caller]
 pub fn unblock_scoped<T: Send>(cx: &Cx, f: impl FnOnce() -> T + Send) -> Result<T> {
-    unblock_scoped_as(cx, "unblock_scoped", as_caller(f))
-}
-
-/// [`unblock_scoped`] as the call `operation`, with signals blocked.
-#[track_caller]
-pub fn unblock_scoped_as<T: Send>(
-    cx: &Cx,
-    operation: &'static str,
-    f: impl FnOnce() -> T + Send,
-) -> Result<T> {
-    cx.checkpoint(operation)?;
-    run_scoped(cx, Purpose::Closures, Wait::new(operation), f)
+    cx.checkpoint("unblock_scoped")?;
+    run_scoped(cx, Purpose::Closures, Wait::new("unblock_scoped"), as_caller(f))
 }
 
 /// Wraps `f` to run with the caller's signal mask and `tracing` span.

@@ -92,7 +92,7 @@ fn a_name_that_cannot_exist_is_not_found() {
 
 #[test]
 #[allow(unsafe_code)]
-fn only_the_users_closure_has_the_callers_signal_mask() {
+fn the_closure_has_the_callers_signal_mask() {
     // SAFETY: the set is valid.
     let blocks = |signal| unsafe {
         let mut blocked = std::mem::zeroed();
@@ -103,7 +103,6 @@ fn only_the_users_closure_has_the_callers_signal_mask() {
         let look = move || [libc::SIGUSR1, libc::SIGSEGV].map(blocks);
         assert_eq!(unblock(cx, look), Ok([false, false]));
         assert_eq!(unblock_scoped(cx, look), Ok([false, false]));
-        let own_work = cokern_linux::blocking::unblock_scoped_as(cx, "look", look);
-        assert_eq!((own_work, blocks(libc::SIGUSR1)), (Ok([true, false]), false));
+        assert!(!blocks(libc::SIGUSR1));
     });
 }

@@ -1,42 +1,47 @@
 //! When a task parks for a lock, and whom a release wakes. It is the same for every kind of lock.
 
+#![allow(unsafe_code)]
+
 use core::cell::Cell;
 use core::ffi::c_int;
+use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
-use cokern::Cx;
-use cokern_ffi::context::{Task, inside};
-use cokern_ffi::io::Backoff;
+use cokern_ffi::io::{Backoff, Call};
+use cokern_ffi::status::{Errno, Result};
+use libc::{EBUSY, ETIMEDOUT};
 
-use super::state::table::{Bucket, Waiter};
-use crate::interpose::hooked;
+use super::table::{self, ALL_BITS, Place, Waiter};
+use crate::interpose::{hooked_task, run_call, waiting_task};
+use crate::owned::Owned;
 use crate::time::Deadline;
+
+/// A task yields at every so many failed tries, so that a loop of them lets the lock's holder run.
+const TRIES_BEFORE_YIELD: u8 = 16;
 
 thread_local! {
     /// The lock whose release on this thread last woke a waiter, for [`let_waiter_go_first`].
     static LAST_WOKEN_FOR: Cell<usize> = const { Cell::new(0) };
+    static FAILED_TRIES: Cell<u8> = const { Cell::new(0) };
 }
 
 /// Wakes the task that has waited longest for `address`, and returns whether there was one.
 #[inline]
-pub(super) fn notify_one(address: usize) -> bool {
-    let bucket = Bucket::of(address);
-    bucket.count() > 0 && inside(|| bucket.notify(address))
+pub(crate) fn notify_one(address: usize) -> bool {
+    table::most_waiters(address) > 0 && table::notify(address, ALL_BITS)
 }
 
-/// [`notify_released`] for `sem_post`, which signal handlers may call, so it must not block. If the
-/// bucket is locked it wakes nobody, and the waiter's next timed retry succeeds.
-pub(super) fn try_notify_released(address: usize) {
-    let bucket = Bucket::of(address);
-    if bucket.count() > 0 && inside(|| bucket.try_notify(address)) {
-        LAST_WOKEN_FOR.set(address);
-    }
+/// Wakes up to `most` tasks, and returns how many.
+#[inline]
+pub(super) fn notify_some(address: usize, bits: u32, most: usize) -> usize {
+    // At most the present number: a woken task on another thread may queue again at once.
+    let count = table::most_waiters(address).min(most);
+    (0..count).take_while(|_| table::notify(address, bits)).count()
 }
 
 #[inline]
-pub(super) fn notify_all(address: usize) {
-    // At most the present number: a woken task on another thread may queue again at once.
-    (0..Bucket::of(address).count()).all(|_| notify_one(address));
+pub(super) fn notify_all(address: usize) -> usize {
+    notify_some(address, ALL_BITS, usize::MAX)
 }
 
 /// [`notify_one`] for a lock that has just been released.
@@ -47,84 +52,102 @@ pub(super) fn notify_released(address: usize) {
     }
 }
 
-/// [`notify_released`] for a read-write lock, which several readers may take at once.
-#[inline]
-pub(super) fn notify_all_released(address: usize) {
-    notify_released(address);
-    notify_all(address);
-}
-
 /// If this thread has just woken a waiter for `address`, lets that one run first. Otherwise a task
 /// that unlocks and locks again in a loop would starve it.
 #[inline]
-pub(super) fn let_waiter_go_first(task: &Task, address: usize) {
-    if LAST_WOKEN_FOR.get() == address {
+pub(super) fn let_waiter_go_first(address: usize) {
+    #[cold]
+    fn give_way() {
         LAST_WOKEN_FOR.set(0);
-        // Sleep rather than yield: a sleep ends only after the scheduler has queued the tasks woken
-        // through wakers.
-        let _ = inside(|| task.cx.shield(|| task.cx.sleep(Duration::from_nanos(1))));
+        // SAFETY: the task is used only in this call.
+        if let Some(task) = unsafe { hooked_task() } {
+            // Sleep rather than yield: a sleep ends only after the scheduler has queued the tasks
+            // woken through wakers.
+            let _ = run_call(task, "sched_yield", -1, false, |call| {
+                call.park_until(call.cx().now() + Duration::from_nanos(1), false, || false)
+            });
+        }
+    }
+
+    if LAST_WOKEN_FOR.get() == address {
+        give_way();
     }
 }
 
-/// Returns the `result` of a try-lock. A failure counts as a hooked call, and every so many of
-/// those yield, so a loop of tries lets the lock's holder run.
+/// Returns the `result` of a try-lock, and now and then yields after a failure.
 #[inline]
-pub(super) fn yield_if_busy(result: c_int) -> c_int {
-    if result == libc::EBUSY {
-        hooked("trylock", |_| Ok(()));
+pub(crate) fn yield_if_busy(result: c_int) -> c_int {
+    if result == EBUSY {
+        FAILED_TRIES.set((FAILED_TRIES.get() + 1) % TRIES_BEFORE_YIELD);
+        // SAFETY: the task is used only in this call.
+        if let Some(task) = (FAILED_TRIES.get() == 0).then(|| unsafe { waiting_task() }).flatten() {
+            let _ = run_call(task, "sched_yield", -1, false, |call| call.yield_now());
+        }
     }
     result
 }
 
-/// Repeats `attempt` until it returns anything but `EBUSY`, parking in between. An invalid deadline
-/// is an error only if it has to wait.
-///
-/// Besides waking at an unlock, it retries at growing intervals. That covers the releases that no
-/// hook sees: those by other processes, and the one inside a thread's `pthread_cond_wait`.
-#[inline]
-pub(super) fn acquire(
-    task: &Task,
-    name: &'static str,
-    address: usize,
-    deadline: Result<Deadline, c_int>,
-    mut attempt: impl FnMut() -> c_int,
-) -> c_int {
-    match (attempt(), deadline) {
-        (libc::EBUSY, Ok(deadline)) => {
-            inside(|| contend(&task.cx, name, address, deadline, &mut attempt))
-        }
-        (libc::EBUSY, Err(result)) | (result, _) => result,
-    }
+/// A wait for a lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Lock {
+    pub(crate) call: &'static str,
+    pub(crate) address: usize,
+    pub(crate) deadline: Deadline,
+    /// It can be released where no hook sees it, as by another process. Its first waiter then tries
+    /// again at growing intervals.
+    pub(crate) is_polled: bool,
+    /// Its next waiter may succeed as well.
+    pub(crate) admits_many: bool,
 }
 
-#[cold]
-fn contend(
-    cx: &Cx,
-    name: &'static str,
-    address: usize,
-    deadline: Deadline,
-    attempt: &mut dyn FnMut() -> c_int,
-) -> c_int {
-    let mut until_notified = |waiter: &Waiter| {
-        let mut backoff = Backoff::default();
-        loop {
-            match (attempt(), deadline.pending(cx)) {
-                (libc::EBUSY, None) => return Some(libc::ETIMEDOUT),
-                (libc::EBUSY, Some(end)) if waiter.park(cx, name, end.min(backoff.next(cx))) => {
-                    return None;
+impl Lock {
+    pub(crate) const fn new(call: &'static str, address: usize) -> Self {
+        Self { call, address, deadline: Deadline::NEVER, is_polled: false, admits_many: false }
+    }
+
+    /// [`Lock::acquire_in`] as a call of its own, which is no cancellation point.
+    #[cold]
+    pub(crate) fn acquire(self, task: &Owned<'_>, attempt: &mut dyn FnMut() -> c_int) -> c_int {
+        run_call(task, self.call, -1, false, |call| self.acquire_in(call, attempt))
+            .unwrap_or_else(|Errno(code)| code)
+    }
+
+    /// Repeats `attempt` until it returns anything but `EBUSY`, parking in between.
+    pub(super) fn acquire_in(
+        self,
+        call: &Call<'_>,
+        attempt: &mut dyn FnMut() -> c_int,
+    ) -> Result<c_int> {
+        let polls = || self.is_polled || table::hidden_releases(self.address).load(SeqCst) > 0;
+        let mut until_notified = |waiter: &Waiter| {
+            let mut backoff = Backoff::default();
+            loop {
+                let end = match (attempt(), self.deadline.pending(call.cx())) {
+                    (EBUSY, Some(end)) => end,
+                    (EBUSY, None) => return Some(Ok(ETIMEDOUT)),
+                    (result, _) => return Some(Ok(result)),
+                };
+                let retry = (polls() && waiter.is_first()).then(|| backoff.next(call.cx()));
+                match waiter.park(call, retry.map_or(end, |retry| retry.min(end))) {
+                    Ok(true) => return None,
+                    Ok(false) => {}
+                    Err(error) => return Some(Err(error)),
                 }
-                (libc::EBUSY, _) => {}
-                (result, _) => return Some(result),
             }
-        }
-    };
-    loop {
-        if let (Some(result), notified) = Waiter::while_queued(cx, address, &mut until_notified) {
-            // We are leaving without having used this wake, so give it to the next waiter.
-            if notified {
-                notify_one(address);
+        };
+        let mut place = Place::Last;
+        loop {
+            let key = (self.address, ALL_BITS);
+            if let (Some(result), notified) =
+                Waiter::while_queued(call, key, place, &mut until_notified)
+            {
+                // The next waiter gets a wake that we have not used, or the job of polling.
+                if notified || result != Ok(0) || self.admits_many || polls() {
+                    notify_one(self.address);
+                }
+                return result;
             }
-            return result;
+            place = Place::First;
         }
     }
 }

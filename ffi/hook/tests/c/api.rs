@@ -12,6 +12,11 @@ fn check(topic: &str) {
 }
 
 #[test]
+fn giving_up() {
+    check("giving_up");
+}
+
+#[test]
 fn stacks() {
     check("stacks");
 }

@@ -6,3 +6,4 @@ mod differential;
 mod opt_in;
 mod program;
 mod random;
+mod refusals;

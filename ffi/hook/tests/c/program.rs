@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -63,6 +64,13 @@ impl Program {
     /// As [`run`](Self::run), for a case that reads `$SEED`.
     pub(crate) fn run_seed(&self, case: &str, seed: u64) -> String {
         output_of(self.command(case).env("SEED", seed.to_string()))
+    }
+
+    /// What `case` prints on standard error. It must abort.
+    pub(crate) fn last_words(&self, case: &str) -> String {
+        let output = self.command(case).output().unwrap();
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{case}: {output:?}");
+        String::from_utf8(output.stderr).unwrap()
     }
 
     fn command(&self, case: &str) -> Command {

@@ -12,7 +12,7 @@ use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Instant};
 
 use super::wait_state::WaitState;
-use crate::context::{Task, inside};
+use crate::context::{Task, switching};
 use crate::io::parked::{HeldFd, Interruptible};
 use crate::status::{Errno, Result};
 use crate::sys::{self, Semantics};
@@ -25,7 +25,7 @@ const CALLS_BEFORE_YIELD: u8 = 16;
 #[derive(Debug)]
 pub struct Call<'a> {
     pub(crate) task: &'a Task,
-    name: &'static str,
+    pub(super) name: &'static str,
     pub(crate) semantics: Semantics,
     /// Set once the call is in the tables of parked calls.
     waker: OnceCell<Waker>,
@@ -39,7 +39,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Runs `f` [`inside`] cokern, as the call `name` on `fd`. With no descriptor, `fd` is
+    /// Runs `f` [`switching`], as the call `name` on `fd`. With no descriptor, `fd` is
     /// negative.
     pub fn run<T>(
         task: &Task,
@@ -62,7 +62,7 @@ impl Call<'_> {
                 name,
                 semantics,
                 waker: OnceCell::new(),
-                interruptible: Interruptible::new(task.serial),
+                interruptible: Interruptible::new(task),
                 hold: HeldFd::new(fd, semantics == Semantics::Hooked),
                 wait_state: WaitState::default(),
                 never_yields: Cell::new(sys::is_standard_output(fd)),
@@ -73,18 +73,21 @@ impl Call<'_> {
                 call.interruptible.leave();
                 call.hold.leave();
             }
+            if matches!(result, Err(Errno(libc::EPIPE))) {
+                task.note_raised(libc::SIGPIPE);
+            }
             if semantics == Semantics::Api || !call.never_yields.get() {
                 task.calls_since_park.update(|count| (count + 1) % CALLS_BEFORE_YIELD);
                 // The child of a `vfork` shares the tasks' memory, but must not run them.
                 if task.calls_since_park.get() == 0 && !sys::is_vfork_child() {
                     // The call has already happened, so a cancellation is left for the next one
                     // that waits.
-                    let _ = task.cx.yield_now();
+                    let _ = task.parking(|| task.cx.yield_now());
                 }
             }
             result
         };
-        inside(|| task.bounded(body))
+        switching(|| task.bounded(body))
     }
 
     /// The task's kernel.
@@ -104,9 +107,10 @@ impl Call<'_> {
         self.interruptible.restarts.store(restarts, SeqCst);
     }
 
-    /// Sets the signals that do not interrupt the call. Bit 0 of `mask` is signal 1.
+    /// Sets signals that the task blocks while the call is parked, besides those of its own mask. Bit
+    /// 0 of `mask` is signal 1.
     pub fn set_mask(&self, mask: u64) {
-        self.interruptible.masked.set(mask);
+        self.interruptible.also_blocked.set(mask);
     }
 
     /// Adds the call to the tables of parked calls, once, so that a `close` or a signal can wake
@@ -137,10 +141,64 @@ impl Call<'_> {
         Ok(kept)
     }
 
-    /// Whether a signal has interrupted the call. This is for calls that do not use [`Call::park`];
-    /// signals count only from the first time that they ask.
-    pub fn is_interrupted(&self) -> bool {
-        self.enter().is_ok() && self.interruptible.interrupted.load(SeqCst)
+    /// Lets signals end [`Call::park_until`]. They always end [`Call::park`].
+    ///
+    /// # Errors
+    /// `EPERM` if the kernel is gone.
+    pub fn heed_signals(&self) -> Result {
+        self.enter().map(drop)
+    }
+
+    /// Makes the call keep its file if the descriptor is closed, without heeding signals.
+    pub(super) fn hold_file(&self) -> Result {
+        // SAFETY: as in `enter`.
+        unsafe { self.hold.enter(&self.cx().waker()?) };
+        Ok(())
+    }
+
+    /// Whether the call must end with `EINTR`.
+    fn is_interrupted(&self) -> bool {
+        self.interruptible.interrupted.load(SeqCst)
+            || self.semantics == Semantics::Hooked && self.task.diversion.is_due()
+    }
+
+    /// Runs `park`, in which other tasks run.
+    pub(super) fn parking<T>(&self, park: impl FnOnce() -> cokern::Result<T>) -> cokern::Result<T> {
+        let parked = self.task.parking_blocked(self.interruptible.also_blocked.get(), park);
+        if !matches!(parked, Err(Error::Cancelled)) {
+            self.task.calls_since_park.set(0);
+        }
+        parked
+    }
+
+    /// Lets the other ready tasks run first.
+    ///
+    /// # Errors
+    /// `ECANCELED`.
+    pub fn yield_now(&self) -> Result {
+        Ok(self.parking(|| self.cx().yield_now())?)
+    }
+
+    /// Parks the task until `is_done`, which is asked whenever it is woken. Returns false at `until`.
+    ///
+    /// # Errors
+    /// `EINTR` if the call is interrupted; `ECANCELED` if it is `cancellable`.
+    pub fn park_until(
+        &self,
+        until: Instant,
+        cancellable: bool,
+        is_done: impl Fn() -> bool,
+    ) -> Result<bool> {
+        let wait = Wait::new(self.name).until(until).external();
+        let wait = if cancellable { wait } else { wait.uncancellable() };
+        let check = || match is_done() {
+            true => Some(Ok(true)),
+            false => self.is_interrupted().then_some(Err(Errno(libc::EINTR))),
+        };
+        match self.parking(|| self.cx().park_until(&wait, check)) {
+            Err(Error::TimedOut) => Ok(false),
+            outcome => outcome?,
+        }
     }
 
     /// Parks the task. Returns true if one of `watchers` may be ready, and false at `until`.
@@ -185,13 +243,11 @@ impl Call<'_> {
             return Some(Err(error));
         }
         let wait = Wait::new(self.name).until(until).external();
-        let parked = self.cx().park_on_until(&wait, watchers, || {
-            self.interruptible.interrupted.load(SeqCst)
-                || holds.iter().any(|hold| hold.moved.load(SeqCst))
+        let parked = self.parking(|| {
+            self.cx().park_on_until(&wait, watchers, || {
+                self.is_interrupted() || holds.iter().any(|hold| hold.moved.load(SeqCst))
+            })
         });
-        if parked != Err(Error::Cancelled) {
-            self.task.calls_since_park.set(0);
-        }
         let moved = holds.iter().filter(|hold| hold.moved.swap(false, SeqCst)).count();
         (moved == 0).then(|| match parked {
             // Woken with nothing ready and nothing closed, so it was a signal.
@@ -202,42 +258,6 @@ impl Call<'_> {
             Err(Error::TimedOut) => Ok(false),
             Err(error) => Err(error.into()),
         })
-    }
-
-    /// Runs `f` on a helper thread. Once `f` has started, even a cancelled task waits for it. Other
-    /// tasks may close the descriptor before then, so `f` must call [`Call::fd`] itself.
-    ///
-    /// # Errors
-    /// `ECANCELED`, or the reason why no thread could be started.
-    ///
-    /// # Safety
-    /// It must be sound to run `f` on another thread, and to send its result back.
-    pub unsafe fn offload<T>(&self, f: impl FnOnce() -> T) -> Result<T> {
-        struct Sent<T>(T);
-        // SAFETY: as the caller promises.
-        unsafe impl<T> Send for Sent<T> {}
-
-        // SAFETY: as in `enter`.
-        unsafe { self.hold.enter(&self.cx().waker()?) };
-        let f = Sent(f);
-        Ok(cokern_linux::blocking::unblock_scoped_as(
-            self.cx(),
-            self.name,
-            move || Sent({ f }.0()),
-        )?
-        .0)
-    }
-
-    /// [`Call::offload`] for a system call.
-    ///
-    /// # Errors
-    /// Those of `f` and of [`Call::offload`].
-    ///
-    /// # Safety
-    /// As for [`Call::offload`].
-    pub unsafe fn offload_call<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
-        // SAFETY: as the caller promises.
-        unsafe { self.offload(f) }?
     }
 }
 

@@ -5,6 +5,7 @@ mod wait_state;
 
 mod lifecycle;
 
+mod offload;
 mod wait;
 
 pub use backoff::Backoff;

@@ -307,6 +307,10 @@ impl Call<'_> {
             self.note_progress();
             match attempt(done) {
                 Ok(more @ 1..) => done += more,
+                Err(Errno(libc::EPIPE)) => {
+                    self.task.note_raised(libc::SIGPIPE);
+                    break;
+                }
                 _ => break,
             }
         }

@@ -32,6 +32,7 @@ pub unsafe fn on_helper(
     // SAFETY: as the caller promises. `on_file` reads only an atomic.
     let result = unsafe { call.offload_call(transfer) };
     if raised_sigpipe {
+        call.task.note_raised(libc::SIGPIPE);
         // SAFETY: takes no pointer.
         unsafe { libc::raise(libc::SIGPIPE) };
     }

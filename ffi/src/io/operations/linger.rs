@@ -13,11 +13,9 @@ use crate::sys;
 /// Runs `close`, which closes `fd` in some way. If that would linger, a duplicate is open meanwhile,
 /// and the task then waits for a helper thread to close the duplicate.
 pub fn close_lingering<T>(call: &Call<'_>, fd: c_int, close: impl FnOnce() -> T) -> T {
-    let lingers = sys::option::<libc::linger>(fd, libc::SO_LINGER)
-        .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0);
     // SAFETY: it has just been found open.
     let duplicate = || duplicate_high(unsafe { BorrowedFd::borrow_raw(fd) });
-    let last = lingers.then(|| duplicate().and_then(PrivateFd::new));
+    let last = sys::lingers(fd).then(|| duplicate().and_then(PrivateFd::new));
     // Otherwise `SO_LINGER` on one socket would make every close a place where other tasks run.
     call.forbid_yield();
     let closed = close();

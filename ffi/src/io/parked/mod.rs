@@ -11,5 +11,5 @@ mod queue;
 pub use closes::{closing, first_private_in, is_hidden, is_private, replacing};
 pub(super) use held_fd::{HeldFd, forget_held_fds};
 pub(super) use interruption::{Interruptible, forget_interruptible_calls};
-pub use interruption::{can_interrupt, interrupt, without_interrupting};
+pub use interruption::{interrupt, is_interrupting, resume_interrupting, without_interrupting};
 pub(super) use queue::{QueuePlace, Subject};

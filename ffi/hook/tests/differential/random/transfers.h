@@ -114,21 +114,32 @@ static void transfer(actor *self, int stdio_parts) {
 static void transfer_by_descriptor(actor *self) { transfer(self, 0); }
 static void transfer_by_stdio(actor *self) { transfer(self, 1 + choose(self, 3)); }
 
+// Only in `flockfile` can a task park for a stream that a real thread has locked.
+static bool must_lock_first(actor *self) {
+  bool has_thread = false;
+  for (int part = 1; part < self->step->parts; part++) has_thread |= actors[self->step->workers[part]].is_thread;
+  return has_thread && !self->is_thread;
+}
+
 static void put_records(actor *self, int length) {
   char text[LARGEST_PIECE];
   FILE *stream = self->step->stream;
   memset(text, self->part, length);
   for (int i = 0; i < RECORDS; i++) {
     int head = vary(self, 2) ? 0 : length / 2;
+    bool locks = head || must_lock_first(self);
+    if (locks) flockfile(stream);
     if (head) {
-      flockfile(stream);
       EXPECT(self, fwrite(text, 1, head, stream), head);
       maybe_pause(self);
     }
     EXPECT(self, fwrite(text, 1, length - head, stream), length - head);
-    if (head) funlockfile(stream);
+    if (locks) funlockfile(stream);
     maybe_pause(self);
   }
+  if (must_lock_first(self)) flockfile(stream);
+  EXPECT(self, fflush(stream), 0);
+  if (must_lock_first(self)) funlockfile(stream);
 }
 
 static void receive_records(actor *self, int length) {
@@ -155,7 +166,6 @@ static void share_a_stream(actor *self) {
   meet(self);
   if (self->part == 0) receive_records(self, length);
   else put_records(self, length);
-  if (self->part > 0) EXPECT(self, fflush(at->stream), 0);
   meet(self);
   if (self->part > 0) return;
   EXPECT(self, fclose(at->stream), 0);

@@ -1,0 +1,110 @@
+//! The record of what one task owns.
+
+#![allow(unsafe_code)]
+
+use core::cell::{Cell, RefCell};
+use core::ffi::c_int;
+use core::mem::MaybeUninit;
+use core::ops::Deref;
+use core::task::Waker;
+
+use cokern_ffi::context::{Origin, Task};
+use intrusive_collections::LinkedListLink;
+
+use super::keys::Values;
+use super::libc_state::LibcState;
+use super::mask::Withheld;
+use crate::glibc::jump::Buffer;
+use crate::glibc::stream::Stream;
+
+/// It lies at the base of its task's stack, and starts with nothing allocated.
+pub(crate) struct Owned<'a> {
+    task: &'a Task,
+    /// In its thread's list of tasks.
+    pub(super) link: LinkedListLink,
+    pub(super) waker: Waker,
+    pub(crate) origin: Origin,
+    pub(crate) keys: Values,
+    pub(crate) libc_state: LibcState,
+    pub(crate) withheld_signals: Withheld,
+    /// The streams that it has locked or is working on, once for each time.
+    pub(crate) streams: RefCell<Vec<Stream>>,
+    /// Whether it has ever locked a robust mutex.
+    pub(crate) uses_robust_mutexes: Cell<bool>,
+    /// Where `pthread_exit` jumps to: the start of the task, and then each `pthread_cleanup_push`.
+    pub(crate) start: Cell<Buffer>,
+    pub(crate) cleanups: RefCell<Vec<Buffer>>,
+    /// What the unwinder throws on the way.
+    pub(crate) exception: Cell<Option<Box<[u128; 8]>>>,
+    /// As for `pthread_setcancelstate` and `pthread_setcanceltype`.
+    pub(crate) cancel_state: Cell<c_int>,
+    pub(crate) cancel_type: Cell<c_int>,
+    /// The stack address of its present hooked call, or zero.
+    pub(crate) call_position: Cell<usize>,
+    /// The stack address at which a signal handler has interrupted it, or zero.
+    pub(crate) handler_position: Cell<usize>,
+    /// The `longjmp` that a signal handler has left for it to make.
+    pub(crate) jump: Cell<Option<(Buffer, c_int)>>,
+}
+
+impl Deref for Owned<'_> {
+    type Target = Task;
+
+    fn deref(&self) -> &Task {
+        self.task
+    }
+}
+
+impl<'a> Owned<'a> {
+    #[inline]
+    pub(crate) fn new(task: &'a Task, origin: Origin) -> Self {
+        Self {
+            task,
+            link: LinkedListLink::new(),
+            waker: task.cx.waker().expect("the caller is a task"),
+            origin,
+            keys: Values::default(),
+            libc_state: LibcState::default(),
+            withheld_signals: Withheld::default(),
+            streams: RefCell::default(),
+            uses_robust_mutexes: Cell::new(false),
+            start: Cell::default(),
+            cleanups: RefCell::default(),
+            exception: Cell::new(None),
+            cancel_state: Cell::new(0),
+            cancel_type: Cell::new(0),
+            call_position: Cell::new(0),
+            handler_position: Cell::new(0),
+            jump: Cell::new(None),
+        }
+    }
+
+    /// Keeps glibc's thread-local variables apart for this task, from now on.
+    pub(crate) fn keep_libc_state(&self) {
+        self.libc_state.start_swapping();
+        self.set_swapping(true);
+    }
+
+    #[inline]
+    pub(crate) fn of(task: &'a Task) -> Option<&'a Self> {
+        // SAFETY: only the hook sets it, to a record that lasts until it is cleared.
+        unsafe { task.owned.get().cast::<Self>().as_ref() }
+    }
+
+    /// That of the task whose code is calling, even in a signal handler or the child of a `fork`.
+    ///
+    /// # Safety
+    /// As for [`Task::current`].
+    #[inline]
+    pub(crate) unsafe fn current() -> Option<&'a Self> {
+        // SAFETY: as the caller promises.
+        Self::of(unsafe { Task::current_or_forked() }?)
+    }
+}
+
+/// An address in the caller's frame.
+#[inline(always)]
+pub(crate) fn stack_position() -> usize {
+    let here = MaybeUninit::<u8>::uninit();
+    here.as_ptr().addr()
+}

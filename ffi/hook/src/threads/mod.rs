@@ -1,0 +1,5 @@
+//! The calls on what a thread owns, which act on the calling task.
+
+mod cancellation;
+mod keys;
+mod settings;

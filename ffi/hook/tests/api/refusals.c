@@ -1,0 +1,61 @@
+// What a task cannot do as a thread does. Each case stops the program, with a message.
+#include "../harness.h"
+
+#include <link.h>
+#include <setjmp.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static FILE *stream;
+
+static void hold_both(void *unused) {
+  pthread_mutex_lock(&mutex);
+  if (stream) flockfile(stream);
+  pause();
+}
+
+static void as_culprit(void (*entry)(void *)) {
+  worker task;
+  MUST(cokern_spawn_with(&task, entry, NULL, &(cokern_options){.name = "culprit"}, NULL) == 0);
+  finish(task);
+}
+
+static int lock_in_loader(struct dl_phdr_info *object, size_t size, void *unused) { return pthread_mutex_lock(&mutex); }
+static void list_libraries(void *unused) { dl_iterate_phdr(lock_in_loader, NULL); }
+
+CASE(lock_within_loader) {
+  start(hold_both, NULL);
+  as_culprit(list_libraries);
+}
+
+static void *host(void *reads) {
+  cokern_kernel *kernel;
+  MUST(!cokern_kernel_new(&kernel, NULL) && !cokern_spawn_with(NULL, hold_both, NULL, NULL, kernel));
+  MUST(!cokern_kernel_step(kernel, 0, NULL, NULL));
+  if (stream) MUST(fputs("this goes around the task", stream) >= 0);
+  return AS_ARG(reads ? fgetc(stream) : pthread_mutex_lock(&mutex));
+}
+
+static void on_a_host(void *reads) {
+  pthread_t thread;
+  MUST(!pthread_create(&thread, NULL, host, reads) && !pthread_join(thread, NULL));
+}
+
+CASE(lock_between_steps) { on_a_host(NULL); }
+
+CASE(read_between_steps) {
+  stream = fopen("/dev/null", "r+");
+  on_a_host("reads");
+}
+
+static void exit_now(void *unused) { pthread_exit(NULL); }
+static void exit_under_shield(void *unused) { cokern_shield(exit_now, NULL); }
+
+CASE(exit_from_shield) { as_culprit(exit_under_shield); }
+
+static sigjmp_buf target;
+static void jump_out(int signal) { siglongjmp(target, 1); }
+
+CASE(jump_out_of_cokern) {
+  signal(SIGALRM, jump_out);
+  if (sigsetjmp(target, 1) == 0) ualarm(100000, 0), cokern_sleep(30000000000);
+}
