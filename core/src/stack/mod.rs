@@ -39,3 +39,12 @@ pub const MAX_NAME: usize = 128;
 
 #[cfg(not(bare_metal))]
 pub(crate) const CACHE_LINE: usize = 64;
+
+/// Whether the process has said that its stacks run C code.
+#[inline]
+pub(crate) fn runs_c() -> bool {
+    core::cfg_select! {
+        feature = "libc" => { mapped::c_stacks::are_in_use() }
+        _ => { false }
+    }
+}

@@ -3,6 +3,15 @@
 
 #![allow(unsafe_code)]
 
+/// How much of the state to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    Full,
+    /// On x86-64, leaves the flags of `long double` arithmetic to the thread. Reading them would take
+    /// a fifth of a yield.
+    Quick,
+}
+
 /// The contents of the processor's registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct State(u64);
@@ -11,8 +20,8 @@ impl State {
     pub(super) const DEFAULT: Self = Self(register::DEFAULT);
 
     #[inline(always)]
-    pub(super) fn read() -> Self {
-        Self(register::read())
+    pub(super) fn read(effort: Effort) -> Self {
+        Self(register::read() | if effort == Effort::Full { register::slow_flags() } else { 0 })
     }
 
     #[cold]
@@ -21,21 +30,28 @@ impl State {
         unsafe { register::write(self.0) };
     }
 
-    /// Given the state in force, resets the controls and returns the new state. The flags stay:
-    /// most tasks have the same ones, so that a switch writes nothing.
-    #[inline(always)]
-    pub(super) fn set_default_controls(self) -> Self {
-        let reset = Self(self.0 & register::FLAGS | register::DEFAULT);
-        if reset != self {
-            reset.write();
+    /// The same state, in the form that [`State::write`] takes.
+    pub(super) fn portable(self) -> Self {
+        Self(register::portable(self.0))
+    }
+
+    /// Resets the controls. Returns the state that was in force, as it is to be kept, and the new
+    /// state. The flags stay: most tasks have the same ones, so that a switch writes nothing.
+    #[cold]
+    pub(super) fn set_aside() -> (Self, Self) {
+        let found = Self::read(Effort::Full);
+        let kept = found.portable();
+        let left = Self(kept.0 & register::FLAGS | register::DEFAULT);
+        if left != found {
+            left.write();
         }
-        reset
+        (kept, left)
     }
 }
 
-/// x86 has two units. MXCSR goes in the low 16 bits, and the x87 control word above it.
+/// x86 has two units. MXCSR goes in the low 16 bits, then the x87 control word, and then its flags.
 ///
-/// The x87 flags are moved into MXCSR. C's functions on flags treat the two sets as one, and a flag
+/// Those flags are kept in MXCSR. C's functions on flags treat the two sets as one, and a flag
 /// that stayed in the x87 would trap as soon as another task unmasked it.
 #[cfg(any(target_arch = "x86_64", target_arch = "x86"))]
 mod register {
@@ -48,24 +64,28 @@ mod register {
     #[inline(always)]
     pub(super) fn read() -> u64 {
         let (mut sse, mut x87) = (MaybeUninit::<u32>::uninit(), MaybeUninit::<u16>::uninit());
-        let status: u16;
         // SAFETY: each instruction fills its operand.
         let bits = unsafe {
             asm!(
-                "stmxcsr [{}]", "fnstcw [{}]", "fnstsw ax",
-                in(reg) sse.as_mut_ptr(), in(reg) x87.as_mut_ptr(), out("ax") status,
+                "stmxcsr [{}]", "fnstcw [{}]", in(reg) sse.as_mut_ptr(), in(reg) x87.as_mut_ptr(),
                 options(nostack, preserves_flags),
             );
-            u64::from(x87.assume_init()) << 16 | u64::from(sse.assume_init() & 0xFFFF)
+            u64::from(x87.assume_init()) << 16 | u64::from(sse.assume_init())
         };
-        let x87_flags = u64::from(status) & FLAGS;
-        if x87_flags != 0 {
-            core::hint::cold_path();
-            // SAFETY: the controls stay as they are.
-            unsafe { write(bits | x87_flags) };
-            return bits | x87_flags;
-        }
-        bits
+        // 32-bit C does all of its arithmetic in the x87.
+        if cfg!(target_arch = "x86") { bits | slow_flags() } else { bits }
+    }
+
+    #[inline(always)]
+    pub(super) fn slow_flags() -> u64 {
+        let status: u16;
+        // SAFETY: only reads a register.
+        unsafe { asm!("fnstsw ax", out("ax") status, options(nostack, preserves_flags)) };
+        (u64::from(status) & FLAGS) << 32
+    }
+
+    pub(super) fn portable(bits: u64) -> u64 {
+        bits & 0xFFFF_FFFF | bits >> 32
     }
 
     pub(super) unsafe fn write(bits: u64) {
@@ -104,6 +124,14 @@ mod register {
     }
 
     pub(super) const DEFAULT: u64 = 0;
+
+    pub(super) fn slow_flags() -> u64 {
+        0
+    }
+
+    pub(super) fn portable(bits: u64) -> u64 {
+        bits
+    }
 
     // The second operand is a scratch register, which only AArch64 needs.
     cfg_select! {

@@ -8,6 +8,7 @@ use core::ptr;
 
 use cokern::{Cx, Instant, Yielder};
 
+use super::float::Effort;
 use super::preserved::Preserved;
 use super::task::Task;
 #[cfg(target_os = "linux")]
@@ -186,7 +187,7 @@ impl Frame {
         #[cfg(target_os = "linux")]
         self.destroy_locals();
         thread.swap_frame(ptr::null());
-        Preserved::take(&thread.places);
+        Preserved::take(&thread.places, Effort::Full);
         value
     }
 

@@ -5,15 +5,16 @@
 
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
+use core::hint::cold_path;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::float;
+use super::float::{self, Effort};
 #[cfg(target_os = "linux")]
 use crate::sys::loader;
 
 /// `__cxa_eh_globals` of the Itanium C++ ABI.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 struct Exceptions {
     caught: *mut c_void,
@@ -143,18 +144,31 @@ pub(crate) struct Preserved {
 impl Preserved {
     /// The state of a new task. Like a new thread, it inherits only the floating-point state.
     pub(crate) fn inherited() -> Self {
-        Self { errno: 0, float: float::State::read(), exceptions: Exceptions::NONE }
+        Self {
+            errno: 0,
+            float: float::State::read(Effort::Full).portable(),
+            exceptions: Exceptions::NONE,
+        }
     }
 
     /// Takes the state, and leaves the defaults that Rust code relies on.
     #[inline(always)]
-    pub(super) fn take(places: &Places) -> Self {
+    pub(super) fn take(places: &Places, effort: Effort) -> Self {
         places.refresh();
-        let float = float::State::read();
-        places.float.set(float.set_default_controls());
+        let mut float = float::State::read(effort);
+        if float != places.float.get() {
+            cold_path();
+            let left;
+            (float, left) = float::State::set_aside();
+            places.float.set(left);
+        }
         // SAFETY: `refresh` has set both addresses, which are this thread's for as long as it lives.
         unsafe {
-            let exceptions = places.exceptions.get().replace(Exceptions::NONE);
+            let exceptions = *places.exceptions.get();
+            if exceptions != Exceptions::NONE {
+                cold_path();
+                *places.exceptions.get() = Exceptions::NONE;
+            }
             Self { errno: *places.errno.get(), float, exceptions }
         }
     }
@@ -166,6 +180,14 @@ impl Preserved {
             self.float.write();
         }
         // SAFETY: as in `take`.
-        unsafe { (*places.errno.get(), *places.exceptions.get()) = (self.errno, self.exceptions) };
+        unsafe {
+            if *places.errno.get() != self.errno {
+                *places.errno.get() = self.errno;
+            }
+            if self.exceptions != Exceptions::NONE {
+                cold_path();
+                *places.exceptions.get() = self.exceptions;
+            }
+        }
     }
 }

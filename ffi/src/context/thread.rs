@@ -6,6 +6,7 @@ use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::{Ordering, compiler_fence};
 
+use super::float::Effort;
 use super::preserved::{Places, Preserved};
 
 /// A frame whose task has no deadline and nothing to swap, and a copy of that task's `Cx`.
@@ -94,9 +95,14 @@ pub fn inside<T>(f: impl FnOnce() -> T) -> T {
 /// Runs `f` inside cokern, where it may switch stacks.
 #[inline(always)]
 pub fn switching<T>(f: impl FnOnce() -> T) -> T {
+    switching_with(Effort::Full, f)
+}
+
+#[inline(always)]
+pub(super) fn switching_with<T>(effort: Effort, f: impl FnOnce() -> T) -> T {
     let thread = Thread::get();
     let frame = thread.swap_frame(ptr::null());
-    let preserved = Preserved::take(&thread.places);
+    let preserved = Preserved::take(&thread.places, effort);
     let value = f();
     preserved.restore(&thread.places);
     thread.swap_frame(frame);

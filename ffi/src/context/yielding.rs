@@ -7,8 +7,9 @@ use core::mem::{ManuallyDrop, transmute_copy};
 
 use cokern::{Cx, Error};
 
+use super::float::Effort;
 use super::frame::{blocking, with_task};
-use super::thread::{Plain, Thread, switching};
+use super::thread::{Plain, Thread, switching_with};
 use crate::status::{Errno, Result};
 
 #[inline(always)]
@@ -20,7 +21,7 @@ pub(crate) fn yield_now() -> Result {
     }
     // SAFETY: it is a copy of the calling task's, which outlives this call.
     let cx: ManuallyDrop<Cx> = unsafe { transmute_copy(&plain.cx) };
-    let yielded = switching(|| {
+    let yielded = switching_with(Effort::Quick, || {
         let yielded = cx.yield_now();
         if thread.is_swapping() {
             // SAFETY: it is the caller's frame.

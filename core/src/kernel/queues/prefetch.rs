@@ -54,6 +54,8 @@ impl Prefetch {
     fn next_batch(&self) {
         let mut next = self.last.get().and_then(|last| last.queue_link().get());
         self.first.set(next);
+        // A call from C saves registers and thread-local state besides.
+        let has_larger_frames = crate::stack::runs_c();
         for _ in 0..BATCH {
             let Some(task) = next else { return };
             self.last.set(next);
@@ -63,6 +65,9 @@ impl Prefetch {
             if task.header().has_stack() {
                 prefetch(frame);
                 prefetch(frame.wrapping_add(CACHE_LINE));
+                if has_larger_frames {
+                    prefetch(frame.wrapping_add(2 * CACHE_LINE));
+                }
             } else {
                 // It is about to start, which takes all of its control block.
                 (0..5).for_each(|line| prefetch(block + line * CACHE_LINE));

@@ -16,6 +16,6 @@ pub fn use_c_stacks() {
 }
 
 #[inline]
-pub(super) fn are_in_use() -> bool {
+pub(in crate::stack) fn are_in_use() -> bool {
     *IN_USE.call_once(|| false)
 }

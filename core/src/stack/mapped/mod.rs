@@ -30,7 +30,7 @@
 
 mod aged;
 mod blocks;
-mod c_stacks;
+pub(super) mod c_stacks;
 mod cache;
 mod executable;
 mod fault;
