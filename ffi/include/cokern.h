@@ -236,7 +236,8 @@ int cokern_events_push(struct cokern_events *events,
 
 #if defined(__linux__)
 /**
- * Runs a kernel on this thread, with `entry` as its first task, until every task has ended.
+ * Runs a kernel on this thread, with `entry` as its first task, until every task has ended. With
+ * the hook, that task continues the caller: it has the thread's keys, signal mask and locale.
  *
  * `-EDEADLK`: nothing could wake the remaining tasks, so they were cancelled. `-EBUSY`: the caller
  * is a task.

@@ -41,6 +41,7 @@ pub const MAX_NAME: usize = 128;
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// Whether the process has said that its stacks run C code.
+#[cfg(not(bare_metal))]
 #[inline]
 pub(crate) fn runs_c() -> bool {
     core::cfg_select! {

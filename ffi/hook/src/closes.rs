@@ -27,12 +27,20 @@ pub(crate) fn close_one(fd: c_int, real: impl FnOnce() -> c_int) -> Option<c_int
 }
 
 /// `dup2` and `dup3`.
-pub(crate) fn replace(old: c_int, new: c_int, real: impl FnOnce() -> c_int) -> Option<c_int> {
+///
+/// # Safety
+/// The caller gives up `new`.
+pub(crate) unsafe fn replace(
+    old: c_int,
+    new: c_int,
+    real: impl FnOnce() -> c_int,
+) -> Option<c_int> {
     if io::is_hidden(old) {
         return Some(fail(Errno(libc::EBADF)));
     }
     only_if(old != new)?;
-    io::replacing(new).err().map(fail).or_else(|| lingering(new, real))
+    // SAFETY: as the caller promises.
+    unsafe { io::replacing(new) }.err().map(fail).or_else(|| lingering(new, real))
 }
 
 /// Makes the `real` call that closes `fd`, if that might linger.

@@ -23,7 +23,7 @@ interpose! {
     fn connect, __connect(fd: c_int, address: *const sockaddr, size: socklen_t) -> c_int =
         |_| on_descriptor("connect", fd, |call| io::connect(call, address, size).map(|()| 0));
     fn listen(fd: c_int, backlog: c_int) -> c_int = |_| {
-        io::note_listen();
+        sys::note_listen(fd);
         None
     };
     fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, size: socklen_t) -> c_int, time64 __setsockopt64 = |real| {

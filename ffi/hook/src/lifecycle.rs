@@ -9,14 +9,14 @@ use core::ptr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cokern_ffi::context::{self, Frame, Hook, Origin, Task, inside, is_own_stack};
-use cokern_ffi::sys::loader;
+use cokern_ffi::sys::{self, loader};
 use libc::locale_t;
 
 use crate::glibc::{at_load, jump, real};
 use crate::interpose::LOADER_DEPTH_OF_HOST;
 use crate::owned::exit::{CANCEL_DISABLE, HOST_CANCEL_STATE, THREAD_RESULT};
 use crate::owned::libc_state::{GLOBAL_LOCALE, use_locale};
-use crate::owned::{Owned, mask, mutexes, residents, stop};
+use crate::owned::{Owned, keys, mask, mutexes, residents, stop};
 use crate::{locks, stdio};
 
 struct Lifecycle;
@@ -35,12 +35,15 @@ at_load!(|| {
         unsafe {
             locks::forget_waiters();
             residents::forget_all();
+            stdio::forget_holders();
         }
-        inside(stdio::release_all);
+        mask::forget_tasks();
+        mutexes::forget_all();
     }
 
     context::set_hook(&Lifecycle);
     loader::load_counter();
+    keys::start();
     IS_BYPASSED.store(is_bypassed(), Relaxed);
     cokern_ffi::io::fork::install_handlers();
     // SAFETY: the handler is safe in the child of a `fork`.
@@ -108,7 +111,7 @@ impl Hook for Lifecycle {
 
     fn run_task(&self, task: &Task, origin: Origin, code: &mut dyn FnMut()) {
         stdio::take_over_files();
-        let owned = Owned::new(task, origin);
+        let (owned, process) = (Owned::new(task, origin), sys::origin());
         // SAFETY: it leaves below, and whatever unwinds out of here stops the program.
         inside(|| unsafe { residents::enter(&owned) });
         task.owned.set(ptr::from_ref(&owned).cast());
@@ -129,9 +132,9 @@ impl Hook for Lifecycle {
             destroy_locals();
         });
 
-        if !task.is_forked() {
+        if process.check().is_ok() && !task.is_forked() {
             if owned.uses_robust_mutexes.get() && origin == Origin::Spawn {
-                locks::abandon_robust_mutexes(task);
+                locks::abandon_robust_mutexes(&owned);
             }
             // SAFETY: it has entered.
             inside(|| unsafe { end(&owned) });

@@ -4,6 +4,7 @@
 
 use core::ffi::{c_int, c_long, c_uint, c_void};
 
+use cokern_ffi::io::fork::without_handlers;
 use libc::socklen_t;
 
 use crate::closes::{close_between, close_one, replace};
@@ -18,6 +19,10 @@ use crate::time::Timespec;
 const SYS_DUP2: c_long = libc::SYS_dup2;
 #[cfg(not(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm")))]
 const SYS_DUP2: c_long = -1;
+#[cfg(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm"))]
+const SYS_FORK: c_long = libc::SYS_fork;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "x86", target_arch = "arm")))]
+const SYS_FORK: c_long = -3;
 #[cfg(target_pointer_width = "32")]
 const SYS_FCNTL64: c_long = libc::SYS_fcntl64;
 #[cfg(target_pointer_width = "64")]
@@ -39,6 +44,7 @@ interpose! {
                 mask::mark_stale();
                 None
             }
+            SYS_FORK | libc::SYS_clone | libc::SYS_clone3 => Some(without_handlers(real, |&child| child != 0)),
             libc::SYS_close => close_one(a as c_int, || real() as c_int).map(|result| result as _),
             libc::SYS_close_range => close_between(a as c_uint, b as c_uint, c as c_int).map(|result| result as _),
             SYS_DUP2 | libc::SYS_dup3 => replace(a as c_int, b as c_int, || real() as c_int).map(|result| result as _),

@@ -10,8 +10,9 @@ use cokern_ffi::status::Result;
 use cokern_ffi::sys::{self, checked};
 use libc::{iovec, mmsghdr, msghdr, off_t, off64_t, sockaddr, socklen_t};
 
-use crate::interpose::{forward, interpose, is_hooked, on_descriptor, only_if};
+use crate::interpose::{forward, interpose, is_hooked, never_unwinding, on_descriptor, only_if};
 use crate::output::may_park_writing;
+use crate::owned::exit;
 use crate::time::{self, Time, Timespec};
 
 type Bytes = *mut c_void;
@@ -71,8 +72,6 @@ interpose! {
         let (buffer, msg_namelen) = (single_buffer(start, length)?, if address.is_null() { 0 } else { size });
         send_message("sendto", fd, &msghdr { msg_name: address.cast(), msg_namelen, ..io::message(&buffer, 1) }, flags)
     };
-    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, time64 __sendmsg64 =
-        |_| send_message("sendmsg", fd, message, flags);
     fn sendmmsg(fd: c_int, list: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int, time64 __sendmmsg64 = |_| {
         only_if(!list.is_null() && count > 0)?;
         let list = core::slice::from_raw_parts_mut(list, count.min(libc::UIO_MAXIOV as c_uint) as usize);
@@ -81,6 +80,17 @@ interpose! {
 }
 
 forward! {
+    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, time64 __sendmsg64 = |real| {
+        let sent = never_unwinding(|| send_message("sendmsg", fd, message, flags));
+        exit::divert_if_due();
+        let sent = sent.unwrap_or_else(real);
+        // One of them may be a listener.
+        if sent >= 0 && io::carries_descriptors(&*message) {
+            sys::note_fork();
+        }
+        sent
+    };
+
     fn eventfd_read(fd: c_int, value: *mut u64) -> c_int = |_| if read(fd, value.cast(), 8) == 8 { 0 } else { -1 };
     fn eventfd_write(fd: c_int, value: u64) -> c_int = |_| if write(fd, (&raw const value).cast_mut().cast(), 8) == 8 { 0 } else { -1 };
 

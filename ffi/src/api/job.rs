@@ -10,7 +10,7 @@ use cokern::pausable::{JobCx, JobPool, Paused, Progress};
 use cokern::poller::{Interest, Source};
 
 use super::options::{cokern_entry, stack_size_or_default};
-use crate::context::{Fork, Frame, Job, Preserved, Role, Task, switching};
+use crate::context::{Fork, Frame, Job, Preserved, Role, Task, switching, with_job_caller};
 use crate::handle::{self, Memory};
 use crate::status::{Errno, Result, code, required, status};
 use crate::sys;
@@ -68,7 +68,7 @@ unsafe fn advance(
         let job = handle::open(*required(place.as_ref())?)?;
         job.check_alone()?;
         let caller = Task::current().map(|task| (task, sys::origin()));
-        let progress = switching(|| advance(job.0.take()));
+        let progress = with_job_caller(|| advance(job.0.take()));
         // A job has no task, so a `fork` in it could not mark the task that called us.
         if let Some((task, _)) = caller.filter(|(_, origin)| origin.check().is_err()) {
             task.set_fork(Fork::InChild);

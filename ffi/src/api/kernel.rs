@@ -59,6 +59,22 @@ fn check_no_task() -> Result {
     if with_task(|_| Ok(())).is_ok() { Err(Errno(code::EBUSY)) } else { Ok(()) }
 }
 
+/// The body of a function that runs a kernel to its end. With the hook, the thread may end in it.
+fn as_cancellation_point(body: impl FnOnce() -> Result + Copy) -> c_int {
+    extern "C" fn abort_on_panic(body: impl FnOnce() -> Result) -> c_int {
+        status(body)
+    }
+
+    let let_thread_end = || {
+        #[cfg(target_os = "linux")]
+        crate::context::HOOK.get().inspect(|hook| hook.let_thread_end());
+    };
+    let_thread_end();
+    let result = abort_on_panic(body);
+    let_thread_end();
+    result
+}
+
 /// Runs `f` inside cokern, with sole use of `kernel`.
 ///
 /// # Safety
@@ -96,28 +112,19 @@ pub unsafe extern "C-unwind" fn cokern_run(
     entry: super::options::cokern_entry,
     arg: *mut c_void,
 ) -> c_int {
-    use crate::context::{HOOK, Inherited, Origin};
+    use crate::context::{Inherited, Origin};
 
-    // A panic stops here. Only the end of the thread unwinds into the caller.
-    extern "C" fn run(entry: super::options::cokern_entry, arg: *mut c_void) -> c_int {
-        status(|| {
-            let inherited = Inherited::here().with_origin(Origin::Run);
-            // SAFETY: the header's contract.
-            let body = unsafe { super::options::task_body_with(inherited, entry, arg) }?;
-            check_no_task()?;
-            driving(|| {
-                let mut kernel = hosted(epoll()?);
-                kernel.spawn(body)?.detach();
-                Ok(kernel.run()?)
-            })
+    as_cancellation_point(|| {
+        let inherited = Inherited::here().with_origin(Origin::Run);
+        // SAFETY: the header's contract.
+        let body = unsafe { super::options::task_body_with(inherited, entry, arg) }?;
+        check_no_task()?;
+        driving(|| {
+            let mut kernel = hosted(epoll()?);
+            kernel.spawn(body)?.detach();
+            Ok(kernel.run()?)
         })
-    }
-
-    let let_thread_end = || HOOK.get().inspect(|hook| hook.let_thread_end());
-    let_thread_end();
-    let result = run(entry, arg);
-    let_thread_end();
-    result
+    })
 }
 
 /// Makes a kernel over `poller`, which must outlive it, or over epoll if that is NULL. The clock of
@@ -128,11 +135,12 @@ pub unsafe extern "C" fn cokern_kernel_new(
     kernel: Option<&mut *mut cokern_kernel>,
     poller: Option<&cokern_poller>,
 ) -> c_int {
-    handle::create(kernel, || match poller {
+    let make = || match poller {
         // SAFETY: the header's contract.
         Some(table) => Ok(AnyKernel::Callbacks(hosted(unsafe { Callbacks::new(table) }?)).into()),
         None => Ok(AnyKernel::Epoll(hosted(epoll()?)).into()),
-    })
+    };
+    handle::create(kernel, || crate::context::uncancellable(make))
 }
 
 /// The descriptor of a kernel over epoll, for another loop to wait on. After a step it is readable
@@ -184,9 +192,11 @@ pub unsafe extern "C" fn cokern_kernel_init(
 /// `-EDEADLK`: nothing can wake the remaining tasks, which stay as they are. `-EBUSY`: the caller
 /// is a task.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cokern_kernel_run(kernel: *mut cokern_kernel) -> c_int {
+pub unsafe extern "C-unwind" fn cokern_kernel_run(kernel: *mut cokern_kernel) -> c_int {
     // SAFETY: the header's contract.
-    status(|| unsafe { drive(kernel, |inner| Ok(with_kernel!(inner, |kernel| kernel.run())?)) })
+    as_cancellation_point(|| unsafe {
+        drive(kernel, |inner| Ok(with_kernel!(inner, |kernel| kernel.run())?))
+    })
 }
 
 /// Polls without waiting, and runs ready tasks: for about `budget` nanoseconds, or for one round if

@@ -145,10 +145,10 @@ mod register {
         // The top four bits are the outcome of the last comparison. Those that describe vectors
         // count as flags, so that they stay.
         target_abi = "eabihf" => {
-            accessed_by!("vmrs {}, fpscr /* {} */", "vmsr fpscr, {} /* {} */", flags 0x0837_009F, ignored 0xF000_0000);
+            accessed_by!("vmrs {}, fpscr @ {}", "vmsr fpscr, {} @ {}", flags 0x0837_009F, ignored 0xF000_0000);
         }
         all(target_arch = "riscv64", target_os = "linux") => {
-            accessed_by!("frcsr {} /* {} */", "fscsr {} /* {} */", flags 0x1F, ignored 0);
+            accessed_by!("frcsr {} # {}", "fscsr {} # {}", flags 0x1F, ignored 0);
         }
         _ => {
             pub(super) const FLAGS: u64 = 0;

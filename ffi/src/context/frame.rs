@@ -44,6 +44,31 @@ impl Task {
         // SAFETY: as the caller promises.
         unsafe { Frame::current() }?.task()
     }
+
+    /// [`Task::current_or_forked`] or, in a job, the task that is running the job.
+    ///
+    /// # Safety
+    /// As for [`Task::current`].
+    #[cfg(target_os = "linux")]
+    #[inline(always)]
+    pub unsafe fn underlying<'a>() -> Option<&'a Self> {
+        // SAFETY: as the caller promises. `with_job_caller` keeps its task alive.
+        unsafe { Frame::current()?.task().or_else(|| JOB_CALLER.get().as_ref()) }
+    }
+}
+
+#[cfg(target_os = "linux")]
+thread_local!(static JOB_CALLER: Cell<*const Task> = const { Cell::new(ptr::null()) });
+
+/// Runs `advance`, which runs a job, [`switching`].
+#[cfg(target_os = "linux")]
+pub(crate) fn with_job_caller<T>(advance: impl FnOnce() -> T) -> T {
+    // SAFETY: a job cannot park, so its caller outlasts this call.
+    let outer =
+        JOB_CALLER.replace(unsafe { Task::underlying() }.map_or(ptr::null(), ptr::from_ref));
+    let value = switching(advance);
+    JOB_CALLER.set(outer);
+    value
 }
 
 /// Runs `f` with the calling task, or fails with `EPERM` if there is none.
@@ -191,10 +216,17 @@ impl Frame {
         value
     }
 
+    /// Whether it is a task's, which unlike a coroutine's or a job's cannot be suspended.
+    #[cfg(target_os = "linux")]
+    #[inline]
+    pub fn is_task(&self) -> bool {
+        matches!(self.role(), Role::Task)
+    }
+
     /// Whether only the task's own function lies between the caller and the start of the task.
     #[cfg(target_os = "linux")]
     pub fn is_outermost(&self) -> bool {
-        matches!(self.role(), Role::Task) && self.outer_deadline.get().is_none()
+        self.is_task() && self.outer_deadline.get().is_none()
     }
 
     /// Calls the destructors of what `cokern_local_set` has stored.

@@ -26,14 +26,14 @@ mod yielding;
 pub use frame::is_own_stack;
 pub use frame::{Frame, Inherited, run_task};
 #[cfg(target_os = "linux")]
-pub(crate) use frame::{Job, Local};
+pub(crate) use frame::{Job, Local, with_job_caller};
 pub(crate) use frame::{Resumption, Role, blocking, with_task};
 pub(crate) use preserved::Preserved;
 pub use task::Task;
 #[cfg(target_os = "linux")]
 pub use task::{Diversion, Hook, Hosted, Origin, driving, set_hook};
 #[cfg(target_os = "linux")]
-pub(crate) use task::{Fork, HOOK};
+pub(crate) use task::{Fork, HOOK, uncancellable};
 #[cfg(target_os = "linux")]
 pub use thread::set_swapping;
 #[cfg(not(target_os = "linux"))]

@@ -112,10 +112,14 @@ impl Places {
             #[cfg(target_os = "linux")]
             if let Some(counter) = _find.is_none().then(loader::load_counter).flatten() {
                 let seen = counter.load(Relaxed);
-                match loader::symbol_in(&["libstdc++", "libc++abi"], c"__cxa_get_globals") {
+                let search =
+                    || loader::symbol_in(&["libstdc++", "libc++abi"], c"__cxa_get_globals");
+                match loader::unless_busy(search) {
                     // SAFETY: that is its type.
-                    Some(found) => _find = Some(unsafe { core::mem::transmute_copy(&found) }),
-                    None => _loads = (counter, seen),
+                    Some(Some(found)) => _find = Some(unsafe { core::mem::transmute_copy(&found) }),
+                    Some(None) => _loads = (counter, seen),
+                    // The next switch tries again.
+                    None => _loads = (&NEVER_CHANGES, 1),
                 }
             }
             // SAFETY: the function takes nothing, and only returns an address.

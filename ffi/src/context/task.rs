@@ -252,26 +252,28 @@ impl Task {
 
 /// Runs `f`, which runs a kernel, [`switching`](super::switching).
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
 pub fn driving<T>(f: impl FnOnce() -> T) -> T {
-    unsafe extern "C" {
-        fn pthread_setcancelstate(state: i32, previous: *mut i32) -> i32;
-    }
-    const PTHREAD_CANCEL_DISABLE: i32 = 1;
-
-    let (mut f, mut value, mut state) = (Some(f), None, 0);
-    let mut run = || {
-        super::switching(|| {
-            // SAFETY: the pointers are to a local. A cancellation could not unwind cokern's frames.
-            unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
-            value = f.take().map(|f| f());
-            // SAFETY: as above.
-            unsafe { pthread_setcancelstate(state, &mut state) };
-        })
-    };
+    let (mut f, mut value) = (Some(f), None);
+    let mut run = || value = f.take().map(|f| super::switching(|| uncancellable(f)));
     match HOOK.get() {
         Some(hook) => hook.drive(&mut run),
         None => run(),
     }
     value.expect("the hook calls it")
+}
+
+/// Runs `f` with `pthread_cancel` held back, which could not unwind cokern's frames. Call it inside.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) fn uncancellable<T>(f: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: i32, previous: &mut i32) -> i32;
+    }
+    const PTHREAD_CANCEL_DISABLE: i32 = 1;
+
+    let mut state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+    let value = f();
+    pthread_setcancelstate(state, &mut state);
+    value
 }

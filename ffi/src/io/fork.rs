@@ -8,22 +8,22 @@ use super::parked;
 use crate::context::{Fork, Task};
 use crate::sys;
 
+fn mark(fork: Fork) {
+    // SAFETY: the task is not kept.
+    unsafe { Task::current_or_forked() }.inspect(|task| task.set_fork(fork));
+}
+
+extern "C" fn before() {
+    sys::note_fork();
+    mark(Fork::UnderWay);
+}
+
+extern "C" fn in_parent() {
+    mark(Fork::None);
+}
+
 /// Installs the handlers, once. It must be called before any task runs C code.
 pub fn install_handlers() {
-    fn mark(fork: Fork) {
-        // SAFETY: the task is not kept.
-        unsafe { Task::current_or_forked() }.inspect(|task| task.set_fork(fork));
-    }
-
-    extern "C" fn before() {
-        sys::note_fork();
-        mark(Fork::UnderWay);
-    }
-
-    extern "C" fn in_parent() {
-        mark(Fork::None);
-    }
-
     extern "C" fn in_child() {
         mark(Fork::InChild);
         sys::record_process_id();
@@ -43,4 +43,14 @@ pub fn install_handlers() {
         let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert!(error == 0, "out of memory for a fork handler");
     });
+}
+
+/// Runs `fork`, which makes a process without running the handlers. `is_parent` judges its result.
+pub fn without_handlers<T>(fork: impl FnOnce() -> T, is_parent: impl FnOnce(&T) -> bool) -> T {
+    before();
+    let result = fork();
+    if is_parent(&result) {
+        in_parent();
+    }
+    result
 }

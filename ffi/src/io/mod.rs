@@ -16,8 +16,8 @@ mod operations;
 
 pub use call::{Backoff, Call, Direction, KeptFd, WatchList};
 pub use operations::{
-    accept, close_lingering, connect, message, note_accept, note_listen, on_helper, receive, send,
-    stream, total_length,
+    accept, carries_descriptors, close_lingering, connect, message, note_accept, on_helper,
+    receive, send, stream, total_length,
 };
 pub use parked::{closing, first_private_in, is_hidden, is_private, replacing};
 pub use parked::{interrupt, is_interrupting, resume_interrupting, without_interrupting};

@@ -3,12 +3,15 @@
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::Relaxed};
 
 /// Counts the changes of any descriptor's flags or timeouts.
 static CHANGES: AtomicUsize = AtomicUsize::new(0);
 /// Counts the closes of each descriptor. Those that share a slot just lose a guess now and then.
 static CLOSES: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; 1024];
+/// The descriptors on which this process has called `listen`, or -1. One that has been displaced is
+/// merely taken to be shared.
+static LISTENERS: [AtomicI32; 64] = [const { AtomicI32::new(-1) }; 64];
 static LOW_WATER_MARKS: AtomicBool = AtomicBool::new(false);
 static LINGERING: AtomicBool = AtomicBool::new(false);
 
@@ -32,6 +35,11 @@ pub(crate) fn ignoring_changes<T>(f: impl FnOnce() -> T) -> T {
 }
 
 pub(crate) fn note_close(closed: RangeInclusive<c_int>) {
+    for listener in closed.clone().take(LISTENERS.len()).map(listener_slot) {
+        if closed.contains(&listener.load(Relaxed)) {
+            listener.store(-1, Relaxed);
+        }
+    }
     for fd in closed.take(CLOSES.len()) {
         CLOSES[fd as usize % CLOSES.len()].fetch_add(1, Relaxed);
     }
@@ -75,4 +83,18 @@ pub fn some_socket_lingers() -> bool {
 /// Whether `SO_RCVLOWAT` has ever been set.
 pub(crate) fn some_socket_has_a_low_water_mark() -> bool {
     LOW_WATER_MARKS.load(Relaxed)
+}
+
+fn listener_slot(fd: c_int) -> &'static AtomicI32 {
+    &LISTENERS[fd as usize % LISTENERS.len()]
+}
+
+/// Records that this process has called `listen` on `fd`.
+pub fn note_listen(fd: c_int) {
+    listener_slot(fd).store(fd, Relaxed);
+}
+
+/// If not, the listener may have come from another process.
+pub(crate) fn has_listened(fd: c_int) -> bool {
+    listener_slot(fd).load(Relaxed) == fd
 }

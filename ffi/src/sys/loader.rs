@@ -29,8 +29,15 @@ struct Fields {
     /// Held throughout `dl_iterate_phdr`.
     list_lock: Lock,
     _tls_lock: Lock,
-    /// The low half of the number of objects that have ever been loaded.
-    loads: AtomicU32,
+    /// The number of objects that have ever been loaded, after any padding.
+    loads: [AtomicU32; 2],
+}
+
+impl Fields {
+    /// Its low half.
+    fn loads(&self) -> &AtomicU32 {
+        &self.loads[self.loads.as_ptr().addr() % align_of::<u64>() / 4]
+    }
 }
 
 static FIELDS: OnceLock<Option<&'static Fields>> = OnceLock::new();
@@ -55,7 +62,7 @@ fn fields() -> Option<&'static Fields> {
                 places.clone().map(|at| unsafe { &*ptr::with_exposed_provenance::<Fields>(at) });
             ControlFlow::Break(candidates.find(|fields| {
                 fields.list_lock.owner.load(Relaxed) == thread_id()
-                    && fields.loads.load(Relaxed) == object.dlpi_adds as u32
+                    && fields.loads().load(Relaxed) == object.dlpi_adds as u32
             }))
         })?
     })
@@ -69,7 +76,7 @@ pub fn thread_id() -> c_int {
 
 /// A number that changes when an object is loaded.
 pub fn load_counter() -> Option<&'static AtomicU32> {
-    fields().map(|fields| &fields.loads)
+    fields().map(Fields::loads)
 }
 
 /// How many times the calling thread holds the loader's locks, once [`load_counter`] has been called.
@@ -146,6 +153,18 @@ pub unsafe fn symbol(handle: *mut c_void, name: &CStr) -> Option<NonNull<c_void>
         let found = NonNull::new(libc::dlsym(handle, name.as_ptr()));
         libc::dlerror();
         found
+    }
+}
+
+/// Runs `f` with the loader to itself. Returns `None` if another thread is using that, since its
+/// constructor might be waiting for us.
+pub fn unless_busy<T>(f: impl FnOnce() -> T) -> Option<T> {
+    let lock = ptr::from_ref(&fields()?.load_lock).cast_mut().cast();
+    // SAFETY: it is a recursive mutex, which we release again.
+    unsafe {
+        let value = (libc::pthread_mutex_trylock(lock) == 0).then(f)?;
+        libc::pthread_mutex_unlock(lock);
+        Some(value)
     }
 }
 

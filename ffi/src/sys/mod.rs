@@ -14,11 +14,13 @@ pub use calls::{
     AGAIN, buffer, checked, flags, is_standard_output, is_unix, kind, lingers, option, readiness,
 };
 pub(crate) use calls::{FileId, describe, identify, queued};
-pub(crate) use changes::{closes, ignoring_changes, note_close, some_socket_has_a_low_water_mark};
-pub use changes::{note_change, note_option, some_socket_lingers};
+pub(crate) use changes::{
+    closes, has_listened, ignoring_changes, note_close, some_socket_has_a_low_water_mark,
+};
+pub use changes::{note_change, note_listen, note_option, some_socket_lingers};
 pub use cokern_linux::driver::retry_without_nesting;
 pub(crate) use drain_tracker::Backlog;
-pub(crate) use process::{has_forked, note_fork, record_process_id};
-pub use process::{is_vfork_child, origin};
+pub(crate) use process::{has_forked, record_process_id};
+pub use process::{is_vfork_child, note_fork, origin};
 pub(crate) use read_predictor::{Facts, ReadPredictor};
 pub use semantics::Semantics;

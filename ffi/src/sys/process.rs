@@ -15,11 +15,12 @@ pub fn origin() -> Origin {
     Origin::here().expect("out of memory for a fork handler")
 }
 
-pub(crate) fn note_fork() {
+/// Records that another process may get this one's descriptors.
+pub fn note_fork() {
     FORKED.store(true, Relaxed);
 }
 
-/// Whether this process has forked, or is the child of a `fork`.
+/// Whether [`note_fork`] has been called, here or in the process that this is a copy of.
 pub(crate) fn has_forked() -> bool {
     FORKED.load(Relaxed)
 }

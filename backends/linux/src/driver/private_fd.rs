@@ -108,7 +108,10 @@ impl PrivateFd {
     ///
     /// # Errors
     /// No other number is free.
-    pub fn vacate(number: RawFd) -> Result<()> {
+    ///
+    /// # Safety
+    /// The caller is about to replace `number`, as `dup2` does. A borrow of it then names another file.
+    pub unsafe fn vacate(number: RawFd) -> Result<()> {
         let Some((_, entry)) = entries_in(number..=number).next() else { return Ok(()) };
         // SAFETY: it was open just now. If its owner has closed it since, the exchange below fails
         // and the duplicate is discarded.

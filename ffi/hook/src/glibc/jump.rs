@@ -92,10 +92,11 @@ unsafe extern "C-unwind" fn set_and_call(
         }
         target_arch = "arm" => {
             naked_asm!(
+                ".fnstart",
                 ".save {{r2, r3, r4, lr}}; push {{r2, r3, r4, lr}}",
                 "blx r1; cmp r0, #0; bne 2f",
                 "ldr r0, [sp, #4]; ldr r1, [sp]; blx r1",
-                "2: pop {{r2, r3, r4, pc}}",
+                "2: pop {{r2, r3, r4, pc}}; .fnend",
             )
         }
         target_arch = "riscv64" => {

@@ -22,8 +22,9 @@ macro_rules! at_load {
 }
 pub(crate) use at_load;
 
-/// The functions whose oldest versions, where a target has them, take other structures.
-const NEWER_VERSIONS: [(&str, &CStr); 6] = [
+/// The functions whose oldest versions, where a target has them, behave otherwise.
+const NEWER_VERSIONS: [(&str, &CStr); 7] = [
+    ("posix_spawn", c"GLIBC_2.15"),
     ("pthread_cond_", c"GLIBC_2.3.2"),
     ("fopencookie", c"GLIBC_2.2"),
     ("fopen", c"GLIBC_2.1"),

@@ -9,10 +9,12 @@
 use core::ffi::{c_int, c_void};
 use core::ops::ControlFlow;
 use core::ptr;
-use core::sync::atomic::{AtomicUsize, Ordering::Release};
+use core::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed, Ordering::Release};
 use std::sync::OnceLock;
 
 use cokern_ffi::sys::loader;
+
+use super::real;
 
 /// Indices of a table's entries. Those from `OVERFLOW` to `SYNC` are all that use the buffer.
 pub(crate) const OVERFLOW: usize = 3;
@@ -41,6 +43,13 @@ struct Window {
     write_end: usize,
 }
 
+/// `_IO_lock_t`.
+#[repr(C)]
+struct Lock {
+    _state: [c_int; 2],
+    owner: AtomicUsize,
+}
+
 /// `struct _IO_FILE`, and the pointer that follows it.
 #[repr(C)]
 struct File {
@@ -48,10 +57,10 @@ struct File {
     window: Window,
     _buffers: [usize; 7],
     descriptor: c_int,
-    _more_flags: c_int,
+    more_flags: AtomicI32,
     _old_offset: isize,
     _column: [u8; 4],
-    lock: *mut c_void,
+    lock: *const Lock,
     _offset: i64,
     _conversion: usize,
     wide: *mut Window,
@@ -62,7 +71,7 @@ struct File {
 }
 
 /// A pointer to an open `FILE`, which the calling thread has locked or uses alone. Only C makes one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Stream(*mut File);
 
@@ -100,6 +109,38 @@ impl Stream {
         unsafe { (*self.0).lock.is_null() }
     }
 
+    /// A word of flags, of which glibc uses only the lowest, and only under the stream's lock.
+    pub(crate) fn spare_flags<'a>(self) -> &'a AtomicI32 {
+        // SAFETY: as above.
+        unsafe { &(*self.0).more_flags }
+    }
+
+    /// Releases the stream's lock as often as this thread holds it, and returns how often that was.
+    pub(crate) fn unlock_fully(self) -> usize {
+        // SAFETY: as above.
+        unsafe {
+            let (stream, thread) = (self, libc::pthread_self() as usize);
+            let is_ours =
+                || (*self.0).lock.as_ref().is_some_and(|lock| lock.owner.load(Relaxed) == thread);
+            (0..)
+                .take_while(|_| is_ours())
+                .map(|_| real!(funlockfile(stream: Stream) -> ()))
+                .count()
+        }
+    }
+
+    pub(crate) fn try_lock(self) -> bool {
+        let stream = self;
+        // SAFETY: as above.
+        unsafe { real!(ftrylockfile(stream: Stream) -> c_int) == 0 }
+    }
+
+    pub(crate) fn lock_again(self, times: usize) {
+        let stream = self;
+        // SAFETY: as above.
+        (0..times).for_each(|_| unsafe { real!(flockfile(stream: Stream) -> ()) });
+    }
+
     pub(crate) fn set_error(self) {
         // SAFETY: as above.
         unsafe { (*self.0).flags |= ERROR_SEEN };
@@ -127,6 +168,26 @@ impl Stream {
 
     pub(crate) fn open_windows(self, Ends(ends): Ends) {
         self.for_each_window(|index, window| (window.read_end, window.write_end) = ends[index]);
+    }
+}
+
+/// Shows `visit` each open stream.
+///
+/// # Safety
+/// The process has one thread.
+pub(crate) unsafe fn for_each_open(mut visit: impl FnMut(Stream)) {
+    unsafe extern "C" {
+        fn _IO_iter_begin() -> *mut c_void;
+        fn _IO_iter_next(place: *mut c_void) -> *mut c_void;
+        fn _IO_iter_file(place: *mut c_void) -> *mut c_void;
+    }
+    // SAFETY: as the caller promises. The list ends with null.
+    unsafe {
+        let mut place = _IO_iter_begin();
+        while !place.is_null() {
+            visit(Stream(_IO_iter_file(place).cast()));
+            place = _IO_iter_next(place);
+        }
     }
 }
 

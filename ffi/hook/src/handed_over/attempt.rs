@@ -34,6 +34,7 @@ impl Blocking {
     ) -> Option<T> {
         let result = hooked_on(self.name, self.fd, |call| {
             let mut backoff = Backoff::default();
+            call.insist_on_helper();
             call.set_restarts(self.restarts);
             loop {
                 if let Some(result) = attempt(call.fd())? {

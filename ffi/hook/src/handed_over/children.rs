@@ -6,6 +6,7 @@ use core::ffi::{c_char, c_int};
 use core::mem::zeroed;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use cokern_ffi::io::Call;
 use cokern_ffi::status::Errno;
 use cokern_ffi::sys::checked;
 use libc::{WNOHANG, pid_t, rusage};
@@ -78,13 +79,15 @@ fn run_shell(real: impl FnOnce() -> c_int) -> Option<c_int> {
     status.map(or_errno)
 }
 
-/// `pclose`, which waits for the stream's process.
-pub(crate) fn close_pipe(real: impl Fn() -> c_int) -> Option<c_int> {
-    // SAFETY: the task is used only in this call, and the call is safe on any thread.
+/// `pclose`, which waits for the stream's process and ignores `EINTR`. A task that gives up leaves
+/// that to the helper.
+///
+/// # Safety
+/// `real` is safe on any thread, and points to nothing but the stream.
+pub(crate) unsafe fn close_pipe(real: impl FnOnce() -> c_int + 'static) -> Option<c_int> {
+    // SAFETY: as the caller promises, and the task is used only in this call.
     unsafe {
-        let task = hooked_task()?;
-        let closed = run_call(task, "pclose", -1, false, |call| call.offload(|| checked(real())));
-        // Without a helper it passes through, since the stream must be closed.
-        closed.ok().map(or_errno)
+        let close = |call: &Call<'_>| call.offload_detachable(|| checked(real()))?;
+        Some(or_errno(run_call(hooked_task()?, "pclose", -1, false, close)))
     }
 }

@@ -1,15 +1,16 @@
-//! POSIX message queues, and System V's queues and semaphores.
+//! POSIX message queues and asynchronous I/O, and System V's queues and semaphores.
 
 #![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_long, c_uint, c_void};
 use core::time::Duration;
 
+use cokern_ffi::io::Call;
 use cokern_ffi::sys::checked;
 use libc::{EAGAIN, ETIMEDOUT, IPC_NOWAIT, mqd_t, sembuf};
 
 use super::attempt::{Blocking, unless};
-use crate::interpose::{interpose, only_if};
+use crate::interpose::{hooked, interpose, only_if, or_errno};
 use crate::time::{self, Time, Timespec};
 
 type Bytes = *mut c_void;
@@ -26,6 +27,14 @@ interpose! {
     fn mq_timedreceive(queue: mqd_t, start: Bytes, length: usize, priority: *mut c_uint, time: *const Timespec) -> isize, time64 __mq_timedreceive_time64 = |real| {
         time::timeout(time)?;
         receive(queue, start, length, priority, |_| real())
+    };
+
+    fn aio_suspend, aio_suspend64(list: Bytes, count: c_int, timeout: *const Timespec) -> c_int, time64 __aio_suspend_time64 = |real| {
+        let wait = |call: &Call<'_>| {
+            call.set_restarts(timeout.is_null());
+            call.offload_call(|| checked(real()))
+        };
+        hooked("aio_suspend", wait).map(or_errno)
     };
 
     fn msgsnd(queue: c_int, start: Bytes, length: usize, flags: c_int) -> c_int = |real| {

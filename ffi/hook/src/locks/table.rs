@@ -153,7 +153,7 @@ pub(super) fn most_waiters(address: usize) -> usize {
 
 /// Whether a task waits for `address`.
 #[inline]
-pub(super) fn has_waiter(address: usize) -> bool {
+pub(crate) fn has_waiter(address: usize) -> bool {
     let look = |waiters: &mut Waiters| !waiters.find(&address).is_null();
     most_waiters(address) > 0 && inside(|| Bucket::of(address).lock(look)) == Some(true)
 }

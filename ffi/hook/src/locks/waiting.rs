@@ -11,13 +11,17 @@ use cokern_ffi::io::{Backoff, Call};
 use cokern_ffi::status::{Errno, Result};
 use libc::{EBUSY, ETIMEDOUT};
 
+pub(crate) use super::table::has_waiter;
 use super::table::{self, ALL_BITS, Place, Waiter};
-use crate::interpose::{hooked_task, run_call, waiting_task};
-use crate::owned::Owned;
+use crate::interpose::{hooked_task, is_in_loader, own_task, run_call, waiting_task};
+use crate::owned::{Owned, stop};
 use crate::time::Deadline;
 
 /// A task yields at every so many failed tries, so that a loop of them lets the lock's holder run.
 const TRIES_BEFORE_YIELD: u8 = 16;
+
+pub(crate) const HOLDER_CANNOT_RUN: &str =
+    "a parked task holds it, and cannot run while the caller waits";
 
 thread_local! {
     /// The lock whose release on this thread last woke a waiter, for [`let_waiter_go_first`].
@@ -87,6 +91,25 @@ pub(crate) fn yield_if_busy(result: c_int) -> c_int {
     result
 }
 
+/// The task that is to park for a busy lock, or `None` if the caller is to block its thread.
+///
+/// If the lock `is_held_here`, by a task of this thread, only parking lets that one go on. So a task
+/// then parks even with its hooks off, and a caller that cannot park stops the program.
+///
+/// # Safety
+/// As for [`own_task`].
+pub(super) unsafe fn task_to_park<'a>(call: &str, is_held_here: bool) -> Option<&'a Owned<'a>> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match is_held_here {
+            true => {
+                own_task().filter(|_| !is_in_loader()).or_else(|| stop(call, HOLDER_CANNOT_RUN))
+            }
+            false => waiting_task(),
+        }
+    }
+}
+
 /// A wait for a lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Lock {
@@ -98,18 +121,37 @@ pub(crate) struct Lock {
     pub(crate) is_polled: bool,
     /// Its next waiter may succeed as well.
     pub(crate) admits_many: bool,
+    /// An address at which the task stays queued throughout, even while it is being woken.
+    pub(crate) counted_at: Option<usize>,
 }
 
 impl Lock {
     pub(crate) const fn new(call: &'static str, address: usize) -> Self {
-        Self { call, address, deadline: Deadline::NEVER, is_polled: false, admits_many: false }
+        Self {
+            call,
+            address,
+            deadline: Deadline::NEVER,
+            is_polled: false,
+            admits_many: false,
+            counted_at: None,
+        }
     }
 
     /// [`Lock::acquire_in`] as a call of its own, which is no cancellation point.
     #[cold]
     pub(crate) fn acquire(self, task: &Owned<'_>, attempt: &mut dyn FnMut() -> c_int) -> c_int {
-        run_call(task, self.call, -1, false, |call| self.acquire_in(call, attempt))
-            .unwrap_or_else(|Errno(code)| code)
+        let acquired = run_call(task, self.call, -1, false, |call| {
+            // What `attempt` has found must still hold when this returns.
+            call.forbid_yield();
+            let mut acquire = || self.acquire_in(call, attempt);
+            match self.counted_at {
+                Some(address) => {
+                    Waiter::while_queued(call, (address, ALL_BITS), Place::Last, |_| acquire()).0
+                }
+                None => acquire(),
+            }
+        });
+        acquired.unwrap_or_else(|Errno(code)| code)
     }
 
     /// Repeats `attempt` until it returns anything but `EBUSY`, parking in between.

@@ -80,6 +80,8 @@ impl Owned<'_> {
         }
         self.cancel_state.set(CANCEL_DISABLE);
         self.handler_position.set(0);
+        // SAFETY: `setjmp` has filled it.
+        unsafe { self.leave_streams_for(self.start.get()) };
         let mut exception = inside(|| Box::new([0; 8]));
         // SAFETY: an exception begins with a class of 8 bytes, and then the function that frees it.
         unsafe { exception.as_mut_ptr().byte_add(8).cast::<*const ()>().write(swallowed as _) };
@@ -110,17 +112,24 @@ impl Owned<'_> {
         unsafe { jump::jump(buffer, 1) }
     }
 
-    /// Runs `f`, whose waits a diversion that is already due does not end.
-    pub(crate) fn undiverted<T>(&self, f: impl FnOnce() -> T) -> T {
-        if !self.diversion.has_jump.load(SeqCst) {
-            return f();
+    /// Repeats `wait`, a wait for a lock, for as long as a diversion ends it. That stays due.
+    pub(crate) fn undiverted(&self, mut wait: impl FnMut() -> c_int) -> c_int {
+        let mut is_due = false;
+        let result = loop {
+            if self.diversion.has_jump.load(SeqCst) {
+                self.diversion.has_jump.store(false, SeqCst);
+                DUE.fetch_sub(1, SeqCst);
+                is_due = true;
+            }
+            match wait() {
+                libc::EINTR => {}
+                result => break result,
+            }
+        };
+        if is_due && !self.diversion.has_jump.swap(true, SeqCst) {
+            DUE.fetch_add(1, SeqCst);
         }
-        self.diversion.has_jump.store(false, SeqCst);
-        let value = f();
-        if self.diversion.has_jump.swap(true, SeqCst) {
-            DUE.fetch_sub(1, SeqCst);
-        }
-        value
+        result
     }
 
     /// Has the task act on its thread's cancellation, as its present call ends.
@@ -178,6 +187,7 @@ pub(crate) unsafe fn divert_if_due() {
                 Some((buffer, _)) if buffer == owned.start.get() => owned.exit(CANCELED),
                 Some((buffer, value)) => {
                     super::mask::mark_stale();
+                    owned.leave_streams_for(buffer);
                     jump::jump(buffer, value)
                 }
                 None => {}

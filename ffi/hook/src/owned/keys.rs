@@ -6,7 +6,9 @@ use core::cell::RefCell;
 use core::ffi::c_void;
 use core::ops::ControlFlow;
 use core::ptr;
-use core::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use core::sync::atomic::{
+    AtomicBool, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release,
+};
 
 use cokern_ffi::context::inside;
 use cokern_ffi::sys::loader;
@@ -29,6 +31,8 @@ struct Key {
 static TABLE: [Key; KEYS] =
     [const { Key { generation: AtomicUsize::new(0), destructor: AtomicUsize::new(0) } }; KEYS];
 
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
 pub(crate) fn created(key: usize, destructor: Option<Destructor>) {
     if let Some(key) = TABLE.get(key) {
         key.destructor.store(destructor.map_or(0, |destructor| destructor as usize), Relaxed);
@@ -40,7 +44,31 @@ pub(crate) fn deleting(key: usize) {
     TABLE.get(key).inspect(|key| _ = key.generation.fetch_and(!1, Release));
 }
 
-/// `None` for a key that was not made through the hook, which is left to glibc.
+/// Leaves to glibc the keys that a sanitizer or an allocator has made so far. Those are about the
+/// thread, and a sanitizer asks for one from within every use of a thread-local variable of ours.
+pub(crate) fn start() {
+    // SAFETY: the handle is valid.
+    let address =
+        |name| unsafe { loader::symbol(libc::RTLD_DEFAULT, name) }.map_or(0, |at| at.addr().get());
+    let (malloc, glibc) = (address(c"malloc"), address(c"gnu_get_libc_version"));
+    loader::find_object::<(), _>(|object| {
+        if loader::is_in(object, malloc) && !loader::is_in(object, glibc) {
+            (0..KEYS)
+                .filter(|&key| loader::is_in(object, TABLE[key].destructor.load(Relaxed)))
+                .for_each(deleting);
+        }
+        ControlFlow::Continue(())
+    });
+    HAS_STARTED.store(true, Relaxed);
+}
+
+/// Whether tasks have values of their own for `key`. It uses no thread-local variable.
+#[inline]
+pub(crate) fn is_for_tasks(key: usize) -> bool {
+    HAS_STARTED.load(Relaxed) && generation(key).is_some()
+}
+
+/// `None` for a key that is left to glibc.
 #[inline]
 fn generation(key: usize) -> Option<usize> {
     Some(TABLE.get(key)?.generation.load(Acquire)).filter(|generation| generation % 2 == 1)

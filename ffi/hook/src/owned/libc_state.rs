@@ -1,4 +1,5 @@
-//! Thread-local variables of glibc's own, which are swapped for a task that has used one.
+//! Thread-local variables of glibc's own, and the stack for signals. They are swapped for a task that
+//! has used one.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +7,7 @@ use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use libc::locale_t;
+use libc::{locale_t, stack_t};
 
 use crate::glibc::real;
 
@@ -36,7 +37,10 @@ struct Variables {
 
 /// While the task runs, the values that it has displaced. While it is parked, its own.
 #[derive(Default)]
-pub(crate) struct LibcState(Cell<Option<Variables>>);
+pub(crate) struct LibcState {
+    variables: Cell<Option<Variables>>,
+    signal_stack: Cell<Option<stack_t>>,
+}
 
 /// `uselocale`.
 ///
@@ -53,18 +57,28 @@ impl LibcState {
         if !self.is_swapped() {
             // SAFETY: a null locale changes nothing.
             let locale = unsafe { use_locale(ptr::null_mut()) };
-            self.0.set(Some(Variables { locale, host_error: 0, cleanups: ptr::null_mut() }));
+            self.variables.set(Some(Variables {
+                locale,
+                host_error: 0,
+                cleanups: ptr::null_mut(),
+            }));
         }
     }
 
+    /// Has its stack for signals swapped too, which takes a system call each time.
+    pub(crate) fn start_swapping_signal_stack(&self) {
+        self.signal_stack.update(|known| known.or_else(|| Some(exchange_signal_stack(None))));
+    }
+
     pub(crate) fn is_swapped(&self) -> bool {
-        self.0.get().is_some()
+        self.variables.get().is_some()
     }
 
     /// Exchanges them with the thread's, and returns the locale that was in force.
     #[inline]
     pub(crate) fn swap(&self) -> Option<locale_t> {
-        let new = self.0.get()?;
+        let new = self.variables.get()?;
+        self.signal_stack.update(|stack| stack.map(|stack| exchange_signal_stack(Some(stack))));
         let mut link = Cleanup { _fields: [0; 3], previous: ptr::null_mut() };
         // SAFETY: the new values were in force before. A push records the list's head, and a pop
         // makes the recorded one the head.
@@ -75,8 +89,18 @@ impl LibcState {
             let host_error = __h_errno_location().replace(new.host_error);
             Variables { locale: use_locale(new.locale), host_error, cleanups }
         };
-        self.0.set(Some(old));
+        self.variables.set(Some(old));
         Some(old.locale)
+    }
+}
+
+fn exchange_signal_stack(stack: Option<stack_t>) -> stack_t {
+    // SAFETY: all zeros is valid, and `stack` has been in force before.
+    unsafe {
+        let mut previous = core::mem::zeroed();
+        let (new, old) = (stack.as_ref().map_or(ptr::null(), ptr::from_ref), &raw mut previous);
+        real!(sigaltstack(new: *const stack_t, old: *mut stack_t) -> c_int);
+        previous
     }
 }
 

@@ -32,20 +32,7 @@ struct Masks {
     blocked_by_all: Cell<u64>,
 }
 
-thread_local! {
-    static MASKS: Masks = const {
-        Masks {
-            is_stale: Cell::new(true),
-            in_force: Cell::new(0),
-            host: Cell::new(0),
-            is_driving: Cell::new(false),
-            tasks: Cell::new(0),
-            blockers: [const { Cell::new(0) }; 64],
-            blocked_by_any: Cell::new(0),
-            blocked_by_all: Cell::new(0),
-        }
-    };
-}
+thread_local!(static MASKS: Masks = const { Masks::new() });
 
 fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
     iter::from_fn(move || {
@@ -69,6 +56,19 @@ pub(crate) fn exchange(new: Option<u64>) -> u64 {
 }
 
 impl Masks {
+    const fn new() -> Self {
+        Self {
+            is_stale: Cell::new(true),
+            in_force: Cell::new(0),
+            host: Cell::new(0),
+            is_driving: Cell::new(false),
+            tasks: Cell::new(0),
+            blockers: [const { Cell::new(0) }; 64],
+            blocked_by_any: Cell::new(0),
+            blocked_by_all: Cell::new(0),
+        }
+    }
+
     /// Counts a task in with `mask`, or out with a `step` of -1.
     #[inline]
     fn count(&self, mask: u64, step: i32) {
@@ -157,6 +157,18 @@ pub(crate) fn of_caller(task: Option<&Task>) -> u64 {
             None => masks.host.get(),
         }
     })
+}
+
+/// Forgets the thread's tasks, in the child of a `fork`.
+pub(crate) fn forget_tasks() {
+    MASKS.with(|masks| {
+        masks.blockers.iter().chain([&masks.tasks]).for_each(|count| count.set(0));
+        for mask in [&masks.in_force, &masks.host, &masks.blocked_by_any, &masks.blocked_by_all] {
+            mask.set(0);
+        }
+        masks.is_driving.set(false);
+    });
+    mark_stale();
 }
 
 /// Whether the thread is running a kernel of the C API.

@@ -4,15 +4,15 @@
 pub(crate) mod keys;
 pub(crate) mod libc_state;
 pub(crate) mod mask;
-pub(crate) mod mutexes;
 
 mod record;
 
+pub(crate) mod mutexes;
 pub(crate) mod residents;
 mod stop;
 
 pub(crate) mod exit;
 pub(crate) mod handlers;
 
-pub(crate) use record::{Owned, stack_position};
+pub(crate) use record::{Hold, Owned, stack_position};
 pub(crate) use stop::stop;

@@ -6,20 +6,20 @@ use core::hash::{BuildHasherDefault, Hasher};
 use core::mem::ManuallyDrop;
 use std::collections::HashMap;
 
-use cokern::inspect::TaskId;
-use cokern_ffi::context::{Task, inside};
+use cokern_ffi::context::inside;
+
+use super::record::Owned;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Holder {
-    pub(crate) id: TaskId,
-    serial: u64,
+    identity: u64,
     depth: usize,
     is_robust: bool,
 }
 
 impl Holder {
-    pub(crate) fn is(self, task: &Task) -> bool {
-        self.serial == task.serial
+    pub(crate) fn is(self, task: &Owned<'_>) -> bool {
+        self.identity == task.identity()
     }
 }
 
@@ -67,15 +67,15 @@ pub(crate) fn reserve() {
 }
 
 #[inline]
-pub(crate) fn acquired(task: &Task, address: usize, is_robust: bool) {
-    let first = Holder { id: task.id, serial: task.serial, depth: 0, is_robust };
+pub(crate) fn acquired(task: &Owned<'_>, address: usize, is_robust: bool) {
+    let first = Holder { identity: task.identity(), depth: 0, is_robust };
     HOLDERS.with(|holders| holders.borrow_mut().entry(address).or_insert(first).depth += 1);
 }
 
 #[inline]
 pub(crate) fn released(address: usize) {
     HOLDERS.with(|holders| {
-        let mut holders = holders.borrow_mut();
+        let Ok(mut holders) = holders.try_borrow_mut() else { return };
         match holders.get_mut(&address) {
             Some(holder) if holder.depth > 1 => holder.depth -= 1,
             _ => _ = holders.remove(&address),
@@ -84,11 +84,12 @@ pub(crate) fn released(address: usize) {
 }
 
 pub(crate) fn forget(address: usize) {
-    HOLDERS.with(|holders| holders.borrow_mut().remove(&address));
+    HOLDERS
+        .with(|holders| holders.try_borrow_mut().map(|mut holders| holders.remove(&address)).ok());
 }
 
 /// Forgets the robust mutexes that `task` holds, and returns them. Call it inside.
-pub(crate) fn take_robust(task: &Task) -> Vec<usize> {
+pub(crate) fn take_robust(task: &Owned<'_>) -> Vec<usize> {
     HOLDERS.with(|holders| {
         let mut holders = holders.borrow_mut();
         let held = holders.extract_if(|_, holder| holder.is_robust && holder.is(task));
@@ -99,4 +100,9 @@ pub(crate) fn take_robust(task: &Task) -> Vec<usize> {
 /// Frees the table's memory, if it is empty. Call it inside.
 pub(crate) fn shrink() {
     HOLDERS.with(|holders| holders.borrow_mut().shrink_to_fit());
+}
+
+/// For the child of a `fork`, in which the holders never run.
+pub(crate) fn forget_all() {
+    HOLDERS.with(|holders| holders.borrow_mut().clear());
 }

@@ -8,14 +8,24 @@ use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::task::Waker;
 
+use cokern::stack::bounds_holding;
 use cokern_ffi::context::{Origin, Task};
 use intrusive_collections::LinkedListLink;
+use smallvec::SmallVec;
 
 use super::keys::Values;
 use super::libc_state::LibcState;
 use super::mask::Withheld;
-use crate::glibc::jump::Buffer;
-use crate::glibc::stream::Stream;
+use crate::glibc::jump::{self, Buffer};
+use crate::glibc::stream::{Ends, Stream};
+
+/// One reason why a task keeps the others out of a stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hold {
+    pub(crate) stream: Stream,
+    /// The stack address of the call that is working on it. `None` for `flockfile`.
+    pub(crate) position: Option<usize>,
+}
 
 /// It lies at the base of its task's stack, and starts with nothing allocated.
 pub(crate) struct Owned<'a> {
@@ -27,8 +37,10 @@ pub(crate) struct Owned<'a> {
     pub(crate) keys: Values,
     pub(crate) libc_state: LibcState,
     pub(crate) withheld_signals: Withheld,
-    /// The streams that it has locked or is working on, once for each time.
-    pub(crate) streams: RefCell<Vec<Stream>>,
+    /// The first few need no memory, since glibc's allocator prints while it holds its own lock.
+    pub(crate) streams: RefCell<SmallVec<[Hold; 4]>>,
+    /// While it is parked: those streams, with their windows and how often it had locked each.
+    pub(crate) closed_streams: RefCell<Vec<(Stream, Ends, usize)>>,
     /// Whether it has ever locked a robust mutex.
     pub(crate) uses_robust_mutexes: Cell<bool>,
     /// Where `pthread_exit` jumps to: the start of the task, and then each `pthread_cleanup_push`.
@@ -67,6 +79,7 @@ impl<'a> Owned<'a> {
             libc_state: LibcState::default(),
             withheld_signals: Withheld::default(),
             streams: RefCell::default(),
+            closed_streams: RefCell::default(),
             uses_robust_mutexes: Cell::new(false),
             start: Cell::default(),
             cleanups: RefCell::default(),
@@ -99,6 +112,39 @@ impl<'a> Owned<'a> {
     pub(crate) unsafe fn current() -> Option<&'a Self> {
         // SAFETY: as the caller promises.
         Self::of(unsafe { Task::current_or_forked() }?)
+    }
+
+    /// [`Owned::current`] or, in a job, that of the task which is running the job.
+    ///
+    /// # Safety
+    /// As for [`Task::current`].
+    #[inline]
+    pub(crate) unsafe fn underlying() -> Option<&'a Self> {
+        // SAFETY: as the caller promises.
+        Self::of(unsafe { Task::underlying() }?)
+    }
+
+    /// Tells it from the other tasks of its thread. The first tasks of two runs are one and the same.
+    pub(crate) fn identity(&self) -> u64 {
+        if self.origin == Origin::Run { 0 } else { self.serial }
+    }
+
+    /// Lets go of the streams that a jump to `buffer` leaves in the middle of a call.
+    ///
+    /// # Safety
+    /// `setjmp` has filled it.
+    #[inline]
+    pub(crate) unsafe fn leave_streams_for(&self, buffer: Buffer) {
+        if let Some(mut holds) =
+            self.streams.try_borrow_mut().ok().filter(|holds| !holds.is_empty())
+        {
+            // SAFETY: as the caller promises.
+            let target = unsafe { jump::stack_pointer(buffer) };
+            let bottom = bounds_holding(target).map_or(target, |bounds| bounds.stack.start);
+            holds.retain(|hold| {
+                !hold.position.is_some_and(|position| (bottom..target).contains(&position))
+            });
+        }
     }
 }
 

@@ -33,7 +33,7 @@ unsafe impl Sync for Threads {}
 
 static THREADS: Threads = Threads(UnsafeCell::new(Mutex::new(BTreeMap::new())));
 
-/// This thread's entry in [`THREADS`].
+/// Removes this thread's entry from [`THREADS`] as it ends.
 struct Listing;
 
 thread_local! {
@@ -42,11 +42,8 @@ thread_local! {
         ManuallyDrop::new(Thread { is_cancelled: AtomicBool::new(false), tasks })
     };
     static COUNT: Cell<usize> = const { Cell::new(0) };
-    static LISTING: Listing = {
-        // SAFETY: takes nothing.
-        threads().insert(unsafe { libc::pthread_self() }, THREAD.with(|thread| ptr::from_ref(&**thread)));
-        Listing
-    };
+    static IS_LISTED: Cell<bool> = const { Cell::new(false) };
+    static LISTING: Listing = const { Listing };
 }
 
 impl Drop for Listing {
@@ -73,7 +70,12 @@ pub(crate) fn count() -> usize {
 
 /// Lets [`cancel`] find this thread.
 pub(crate) fn list_thread() {
-    let _ = inside(|| LISTING.try_with(|_| ()));
+    if !IS_LISTED.replace(true) {
+        // SAFETY: takes nothing.
+        let (id, thread) =
+            (unsafe { libc::pthread_self() }, THREAD.with(|thread| ptr::from_ref(&**thread)));
+        let _ = inside(|| LISTING.try_with(|_| threads().insert(id, thread)));
+    }
 }
 
 /// Has each task of `thread` act on its cancellation, if it runs any.
@@ -117,7 +119,12 @@ pub(crate) unsafe fn find<'a>(matches: impl Fn(&Owned<'_>) -> bool) -> Option<&'
 pub(crate) unsafe fn forget_all() {
     // SAFETY: as the caller promises.
     unsafe { THREADS.0.get().write(Mutex::new(BTreeMap::new())) };
+    // A thread that no longer exists may have held the lock, in `cancel`.
+    THREAD.with(|thread| {
+        thread.tasks.try_lock().into_iter().for_each(|mut tasks| tasks.fast_clear())
+    });
     COUNT.set(0);
+    IS_LISTED.set(false);
 }
 
 /// # Safety

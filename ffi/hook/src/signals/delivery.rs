@@ -105,6 +105,8 @@ pub(super) unsafe extern "C-unwind" fn deliver(
 #[inline]
 unsafe fn before_jump(buffer: Buffer, value: c_int) {
     mask::mark_stale();
+    // SAFETY: as the caller promises.
+    unsafe { Owned::current().inspect(|task| task.leave_streams_for(buffer)) };
     let here = stack_position();
     let Some(handler) = Running::caller() else { return };
     // SAFETY: as the caller promises.

@@ -13,8 +13,8 @@ use crate::handed_over::close_pipe;
 use crate::interpose::{
     forward, interpose, is_hooked, never_unwinding, only_if, own_task, real, waiting_task,
 };
-use crate::locks::waiting::{self, Lock};
-use crate::owned::{Owned, stop};
+use crate::locks::waiting::{self, HOLDER_CANNOT_RUN};
+use crate::owned::{Hold, exit, stop};
 
 /// `cookie_io_functions_t`.
 #[derive(Clone, Copy)]
@@ -23,27 +23,32 @@ struct CookieFunctions([*const c_void; 4]);
 
 interpose! {
     fn flockfile, _IO_flockfile(stream: Stream) -> () = |real| {
-        await_turn_or_stop("flockfile", stream);
-        let task = own_task()?;
-        let mut attempt = || try_lock(task, stream);
-        // Another thread has it, whose `printf` releases it where no hook sees that.
-        let lock = Lock { is_polled: true, ..Lock::new("flockfile", stream.as_file().addr()) };
-        if attempt() != 0 && waiting_task().map(|task| lock.acquire(task, &mut attempt)).is_none() {
-            real();
-            hold(task, stream);
+        if !stream.try_lock() {
+            match waiting_task() {
+                Some(task) => holding::lock_for(task, stream, None),
+                None => real(),
+            }
         }
+        stop_unless(holding::await_turn(stream), "flockfile");
+        hold(stream);
         Some(())
     };
-    fn ftrylockfile, _IO_ftrylockfile(stream: Stream) -> c_int = |_| Some(waiting::yield_if_busy(match own_task() {
-        Some(task) => try_lock(task, stream),
-        None => holding::is_held_by_parked_task(stream).then_some(libc::EBUSY)?,
-    }));
+    fn ftrylockfile, _IO_ftrylockfile(stream: Stream) -> c_int = |_| {
+        let mut result = if stream.try_lock() { 0 } else { libc::EBUSY };
+        if result == 0 && holding::is_held_by_parked_task(stream) {
+            real!(funlockfile(stream: Stream) -> ());
+            result = libc::EBUSY;
+        }
+        if result == 0 {
+            hold(stream);
+        }
+        Some(waiting::yield_if_busy(result))
+    };
     fn funlockfile, _IO_funlockfile(stream: Stream) -> () = |_| {
-        holding::release(own_task()?, stream);
+        holding::release(own_task()?, Hold { stream, position: None });
         None
     };
 
-    fn pclose(stream: Stream) -> c_int = |real| closing(stream).or_else(|| close_pipe(real));
     fn freopen(path: *const c_char, mode: *const c_char, stream: Stream) -> Stream = |_| closing(stream);
     fn freopen64(path: *const c_char, mode: *const c_char, stream: Stream) -> Stream = |_| closing(stream);
 
@@ -65,10 +70,23 @@ forward! {
         }
         result
     };
+    fn pclose(stream: Stream) -> c_int = |real| {
+        // On a helper, the last write would raise its `SIGPIPE` for nobody.
+        let has_lost_output = is_hooked() && __fpending(stream) > 0 && fflush(stream) != 0;
+        let close = move || real!(pclose(stream: Stream) -> c_int);
+        let closed = never_unwinding(|| closing(stream).or_else(|| close_pipe(close)));
+        exit::divert_if_due();
+        match closed.unwrap_or_else(real) {
+            0 if has_lost_output => libc::EOF,
+            status => status,
+        }
+    };
 }
 
-// Our own, by its exported name.
 unsafe extern "C-unwind" {
+    fn __fpending(stream: Stream) -> usize;
+    fn fflush(stream: Stream) -> c_int;
+    /// Our own.
     fn close(fd: c_int) -> c_int;
 }
 
@@ -79,38 +97,35 @@ fn taken_over(stream: Stream) -> Option<Stream> {
     Some(stream)
 }
 
-fn await_turn_or_stop(call: &str, stream: Stream) {
-    if !holding::await_turn(stream) {
-        stop(call, "a parked task holds the stream, and cannot run now");
+fn stop_unless(has_turn: bool, call: &str) {
+    if !has_turn {
+        stop(call, HOLDER_CANNOT_RUN);
     }
 }
 
-fn hold(task: &Owned<'_>, stream: Stream) {
+/// Records that the caller, if it is a task, has locked `stream`.
+fn hold(stream: Stream) {
+    // SAFETY: the task is not kept.
+    let Some(task) = (unsafe { own_task() }) else { return };
     if !tables::take_over(stream) {
         stop("flockfile", "glibc's tables cannot be changed, so other tasks cannot be kept out");
     }
-    holding::hold(task, stream);
-}
-
-fn try_lock(task: &Owned<'_>, stream: Stream) -> c_int {
-    // SAFETY: see `Stream`.
-    let real = || unsafe { real!(ftrylockfile(stream: Stream) -> c_int) };
-    if holding::is_held_by_parked_task(stream) || real() != 0 {
-        return libc::EBUSY;
-    }
-    hold(task, stream);
-    0
+    holding::hold(task, Hold { stream, position: None });
 }
 
 /// Waits for the other tasks to finish with `stream`, and lets the calls that are parked on its
 /// descriptor keep their file. Then passes through.
 fn closing<T>(stream: Stream) -> Option<T> {
     only_if(!stream.is_null())?;
-    await_turn_or_stop("fclose", stream);
-    // SAFETY: the task is not kept. A `longjmp` out of stdio may have left it as a holder.
-    if let Some(task) = unsafe { own_task() } {
-        task.streams.borrow_mut().retain(|&held| held != stream);
+    // SAFETY: the task is not kept, and it has locked the stream once for each such hold.
+    unsafe {
+        // Those who wait for it could not finish, and nor could the helper of a `pclose`.
+        while own_task().is_some_and(|task| holding::release(task, Hold { stream, position: None }))
+        {
+            real!(funlockfile(stream: Stream) -> ());
+        }
     }
+    stop_unless(holding::await_last_turn(stream), "fclose");
     io::closing(stream.descriptor()..=stream.descriptor());
     None
 }

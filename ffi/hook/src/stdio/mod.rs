@@ -1,5 +1,5 @@
 //! stdio's streams. On a pipe, a socket or a terminal, a task parks in the middle of `fgets` or
-//! `printf`. To glibc the stream's lock is then held by the thread, so we keep the other tasks out.
+//! `printf`, and others must then stay out of that stream.
 
 // The layers, lowest first: a module imports only from those listed before it.
 mod holding;
@@ -8,5 +8,5 @@ mod tables;
 
 mod calls;
 
-pub(crate) use holding::{park, release_all, resume};
+pub(crate) use holding::{forget_holders, park, resume};
 pub(crate) use tables::take_over_files;

@@ -7,13 +7,14 @@ use core::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Relaxed};
 use core::{mem, ptr};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use cokern_ffi::context::inside;
+use cokern_ffi::context::{Frame, inside};
 use cokern_ffi::sys;
 
 use super::holding;
 use crate::glibc::stream::{self, ENTRIES, Entry, OVERFLOW, PUT, READ, SYNC, Stream, Table, WRITE};
 use crate::interpose::{is_hooked, never_unwinding, own_task};
-use crate::owned::{exit, stop};
+use crate::locks::waiting::HOLDER_CANNOT_RUN;
+use crate::owned::{Hold, exit, stack_position, stop};
 
 /// glibc has fewer than this many tables that a program's stream can have.
 const MOST_TABLES: usize = 16;
@@ -26,19 +27,6 @@ struct Changed {
 
 /// The first two are those for narrow and for wide files.
 static CHANGED: [OnceLock<Changed>; MOST_TABLES] = [const { OnceLock::new() }; MOST_TABLES];
-
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
-
-/// Runs just before `exit` flushes the streams, which must not wait for a task that reads one.
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = {
-    extern "C" fn at_exit() {
-        IS_EXITING.store(true, Relaxed);
-        inside(holding::release_all);
-    }
-    at_exit
-};
 
 // Our own, by their exported names.
 unsafe extern "C-unwind" {
@@ -120,21 +108,21 @@ unsafe extern "C-unwind" fn enter<const INDEX: usize>(
         if !never_unwinding(|| holding::await_turn(stream)) {
             return go_around(stream, INDEX, a, b);
         }
-        let Some(task) = own_task().filter(|_| !IS_EXITING.load(Relaxed)) else {
+        let is_on_descriptor =
+            CHANGED[0].get().is_some_and(|file| file.originals[READ] == changed.originals[READ]);
+        // A cookie's function could suspend a coroutine, which another task might then resume.
+        let stays_with_task = is_on_descriptor || Frame::current().is_some_and(Frame::is_task);
+        let Some(task) = own_task().filter(|_| stays_with_task && !holding::is_exiting()) else {
             return original();
         };
-        holding::hold(task, stream);
-        let is_on_descriptor = || {
-            CHANGED[0].get().is_some_and(|file| file.originals[INDEX] == changed.originals[INDEX])
-        };
+        let hold = Hold { stream, position: Some(stack_position()) };
+        holding::hold(task, hold);
         let result = match INDEX {
-            READ if is_on_descriptor() && may_wait(stream) => {
-                read(stream.descriptor(), a, b) as i64
-            }
-            WRITE if is_on_descriptor() && may_wait(stream) => write_all(stream, a, b),
+            READ if is_on_descriptor && may_wait(stream) => read(stream.descriptor(), a, b) as i64,
+            WRITE if is_on_descriptor && may_wait(stream) => write_all(stream, a, b),
             _ => original(),
         };
-        holding::release(task, stream);
+        holding::release(task, hold);
         exit::divert_if_due();
         result
     }
@@ -195,7 +183,7 @@ unsafe fn go_around(stream: Stream, index: usize, a: usize, b: usize) -> i64 {
                 }
             }
             PUT if is_plain => write_all(stream, a, b),
-            _ => stop("a call of stdio", "a parked task holds the stream, and cannot run now"),
+            _ => stop("a call of stdio", HOLDER_CANNOT_RUN),
         }
     }
 }

@@ -7,7 +7,7 @@ use core::ffi::{c_int, c_void};
 use cokern_ffi::context::Origin;
 use libc::pthread_key_t;
 
-use crate::interpose::{forward, interpose};
+use crate::interpose::{forward, interpose, only_if};
 use crate::locks::as_c11;
 use crate::owned::Owned;
 use crate::owned::handlers::Running;
@@ -29,9 +29,9 @@ interpose! {
 
 forward! {
     fn pthread_getspecific(key: pthread_key_t) -> *mut c_void =
-        |real| own_values().and_then(|values| values.get(key as usize)).unwrap_or_else(real);
+        |real| own_values(key).and_then(|values| values.get(key as usize)).unwrap_or_else(real);
     fn pthread_setspecific(key: pthread_key_t, value: *mut c_void) -> c_int = |real| {
-        let stored = own_values().and_then(|values| values.set(key as usize, value));
+        let stored = own_values(key).and_then(|values| values.set(key as usize, value));
         stored.map_or_else(real, |stored| if stored { 0 } else { libc::ENOMEM })
     };
 
@@ -46,9 +46,10 @@ forward! {
 /// # Safety
 /// As for [`Owned::current`].
 #[inline]
-unsafe fn own_values<'a>() -> Option<&'a Values> {
+unsafe fn own_values<'a>(key: pthread_key_t) -> Option<&'a Values> {
+    only_if(keys::is_for_tasks(key as usize))?;
     // SAFETY: as the caller promises.
-    unsafe { Owned::current().or_else(|| Running::caller()?.addressee()) }
+    unsafe { Owned::underlying().or_else(|| Running::caller()?.addressee()) }
         .filter(|owned| owned.origin != Origin::Run)
         .map(|owned| &owned.keys)
 }

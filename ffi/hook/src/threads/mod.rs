@@ -2,4 +2,5 @@
 
 mod cancellation;
 mod keys;
+mod processes;
 mod settings;

@@ -5,10 +5,11 @@
 #include <setjmp.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static FILE *stream;
 
-static void hold_both(void *unused) {
-  pthread_mutex_lock(&mutex);
+static void hold_all(void *unused) {
+  pthread_mutex_lock(&mutex), pthread_rwlock_rdlock(&lock);
   if (stream) flockfile(stream);
   pause();
 }
@@ -23,28 +24,35 @@ static int lock_in_loader(struct dl_phdr_info *object, size_t size, void *unused
 static void list_libraries(void *unused) { dl_iterate_phdr(lock_in_loader, NULL); }
 
 CASE(lock_within_loader) {
-  start(hold_both, NULL);
+  start(hold_all, NULL);
   as_culprit(list_libraries);
 }
 
-static void *host(void *reads) {
+static void *host(void *call) {
   cokern_kernel *kernel;
-  MUST(!cokern_kernel_new(&kernel, NULL) && !cokern_spawn_with(NULL, hold_both, NULL, NULL, kernel));
+  MUST(!cokern_kernel_new(&kernel, NULL) && !cokern_spawn_with(NULL, hold_all, NULL, NULL, kernel));
   MUST(!cokern_kernel_step(kernel, 0, NULL, NULL));
-  if (stream) MUST(fputs("this goes around the task", stream) >= 0);
-  return AS_ARG(reads ? fgetc(stream) : pthread_mutex_lock(&mutex));
+  MUST(pthread_mutex_trylock(&mutex) == EBUSY && (!stream || fputs("this goes around the task", stream) >= 0));
+  int form = AS_INT(call);
+  return AS_ARG(form == 'm' ? pthread_mutex_lock(&mutex) : form == 'w' ? pthread_rwlock_wrlock(&lock) : fgetc(stream));
 }
 
-static void on_a_host(void *reads) {
+static void on_a_host(int call) {
   pthread_t thread;
-  MUST(!pthread_create(&thread, NULL, host, reads) && !pthread_join(thread, NULL));
+  MUST(!pthread_create(&thread, NULL, host, AS_ARG(call)) && !pthread_join(thread, NULL));
 }
 
-CASE(lock_between_steps) { on_a_host(NULL); }
+CASE(lock_between_steps) { on_a_host('m'); }
+CASE(write_lock_between_steps) { on_a_host('w'); }
+
+CASE(recursive_lock_between_steps) {
+  mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  on_a_host('m');
+}
 
 CASE(read_between_steps) {
   stream = fopen("/dev/null", "r+");
-  on_a_host("reads");
+  on_a_host('r');
 }
 
 static void exit_now(void *unused) { pthread_exit(NULL); }

@@ -17,6 +17,11 @@ fn giving_up() {
 }
 
 #[test]
+fn ownership() {
+    check("ownership");
+}
+
+#[test]
 fn stacks() {
     check("stacks");
 }

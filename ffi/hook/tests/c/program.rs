@@ -15,6 +15,9 @@ pub(crate) fn library(file: &str) -> String {
     env::current_exe().unwrap().with_file_name(file).display().to_string()
 }
 
+/// What runs the programs of another architecture.
+static EMULATOR: LazyLock<Option<String>> = LazyLock::new(|| env::var("COKERN_EMULATOR").ok());
+
 /// A folder that has the shared library under its SONAME.
 static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = PathBuf::from(library("installed"));
@@ -39,7 +42,12 @@ impl Program {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
         let name = format!("{}-{label}-{}", source.replace('/', "-"), std::process::id());
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-        let compiler = if cfg!(target_arch = "x86") { "i686-linux-gnu-gcc" } else { "cc" };
+        let compiler = match env::consts::ARCH {
+            "x86" => "i686-linux-gnu-gcc".into(),
+            "arm" if EMULATOR.is_some() => "arm-linux-gnueabihf-gcc".into(),
+            arch if EMULATOR.is_some() => format!("{arch}-linux-gnu-gcc"),
+            _ => "cc".into(),
+        };
         output_of(
             Command::new(compiler)
                 .args(["-g", "-Wall", "-Wextra", "-Wno-unused-parameter", "-pthread", "-I"])
@@ -75,13 +83,13 @@ impl Program {
 
     fn command(&self, case: &str) -> Command {
         let mut command = Command::new("timeout");
-        command.arg("60").arg(&self.0).arg(case);
+        command.arg("60").args(&*EMULATOR).arg(&self.0).args((!case.is_empty()).then_some(case));
         command
     }
 
     /// Calls `check` for all of its cases at once, since they mostly sleep.
     pub(crate) fn for_each_case(&self, check: impl Fn(&str) + Sync) {
-        let cases = output_of(&mut Command::new(&self.0));
+        let cases = self.run("");
         assert!(!cases.is_empty());
         thread::scope(|scope| cases.lines().for_each(|case| _ = scope.spawn(|| check(case))));
     }

@@ -13,7 +13,10 @@ fn each_names_the_call_and_the_task() {
     program.for_each_case(|case| {
         let expected = match case {
             "lock_within_loader" => "pthread_mutex_lock in task 3 'culprit': a parked task holds",
-            "lock_between_steps" => "pthread_mutex_lock outside any task: this thread holds",
+            "write_lock_between_steps" => "pthread_rwlock_wrlock outside any task: a parked task",
+            "lock_between_steps" | "recursive_lock_between_steps" => {
+                "pthread_mutex_lock outside any task: a parked task holds"
+            }
             "read_between_steps" => "a call of stdio outside any task: a parked task holds",
             "exit_from_shield" => "pthread_exit in task 2 'culprit': it cannot leave",
             "jump_out_of_cokern" => "longjmp outside any task: a signal handler cannot jump",

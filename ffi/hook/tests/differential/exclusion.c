@@ -48,6 +48,23 @@ CASE(fork_handlers_wait_for_others_in_the_parent_alone) {
   finish(holder);
 }
 
+static void check_process(void *unused) {
+  while (!is_over) MUST(getpid() == parent), nap(1);
+}
+
+CASE(a_child_without_fork_handlers_runs_nobody_else) {
+  parent = getpid();
+  worker checker = start(check_process, NULL);
+  for (int form = 0; form < 2; form++) {
+    nap(3);
+    pid_t child = form ? _Fork() : syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0) nap(20), _exit(0);
+    show_exit(child);
+  }
+  is_over = 1;
+  finish(checker);
+}
+
 // An allocator in the program, with state for each thread and a lock for all.
 extern void *__libc_malloc(size_t);
 static pthread_mutex_t arena = PTHREAD_MUTEX_INITIALIZER;

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <mqueue.h>
+#include <netdb.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/mman.h>
@@ -170,4 +171,11 @@ CASE(linux_finds_a_deadlock_between_file_locks) {
 CASE(a_helper_has_the_present_state_of_its_callers_thread) {
   MUST(system("true") == 0 && unshare(CLONE_FS) == 0 && chdir("/usr") == 0);
   SHOW(system("pwd -P"));
+}
+
+CASE(a_call_that_need_not_wait_needs_no_thread) {
+  struct addrinfo *found;
+  // Root is exempt from the limit.
+  MUST((getuid() != 0 || setuid(65534) == 0) && setrlimit(RLIMIT_NPROC, &(struct rlimit){0, 0}) == 0);
+  printf("%d\n", getaddrinfo("localhost", NULL, NULL, &found));
 }

@@ -161,9 +161,10 @@ CASE(a_locale_stays_with_its_user) {
 
 static void divide_by_zero(void *unused) {
   volatile long double zero = 0, quotient = 1 / zero;
+  volatile double also = 1 / (double)zero;
   feraiseexcept(FE_OVERFLOW);
   nap(60);
-  MUST(quotient > 0 && fetestexcept(FE_DIVBYZERO | FE_OVERFLOW) == (FE_DIVBYZERO | FE_OVERFLOW));
+  MUST(quotient == also && fetestexcept(FE_DIVBYZERO | FE_OVERFLOW) == (FE_DIVBYZERO | FE_OVERFLOW));
 }
 
 CASE(floating_point_flags_neither_show_nor_trap_elsewhere) {
@@ -208,4 +209,33 @@ CASE(a_robust_mutex_passes_to_a_waiting_task_or_thread) {
   SHOW(pthread_mutex_lock(&robust[0]));
   SHOW(pthread_mutex_unlock(&robust[1]));
   finish(holder);
+}
+
+static void lend_signal_stack(void *milliseconds) {
+  stack_t own = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16}, before, found;
+  MUST(sigaltstack(&own, &before) == 0);
+  nap(AS_INT(milliseconds));
+  MUST(sigaltstack(&before, &found) == 0 && found.ss_sp == own.ss_sp);
+}
+
+CASE(a_stack_for_signals_stays_with_its_owner) {
+  stack_t before, after;
+  MUST(sigaltstack(NULL, &before) == 0);
+  worker first = start(lend_signal_stack, AS_ARG(20)), second = start(lend_signal_stack, AS_ARG(40));
+  finish(first), finish(second);
+  SHOW(sigaltstack(NULL, &after) == 0 && after.ss_sp == before.ss_sp);
+}
+
+static void await_own_signal(void *unused) {
+  sigset_t set;
+  MUST(!sigemptyset(&set) && !sigaddset(&set, SIGUSR1) && !kill(getpid(), SIGUSR1) && !usleep(1000));
+  SHOW(sigwaitinfo(&set, NULL));
+}
+
+CASE(the_child_of_a_fork_forgets_the_masks_of_the_others) {
+  worker other = start(send_soon, AS_ARG(open("/dev/null", O_WRONLY)));
+  nap(1);
+  pid_t child = fork();
+  if (child == 0) change_mask(SIG_BLOCK, SIGUSR1), run(await_own_signal), _exit(0);
+  show_exit(child), finish(other);
 }

@@ -1,6 +1,8 @@
 // stdio on pipes and sockets, and the processes behind `popen` and `system`.
 #include "../harness.h"
 
+#include <malloc.h>
+#include <setjmp.h>
 #include <sys/stat.h>
 #include <wchar.h>
 
@@ -143,4 +145,79 @@ CASE(a_fifo_is_opened_alone) {
   MUST(mkfifo(fifo, 0600) == 0);
   SHOW_WHILE(fgetc(fopen(fifo, "r")), create_soon, 0);
   unlink(fifo);
+}
+
+static char bulk[1 << 17];
+
+static void drain_soon(void *fd) {
+  char piece[4096];
+  let_it_block();
+  while (read(AS_INT(fd), piece, sizeof piece) > 0) continue;
+}
+
+static void print_bulk(void *output) { fprintf(output, "%s.", bulk); }
+
+static FILE *full_pipe(int ends[2]) {
+  memset(bulk, 'x', sizeof bulk - 1);
+  MUST(pipe(ends) == 0);
+  return fdopen(ends[1], "w");
+}
+
+static void flush_all(void *unused) { nap(100), MUST(fflush(NULL) == 0); }
+
+CASE(a_stream_is_closed_only_after_a_flush_of_all) {
+  mallopt(M_PERTURB, 0x5a), mallopt(M_MXFAST, 0);
+  stream = full_pipe(ends);
+  MUST(write(ends[1], bulk, fcntl(ends[1], F_GETPIPE_SZ)) > 0 && fputs("more", stream) >= 0);
+  worker reader = start(drain_soon, AS_ARG(ends[0])), flusher = start(flush_all, NULL);
+  SHOW(fflush(stream));
+  SHOW(fclose(stream));
+  // Reuses its memory.
+  for (size_t size = 400; size < 600; size += 8) memset(malloc(size), 0x5a, size);
+  finish(reader), finish(flusher);
+}
+
+static sigjmp_buf target;
+static void jump_out(int signal) { siglongjmp(target, 1); }
+
+CASE(a_jump_out_of_printf_lets_the_others_in) {
+  stream = full_pipe(ends);
+  signal(SIGALRM, jump_out);
+  if (sigsetjmp(target, 1) == 0) ualarm(100000, 0), print_bulk(stream);
+  worker reader = start(drain_soon, AS_ARG(ends[0]));
+  worker writers[] = {start(print_bulk, stream), start(print_bulk, stream), start(print_bulk, stream)};
+  for (int i = 0; i < 3; i++) finish(writers[i]);
+  SHOW(fclose(stream));
+  finish(reader);
+  // This walks glibc's list of clean-ups, which the waiting writers have all been on.
+  if (sigsetjmp(target, 0) == 0) jump_out(0);
+}
+
+static FILE *pair[2];
+
+static void print_to_both(void *unused) {
+  static _Atomic int turn;
+  int first = turn++;
+  worker early = start(print_bulk, pair[first]);
+  nap(100), print_bulk(pair[!first]), finish(early);
+}
+
+static void *run_printer(void *unused) { return run(print_to_both), NULL; }
+
+CASE(two_threads_wait_for_each_others_streams) {
+  int others[2];
+  pthread_t threads[2];
+  pair[0] = full_pipe(ends), pair[1] = full_pipe(others);
+  worker readers[] = {start(drain_soon, AS_ARG(ends[0])), start(drain_soon, AS_ARG(others[0]))};
+  for (int i = 0; i < 2; i++) MUST(pthread_create(&threads[i], NULL, run_printer, NULL) == 0);
+  for (int i = 0; i < 2; i++) MUST(pthread_join(threads[i], NULL) == 0);
+  for (int i = 0; i < 2; i++) SHOW(fclose(pair[i])), finish(readers[i]);
+}
+
+CASE(pclose_takes_a_locked_stream_and_reports_lost_output) {
+  signal(SIGPIPE, SIG_IGN);
+  stream = popen("exec <&-", "w");
+  while (poll(&(struct pollfd){fileno(stream), 0, 0}, 1, -1) != 1) continue;
+  flockfile(stream), fputs("lost", stream);
+  printf("%d\n", pclose(stream));
 }

@@ -1,11 +1,13 @@
 //! Handing a call over to a helper thread, where there is no event to wait for.
 //!
 //! Other tasks may close the call's descriptor before the helper starts, so its closure must ask
-//! [`Call::fd`] itself. Each function here fails with `ENOMEM` if no thread can be started.
+//! [`Call::fd`] itself. If no thread can be started, as at a limit or in a sandbox, the closure
+//! runs in place, and that is reported once.
 
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cokern::Instant;
@@ -16,29 +18,71 @@ use super::lifecycle::Call;
 use crate::io::helper::Helper;
 use crate::status::{Errno, Result};
 
-/// A helper, and the place for what its closure returns.
-struct Work<T>(Helper, Arc<Mutex<Option<T>>>);
+/// A closure, and then what it has returned.
+enum Stage<F, T> {
+    Waiting(F),
+    Running,
+    Done(T),
+}
 
-impl<T> Work<T> {
+/// A closure that has been handed over. It has no helper if it has run in place.
+struct Work<F, T> {
+    helper: Option<Helper>,
+    stage: Arc<Mutex<Stage<F, T>>>,
+}
+
+fn replace<F, T>(stage: &Mutex<Stage<F, T>>, new: Stage<F, T>) -> Stage<F, T> {
+    core::mem::replace(&mut *stage.lock().unwrap_or_else(PoisonError::into_inner), new)
+}
+
+fn run<F: FnOnce() -> T, T>(stage: &Mutex<Stage<F, T>>) {
+    if let Stage::Waiting(f) = replace(stage, Stage::Running) {
+        replace(stage, Stage::Done(f()));
+    }
+}
+
+impl<F, T> Work<F, T> {
+    fn is_done(&self) -> bool {
+        self.helper.as_ref().is_none_or(Helper::is_done)
+    }
+
     fn into_result(self) -> T {
-        let result = self.1.lock().unwrap_or_else(PoisonError::into_inner).take();
-        result.expect("a call on a helper thread has panicked")
+        let Stage::Done(result) = replace(&self.stage, Stage::Running) else {
+            unreachable!("it is done")
+        };
+        result
     }
 }
 
 impl Call<'_> {
+    /// Makes the functions here fail with `ENOMEM` if no thread can be started.
+    pub fn insist_on_helper(&self) {
+        self.wait_state.insists_on_helper.set(true);
+    }
+
     /// # Safety
     /// As for [`Helper::start`], and it is sound to send the result back.
-    unsafe fn start_work<T>(&self, f: impl FnOnce() -> T) -> Result<Work<T>> {
-        let result = Arc::new(Mutex::new(None));
-        let place = Arc::clone(&result);
-        let work = move || {
-            let value = f();
-            *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(value);
-        };
+    unsafe fn start_work<F: FnOnce() -> T, T>(&self, f: F) -> Result<Work<F, T>> {
+        static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
+
+        let stage = Arc::new(Mutex::new(Stage::Waiting(f)));
+        let shared = Arc::clone(&stage);
         self.hold_file()?;
         // SAFETY: as the caller promises.
-        Ok(Work(unsafe { Helper::start(work, self.cx().waker()?) }?, result))
+        let helper = match unsafe { Helper::start(move || run(&shared), self.cx().waker()?) } {
+            Err(error) if self.wait_state.insists_on_helper.get() => return Err(error),
+            helper => helper.ok(),
+        };
+        if helper.is_none() {
+            if !HAS_REPORTED.swap(true, Relaxed) {
+                cokern::report(format_args!(
+                    "no helper thread can be started, so `{}` blocks the other tasks",
+                    self.name
+                ));
+            }
+            run(&stage);
+        }
+        Ok(Work { helper, stage })
     }
 
     /// Parks until `helper` is done or it is `until`, whatever else happens.
@@ -55,8 +99,8 @@ impl Call<'_> {
     pub unsafe fn offload<T>(&self, f: impl FnOnce() -> T) -> Result<T> {
         // SAFETY: as the caller promises, and we wait for it.
         let work = unsafe { self.start_work(f) }?;
-        while !work.0.is_done() {
-            self.await_helper(&work.0, Instant::NEVER);
+        while let Some(helper) = work.helper.as_ref().filter(|helper| !helper.is_done()) {
+            self.await_helper(helper, Instant::NEVER);
         }
         Ok(work.into_result())
     }
@@ -84,13 +128,14 @@ impl Call<'_> {
     ) -> Result<T> {
         // SAFETY: as the caller promises, and we wait for it.
         let work = unsafe { self.start_work(f) }?;
-        let Err(reason) = self.park_until(Instant::NEVER, true, || work.0.is_done()) else {
+        let parked = self.park_until(Instant::NEVER, true, || work.is_done());
+        let (Err(reason), Some(helper)) = (parked, &work.helper) else {
             return work.into_result();
         };
         let mut backoff = Backoff::default();
-        work.0.interrupt(|| {
-            end(work.0.thread_id());
-            self.await_helper(&work.0, backoff.next(self.cx()));
+        helper.interrupt(|| {
+            end(helper.thread_id());
+            self.await_helper(helper, backoff.next(self.cx()));
         });
         work.into_result().map_err(|error| if error == Errno(libc::EINTR) { reason } else { error })
     }
@@ -106,7 +151,7 @@ impl Call<'_> {
     ) -> Result<T> {
         // SAFETY: as the caller promises.
         let work = unsafe { self.start_work(f) }?;
-        self.park_until(Instant::NEVER, true, || work.0.is_done())?;
+        self.park_until(Instant::NEVER, true, || work.is_done())?;
         Ok(work.into_result())
     }
 }

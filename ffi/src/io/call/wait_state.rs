@@ -26,4 +26,5 @@ pub(super) struct WaitState {
     /// Some data has been transferred. A signal then ends the call with that count, even with
     /// `SA_RESTART`.
     pub(super) progressed: Cell<bool>,
+    pub(super) insists_on_helper: Cell<bool>,
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
 use libc::{sockaddr, socklen_t};
@@ -12,16 +12,9 @@ use crate::io::call::{Backoff, Call, Direction};
 use crate::status::{Errno, Result};
 use crate::sys::{self, AGAIN, Semantics, checked, flags, option, readiness};
 
-/// Whether this process has called `listen`. If not, its listeners came from another process.
-static LISTENED: AtomicBool = AtomicBool::new(false);
 /// The one thread that has accepted; zero for none, and `SEVERAL` for more.
 static ACCEPTOR: AtomicUsize = AtomicUsize::new(0);
 const SEVERAL: usize = 1;
-
-/// Records that this process has called `listen`.
-pub fn note_listen() {
-    LISTENED.store(true, Relaxed);
-}
 
 /// Records that the calling thread accepts connections.
 pub fn note_accept() {
@@ -35,8 +28,8 @@ pub fn note_accept() {
 /// Whether another thread or process might take the connection between our `poll` and our `accept`,
 /// which would then block the thread.
 fn may_share_listener(call: &Call<'_>) -> bool {
-    // Without the hook we never see `listen`, so `LISTENED` means nothing to the C API.
-    let inherited = call.semantics == Semantics::Hooked && !LISTENED.load(Relaxed);
+    // Without the hook we never see `listen`, so the C API cannot tell.
+    let inherited = call.semantics == Semantics::Hooked && !sys::has_listened(call.fd());
     inherited || sys::has_forked() || ACCEPTOR.load(Relaxed) == SEVERAL
 }
 

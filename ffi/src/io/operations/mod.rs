@@ -12,8 +12,8 @@ mod method;
 
 mod file;
 
-pub use connection::{accept, connect, note_accept, note_listen};
+pub use connection::{accept, connect, note_accept};
 pub use file::stream;
 pub use helper::on_helper;
 pub use linger::close_lingering;
-pub use socket::{message, receive, send, total_length};
+pub use socket::{carries_descriptors, message, receive, send, total_length};

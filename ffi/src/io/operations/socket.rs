@@ -261,8 +261,8 @@ unsafe fn peek_again(
 /// Whether `message` passes descriptors. That ends a receive, even one with `MSG_WAITALL`.
 ///
 /// # Safety
-/// Linux has filled in `message`.
-unsafe fn carries_descriptors(message: &msghdr) -> bool {
+/// Linux has filled in or accepted `message`.
+pub unsafe fn carries_descriptors(message: &msghdr) -> bool {
     // SAFETY: as the caller promises.
     unsafe {
         let first = libc::CMSG_FIRSTHDR(message).as_ref();

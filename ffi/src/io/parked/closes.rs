@@ -5,6 +5,8 @@
 //!
 //! Any thread or signal handler may call these functions.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
 
@@ -42,8 +44,12 @@ pub fn closing(closed: RangeInclusive<c_int>) {
 ///
 /// # Errors
 /// `EMFILE` if it is a kernel's, and no other number is free.
-pub fn replacing(fd: c_int) -> Result {
+///
+/// # Safety
+/// The program has asked for that.
+pub unsafe fn replacing(fd: c_int) -> Result {
     closing(fd..=fd);
     move_holds(fd..=fd, true);
-    Ok(PrivateFd::vacate(fd)?)
+    // SAFETY: as the caller promises.
+    Ok(unsafe { PrivateFd::vacate(fd) }?)
 }

@@ -22,7 +22,10 @@ const JOIN_PERIOD: Duration = Duration::from_millis(500);
 
 interpose! {
     fn pthread_barrier_wait(barrier: *mut libc::pthread_barrier_t) -> c_int = |real| {
-        let waited = run_call(hooked_task()?, "pthread_barrier_wait", -1, false, |call| call.offload(real));
+        let waited = run_call(hooked_task()?, "pthread_barrier_wait", -1, false, |call| {
+            call.insist_on_helper();
+            call.offload(real)
+        });
         Some(waited.unwrap_or_else(|_| stop("pthread_barrier_wait", "no thread can be started to wait in it")))
     };
 
@@ -61,6 +64,7 @@ unsafe fn join(thread: pthread_t, value: *mut *mut c_void, limit: Limit) -> Opti
         };
         let joined = hooked("pthread_join", |call| {
             let mut backoff = Backoff::default();
+            call.insist_on_helper();
             loop {
                 let deadline = match (pthread_tryjoin_np(thread, value), limit) {
                     (EBUSY, Ok(deadline)) if deadline.has_passed() => return Ok(ETIMEDOUT),

@@ -6,39 +6,36 @@ use core::ffi::c_int;
 use core::time::Duration;
 use std::time::SystemTime;
 
-use cokern_ffi::context::{Task, inside};
+use cokern_ffi::context::inside;
 use cokern_ffi::sys::loader::thread_id;
 use libc::{CLOCK_REALTIME, EBUSY, ETIMEDOUT, clockid_t};
 
 use super::convert::{FOREVER, Limit, as_c11, deadline, from_c11};
 use crate::glibc::{allocator, mutex::Mutex};
-use crate::interpose::{forward, interpose, is_hooked, is_in_loader, own_task, real};
-use crate::locks::waiting::{self, Lock};
+use crate::interpose::{forward, interpose, own_task, real};
+use crate::locks::waiting::{self, HOLDER_CANNOT_RUN, Lock};
 use crate::owned::{Owned, mutexes, residents, stop};
-use crate::time::{Time, Timespec};
+use crate::time::{Deadline, Time, Timespec};
 
 /// How long a thread blocks for a mutex that may be the allocator's. No allocator holds one that long.
 const ALLOCATOR_PATIENCE: Duration = Duration::from_secs(1);
 
 interpose! {
-    fn pthread_mutex_lock, __pthread_mutex_lock(mutex: Mutex) -> c_int = |real| match own_task() {
-        Some(task) => Some(lock(task, mutex, FOREVER, real)),
-        None => check_holder_can_run(mutex),
-    };
+    fn pthread_mutex_lock, __pthread_mutex_lock(mutex: Mutex) -> c_int = |real| lock_or_pass(mutex, || Some(FOREVER), real);
     fn pthread_mutex_timedlock(mutex: Mutex, time: *const Timespec) -> c_int, time64 __pthread_mutex_timedlock64 =
-        |real| Some(lock(own_task()?, mutex, deadline(CLOCK_REALTIME, time)?, real));
+        |real| lock_or_pass(mutex, || deadline(CLOCK_REALTIME, time), real);
     fn pthread_mutex_clocklock(mutex: Mutex, clock: clockid_t, time: *const Timespec) -> c_int, time64 __pthread_mutex_clocklock64 =
-        |real| Some(lock(own_task()?, mutex, deadline(clock, time)?, real));
+        |real| lock_or_pass(mutex, || deadline(clock, time), real);
     fn pthread_mutex_trylock, __pthread_mutex_trylock(mutex: Mutex) -> c_int = |_| {
-        let result = try_lock(own_task()?, mutex);
+        let Some(task) = own_task() else { return is_held_by_parked_task(mutex).then_some(EBUSY) };
+        let result = try_lock(task, mutex);
         Some(if result == EBUSY && !may_be_allocators(mutex) { waiting::yield_if_busy(result) } else { result })
     };
     fn pthread_mutex_unlock, __pthread_mutex_unlock(mutex: Mutex) -> c_int =
         |_| Some(unlock(mutex.heeds_owner().then(|| own_task()).flatten(), mutex));
 
-    fn mtx_timedlock(mutex: Mutex, time: *const Timespec) -> c_int, time64 __mtx_timedlock64 = |real| {
-        Some(as_c11(lock(own_task()?, mutex, deadline(CLOCK_REALTIME, time)?, || from_c11(real()))))
-    };
+    fn mtx_timedlock(mutex: Mutex, time: *const Timespec) -> c_int, time64 __mtx_timedlock64 =
+        |real| lock_or_pass(mutex, || deadline(CLOCK_REALTIME, time), || from_c11(real())).map(as_c11);
 }
 
 forward! {
@@ -50,7 +47,7 @@ forward! {
 /// Whether `task` holds a mutex that [heeds its owner](Mutex::heeds_owner). `None` for other kinds,
 /// and if no task of this thread holds it.
 #[inline]
-fn is_held_by(task: &Task, mutex: Mutex) -> Option<bool> {
+fn is_held_by(task: &Owned<'_>, mutex: Mutex) -> Option<bool> {
     let holder = mutex.heeds_owner().then(|| mutexes::holder(mutex.address()))??;
     if mutex.owner() == 0 {
         // glibc says that it is free, so the record is stale: the memory was reused while locked.
@@ -110,17 +107,13 @@ pub(super) fn lock(
         // An invalid deadline is an error only if the call has to wait.
         (EBUSY, Err(result)) | (result, _) => return result,
     };
-    if mutex.owner() == thread_id() {
-        // Only parking lets its holder go on, so we do that even with the hooks off.
-        if is_in_loader() {
-            stop(
-                "pthread_mutex_lock",
-                "a parked task holds the mutex, and cannot run within `dlopen`",
-            );
-        }
-    } else if !is_hooked() || allocator::is_calling() {
+    // SAFETY: it is `task`.
+    if unsafe { waiting::task_to_park("pthread_mutex_lock", mutex.owner() == thread_id()) }
+        .is_none()
+    {
         return take_for(task, mutex, real);
-    } else if deadline.is_never() && may_be_allocators(mutex) {
+    }
+    if deadline.is_never() && may_be_allocators(mutex) {
         match take_for(task, mutex, || block_briefly(mutex)) {
             ETIMEDOUT | EBUSY => {}
             result => return result,
@@ -137,32 +130,40 @@ fn block_briefly(mutex: Mutex) -> c_int {
     inside(|| unsafe { pthread_mutex_timedlock(mutex, &Timespec::new(now + ALLOCATOR_PATIENCE)) })
 }
 
-/// For a caller that is no task. Stops the program if a task of its own thread holds `mutex`, since
-/// that task cannot run while the caller waits.
-#[inline]
-fn check_holder_can_run<T>(mutex: Mutex) -> Option<T> {
-    #[cold]
-    fn check(mutex: Mutex) {
-        // SAFETY: the task is not kept.
-        let interrupted = unsafe { Task::current() };
-        // A signal handler may enter the recursive mutex of the task that it has interrupted.
-        let is_other = |holder: mutexes::Holder| interrupted.is_none_or(|task| !holder.is(task));
-        let is_stuck = match mutex.heeds_owner() {
-            true => mutexes::holder(mutex.address()).is_some_and(is_other),
-            false => true,
-        };
-        if is_stuck && mutex.owner() == thread_id() {
-            stop(
-                "pthread_mutex_lock",
-                "this thread holds the mutex, and none of its tasks can run to release it",
-            );
-        }
+/// A caller that is no task passes through, unless it would wait for a task of its own thread, or be
+/// taken for it.
+#[inline(always)]
+fn lock_or_pass(
+    mutex: Mutex,
+    limit: impl FnOnce() -> Option<Limit>,
+    real: impl FnOnce() -> c_int,
+) -> Option<c_int> {
+    // SAFETY: the task is used only in this call.
+    if let Some(task) = unsafe { own_task() } {
+        return Some(lock(task, mutex, limit()?, real));
     }
-
-    if mutex.owner() != 0 && residents::count() > 0 {
-        check(mutex);
+    if is_held_by_parked_task(mutex)
+        && (mutex.heeds_owner() || limit()?.is_ok_and(Deadline::is_never))
+    {
+        stop("pthread_mutex_lock", HOLDER_CANNOT_RUN);
     }
     None
+}
+
+/// For a caller that is no task.
+#[inline(always)]
+fn is_held_by_parked_task(mutex: Mutex) -> bool {
+    #[cold]
+    fn look(mutex: Mutex) -> bool {
+        // SAFETY: the task is not kept.
+        let beneath = unsafe { Owned::underlying() };
+        // A signal handler or a job may enter the recursive mutex of the task beneath it.
+        let is_other = |holder: mutexes::Holder| beneath.is_none_or(|task| !holder.is(task));
+        (!mutex.heeds_owner() || mutexes::holder(mutex.address()).is_some_and(is_other))
+            && mutex.owner() == thread_id()
+    }
+
+    mutex.owner() != 0 && residents::count() > 0 && look(mutex)
 }
 
 /// Fails with `EPERM` if another task of this thread holds it, which glibc would not notice.
@@ -185,7 +186,7 @@ pub(super) fn unlock(task: Option<&Owned<'_>>, mutex: Mutex) -> c_int {
 }
 
 /// Leaves `EOWNERDEAD` in the robust mutexes of `task`, which is ending.
-pub(crate) fn abandon_robust_mutexes(task: &Task) {
+pub(crate) fn abandon_robust_mutexes(task: &Owned<'_>) {
     for address in inside(|| mutexes::take_robust(task)) {
         // SAFETY: as for a thread, a robust mutex must outlive a task that ends with it. The task
         // holds it.

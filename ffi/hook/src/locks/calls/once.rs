@@ -11,8 +11,8 @@ use cokern_ffi::context::inside;
 use cokern_ffi::sys::loader;
 use libc::EBUSY;
 
-use crate::interpose::{interpose, is_in_loader, own_task, waiting_task};
-use crate::locks::waiting::Lock;
+use crate::interpose::{forward, own_task};
+use crate::locks::waiting::{self, Lock};
 use crate::owned::{exit, mutexes, residents, stop};
 
 /// States of a `pthread_once_t`.
@@ -25,9 +25,9 @@ const GUARD_DONE: c_int = 1;
 const GUARD_PENDING: c_int = 1 << 8;
 const GUARD_AWAITED: c_int = 1 << 16;
 
-interpose! {
-    fn pthread_once, __pthread_once(once: &AtomicI32, routine: *const c_void) -> c_int = |_| await_once(once);
-    fn call_once(once: &AtomicI32, routine: *const c_void) -> () = |_| await_once(once);
+forward! {
+    fn pthread_once, __pthread_once(once: &AtomicI32, routine: *const c_void) -> c_int = |real| run_once(once, real);
+    fn call_once(once: &AtomicI32, routine: *const c_void) -> () = |real| run_once(once, real);
 }
 
 // libstdc++ would take a second task for a recursion, while the process has one thread. And there may
@@ -80,17 +80,12 @@ extern "C" fn await_guard(guard: &AtomicI32, state: c_int) {
         {
             stop(CALL, "it needs that same static");
         }
-        match (task.filter(|_| !is_in_loader()), holder) {
-            (None, Some(holder)) => stop(
-                CALL,
-                format_args!("task {} is in the middle of it, and cannot run now", holder.id),
-            ),
-            // With its hooks off, it must still let the holder run.
-            (Some(task), _) if holder.is_some() || waiting_task().is_some() => {
+        match waiting::task_to_park(CALL, holder.is_some()) {
+            Some(task) => {
                 let mut attempt = || if guard.load(Acquire) == state { EBUSY } else { 0 };
                 Lock::new("__cxa_guard_acquire", address).acquire(task, &mut attempt);
             }
-            _ => {
+            None => {
                 _ = inside(|| {
                     libc::syscall(libc::SYS_futex, guard, libc::FUTEX_WAIT, state, 0_usize)
                 })
@@ -113,19 +108,31 @@ fn settle_guard(guard: &AtomicI32, state: c_int) {
     }
 }
 
-/// Parks while another task or thread is running the routine. Then passes through, to a real call
-/// that will not block.
+/// # Safety
+/// The caller is a [`forward`] body, since the routine may unwind.
 #[inline]
-unsafe fn await_once<T>(once: &AtomicI32) -> Option<T> {
-    #[cold]
-    unsafe fn contend(once: &AtomicI32) -> Option<()> {
-        let mut attempt = || if once.load(Acquire) & IN_PROGRESS == 0 { 0 } else { EBUSY };
-        // SAFETY: the task is used only in this call.
-        let task = unsafe { own_task() }?;
-        // The real call links a clean-up into the thread's list, and the routine may park.
-        task.keep_libc_state();
-        // SAFETY: as above.
-        let task = (attempt() != 0).then(|| unsafe { waiting_task() })??;
+unsafe fn run_once<T>(once: &AtomicI32, real: impl FnOnce() -> T) -> T {
+    if once.load(Acquire) & DONE != 0 || residents::count() == 0 {
+        return real();
+    }
+    let address = ptr::from_ref(once).addr();
+    prepare_once(once, address);
+    // SAFETY: as the caller promises.
+    unsafe { exit::divert_if_due() };
+    let result = real();
+    mutexes::forget(address);
+    waiting::notify_one(address);
+    result
+}
+
+/// Parks while another task or thread is running the routine, so that the real call will not block.
+#[cold]
+extern "C" fn prepare_once(once: &AtomicI32, address: usize) {
+    let mut attempt = || if once.load(Acquire) & IN_PROGRESS == 0 { 0 } else { EBUSY };
+    // SAFETY: the task is used only in this call.
+    let to_park =
+        || unsafe { waiting::task_to_park("pthread_once", mutexes::holder(address).is_some()) };
+    if let Some(task) = (attempt() != 0).then(to_park).flatten() {
         // libstdc++'s `std::call_once` passes its routine in these thread-local variables. Other
         // tasks may overwrite them while we are parked, so save and restore them.
         let kept = [c"_ZSt11__once_call", c"_ZSt15__once_callable"].map(|name| {
@@ -136,16 +143,16 @@ unsafe fn await_once<T>(once: &AtomicI32) -> Option<T> {
                 Some((place, place.get()))
             })
         });
-        // glibc ends the routine where no hook sees it.
-        let lock = Lock::new("pthread_once", ptr::from_ref(once).addr());
-        Lock { is_polled: true, ..lock }.acquire(task, &mut attempt);
+        // No hook sees the end of a routine that throws, or that a thread without tasks runs.
+        Lock { is_polled: true, ..Lock::new("pthread_once", address) }.acquire(task, &mut attempt);
         kept.into_iter().flatten().for_each(|(place, value)| place.set(value));
-        Some(())
     }
-
-    if once.load(Acquire) & DONE == 0 {
-        // SAFETY: as the caller promises.
-        unsafe { contend(once) };
+    // SAFETY: as above.
+    if let Some(task) = unsafe { own_task() } {
+        // The real call links a clean-up into the thread's list, and the routine may park.
+        task.keep_libc_state();
+        mutexes::forget(address);
+        mutexes::reserve();
+        mutexes::acquired(task, address, false);
     }
-    None
 }
