@@ -1,5 +1,7 @@
 //! The macros that export functions.
 
+#![allow(unsafe_code)]
+
 /// Exports functions in libc's place. Each is written as
 ///
 /// ```text

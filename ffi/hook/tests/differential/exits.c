@@ -164,6 +164,8 @@ static void jump_within(int signal) {
 
 CASE(a_handler_jumps_within_itself) {
   signal(SIGALRM, jump_within);
-  ualarm(100000, 0);
-  SHOW(pause());
+  ualarm(100000, 100000);
+  long result = pause();
+  ualarm(0, 0);
+  SHOW(result);
 }
