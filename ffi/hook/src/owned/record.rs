@@ -6,11 +6,11 @@ use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::mem::MaybeUninit;
 use core::ops::Deref;
+use core::sync::atomic::AtomicPtr;
 use core::task::Waker;
 
 use cokern::stack::bounds_holding;
 use cokern_ffi::context::{Origin, Task};
-use intrusive_collections::LinkedListLink;
 use smallvec::SmallVec;
 
 use super::keys::Values;
@@ -30,8 +30,9 @@ pub(crate) struct Hold {
 /// It lies at the base of its task's stack, and starts with nothing allocated.
 pub(crate) struct Owned<'a> {
     task: &'a Task,
-    /// In its thread's list of tasks.
-    pub(super) link: LinkedListLink,
+    /// Its neighbours in its thread's list of tasks.
+    pub(super) older: Cell<*mut Owned<'static>>,
+    pub(super) newer: AtomicPtr<Owned<'static>>,
     pub(super) waker: Waker,
     pub(crate) origin: Origin,
     pub(crate) keys: Values,
@@ -72,7 +73,8 @@ impl<'a> Owned<'a> {
     pub(crate) fn new(task: &'a Task, origin: Origin) -> Self {
         Self {
             task,
-            link: LinkedListLink::new(),
+            older: Cell::default(),
+            newer: AtomicPtr::default(),
             waker: task.cx.waker().expect("the caller is a task"),
             origin,
             keys: Values::default(),

@@ -5,23 +5,48 @@
 
 use core::cell::{Cell, UnsafeCell};
 use core::mem::ManuallyDrop;
-use core::ptr;
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 use core::task::Waker;
+use core::{iter, ptr};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cokern_ffi::context::inside;
-use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 use libc::pthread_t;
 
 use super::record::Owned;
 
-intrusive_adapter!(ByArrival = UnsafeRef<Owned<'static>>: Owned<'static> { link => LinkedListLink });
+type Link = *mut Owned<'static>;
 
+/// Its list is written out here because a signal handler must be able to walk it at any moment. Each
+/// change takes effect with one store to a forward link.
 struct Thread {
     is_cancelled: AtomicBool,
-    tasks: Mutex<LinkedList<ByArrival>>,
+    oldest: AtomicPtr<Owned<'static>>,
+    /// Locked for each change, and by other threads as they walk the list.
+    newest: Mutex<Link>,
+}
+
+impl Thread {
+    /// # Safety
+    /// No task leaves while the result is in use.
+    unsafe fn tasks<'a>(&self) -> impl Iterator<Item = &'a Owned<'a>> {
+        // SAFETY: as the caller promises.
+        let follow = |link: &AtomicPtr<Owned<'static>>| unsafe {
+            link.load(Acquire).cast::<Owned<'a>>().as_ref()
+        };
+        iter::successors(follow(&self.oldest), move |task| follow(&task.newer))
+    }
+
+    /// The forward link of `task`, or the list's start for null.
+    ///
+    /// # Safety
+    /// `task` is null or in the list.
+    unsafe fn link_after(&self, task: Link) -> &AtomicPtr<Owned<'static>> {
+        // SAFETY: as the caller promises.
+        unsafe { task.as_ref() }.map_or(&self.oldest, |task| &task.newer)
+    }
 }
 
 /// The threads that have run a kernel of the C API.
@@ -38,8 +63,8 @@ struct Listing;
 
 thread_local! {
     static THREAD: ManuallyDrop<Thread> = const {
-        let tasks = Mutex::new(LinkedList::new(ByArrival::NEW));
-        ManuallyDrop::new(Thread { is_cancelled: AtomicBool::new(false), tasks })
+        let (oldest, newest) = (AtomicPtr::new(ptr::null_mut()), Mutex::new(ptr::null_mut()));
+        ManuallyDrop::new(Thread { is_cancelled: AtomicBool::new(false), oldest, newest })
     };
     static COUNT: Cell<usize> = const { Cell::new(0) };
     static IS_LISTED: Cell<bool> = const { Cell::new(false) };
@@ -86,10 +111,13 @@ pub(crate) fn cancel(thread: pthread_t) {
         let Some(thread) = threads.get(&thread).map(|&thread| unsafe { &*thread }) else {
             return Vec::new();
         };
-        let tasks = lock(&thread.tasks);
+        // SAFETY: none leaves while we have the lock.
+        let (_list, tasks) = (lock(&thread.newest), unsafe { thread.tasks() });
         thread.is_cancelled.store(true, SeqCst);
-        tasks.iter().for_each(|task| task.diversion.is_thread_cancelled.store(true, SeqCst));
-        tasks.iter().map(|task| task.waker.clone()).collect()
+        tasks
+            .inspect(|task| task.diversion.is_thread_cancelled.store(true, SeqCst))
+            .map(|task| task.waker.clone())
+            .collect()
     });
     inside(|| wakers.into_iter().for_each(Waker::wake));
 }
@@ -99,17 +127,13 @@ pub(crate) fn forget_cancellation() {
     THREAD.with(|thread| thread.is_cancelled.store(false, SeqCst));
 }
 
-/// The oldest of this thread's tasks that `matches`. It finds none if the caller is a signal handler
-/// that has interrupted a change.
+/// The oldest of this thread's tasks that `matches`. Safe in a signal handler.
 ///
 /// # Safety
 /// The result is not used once a task has run.
 pub(crate) unsafe fn find<'a>(matches: impl Fn(&Owned<'_>) -> bool) -> Option<&'a Owned<'a>> {
-    THREAD.with(|thread| {
-        let tasks = thread.tasks.try_lock().ok()?;
-        // SAFETY: a task leaves the list before it ends.
-        tasks.iter().find(|task| matches(task)).map(|task| unsafe { &*ptr::from_ref(task).cast() })
-    })
+    // SAFETY: as the caller promises.
+    THREAD.with(|thread| unsafe { thread.tasks() }.find(|task| matches(task)))
 }
 
 /// Forgets the other threads and tasks in the child of a `fork`.
@@ -121,7 +145,8 @@ pub(crate) unsafe fn forget_all() {
     unsafe { THREADS.0.get().write(Mutex::new(BTreeMap::new())) };
     // A thread that no longer exists may have held the lock, in `cancel`.
     THREAD.with(|thread| {
-        thread.tasks.try_lock().into_iter().for_each(|mut tasks| tasks.fast_clear())
+        thread.oldest.store(ptr::null_mut(), Release);
+        thread.newest.try_lock().into_iter().for_each(|mut newest| *newest = ptr::null_mut());
     });
     COUNT.set(0);
     IS_LISTED.set(false);
@@ -132,8 +157,10 @@ pub(crate) unsafe fn forget_all() {
 pub(crate) unsafe fn enter(task: &Owned<'_>) {
     COUNT.set(COUNT.get() + 1);
     THREAD.with(|thread| {
-        // SAFETY: as the caller promises.
-        lock(&thread.tasks).push_back(unsafe { UnsafeRef::from_raw(ptr::from_ref(task).cast()) });
+        let (mut newest, own) = (lock(&thread.newest), ptr::from_ref(task).cast_mut().cast());
+        task.older.set(core::mem::replace(&mut newest, own));
+        // SAFETY: that one is in the list.
+        unsafe { thread.link_after(task.older.get()) }.store(own, Release);
         if thread.is_cancelled.load(SeqCst) {
             task.diversion.is_thread_cancelled.store(true, SeqCst);
         }
@@ -144,8 +171,14 @@ pub(crate) unsafe fn enter(task: &Owned<'_>) {
 /// The caller is inside, and `task` has entered.
 pub(crate) unsafe fn leave(task: &Owned<'_>) {
     COUNT.set(COUNT.get() - 1);
-    // SAFETY: as the caller promises.
+    // SAFETY: its neighbours are in the list.
     THREAD.with(|thread| unsafe {
-        lock(&thread.tasks).cursor_mut_from_ptr(ptr::from_ref(task).cast()).remove()
+        let (mut newest, older, newer) =
+            (lock(&thread.newest), task.older.get(), task.newer.load(Acquire));
+        thread.link_after(older).store(newer, Release);
+        match newer.as_ref() {
+            Some(newer) => newer.older.set(older),
+            None => *newest = older,
+        }
     });
 }

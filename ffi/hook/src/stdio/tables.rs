@@ -12,7 +12,7 @@ use cokern_ffi::sys;
 
 use super::holding;
 use crate::glibc::stream::{self, ENTRIES, Entry, OVERFLOW, PUT, READ, SYNC, Stream, Table, WRITE};
-use crate::interpose::{is_hooked, never_unwinding, own_task};
+use crate::interpose::{errno, is_hooked, never_unwinding, own_task, set_errno};
 use crate::locks::waiting::HOLDER_CANNOT_RUN;
 use crate::owned::{Hold, exit, stack_position, stop};
 
@@ -133,15 +133,19 @@ fn may_wait(stream: Stream) -> bool {
     let fd = stream.descriptor();
     // `syslog` copies to standard error in this way, under a lock that belongs to the thread.
     let is_under_lock = fd == libc::STDERR_FILENO && stream.is_temporary();
-    is_hooked()
-        && !is_under_lock
-        && inside(|| match sys::kind(fd) {
-            // glibc keeps track of the position in other devices, and in files.
-            // SAFETY: takes no pointer.
-            Ok(libc::S_IFCHR) => unsafe { libc::lseek(fd, 0, libc::SEEK_CUR) < 0 },
-            Ok(kind) => ![libc::S_IFREG, libc::S_IFDIR, libc::S_IFBLK].contains(&kind),
-            Err(_) => false,
-        })
+    if is_under_lock || !is_hooked() {
+        return false;
+    }
+    let code = errno();
+    let waits = match sys::kind(fd) {
+        // glibc keeps track of the position in other devices, and in files.
+        // SAFETY: takes no pointer.
+        Ok(libc::S_IFCHR) => unsafe { libc::lseek(fd, 0, libc::SEEK_CUR) < 0 },
+        Ok(kind) => ![libc::S_IFREG, libc::S_IFDIR, libc::S_IFBLK].contains(&kind),
+        Err(_) => false,
+    };
+    set_errno(code);
+    waits
 }
 
 /// Returns how many bytes were written before the end, or an error.

@@ -2,6 +2,8 @@
 // Nothing may be held back by that.
 #include "../harness.h"
 
+#include <netinet/tcp.h>
+
 static char buffer[64];
 static int ends[2];
 static _Atomic int has_read;
@@ -10,6 +12,8 @@ static void answer(void *unused) { nap(1), MUST(write(ends[1], "abc", 3) == 3); 
 
 // Gives the task the habit of waiting on `ends[0]`, and of emptying it.
 static void converse(void) {
+  // Or a second small write would wait for an acknowledgement. Other sockets refuse this.
+  setsockopt(ends[1], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
   for (int i = 0; i < 12; i++) {
     worker peer = start(answer, NULL);
     MUST(read(ends[0], buffer, sizeof buffer) == 3 && write(ends[0], "x", 1) == 1);
