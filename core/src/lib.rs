@@ -31,6 +31,7 @@
 //! |---|---|
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
 //! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, reports on standard error, and `tracing` spans that stay with their task. |
+//! | `anyhow` | `?` turns a [`Rejected`] into an `anyhow::Error`. `std` turns this on. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
 //! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |

@@ -24,7 +24,7 @@ pub enum Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Panicked(panic) => write!(f, "panicked: {}", panic.message()),
+            Self::Panicked(panic) => fmt::Display::fmt(panic, f),
             Self::Deadlock(deadlock) => fmt::Display::fmt(deadlock, f),
             Self::Error(error) => fmt::Display::fmt(error, f),
         }
@@ -43,12 +43,6 @@ impl core::error::Error for Failure {}
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Error(error)
-    }
-}
-
-impl<T> From<super::Rejected<T>> for Failure {
-    fn from(rejected: super::Rejected<T>) -> Self {
-        Self::Error(rejected.error)
     }
 }
 
@@ -79,6 +73,8 @@ impl fmt::Display for Deadlock {
         Ok(())
     }
 }
+
+impl core::error::Error for Deadlock {}
 
 /// A caught panic. Without `std`, a panic stops the program, and none is ever caught.
 pub struct Panic {
@@ -131,3 +127,11 @@ impl fmt::Debug for Panic {
         f.debug_tuple("Panic").field(&self.message()).finish()
     }
 }
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "panicked: {}", self.message())
+    }
+}
+
+impl core::error::Error for Panic {}

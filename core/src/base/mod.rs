@@ -6,6 +6,7 @@ pub(crate) mod counted;
 mod critical;
 mod error;
 mod failure;
+mod rejected;
 mod report;
 mod shared;
 mod time;
@@ -14,8 +15,9 @@ pub(crate) mod usage;
 
 pub(crate) use claim::Claim;
 pub(crate) use critical::assert_may_switch;
-pub use error::{Error, Rejected, Result};
+pub use error::{Error, Result};
 pub use failure::{Deadlock, Failure, Panic};
+pub use rejected::Rejected;
 pub use report::report;
 pub use shared::Shared;
 pub(crate) use shared::shared_from_implementers;

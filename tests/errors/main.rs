@@ -1,0 +1,3 @@
+//! cokern's errors beside those of other crates.
+
+mod conversions;
