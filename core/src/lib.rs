@@ -84,7 +84,7 @@ pub mod pausable;
 
 #[doc(hidden)]
 pub use base::report;
-pub use base::{Deadlock, Error, Failure, Instant, Panic, Rejected, Result, Shared};
+pub use base::{Deadlock, Elapsed, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};
 pub use poller::Poller;

@@ -114,6 +114,7 @@ fn every_other_error_fits_a_box_as_it_is() {
     fits::<Error>();
     fits::<Failure>();
     fits::<cokern::Deadlock>();
+    fits::<cokern::Elapsed<tungstenite::Error>>();
     fits::<cokern::Panic>();
     fits::<runtime::ShutdownError>();
     fits::<cokern_mock::ReplayError>();

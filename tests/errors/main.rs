@@ -1,3 +1,4 @@
 //! cokern's errors beside those of other crates.
 
 mod conversions;
+mod time_limits;

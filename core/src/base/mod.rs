@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 mod claim;
 pub(crate) mod counted;
 mod critical;
+mod elapsed;
 mod error;
 mod failure;
 mod rejected;
@@ -15,6 +16,7 @@ pub(crate) mod usage;
 
 pub(crate) use claim::Claim;
 pub(crate) use critical::assert_may_switch;
+pub use elapsed::Elapsed;
 pub use error::{Error, Result};
 pub use failure::{Deadlock, Failure, Panic};
 pub use rejected::Rejected;

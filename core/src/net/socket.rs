@@ -130,7 +130,8 @@ impl Socket {
             self.queue_up(turn, &wait)?;
         }
         let _held = DirectionGuard(turn);
-        self.control(|sockets, cx, id| call(sockets, cx, id, &wait))
+        self.control(|sockets, cx, id| call(sockets, cx, id, &wait.with_last_try()))
+            .inspect_err(|&error| self.cx.note_failure(error))
     }
 
     #[cold]

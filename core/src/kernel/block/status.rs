@@ -352,8 +352,8 @@ impl Task {
         let inner = self.status.replace((self.status.get() - Self::SAVED) | outer.status);
         self.deadline.set(outer.deadline);
         // An interruption counts outside the region only if its cause applies there too.
-        if inner.contains(Status::INTERRUPTED) && self.is_interrupted_outside(outer, now()) {
-            self.status.update(|status| (status - Self::INTERRUPTION) | inner & Self::INTERRUPTION);
+        if inner.intersects(Self::INTERRUPTION) && self.is_interrupted_outside(outer, now()) {
+            self.status.update(|status| (status - Status::LATE_CALLS) | inner & Self::INTERRUPTION);
         }
     }
 

@@ -6,7 +6,7 @@ use core::cell::Cell;
 use core::panic::Location;
 
 use super::{Group, TaskPtr};
-use crate::base::Instant;
+use crate::base::{Instant, usage};
 use crate::inspect::{Suspension, TaskId};
 use crate::poller::Source;
 
@@ -18,8 +18,17 @@ pub struct Wait<'a> {
     location: &'static Location<'static>,
     target: Target<'a>,
     until: Instant,
-    cancellable: bool,
+    interruption: Interruption,
     external: bool,
+}
+
+/// What the task's cancellation, or the expiry of a timeout, does to a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Interruption {
+    Ignored,
+    EndsCall,
+    /// The call may still succeed, with what has arrived meanwhile.
+    EndsWait,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +52,7 @@ impl<'a> Wait<'a> {
             location: Location::caller(),
             target: Target::Unknown,
             until: Instant::NEVER,
-            cancellable: true,
+            interruption: Interruption::EndsCall,
             external: false,
         }
     }
@@ -69,7 +78,14 @@ impl<'a> Wait<'a> {
     /// Ignores cancellation and timeouts, for instance while the operating system uses a buffer.
     #[inline(always)]
     pub fn uncancellable(self) -> Self {
-        Self { cancellable: false, ..self }
+        Self { interruption: Interruption::Ignored, ..self }
+    }
+
+    /// The call tries once more after an interruption. If it still fails, it has to pass the error
+    /// to `Cx::note_failure`.
+    #[inline(always)]
+    pub(crate) fn with_last_try(self) -> Self {
+        Self { interruption: Interruption::EndsWait, ..self }
     }
 
     /// Names the task that is waited for, such as a lock's holder. It is read at each report.
@@ -119,13 +135,19 @@ impl<'a> Wait<'a> {
 
     #[inline(always)]
     pub(in crate::kernel) fn is_cancellable(&self) -> bool {
-        self.cancellable
+        self.interruption != Interruption::Ignored
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn has_last_try(&self) -> bool {
+        // Only a timeout asks whether the call has failed.
+        usage::TIMEOUTS.possible() && self.interruption == Interruption::EndsWait
     }
 
     /// When a task whose region ends at `deadline` has to wake from it.
     #[inline(always)]
     pub(in crate::kernel) fn wake_time(&self, deadline: Instant) -> Instant {
-        if self.cancellable { deadline.min(self.until) } else { self.until }
+        if self.is_cancellable() { deadline.min(self.until) } else { self.until }
     }
 
     /// Passes each task to `needed` without which the wait of `waiter` cannot end.

@@ -129,11 +129,16 @@ impl Cx {
         unsafe { self.scheduler().count_call(task, operation) };
     }
 
-    /// Fails if `task` is cancelled or past its deadline, by the clock as last read, and records that
-    /// for `Region::has_expired`.
+    /// Whether `task` is cancelled or past its deadline, by the clock as last read.
+    #[inline(always)]
+    pub(super) fn must_stop(&self, task: TaskPtr) -> bool {
+        task.is_cancelled_unshielded() || task.deadline() <= self.scheduler().now()
+    }
+
+    /// Fails if `task` must stop, and records that for `Region::has_expired`.
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(crate) fn check_interruption(&self, task: TaskPtr) -> Result<()> {
-        if task.is_cancelled_unshielded() || task.deadline() <= self.scheduler().now() {
+        if self.must_stop(task) {
             core::hint::cold_path();
             task.set_interrupted(true);
             return Err(Error::Cancelled);
@@ -264,8 +269,12 @@ impl Cx {
     /// The caller runs on `task`.
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(crate) unsafe fn park_once(&self, task: TaskPtr, wait: &Wait<'_>) -> Result<()> {
-        if wait.is_cancellable() {
-            self.check_interruption(task)?;
+        if wait.is_cancellable() && self.must_stop(task) {
+            core::hint::cold_path();
+            if !wait.has_last_try() {
+                task.set_interrupted(true);
+            }
+            return Err(Error::Cancelled);
         }
         if wait.deadline() <= self.scheduler().now() {
             return Err(Error::TimedOut);

@@ -36,7 +36,25 @@ impl Cx {
         writes: bool,
         bytes: usize,
     ) -> Result<()> {
-        self.checkpoint(operation).or_else(|error| self.admit_late(writes, bytes, error))
+        // Not `checkpoint`, which would record a failure for a call that is then admitted.
+        // SAFETY: `count_call` runs no user code that could suspend, and the task is not kept.
+        let error = match unsafe { self.blockable() } {
+            // SAFETY: `blockable` has shown that we run on the task.
+            Ok(task) if unsafe { self.scheduler().count_call(task, operation) } => return Ok(()),
+            Ok(task) if !self.must_stop(task) => return Ok(()),
+            Ok(_) => Error::Cancelled,
+            Err(error) => error,
+        };
+        self.admit_late(writes, bytes, error).inspect_err(|&error| self.note_failure(error))
+    }
+
+    /// Records that a transfer has failed. Only then may a timeout take it for its own expiry.
+    #[cold]
+    pub(crate) fn note_failure(&self, error: Error) {
+        // SAFETY: the task is not kept.
+        if let (Error::Cancelled, Ok(task)) = (error, unsafe { self.own_task() }) {
+            let _ = self.check_interruption(task);
+        }
     }
 
     #[cold]
