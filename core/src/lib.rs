@@ -30,7 +30,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
-//! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, reports on standard error, and `tracing` spans that stay with their task. |
+//! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, `ThreadBound`, reports on standard error, and `tracing` spans that stay with their task. |
 //! | `anyhow` | `?` turns a [`Rejected`] into an `anyhow::Error`. `std` turns this on. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
 //! | `tracing` | A listener that reports to the `tracing` crate. |
@@ -82,6 +82,8 @@ pub mod pool;
 
 pub mod pausable;
 
+#[cfg(feature = "std")]
+pub use base::ThreadBound;
 #[doc(hidden)]
 pub use base::report;
 pub use base::{Deadlock, Elapsed, Error, Failure, Instant, Panic, Rejected, Result, Shared};

@@ -9,6 +9,7 @@ mod harness;
 mod endings;
 mod giving_up;
 mod tcp;
+mod thread_bound;
 mod udp;
 
 mod conformance;

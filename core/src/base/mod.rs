@@ -10,6 +10,8 @@ mod failure;
 mod rejected;
 mod report;
 mod shared;
+#[cfg(feature = "std")]
+mod thread_bound;
 mod time;
 pub(crate) mod unwind;
 pub(crate) mod usage;
@@ -23,4 +25,6 @@ pub use rejected::Rejected;
 pub use report::report;
 pub use shared::Shared;
 pub(crate) use shared::shared_from_implementers;
+#[cfg(feature = "std")]
+pub use thread_bound::ThreadBound;
 pub use time::Instant;
