@@ -57,7 +57,11 @@ impl<T> Channel<T> {
         // SAFETY: as in `send`.
         let task = unsafe { cx.begin("Receiver::recv") }?;
         if self.buffer.len() > 0 || !self.sending.is_empty() || self.closed.get() {
-            return self.try_recv();
+            match self.try_recv() {
+                // The sender was in a select, which another thread has just decided.
+                Err(Error::WouldBlock) => core::hint::cold_path(),
+                done => return done,
+            }
         }
         let (wait, slot) = (Wait::new("Receiver::recv").at(location), Cell::new(None));
         // SAFETY: no user code has run since `begin`.
@@ -95,7 +99,11 @@ impl<T> Channel<T> {
 
     /// Takes the oldest message, and in its place that of the first waiting sender.
     fn recv_and_unblock_sender(&self) -> Option<T> {
-        Alerts::after(|alerts| self.sending.take(alerts).map(|next| self.buffer.shift(next)))
+        Alerts::after(|alerts| match self.sending.take(alerts) {
+            Some(next) => Some(self.buffer.shift(next)),
+            // It was in a select, which another thread has just decided.
+            None => self.buffer.pop(),
+        })
     }
 
     pub(super) fn close(&self) {

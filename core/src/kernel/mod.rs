@@ -86,6 +86,9 @@ mod host;
 mod queues;
 mod sched;
 
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use block::Claim;
 pub(crate) use block::{
     Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList, WakeUser,
 };

@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::fmt;
 use core::ptr::NonNull;
 
+use super::event::{BoundEvent, Event};
 use crate::base::{Error, Instant, Result};
 use crate::channel::{Receiver, Sender};
 use crate::inspect::TaskId;
@@ -17,12 +19,15 @@ pub struct Case<'a> {
     pub(super) kind: Kind<'a>,
     /// Its place in a queue, during a select.
     pub(super) enlisted: Option<Enlisted>,
+    /// What `is_ready` last said. Asking an event can take a lock or a system call.
+    pub(super) was_ready: Cell<bool>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind<'a> {
     Local(Operation<'a>),
     Signal(&'a Signal),
+    Event(BoundEvent<'a>),
     Deadline(Instant),
     Otherwise,
 }
@@ -30,6 +35,8 @@ pub(super) enum Kind<'a> {
 pub(super) enum Enlisted {
     Local(Waiter),
     Signal(SignalWaiter),
+    /// The key, once the event has given one.
+    Event(Cell<Option<u64>>),
 }
 
 /// A target, and a slot of the type that it expects, borrowed mutably for as long.
@@ -146,7 +153,7 @@ impl<T> Target for JoinHandle<T> {
 
 impl<'a> Case<'a> {
     fn new(kind: Kind<'a>) -> Self {
-        Self { kind, enlisted: None }
+        Self { kind, enlisted: None, was_ready: Cell::new(false) }
     }
 
     /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
@@ -178,6 +185,18 @@ impl<'a> Case<'a> {
         Self::new(Kind::Signal(signal))
     }
 
+    /// The event has happened, with `slot` for what it takes or gives.
+    #[doc(hidden)]
+    pub fn event<E: Event>(event: &'a E, slot: &'a mut E::Slot) -> Self {
+        Self::new(Kind::Event(BoundEvent::new(event, slot)))
+    }
+
+    /// [`Case::event`], for one that takes and gives nothing.
+    #[doc(hidden)]
+    pub fn event_without_slot(event: &'a impl Event<Slot = ()>) -> Self {
+        Self::new(Kind::Event(BoundEvent::without_slot(event)))
+    }
+
     /// The clock has reached `deadline`. It is then as ready as any other case, so a busy channel
     /// cannot starve it.
     pub fn deadline(deadline: Instant) -> Self {
@@ -202,6 +221,7 @@ impl<'a> Case<'a> {
         match self.kind {
             Kind::Local(operation) => operation.target.is_ready() && operation.is_enabled(),
             Kind::Signal(signal) => signal.is_raised(),
+            Kind::Event(event) => event.is_ready(),
             Kind::Deadline(deadline) => deadline <= now,
             Kind::Otherwise => false,
         }
@@ -213,6 +233,7 @@ impl<'a> Case<'a> {
             // SAFETY: the operation's invariant.
             Kind::Local(operation) => unsafe { operation.target.attempt(operation.slot) },
             Kind::Signal(signal) if !signal.take() => Err(Error::WouldBlock),
+            Kind::Event(event) => event.attempt(),
             _ => Ok(()),
         }
     }
@@ -220,6 +241,13 @@ impl<'a> Case<'a> {
     pub(super) fn local_waiter(&self) -> Option<(Operation<'a>, &Waiter)> {
         match (self.kind, &self.enlisted) {
             (Kind::Local(operation), Some(Enlisted::Local(waiter))) => Some((operation, waiter)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn event_key(&self) -> Option<(BoundEvent<'a>, &Cell<Option<u64>>)> {
+        match (self.kind, &self.enlisted) {
+            (Kind::Event(event), Some(Enlisted::Event(key))) => Some((event, key)),
             _ => None,
         }
     }

@@ -5,15 +5,19 @@
 #![allow(unsafe_code)]
 
 mod case;
+mod event;
 #[deny(unsafe_code)]
 mod syntax;
 
 use core::cell::Cell;
 use core::ptr::NonNull;
+use core::task::Waker;
 
 pub use case::Case;
 pub(crate) use case::Target;
 use case::{Enlisted, Kind};
+#[doc(hidden)]
+pub use event::{Event, Selector};
 
 use crate::base::unwind::Defer;
 use crate::base::{Error, Instant, Result};
@@ -50,38 +54,35 @@ impl Cx {
     pub fn select(&self, cases: &mut [Case<'_>]) -> Result<usize> {
         self.checkpoint("select")?;
         let deadline = cases.iter().map(Case::due).min().unwrap_or(Instant::NEVER);
-        let now = if deadline == Instant::NEVER { Instant::ZERO } else { self.now() };
-        if let Some(index) = self.take_ready(cases, now)? {
-            return Ok(index);
+        let clock = || if deadline == Instant::NEVER { Instant::ZERO } else { self.now() };
+        let mut now = clock();
+        loop {
+            if let Some(index) = self.take_ready(cases, now)? {
+                return Ok(index);
+            }
+            if let Some(index) = cases.iter().position(|case| matches!(case.kind, Kind::Otherwise))
+            {
+                return Ok(index);
+            }
+            if let Some(index) = self.wait_for_any(cases, deadline)? {
+                return Ok(index);
+            }
+            // However late the task runs, a timeout that was due first has still expired first.
+            now = clock().min(self.deadline());
         }
-        if let Some(index) = cases.iter().position(|case| matches!(case.kind, Kind::Otherwise)) {
-            return Ok(index);
-        }
-
-        // SAFETY: `run_race` runs user code only inside `without_suspending`, or at its end.
-        let (task, race) = (unsafe { self.blockable() }?, Race::new(None));
-        for case in cases.iter_mut() {
-            case.enlisted = match case.kind {
-                Kind::Local(operation) if operation.is_enabled() => {
-                    Some(Enlisted::Local(Waiter::new(task, operation.slot, Some(&race))))
-                }
-                Kind::Signal(_) => Some(Enlisted::Signal(SignalWaiter::new(task.waker()))),
-                _ => None,
-            };
-        }
-        // SAFETY: `blockable` has shown that we run on the task, and the waiters are new.
-        let outcome = unsafe { self.run_race(task, cases, &race, deadline) };
-        // A waker that stayed would keep the task's storage from being reused.
-        cases.iter_mut().for_each(|case| case.enlisted = None);
-        outcome
     }
 
-    /// Makes one of the cases happen, if any is ready. No user code runs after finding that none is.
+    /// Makes one of the cases happen, if any is ready. After finding that none is, it runs no user
+    /// code but that of events.
     fn take_ready(&self, cases: &[Case<'_>], now: Instant) -> Result<Option<usize>> {
-        let ready = || cases.iter().enumerate().filter(|(_, case)| case.is_ready(now));
-        // A policy, or another thread that takes a signal, can spoil the choice.
-        while let count @ 1.. = ready().count() {
-            if let Some((index, case)) = ready().nth(self.choose(count)) {
+        let check = |case: &&Case<'_>| {
+            case.was_ready.set(case.is_ready(now));
+            case.was_ready.get()
+        };
+        // A policy, or another thread that gets there first, can spoil the choice.
+        while let count @ 1.. = cases.iter().filter(check).count() {
+            let mut ready = cases.iter().enumerate().filter(|(_, case)| case.was_ready.get());
+            if let Some((index, case)) = ready.nth(self.choose(count)) {
                 match case.attempt() {
                     Ok(()) | Err(Error::Closed) => return Ok(Some(index)),
                     Err(Error::WouldBlock) => {}
@@ -90,6 +91,38 @@ impl Cx {
             }
         }
         Ok(None)
+    }
+
+    /// Blocks until a case has happened, or gives `None` when an event may have become ready.
+    #[track_caller]
+    fn wait_for_any(&self, cases: &mut [Case<'_>], deadline: Instant) -> Result<Option<usize>> {
+        // SAFETY: `run_race` runs user code only inside `without_suspending`, or at its end.
+        let (task, race) = (unsafe { self.blockable() }?, Race::default());
+        let mut has_events = false;
+        for case in cases.iter_mut() {
+            case.enlisted = match case.kind {
+                Kind::Local(operation) if operation.is_enabled() => {
+                    Some(Enlisted::Local(Waiter::new(task, operation.slot, Some(&race))))
+                }
+                Kind::Signal(_) => Some(Enlisted::Signal(SignalWaiter::new(task.waker()))),
+                Kind::Event(_) => {
+                    has_events = true;
+                    Some(Enlisted::Event(Cell::new(None)))
+                }
+                _ => None,
+            };
+        }
+        // An event's `is_ready` is user code, which may have made an earlier case ready.
+        let mut locals = cases.iter().filter_map(Case::local_waiter);
+        let outcome = if has_events && locals.any(|(operation, _)| operation.target.is_ready()) {
+            Ok(None)
+        } else {
+            // SAFETY: `blockable` has shown that we run on the task, and the waiters are new.
+            unsafe { self.run_race(task, cases, &race, deadline, has_events) }
+        };
+        // A waker that stayed would keep the task's storage from being reused.
+        cases.iter_mut().for_each(|case| case.enlisted = None);
+        outcome
     }
 
     /// # Safety
@@ -101,18 +134,20 @@ impl Cx {
         cases: &[Case<'_>],
         race: &Race,
         deadline: Instant,
-    ) -> Result<usize> {
+        has_events: bool,
+    ) -> Result<Option<usize>> {
         let locals = || cases.iter().filter_map(Case::local_waiter);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
+        let events = || cases.iter().filter_map(Case::event_key);
         let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task(self)));
-        let wait = Wait::new("select").until(deadline).for_candidate(&joined);
-        let wait = if signals().next().is_some() { wait.external() } else { wait };
+        let mut wait = Wait::new("select").until(deadline).for_candidate(&joined);
         // However late the task runs, a timeout that was due first has still expired first.
         let expired = || deadline <= self.scheduler().now().min(task.deadline());
 
-        let mut parked = Ok(());
+        let mut keep_waiting = Ok(true);
         // SAFETY: each waiter is withdrawn before this frame ends, and the cases are borrowed until
-        // then. Enlisting with a signal can run user code, so it comes last; it never unwinds.
+        // then. Enlisting with a signal can run user code, so it comes after the lists; it never
+        // unwinds. Events can, so they are enlisted with once `_leave` exists, and left last.
         unsafe {
             locals().for_each(|(operation, waiter)| operation.target.waiters().push(waiter));
             task.header().without_suspending(|| {
@@ -124,20 +159,38 @@ impl Cx {
                     operation.target.left();
                 });
                 signals().for_each(|(signal, waiter)| _ = signal.withdraw(waiter));
+                if has_events {
+                    race.close();
+                    for (event, key) in events() {
+                        key.take().into_iter().for_each(|key| event.withdraw(key));
+                    }
+                }
             });
-            while parked.is_ok()
-                && race.get().is_none()
+            let mut is_external = signals().next().is_some();
+            if has_events {
+                task.header().without_suspending(|| {
+                    is_external |= events().any(|(event, _)| event.is_external());
+                    keep_waiting = enlist_with_events(cases, &task.waker().into(), race);
+                });
+            }
+            if is_external {
+                wait = wait.external();
+            }
+            while matches!(keep_waiting, Ok(true))
+                && race.is_open()
                 && !signals().any(|(_, waiter)| waiter.is_granted())
                 && !expired()
             {
-                parked = self.park_once(task, &wait);
+                // A wake does not say whose it is, so any could be an event's.
+                keep_waiting = self.park_once(task, &wait).map(|()| !has_events);
             }
         }
 
         let won = |case: &Case<'_>| {
-            case.local_waiter().is_some_and(|(_, waiter)| race.get() == Some(NonNull::from(waiter)))
+            (case.local_waiter())
+                .is_some_and(|(_, waiter)| race.waiter() == Some(NonNull::from(waiter)))
         };
-        let mut winner = cases.iter().position(won);
+        let mut winner = cases.iter().position(won).or_else(|| race.claimed());
         // Another thread can grant a signal after a different case has won. It is raised again, so
         // that it is not lost.
         for (index, case) in cases.iter().enumerate() {
@@ -148,9 +201,29 @@ impl Cx {
                 signal.raise();
             }
         }
-        match winner {
-            Some(index) => Ok(index),
-            None => parked.map(|()| cases.iter().take_while(|case| case.due() > deadline).count()),
+        if winner.is_some() {
+            return Ok(winner);
+        }
+        let first_due = || cases.iter().take_while(|case| case.due() > deadline).count();
+        keep_waiting.map(|only_the_deadline_ended_it| only_the_deadline_ended_it.then(first_due))
+    }
+}
+
+/// Returns false as soon as an event turns out to be ready.
+#[cfg_attr(not(feature = "std"), expect(unused_variables))]
+fn enlist_with_events(cases: &[Case<'_>], waker: &Waker, race: &Race) -> Result<bool> {
+    for (index, case) in cases.iter().enumerate() {
+        let Some((event, key)) = case.event_key() else { continue };
+        key.set(event.enlist(&Selector {
+            waker,
+            #[cfg(feature = "std")]
+            race,
+            #[cfg(feature = "std")]
+            index,
+        })?);
+        if key.get().is_none() {
+            return Ok(false);
         }
     }
+    Ok(true)
 }

@@ -2,6 +2,7 @@
 
 mod group;
 mod inbox;
+mod race;
 mod status;
 mod task;
 mod wait;
@@ -10,6 +11,9 @@ mod waker;
 
 pub(crate) use group::{Group, Member};
 pub(super) use inbox::Inbox;
+#[cfg(feature = "std")]
+pub use race::Claim;
+pub(crate) use race::Race;
 pub(super) use status::Outer;
 pub use status::Priority;
 pub(crate) use status::{Bounds, WakeUser};
@@ -20,5 +24,5 @@ pub(super) use task::ForSweeps;
 pub(crate) use task::TaskPtr;
 pub(super) use task::{InSpawnOrder, Joiners, Task, TaskList};
 pub use wait::Wait;
-pub(crate) use waiters::{Race, Waiter, WaiterList};
+pub(crate) use waiters::{Waiter, WaiterList};
 pub(crate) use waker::TaskWaker;

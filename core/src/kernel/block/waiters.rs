@@ -2,18 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::UnsafeCell;
 use core::hint::cold_path;
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
-use super::TaskPtr;
-
-/// Shared by the waiters that a `select` has in several lists. The first to be notified is recorded
-/// here, and the lists then skip the others.
-pub(crate) type Race = Cell<Option<NonNull<Waiter>>>;
+use super::{Race, TaskPtr};
 
 /// A task's place in a list. Outside a race, it has been notified once it is no longer linked.
 pub(crate) struct Waiter {
@@ -74,13 +70,14 @@ impl WaiterList {
     }
 
     /// The slot of the first waiter that has not lost a race. It is valid until user code runs.
+    /// Another thread can decide a race at any moment, so a `pop` may still find nobody.
     #[inline(always)]
     pub(crate) fn first_slot(&self) -> Option<NonNull<()>> {
         // SAFETY: see `push`.
         let waiters = unsafe { &mut *self.0.get() };
         loop {
             let waiter = waiters.front().get()?;
-            if waiter.race().is_none_or(|race| race.get().is_none()) {
+            if waiter.race().is_none_or(Race::is_open) {
                 return Some(waiter.slot);
             }
             cold_path();
@@ -99,10 +96,9 @@ impl WaiterList {
             let waiter = unsafe { &mut *self.0.get() }.pop_front()?;
             if let Some(race) = waiter.race() {
                 cold_path();
-                if race.get().is_some() {
+                if !race.try_win(&waiter) {
                     continue;
                 }
-                race.set(Some(NonNull::from(&*waiter)));
             }
             return Some((waiter.task, waiter.slot));
         }
