@@ -83,7 +83,14 @@ impl Scheduler {
         // SAFETY: a running task is in no queue, and it switches away next.
         unsafe {
             let next = if self.pace.spend_directly(1) {
-                let Some(next) = self.ready.rotate(task) else { return };
+                let next = self.ready.rotate(task);
+                // Firmware would rather save the flash, and leaves these to the next poll.
+                #[cfg(feature = "std")]
+                let next = match next {
+                    None if self.inbox().has_posts() => self.rotate_after_wakes(task),
+                    next => next,
+                };
+                let Some(next) = next else { return };
                 Some(next)
             } else {
                 self.requeue_for_loop(task);
@@ -91,6 +98,16 @@ impl Scheduler {
             };
             self.hand_over(task, next);
         }
+    }
+
+    /// Lets tasks whose wakers have been used go before one that would otherwise yield to nobody.
+    #[cfg(feature = "std")]
+    #[cold]
+    #[inline(never)]
+    unsafe fn rotate_after_wakes(&self, task: TaskPtr) -> Option<TaskPtr> {
+        self.drain_inbox(false);
+        // SAFETY: as in `requeue`.
+        unsafe { self.ready.rotate(task) }
     }
 
     #[cold]
