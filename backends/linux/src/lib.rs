@@ -37,4 +37,4 @@ pub use blocking::{unblock, unblock_scoped};
 pub use fd::{FdExt, wait_fd};
 pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use runtime::Runtime;
-pub use signal::{StopSignal, StopSignals};
+pub use signal::{SignalKind, Signals, StopSignal, StopSignals};

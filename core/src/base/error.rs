@@ -27,6 +27,9 @@ macro_rules! errors {
             /// Any other error of the operating system, by its `errno`. A later release may give
             /// some of these a variant of their own.
             Os(i32),
+            /// A broadcast's receiver fell behind, and has missed this many messages. It can go on.
+            #[cfg(feature = "std")]
+            Lagged(u32),
         }
 
         impl fmt::Display for Error {
@@ -38,6 +41,10 @@ macro_rules! errors {
                     Self::Os(code) => return io::Error::from_raw_os_error(code).fmt(f),
                     #[cfg(not(feature = "std"))]
                     Self::Os(code) => return write!(f, "os error {code}"),
+                    #[cfg(feature = "std")]
+                    Self::Lagged(missed) => {
+                        return write!(f, "the receiver fell behind, and missed {missed} of the messages");
+                    }
                 })
             }
         }
@@ -58,6 +65,8 @@ macro_rules! errors {
                     $(Self::$own => libc::$own_code,)*
                     $(Self::$name => libc::$code,)*
                     Self::Os(code) => code,
+                    #[cfg(feature = "std")]
+                    Self::Lagged(_) => libc::EOVERFLOW,
                 }
             }
         }
@@ -74,6 +83,7 @@ macro_rules! errors {
                         Error::$name => Self::new(io::ErrorKind::$kind, error),
                     )*
                     Error::Os(code) => Self::from_raw_os_error(code),
+                    Error::Lagged(_) => Self::other(error),
                 }
             }
         }
@@ -142,6 +152,8 @@ errors! {
         NoIoUring, Unsupported, ENOSYS, "io_uring is missing or forbidden (it needs Linux 6.1, and neither seccomp nor kernel.io_uring_disabled may deny it): use the epoll backend";
         /// The system refused to start another thread.
         TooManyThreads, OutOfMemory, EAGAIN, "cannot start another thread: the limit on threads or on memory is reached";
+        /// A signal cannot be caught, or is a fault, or there is none with that number.
+        UncatchableSignal, InvalidInput, EINVAL, "the signal cannot be waited for: it is SIGKILL, SIGSTOP, a fault (SIGSEGV, SIGBUS, SIGILL, SIGFPE), one that the C library keeps, or no signal at all";
         /// An address lacks its host or its port, or one of them is malformed.
         InvalidAddress, InvalidInput, EINVAL, "the address needs a host and a port, as in `example.com:80` or `[::1]:80`";
         /// A host name has no address.

@@ -12,6 +12,7 @@ use crate::base::counted::Counted;
 use crate::base::{Error, Failure, Result};
 use crate::inspect::TaskId;
 use crate::kernel::{Cx, Wait, WaiterList};
+use crate::select::arms::{Ends, JobArm};
 use crate::select::{Case, Target};
 
 /// The right to join or cancel a job of a [`Pool`](super::Pool). Dropping it
@@ -118,11 +119,20 @@ impl<T> Target for JobHandle<T> {
     }
 }
 
-impl<'a> Case<'a> {
-    /// The job has finished. Its result stays in the handle.
-    pub fn job<T>(job: &'a JobHandle<T>) -> Self {
+impl<T> Ends<JobArm> for JobHandle<T> {
+    type Value = T;
+
+    fn case(&self) -> Case<'_> {
         // SAFETY: joiners have no slot.
-        unsafe { Self::ended(job) }
+        unsafe { Case::ended(self) }
+    }
+}
+
+impl<'a> Case<'a> {
+    /// The job of a [`JobHandle`], or of `cokern-linux`'s, has finished. Its result stays in the
+    /// handle.
+    pub fn job<T>(job: &'a impl Ends<JobArm, Value = T>) -> Self {
+        job.case()
     }
 }
 

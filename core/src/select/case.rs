@@ -6,6 +6,7 @@ use core::cell::Cell;
 use core::fmt;
 use core::ptr::NonNull;
 
+use super::arms::{AcquireArm, ChangedArm, Ends, Exchange, JoinArm, RecvArm, SendArm, SignalArm};
 use super::event::{BoundEvent, Event};
 use crate::base::{Error, Instant, Result};
 use crate::channel::{Receiver, Sender};
@@ -151,6 +152,43 @@ impl<T> Target for JoinHandle<T> {
     }
 }
 
+impl<T> Exchange<RecvArm> for Receiver<T> {
+    type Value = T;
+    type Output = Result<T>;
+
+    fn case<'a>(&'a self, slot: &'a mut Option<T>) -> Case<'a> {
+        Case::new(Kind::Local(Operation { target: self, slot: NonNull::from(slot).cast() }))
+    }
+}
+
+impl<T> Exchange<SendArm> for Sender<T> {
+    type Value = T;
+    type Output = Result<T>;
+
+    fn case<'a>(&'a self, slot: &'a mut Option<T>) -> Case<'a> {
+        Case::new(Kind::Local(Operation { target: self, slot: NonNull::from(slot).cast() }))
+    }
+}
+
+impl Exchange<SignalArm> for Signal {
+    type Value = ();
+    type Output = Result<()>;
+
+    fn case<'a>(&'a self, slot: &'a mut Option<()>) -> Case<'a> {
+        *slot = Some(());
+        Case::signal(self)
+    }
+}
+
+impl<T> Ends<JoinArm> for JoinHandle<T> {
+    type Value = T;
+
+    fn case(&self) -> Case<'_> {
+        // SAFETY: joiners have no slot.
+        unsafe { Case::ended(self) }
+    }
+}
+
 impl<'a> Case<'a> {
     fn new(kind: Kind<'a>) -> Self {
         Self { kind, enlisted: None, was_ready: Cell::new(false) }
@@ -158,20 +196,46 @@ impl<'a> Case<'a> {
 
     /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
     /// `slot` empty. While `slot` is full it never happens.
-    pub fn recv<T>(receiver: &'a Receiver<T>, slot: &'a mut Option<T>) -> Self {
-        Self::new(Kind::Local(Operation { target: receiver, slot: NonNull::from(slot).cast() }))
+    ///
+    /// It takes a [`Receiver`], or one of `cokern-linux`'s: that of a channel across threads; that of
+    /// a broadcast, whose slot gets the message or [`Error::Lagged`]; or signals of the system.
+    pub fn recv<T>(
+        receiver: &'a impl Exchange<RecvArm, Value = T>,
+        slot: &'a mut Option<T>,
+    ) -> Self {
+        receiver.case(slot)
     }
 
     /// Sends the message out of `slot`. If the channel is closed, it happens too and leaves `slot`
     /// full. While `slot` is empty it never happens.
-    pub fn send<T>(sender: &'a Sender<T>, slot: &'a mut Option<T>) -> Self {
-        Self::new(Kind::Local(Operation { target: sender, slot: NonNull::from(slot).cast() }))
+    ///
+    /// It takes a [`Sender`], or that of a channel across threads.
+    pub fn send<T>(sender: &'a impl Exchange<SendArm, Value = T>, slot: &'a mut Option<T>) -> Self {
+        sender.case(slot)
     }
 
-    /// The task has ended. Its result stays in the handle.
-    pub fn join<T>(task: &'a JoinHandle<T>) -> Self {
-        // SAFETY: joiners have no slot.
-        unsafe { Self::ended(task) }
+    /// A receiver of `cokern-linux`'s `watch` has a value that it has not seen, and marks that as
+    /// seen. `slot` is used as for [`recv`](Self::recv).
+    pub fn changed(
+        receiver: &'a impl Exchange<ChangedArm, Value = ()>,
+        slot: &'a mut Option<()>,
+    ) -> Self {
+        receiver.case(slot)
+    }
+
+    /// Takes a permit of `cokern-linux`'s `Semaphore`. `slot` is used as for [`recv`](Self::recv).
+    pub fn acquire<P>(
+        semaphore: &'a impl Exchange<AcquireArm, Value = P>,
+        slot: &'a mut Option<P>,
+    ) -> Self {
+        semaphore.case(slot)
+    }
+
+    /// The task of a [`JoinHandle`] has ended. Its result stays in the handle.
+    ///
+    /// It also takes `cokern-linux`'s `JobHandle`, and its `WaitGroup`, whose count has to be zero.
+    pub fn join<T>(task: &'a impl Ends<JoinArm, Value = T>) -> Self {
+        task.case()
     }
 
     /// # Safety

@@ -4,6 +4,9 @@
 
 #![allow(unsafe_code)]
 
+#[doc(hidden)]
+#[deny(unsafe_code)]
+pub mod arms;
 mod case;
 mod event;
 #[deny(unsafe_code)]

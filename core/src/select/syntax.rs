@@ -10,10 +10,12 @@
 ///
 /// | case | the pattern gets |
 /// |---|---|
-/// | [`recv(&receiver)`](crate::select::Case::recv) | `Ok(message)`, or `Err(Error::Closed)` |
+/// | [`recv(&receiver)`](crate::select::Case::recv) | `Ok(message)`, or `Err(Error::Closed)`; from a broadcast also `Err(Error::Lagged(_))` |
 /// | [`send(&sender, &mut option)`](crate::select::Case::send) | `Ok(())`, or `Err(Error::Closed)` |
+/// | [`changed(&receiver)`](crate::select::Case::changed) | `Ok(())`, or `Err(Error::Closed)` |
+/// | [`acquire(&semaphore)`](crate::select::Case::acquire) | `Ok(permit)`, or `Err(Error::Closed)` |
 /// | [`join(&task)`](crate::select::Case::join), [`job(&job)`](crate::select::Case::job) | `()` |
-/// | [`signal(&signal)`](crate::select::Case::signal) | `()` |
+/// | [`signal(&signal)`](crate::select::Case::signal) | `()`; from `cokern-linux`'s `Signals` or `StopSignals`, the one that came |
 /// | [`deadline(instant)`](crate::select::Case::deadline) | `()` |
 /// | [`otherwise()`](crate::select::Case::otherwise) | `()` |
 ///
@@ -71,13 +73,21 @@ macro_rules! __select {
         }
     }};
 
-    (@case $slot:ident recv ($receiver:expr $(,)?)) => { $crate::select::Case::recv($receiver, &mut $slot) };
+    (@case $slot:ident recv ($receiver:expr $(,)?)) => {
+        $crate::select::arms::Received::case($receiver, &mut $slot)
+    };
+    (@case $slot:ident changed ($receiver:expr $(,)?)) => { $crate::select::Case::changed($receiver, &mut $slot) };
+    (@case $slot:ident acquire ($semaphore:expr $(,)?)) => { $crate::select::Case::acquire($semaphore, &mut $slot) };
+    (@case $slot:ident signal ($signal:expr $(,)?)) => { $crate::select::arms::signal($signal, &mut $slot) };
     (@case $slot:ident send ($sender:expr, $option:expr $(,)?)) => {
         $crate::select::Case::send($sender, *$slot.insert(&mut *$option))
     };
     (@case $slot:ident $case:ident $arguments:tt) => { $crate::select::Case::$case $arguments };
 
-    (@output $slot:ident recv) => { $slot.ok_or($crate::Error::Closed) };
+    (@output $slot:ident recv) => { $crate::select::arms::Received::output($slot) };
+    (@output $slot:ident changed) => { $slot.ok_or($crate::Error::Closed) };
+    (@output $slot:ident acquire) => { $slot.ok_or($crate::Error::Closed) };
+    (@output $slot:ident signal) => { $slot.expect("a signal's case fills its slot") };
     (@output $slot:ident send) => { $slot.filter(|left| left.is_none()).map(|_| ()).ok_or($crate::Error::Closed) };
     (@output $slot:ident $case:ident) => { $slot.unwrap_or(()) };
 }

@@ -7,6 +7,8 @@ use std::{fmt, mem};
 
 use cokern::inspect::TaskId;
 use cokern::kernel::Priority;
+use cokern::select::arms::{Ends, JobArm, JoinArm};
+use cokern::select::{Case, Event, Selector};
 use cokern::{Cx, Error, Failure, Result, report};
 
 use super::Handle;
@@ -106,7 +108,7 @@ impl Drop for Progress {
 }
 
 /// The right to join or cancel a job, from any task or thread. Dropping it
-/// [detaches](Self::detach) the job.
+/// [detaches](Self::detach) the job. In a [`select!`](cokern::select!) it is `job(&handle)`.
 #[must_use = "the job's result, even an error, is lost unless it is joined; `detach` it to say so"]
 pub struct JobHandle<T> {
     runtime: Handle,
@@ -201,6 +203,43 @@ impl<T> JobHandle<T> {
     /// The job's name; empty if it has none.
     pub fn name(&self) -> &str {
         &self.progress.settings.name
+    }
+}
+
+impl<T> Event for JobHandle<T> {
+    type Slot = ();
+
+    fn is_ready(&self, (): &()) -> bool {
+        self.runtime.0.origin.check().is_err() || self.is_finished()
+    }
+
+    fn attempt(&self, (): &mut ()) -> Result<()> {
+        self.runtime.0.origin.check()
+    }
+
+    fn enlist(&self, (): &mut (), selector: &Selector<'_>) -> Result<Option<u64>> {
+        let mut state = self.progress.state.lock();
+        Ok((state.stage != Stage::Ended).then(|| state.joiners.enlist(selector, ())))
+    }
+
+    fn withdraw(&self, (): &mut (), key: u64) {
+        self.progress.state.lock().joiners.withdraw(key);
+    }
+}
+
+impl<T> Ends<JobArm> for JobHandle<T> {
+    type Value = T;
+
+    fn case(&self) -> Case<'_> {
+        Case::event_without_slot(self)
+    }
+}
+
+impl<T> Ends<JoinArm> for JobHandle<T> {
+    type Value = T;
+
+    fn case(&self) -> Case<'_> {
+        Case::job(self)
     }
 }
 

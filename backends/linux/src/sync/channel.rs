@@ -1,12 +1,15 @@
 //! Channels with any number of senders and receivers, anywhere in the process.
 
 use std::sync::{Arc, MutexGuard};
+use std::task::Waker;
 use std::{fmt, iter, mem};
 
+use cokern::select::arms::{Exchange, RecvArm, SendArm};
+use cokern::select::{Case, Event, Selector};
 use cokern::{Error, Rejected, Result};
 
 use super::queue::Queue;
-use super::{Caller, Monitor, WaitList};
+use super::{Caller, Monitor, NOT_ENLISTED, WaitList};
 
 /// A channel that holds up to `capacity` messages. With zero, a send waits for a receive.
 #[doc(alias = "rendezvous")]
@@ -52,6 +55,7 @@ struct State<T> {
     receivers: usize,
 }
 
+// A waiter may be a case that has lost, so only `put` and `take` can tell that a call need not wait.
 impl<T> State<T> {
     fn send_must_wait(&self) -> bool {
         !self.closed && self.queue.len() >= self.capacity && self.receiving.len() == 0
@@ -60,30 +64,35 @@ impl<T> State<T> {
     fn receive_must_wait(&self) -> bool {
         !self.closed && self.queue.len() == 0 && self.sending.len() == 0
     }
-}
 
-impl<T> Channel<T> {
-    fn put(&self, mut state: MutexGuard<'_, State<T>>, value: T) -> Result<(), Rejected<T>> {
-        if state.closed || state.send_must_wait() {
-            let error = if state.closed { Error::Closed } else { Error::WouldBlock };
-            return Err(Rejected::new(value, error));
+    /// Returns the waker of the receiver that it has served.
+    fn put(&mut self, value: T) -> Result<Option<Waker>, Rejected<T>> {
+        if self.closed {
+            return Err(Rejected::new(value, Error::Closed));
         }
         let mut value = Some(value);
-        let receiver = state.receiving.serve(|payload| *payload = value.take());
-        value.into_iter().for_each(|value| state.queue.push(value));
-        self.publish(state, receiver);
-        Ok(())
+        let receiver = self.receiving.serve(|payload| *payload = value.take());
+        match value {
+            Some(value) if self.queue.len() >= self.capacity => {
+                return Err(Rejected::new(value, Error::WouldBlock));
+            }
+            Some(value) => self.queue.push(value),
+            None => {}
+        }
+        Ok(receiver)
     }
 
-    fn take(&self, mut state: MutexGuard<'_, State<T>>) -> Result<T> {
-        let State { queue, sending, closed, .. } = &mut *state;
+    /// Also returns the waker of the sender that it has served.
+    fn take(&mut self) -> Result<(T, Option<Waker>)> {
+        let Self { queue, sending, closed, .. } = self;
         let sender =
             sending.serve(|payload| payload.take().into_iter().for_each(|value| queue.push(value)));
         let value = queue.pop().ok_or(if *closed { Error::Closed } else { Error::WouldBlock })?;
-        self.publish(state, sender);
-        Ok(value)
+        Ok((value, sender))
     }
+}
 
+impl<T> Channel<T> {
     fn close(&self, mut state: MutexGuard<'_, State<T>>) {
         state.closed = true;
         let dismissed = state.sending.serve_all().into_iter().chain(state.receiving.serve_all());
@@ -105,11 +114,12 @@ impl<T> Sender<T> {
         }
         // With zero capacity, only the receiver spins: if both did, neither would find the other
         // waiting.
-        let state =
+        let mut state =
             self.0.lock_after_spin(caller, |state| state.send_must_wait() && state.capacity > 0);
-        if !state.send_must_wait() {
-            return self.0.put(state, value);
-        }
+        let value = match state.put(value) {
+            Err(Rejected { value, error: Error::WouldBlock, .. }) => value,
+            done => return done.map(|receiver| self.0.publish(state, receiver)),
+        };
         let waited =
             self.0.wait(state, caller, "Sender::send", |state| &mut state.sending, Some(value));
         let Rejected { value, error, .. } =
@@ -122,7 +132,16 @@ impl<T> Sender<T> {
     /// # Errors
     /// Hands `value` back with [`Error::WouldBlock`] or [`Error::Closed`].
     pub fn try_send(&self, value: T) -> Result<(), Rejected<T>> {
-        self.0.put(self.0.lock(), value)
+        let mut state = self.0.lock();
+        state.put(value).map(|receiver| self.0.publish(state, receiver))
+    }
+
+    /// How many of the messages in the channel equal `value`.
+    pub(crate) fn count(&self, value: &T) -> usize
+    where
+        T: Copy + PartialEq,
+    {
+        self.0.lock().queue.iter().filter(|queued| *queued == value).count()
     }
 }
 
@@ -136,9 +155,14 @@ impl<T> Receiver<T> {
     pub fn recv<'c>(&self, caller: impl Into<Caller<'c>>) -> Result<T> {
         let caller = caller.into();
         caller.checkpoint("Receiver::recv")?;
-        let state = self.0.lock_after_spin(caller, State::receive_must_wait);
-        if !state.receive_must_wait() {
-            return self.0.take(state);
+        let mut state = self.0.lock_after_spin(caller, State::receive_must_wait);
+        match state.take() {
+            Ok((value, sender)) => {
+                self.0.publish(state, sender);
+                return Ok(value);
+            }
+            Err(Error::WouldBlock) => {}
+            Err(error) => return Err(error),
         }
         let payload =
             self.0.wait(state, caller, "Receiver::recv", |state| &mut state.receiving, None)?;
@@ -150,7 +174,10 @@ impl<T> Receiver<T> {
     /// # Errors
     /// [`Error::WouldBlock`], or [`Error::Closed`] once the channel is closed and empty.
     pub fn try_recv(&self) -> Result<T> {
-        self.0.take(self.0.lock())
+        let mut state = self.0.lock();
+        let (value, sender) = state.take()?;
+        self.0.publish(state, sender);
+        Ok(value)
     }
 
     /// [Receives](Self::recv) until the channel is closed and empty. Any other error is the last item.
@@ -167,8 +194,77 @@ impl<T> Receiver<T> {
     }
 }
 
+impl<T> Event for Sender<T> {
+    type Slot = Option<T>;
+
+    fn is_ready(&self, slot: &Option<T>) -> bool {
+        slot.is_some() && !self.0.lock().send_must_wait()
+    }
+
+    fn attempt(&self, slot: &mut Option<T>) -> Result<()> {
+        self.try_send(slot.take().ok_or(Error::WouldBlock)?).map_err(|rejected| {
+            *slot = Some(rejected.value);
+            rejected.error
+        })
+    }
+
+    fn enlist(&self, slot: &mut Option<T>, selector: &Selector<'_>) -> Result<Option<u64>> {
+        if slot.is_none() {
+            return Ok(Some(NOT_ENLISTED));
+        }
+        let mut state = self.0.lock();
+        let is_ready = state.closed
+            || state.queue.len() < state.capacity
+            || state.receiving.has_partner_for(selector);
+        Ok((!is_ready).then(|| state.sending.enlist(selector, slot.take())))
+    }
+
+    fn withdraw(&self, slot: &mut Option<T>, key: u64) {
+        if let Some(unsent) = self.0.lock().sending.withdraw(key) {
+            *slot = unsent;
+        }
+    }
+}
+
+impl<T> Event for Receiver<T> {
+    type Slot = Option<T>;
+
+    fn is_ready(&self, slot: &Option<T>) -> bool {
+        slot.is_none() && !self.0.lock().receive_must_wait()
+    }
+
+    fn attempt(&self, slot: &mut Option<T>) -> Result<()> {
+        self.try_recv().map(|value| *slot = Some(value))
+    }
+
+    fn enlist(&self, slot: &mut Option<T>, selector: &Selector<'_>) -> Result<Option<u64>> {
+        if slot.is_some() {
+            return Ok(Some(NOT_ENLISTED));
+        }
+        let mut state = self.0.lock();
+        let is_ready =
+            state.closed || state.queue.len() > 0 || state.sending.has_partner_for(selector);
+        Ok((!is_ready).then(|| state.receiving.enlist(selector, None)))
+    }
+
+    fn withdraw(&self, slot: &mut Option<T>, key: u64) {
+        if let Some(received) = self.0.lock().receiving.withdraw(key) {
+            *slot = received;
+        }
+    }
+}
+
 macro_rules! either_end {
-    ($end:ident, $count:ident) => {
+    ($end:ident, $count:ident, $arm:ident) => {
+        impl<T> Exchange<$arm> for $end<T> {
+            type Value = T;
+            type Output = Result<T>;
+
+            fn case<'a>(&'a self, slot: &'a mut Option<T>) -> Case<'a> {
+                Case::event(self, slot)
+            }
+        }
+
         impl<T> $end<T> {
             /// Makes waiting and later sends fail. The messages in the channel can still be received.
             pub fn close(&self) {
@@ -223,5 +319,5 @@ macro_rules! either_end {
     };
 }
 
-either_end!(Sender, senders);
-either_end!(Receiver, receivers);
+either_end!(Sender, senders, SendArm);
+either_end!(Receiver, receivers, RecvArm);

@@ -4,6 +4,8 @@
 //! takes a [`Caller`]: a task passes its `cx` and parks alone, and a plain thread passes
 //! [`Caller::thread`]. Callers that have parked are served in order of arrival.
 //!
+//! All but the mutex can be cases of a [`select!`](cokern::select!), and all work in a simulation.
+//!
 //! ```
 //! use cokern_linux::sync::{Caller, bounded};
 //!
@@ -16,14 +18,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod broadcast;
 mod caller;
+mod changes;
 mod channel;
 mod deadlock;
 mod monitor;
 mod mutex;
+mod permits;
 mod queue;
-mod semaphore;
+pub mod semaphore;
 mod spin;
+mod wait_group;
+pub mod watch;
 
 use std::sync::{self, PoisonError};
 
@@ -31,7 +38,11 @@ pub use caller::Caller;
 pub use channel::{Receiver, Sender, bounded, unbounded};
 pub(crate) use monitor::{Monitor, WaitList};
 pub use mutex::{Mutex, MutexGuard};
-pub(crate) use semaphore::Semaphore;
+pub(crate) use permits::PermitCounter as Semaphore;
+pub use wait_group::{OwnedWaitGroupGuard, WaitGroup, WaitGroupGuard};
+
+/// The key of a select's case that its slot disables. No waiter has it.
+const NOT_ENLISTED: u64 = u64::MAX;
 
 /// Takes a lock that is held only briefly: never across a park, nor while user code runs.
 pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {

@@ -2,13 +2,15 @@
 //!
 //! Whoever changes the state also *serves* a waiter: it completes that waiter's call, and leaves
 //! the result in its payload. So no later caller can overtake it, and a cancellation loses nothing.
+//! A waiter that is a case of a `select` is served only if its claim wins.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::task::Waker;
 
-use cokern::kernel::Wait;
+use cokern::kernel::{Claim, Wait};
+use cokern::select::Selector;
 use cokern::{Rejected, Result};
 
 use super::spin::spin_until;
@@ -16,9 +18,16 @@ use super::{Caller, lock};
 
 /// Waiting callers in order of arrival, each with a payload of type `P`.
 pub(crate) struct WaitList<P> {
-    waiting: BTreeMap<u64, (Waker, P)>,
+    waiting: BTreeMap<u64, Waiter<P>>,
+    /// Also has the unchanged payloads of the cases that were found to have lost.
     served: BTreeMap<u64, P>,
     tickets: u64,
+}
+
+struct Waiter<P> {
+    waker: Waker,
+    claim: Option<Claim>,
+    payload: P,
 }
 
 impl<P> WaitList<P> {
@@ -26,23 +35,69 @@ impl<P> WaitList<P> {
         Self { waiting: BTreeMap::new(), served: BTreeMap::new(), tickets: 0 }
     }
 
+    /// It counts the cases that have lost, until a `serve` comes to them or they withdraw.
     pub(crate) fn len(&self) -> usize {
         self.waiting.len()
     }
 
-    /// Serves the first caller, if any. Call the returned waker after releasing the lock.
+    /// Whether there is a caller that `selector` could serve: not its own, nor a case that has lost.
+    pub(super) fn has_partner_for(&self, selector: &Selector<'_>) -> bool {
+        let is_partner = |claim: &Claim| claim.is_open() && !claim.is_rival_of(&selector.claim());
+        self.waiting.values().any(|waiter| waiter.claim.as_ref().is_none_or(is_partner))
+    }
+
+    /// Serves the first caller that has not lost, if any. Call the returned waker after releasing
+    /// the lock.
     #[must_use]
     pub(crate) fn serve(&mut self, serve: impl FnOnce(&mut P)) -> Option<Waker> {
-        let (ticket, (waker, mut payload)) = self.waiting.pop_first()?;
-        serve(&mut payload);
-        self.served.insert(ticket, payload);
-        Some(waker)
+        self.serve_if(|_| true, serve)
+    }
+
+    /// [`WaitList::serve`], which stops at a caller whose payload is not `wanted`.
+    #[must_use]
+    pub(super) fn serve_if(
+        &mut self,
+        wanted: impl Fn(&P) -> bool,
+        serve: impl FnOnce(&mut P),
+    ) -> Option<Waker> {
+        loop {
+            let first = self.waiting.first_entry().filter(|first| wanted(&first.get().payload))?;
+            let (ticket, Waiter { waker, claim, mut payload }) = first.remove_entry();
+            if claim.is_none_or(|claim| claim.try_win()) {
+                serve(&mut payload);
+                self.served.insert(ticket, payload);
+                return Some(waker);
+            }
+            // Its task has yet to withdraw, so dropping the waker frees nothing.
+            self.served.insert(ticket, payload);
+        }
     }
 
     /// Serves every caller, leaving its payload unchanged.
     #[must_use]
     pub(crate) fn serve_all(&mut self) -> Vec<Waker> {
         std::iter::from_fn(|| self.serve(|_| {})).collect()
+    }
+
+    /// Adds a case of a select, and returns its ticket.
+    pub(crate) fn enlist(&mut self, selector: &Selector<'_>, payload: P) -> u64 {
+        self.join(Waiter {
+            waker: selector.waker().clone(),
+            claim: Some(selector.claim()),
+            payload,
+        })
+    }
+
+    /// Takes a case out, served or not, and returns its payload.
+    pub(crate) fn withdraw(&mut self, ticket: u64) -> Option<P> {
+        let waiter = self.waiting.remove(&ticket);
+        waiter.map(|waiter| waiter.payload).or_else(|| self.served.remove(&ticket))
+    }
+
+    fn join(&mut self, waiter: Waiter<P>) -> u64 {
+        self.tickets += 1;
+        self.waiting.insert(self.tickets, waiter);
+        self.tickets
     }
 }
 
@@ -106,17 +161,14 @@ impl<S> Monitor<S> {
             Ok(waker) => waker,
             Err(error) => return Err(Rejected::new(payload, error)),
         };
-        let joined = list(&mut state);
-        joined.tickets += 1;
-        let ticket = joined.tickets;
-        joined.waiting.insert(ticket, (waker, payload));
+        let ticket = list(&mut state).join(Waiter { waker, claim: None, payload });
         drop(state);
 
         let collect = || list(&mut self.lock()).served.remove(&ticket);
         caller.park_until(Wait::new(operation), collect).or_else(|error| {
             let withdrawn = list(&mut self.lock()).waiting.remove(&ticket);
             match withdrawn {
-                Some((_, value)) => Err(Rejected::new(value, error)),
+                Some(waiter) => Err(Rejected::new(waiter.payload, error)),
                 None => Ok(collect().expect("a caller that no longer waits has been served")),
             }
         })

@@ -10,15 +10,16 @@ use std::panic::Location;
 
 use cokern::Result;
 
+use super::Caller;
 use super::deadlock::Holder;
-use super::{Caller, Semaphore};
+use super::permits::PermitCounter;
 
 /// Mutual exclusion between tasks on any core, and plain threads.
 ///
 /// The holder may block. A panic releases the lock and does not poison it. Callers that wait for
 /// each other's locks, or one for its own, are named on standard error.
 pub struct Mutex<T: ?Sized> {
-    semaphore: Semaphore,
+    semaphore: PermitCounter,
     holder: Holder,
     value: UnsafeCell<T>,
 }
@@ -38,7 +39,11 @@ pub struct MutexGuard<'a, T: ?Sized> {
 impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
-        Self { semaphore: Semaphore::new(1), holder: Holder::new(), value: UnsafeCell::new(value) }
+        Self {
+            semaphore: PermitCounter::new(1),
+            holder: Holder::new(),
+            value: UnsafeCell::new(value),
+        }
     }
 
     /// The value.

@@ -15,6 +15,10 @@ impl<T> Queue<T> {
         usize::from(self.oldest.is_some()) + self.others.len()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.oldest.iter().chain(&self.others)
+    }
+
     pub(super) fn push(&mut self, value: T) {
         match self.oldest {
             None => self.oldest = Some(value),

@@ -5,6 +5,8 @@ use std::hint;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use cokern::Cx;
+
 use super::Caller;
 use crate::threads;
 
@@ -33,6 +35,10 @@ pub(super) fn spin_until(caller: Caller<'_>, hint: impl Fn() -> bool) {
     static PARALLEL: LazyLock<bool> = LazyLock::new(|| {
         threads::allowed_processors().is_ok_and(|processors| processors.len() > 1)
     });
+    // How often a spin yields depends on the real clock, so a simulation would not repeat.
+    if caller.cx().is_some_and(Cx::has_policy) {
+        return;
+    }
     let (penalty, skipped) = BACKOFF.get();
     if skipped > 0 || !*PARALLEL {
         BACKOFF.set((penalty, skipped.saturating_sub(1)));

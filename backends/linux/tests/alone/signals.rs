@@ -1,9 +1,9 @@
 use std::fs;
 use std::time::Duration;
 
-use cokern::Error;
+use cokern::{Error, select};
 use cokern_linux::sync::Caller;
-use cokern_linux::{StopSignal, StopSignals};
+use cokern_linux::{SignalKind, Signals, StopSignal, StopSignals};
 
 use crate::support::{in_child, passes_in_child};
 
@@ -74,5 +74,62 @@ fn the_child_of_a_fork_can_still_be_stopped() {
             };
         }
         assert_eq!(libc::WTERMSIG(status), libc::SIGTERM);
+    });
+}
+
+#[test]
+fn any_signal_is_kept_between_waits_and_a_flood_hides_no_other() {
+    passes_in_child(|| {
+        let (hangup, last) = (SignalKind::hangup(), SignalKind::from_raw(libc::SIGRTMIN() + 3));
+        let (signals, witness) =
+            (Signals::new([hangup, last]).unwrap(), Signals::new([last]).unwrap());
+        let each = Signals::new([hangup]).unwrap();
+        for _ in 0..100 {
+            raise(libc::SIGHUP);
+            assert_eq!(each.wait(Caller::thread_for(LONG)), Ok(hangup));
+        }
+        raise(last.as_raw_value());
+        assert_eq!(witness.wait(Caller::thread_for(LONG)), Ok(last));
+        let kept = [(); 3].map(|()| signals.try_wait());
+        assert_eq!(kept, [Ok(hangup), Ok(last), Err(Error::WouldBlock)]);
+        assert_eq!(hangup.to_string(), "SIGHUP");
+    });
+}
+
+#[test]
+fn a_signal_that_cannot_be_caught_is_refused_and_nothing_is_caught() {
+    let ending = in_child(|| {
+        for number in [libc::SIGKILL, libc::SIGSTOP, libc::SIGSEGV, 32, 0, -1, 1000] {
+            let refused = Signals::new([SignalKind::hangup(), SignalKind::from_raw(number)]);
+            assert_eq!(refused.unwrap_err(), Error::UncatchableSignal);
+        }
+        assert_eq!(Signals::new([]).unwrap_err(), Error::InvalidInput);
+        // Each kind gets its handling back on its own.
+        let stop = StopSignals::new().unwrap();
+        drop(Signals::new([SignalKind::user_defined1(), SignalKind::terminate()]).unwrap());
+        raise(libc::SIGTERM);
+        stop.wait(Caller::thread_for(LONG)).unwrap();
+        raise(libc::SIGUSR1);
+    });
+    assert_eq!(ending.signal, Some(libc::SIGUSR1), "{}", ending.stderr);
+}
+
+#[test]
+fn a_select_takes_a_signal_only_if_its_case_wins() {
+    passes_in_child(|| {
+        let main = |cx: &cokern::Cx| {
+            let (reload, stop) = (Signals::new([SignalKind::hangup()])?, StopSignals::new()?);
+            cx.spawn(|_| [libc::SIGHUP, libc::SIGTERM].map(raise))?.detach();
+            let next = || {
+                select! { cx;
+                    kind = signal(&reload) => kind.to_string(),
+                    request = signal(&stop) => request.to_string(),
+                }
+            };
+            cx.timeout(LONG, || Ok::<_, Error>([next()?, next()?]))
+        };
+        let mut heard = cokern_epoll::run(main).unwrap().unwrap();
+        heard.sort();
+        assert_eq!(heard, ["SIGHUP", "SIGTERM"]);
     });
 }

@@ -1,12 +1,18 @@
 //! Helper threads, files, and everything that spans cores.
 
+mod broadcast;
 mod channels;
 mod files;
 mod jobs;
 mod locks;
 mod pool;
+mod select;
+mod semaphore;
 mod shutdown;
+mod simulation;
 mod stress;
 mod support;
 mod unblock;
+mod wait_group;
+mod watch;
 mod watchdog;

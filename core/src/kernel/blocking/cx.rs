@@ -167,6 +167,20 @@ impl Cx {
         unsafe { self.scheduler().task_here() }.map(|task| task.as_raw().addr().get())
     }
 
+    /// Tells this kernel from all others that exist.
+    #[doc(hidden)]
+    #[inline]
+    pub fn kernel_address(&self) -> usize {
+        core::ptr::from_ref(self.scheduler()).addr()
+    }
+
+    /// Whether a [`Policy`](crate::kernel::Policy) orders the tasks, as in a simulation.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_policy(&self) -> bool {
+        self.scheduler().has_policy()
+    }
+
     /// When the timeouts around the caller expire, or else [`Instant::NEVER`].
     #[doc(hidden)]
     #[inline]

@@ -48,6 +48,11 @@ impl Scheduler {
         self.listener.is_set() || self.policy.is_set()
     }
 
+    #[inline]
+    pub(in crate::kernel) fn has_policy(&self) -> bool {
+        self.policy.is_set()
+    }
+
     #[inline(always)]
     fn has_ranked(&self) -> bool {
         (usage::PRIORITIES.possible() || usage::HOOKS.possible())
