@@ -1,6 +1,7 @@
 //! What every implementation shares: the definition of each workload, the parts of it that can be
 //! written once, and the command line through which the driver runs it.
 
+mod audience;
 mod fixtures;
 pub mod http;
 mod laps;
@@ -8,6 +9,7 @@ mod measure;
 mod program;
 pub mod workload;
 
+pub use audience::Audience;
 pub use fixtures::{Counter, Naps, Subtree, Timeouts, crunch, three_frames_down, touch_stack};
 pub use laps::{Laps, Runner};
 pub use measure::{ProcessorTime, Resident, Sample, Stopwatch};

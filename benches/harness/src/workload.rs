@@ -70,6 +70,13 @@ pub enum Routine {
     /// As `Yield`, but each task holds one fair mutex across its yield, so all the others wait for
     /// that. An operation is a lock, a yield and an unlock.
     Lock,
+    /// `size` tasks each receive from one broadcast channel of capacity 16. An operation sends its
+    /// index, and waits for a reply on a second channel, from the receiver that [`crate::Audience`]
+    /// finds to be the last. So every receiver waits for every message. The driver measures the
+    /// process's user time. The checksum is the mean of the receivers' sums.
+    Broadcast,
+    /// As `Broadcast`, on a runtime with two threads and two processors.
+    CrossBroadcast,
     /// An operation submits a closure that adds its index to the checksum. A submit waits while
     /// `size` jobs are unfinished, and a job that blocked would hold up no other. The clock runs
     /// from before the pool is made until the last job has finished.
@@ -127,6 +134,8 @@ impl Routine {
             Self::CrossChannel => "cross-channel",
             Self::Jobs => "jobs",
             Self::Lock => "lock",
+            Self::Broadcast => "broadcast",
+            Self::CrossBroadcast => "cross-broadcast",
             Self::Pool => "pool",
             Self::Parked => "parked",
             Self::Unstarted => "unstarted",
@@ -174,7 +183,7 @@ impl Routine {
 
     /// The number of processors to which a run is pinned.
     pub fn processors(self) -> usize {
-        if matches!(self, Self::CrossChannel | Self::Jobs) { 2 } else { 1 }
+        if matches!(self, Self::CrossChannel | Self::CrossBroadcast | Self::Jobs) { 2 } else { 1 }
     }
 }
 
@@ -207,6 +216,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("jobs-1-core", Routine::Jobs, 1, 4_000),
     Workload::new("jobs-2-cores", Routine::Jobs, 2, 4_000),
     Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
+    Workload::new("broadcast", Routine::Broadcast, 1_000, 5_000),
+    Workload::new("broadcast-2-cores", Routine::CrossBroadcast, 1_000, 5_000),
     Workload::new("pool", Routine::Pool, 1_000, 1_000_000),
     Workload::new("task-memory", Routine::Parked, 20_000, 20_000),
     Workload::new("spawn-memory", Routine::Unstarted, 20_000, 20_000),

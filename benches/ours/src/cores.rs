@@ -6,7 +6,7 @@ use cokern_linux::runtime::{Handle, Runtime};
 use cokern_linux::sync::{self, Caller};
 use harness::{Params, Sample, Stopwatch};
 
-fn run(cores: u64, routine: impl FnOnce(&Cx, &Handle) -> Sample + Send + 'static) -> Sample {
+pub fn run(cores: u64, routine: impl FnOnce(&Cx, &Handle) -> Sample + Send + 'static) -> Sample {
     let runtime = Runtime::builder().cores(cores as usize).pin(true).start(Epoll::new).unwrap();
     let handle = runtime.handle().clone();
     runtime

@@ -1,5 +1,6 @@
 //! cokern, through its public API with the defaults: guards and checks on, epoll attached.
 
+mod broadcast;
 mod bursts;
 mod cores;
 mod coroutines;
@@ -28,6 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::server("cokern", http::on_epoll),
         Entry::server("cokern-uring", http::on_uring),
         Entry::server("cokern-hello-http", http::example_on_epoll),
+        Entry::new("cokern", Broadcast, broadcast::one_core),
+        Entry::new("cokern", CrossBroadcast, broadcast::two_cores),
         Entry::new("cokern", Pool, tasks::pool),
         Entry::new("cokern", Parked, tasks::parked::<false>),
         Entry::new("cokern", IdleAfterDeep, tasks::parked::<true>),

@@ -30,6 +30,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("tokio", Lock, tokio::lock),
         Entry::new("tokio", Jobs, tokio::jobs),
         Entry::new("tokio", Pool, tokio::pool),
+        Entry::new("tokio", Broadcast, tokio::broadcast::one_core),
+        Entry::new("tokio", CrossBroadcast, tokio::broadcast::two_cores),
         Entry::new("tokio", Parked, tokio::parked),
         Entry::server("tokio", tokio::serve),
         Entry::new("async-executor", Yield, async_executor::yielding::<false>),

@@ -1,5 +1,6 @@
 //! tokio. Each runtime has only the drivers that its routine needs.
 
+pub mod broadcast;
 pub mod bursts;
 
 use std::io;
