@@ -93,11 +93,11 @@ pub(crate) use block::{
     Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList, WakeUser,
 };
 pub use block::{Priority, Wait};
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub use blocking::SingleWaiter;
 pub use blocking::{Cx, WaitQueue, Watcher};
 pub(crate) use blocking::{Region, Slot, SlotQueue};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use blocking::{SingleWaiter, WaitArray};
 pub use host::{Dump, Kernel, KernelBuilder, KernelStorage};
 #[cfg(feature = "std")]
 #[doc(hidden)]

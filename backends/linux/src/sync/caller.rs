@@ -25,6 +25,7 @@ enum Kind<'a> {
 }
 
 impl<'a> From<&'a Cx> for Caller<'a> {
+    #[inline]
     fn from(cx: &'a Cx) -> Self {
         Self(Kind::Task(cx))
     }
@@ -41,6 +42,7 @@ impl<'a> Caller<'a> {
         Self(Kind::Thread(Instant::now().checked_add(timeout)))
     }
 
+    #[inline]
     pub(crate) fn cx(self) -> Option<&'a Cx> {
         match self.0 {
             Kind::Task(cx) => Some(cx),
@@ -48,9 +50,13 @@ impl<'a> Caller<'a> {
         }
     }
 
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn checkpoint(self, operation: &'static str) -> Result<()> {
-        self.cx().map_or(Ok(()), |cx| cx.checkpoint(operation))
+        match self.0 {
+            Kind::Task(cx) => cx.checkpoint(operation),
+            Kind::Thread(_) => Ok(()),
+        }
     }
 
     /// A number unique among live tasks and threads: the address of the task, or of a thread-local.

@@ -2,20 +2,19 @@
 //!
 //! Waking a task through its `Waker` takes about ten atomic operations, on memory of another core.
 //! So of the tasks that block here, only one in each kernel, the *leader*, leaves a waker. The
-//! others wait in a queue on their own thread, and the leader notifies them.
+//! others wait on their own thread, and the leader notifies them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::rc::Rc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::{mem, ptr};
 
-use cokern::kernel::{Wait, WaitQueue};
+use cokern::kernel::{Wait, WaitArray};
 use cokern::select::Selector;
-use cokern::{Error, Result};
+use cokern::{Cx, Error, Result};
 
 use super::{Caller, NOT_ENLISTED, lock};
 
@@ -36,19 +35,22 @@ struct Wakers {
     spare: Vec<Option<Waker>>,
 }
 
-/// The tasks of one kernel that wait for one change.
-#[derive(Default)]
+/// The tasks of one kernel that wait for one `Changes`.
 struct Group {
-    followers: WaitQueue,
-    /// A follower that is notified before this is set has become the leader.
-    dismissed: Cell<bool>,
+    key: GroupKey,
+    /// The count that the leader waits to see passed, if there is a leader. No follower has seen a
+    /// lower one.
+    awaited: Cell<Option<u64>>,
+    followers: WaitArray,
+    /// The address of the follower that has been notified in order to lead.
+    successor: Cell<Option<usize>>,
 }
 
-/// The addresses of a `Changes` and of a kernel. The leader borrows both, so neither is reused.
+/// The addresses of a `Changes` and of a kernel. Each member borrows both, so neither is reused.
 type GroupKey = (usize, usize);
 
 thread_local! {
-    /// The groups that have a leader.
+    /// The groups that have a member.
     static GROUPS: RefCell<BTreeMap<GroupKey, Rc<Group>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
@@ -71,7 +73,7 @@ impl Changes {
 
     /// Blocks until `attempt` gives something other than `WouldBlock`. It is called at once, after
     /// each change, and a last time before the wait fails.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn wait_until<T>(
         &self,
@@ -87,7 +89,7 @@ impl Changes {
                 Err(Error::WouldBlock) => waited?,
                 outcome => return outcome,
             }
-            waited = self.wait(caller, Wait::new(operation), seen);
+            waited = self.wait(caller, operation, seen);
         }
     }
 
@@ -132,48 +134,102 @@ impl Changes {
     }
 
     /// Blocks until the count has passed `seen`. It may return earlier.
-    #[inline]
-    fn wait(&self, caller: Caller<'_>, wait: Wait<'_>, seen: u64) -> Result<()> {
-        let Some(cx) = caller.cx() else { return self.wait_with_waker(caller, wait, seen) };
-        let key = (ptr::from_ref(self).addr(), cx.kernel_address());
-        let joined = GROUPS.try_with(|groups| match groups.borrow_mut().entry(key) {
-            Entry::Occupied(entry) => (Rc::clone(entry.get()), true),
-            Entry::Vacant(entry) => (Rc::clone(entry.insert(Rc::default())), false),
-        });
-        // The thread is ending, and runs its kernel in a destructor.
-        let Ok((group, follows)) = joined else { return self.wait_with_waker(caller, wait, seen) };
-        if follows {
-            group.followers.wait(cx, &wait.external())?;
-            if group.dismissed.get() {
+    ///
+    /// A follower's path is inline and the others are not, because each line of stack that it
+    /// touches is a cache miss when a thousand tasks take turns.
+    #[inline(always)]
+    #[track_caller]
+    fn wait(&self, caller: Caller<'_>, operation: &'static str, seen: u64) -> Result<()> {
+        let Some(cx) = caller.cx() else { return self.wait_with_waker(caller, operation, seen) };
+        let Some(Member(group)) = &Member::join((ptr::from_ref(self).addr(), cx.kernel_address()))
+        else {
+            return self.wait_with_waker(caller, operation, seen);
+        };
+        if group.awaited.get().is_some() {
+            group.followers.wait(cx, &Wait::new(operation).external())?;
+            if group.successor.get().is_none_or(|task| Some(task) != cx.task_address()) {
                 return Ok(());
             }
         }
-        let _leader = Leader { changes: self, group, key, seen };
-        self.wait_with_waker(caller, wait, seen)
+        self.lead(cx, operation, group, seen)
     }
 
-    fn wait_with_waker(&self, caller: Caller<'_>, wait: Wait<'_>, seen: u64) -> Result<()> {
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn lead(&self, cx: &Cx, operation: &'static str, group: &Group, seen: u64) -> Result<()> {
+        let awaited = group.awaited.get().unwrap_or(seen);
+        group.awaited.set(Some(awaited));
+        group.successor.set(None);
+        let _leader = Leader { changes: self, group };
+        self.wait_with_waker(cx.into(), operation, awaited)
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn wait_with_waker(
+        &self,
+        caller: Caller<'_>,
+        operation: &'static str,
+        seen: u64,
+    ) -> Result<()> {
         let Some(key) = self.add(caller.waker()?, seen) else { return Ok(()) };
-        (caller.park_until(wait, || (self.count() != seen).then_some(())))
+        (caller.park_until(Wait::new(operation), || (self.count() != seen).then_some(())))
             .inspect_err(|_| self.withdraw(key))
     }
 }
 
-/// When dropped, tells the followers of the change. If there was none, the one that has waited
-/// longest leads from then on; no other can have seen a lower count.
+/// A task's part in a group. The last to be dropped takes the group out of `GROUPS`.
+struct Member(Rc<Group>);
+
+impl Member {
+    /// Fails if the thread is ending, and runs its kernel in a destructor.
+    #[inline(always)]
+    fn join(key: GroupKey) -> Option<Self> {
+        let existing = GROUPS.try_with(|groups| groups.borrow().get(&key).cloned()).ok()?;
+        Some(Self(existing.unwrap_or_else(|| Group::add(key))))
+    }
+}
+
+impl Drop for Member {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if Rc::strong_count(&self.0) == 2 {
+            self.0.remove();
+        }
+    }
+}
+
+impl Group {
+    #[cold]
+    #[inline(never)]
+    fn add(key: GroupKey) -> Rc<Self> {
+        let (awaited, followers, successor) = Default::default();
+        let group = Rc::new(Self { key, awaited, followers, successor });
+        GROUPS.with_borrow_mut(|groups| groups.insert(key, Rc::clone(&group)));
+        group
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn remove(&self) {
+        _ = GROUPS.try_with(|groups| groups.borrow_mut().remove(&self.key));
+    }
+}
+
+/// When dropped, tells the followers of the change. If there was none, one of them leads instead.
 struct Leader<'a> {
     changes: &'a Changes,
-    group: Rc<Group>,
-    key: GroupKey,
-    seen: u64,
+    group: &'a Group,
 }
 
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        if self.changes.count() != self.seen || !self.group.followers.notify_one() {
-            _ = GROUPS.try_with(|groups| groups.borrow_mut().remove(&self.key));
-            self.group.dismissed.set(true);
-            self.group.followers.notify_all();
+        let Group { awaited, followers, successor, .. } = self.group;
+        if awaited.get() != Some(self.changes.count()) || !followers.notify_one(successor) {
+            awaited.set(None);
+            followers.notify_all();
         }
     }
 }

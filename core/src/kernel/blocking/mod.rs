@@ -6,6 +6,8 @@ mod region;
 mod single_waiter;
 mod sources;
 mod transfer;
+#[cfg(feature = "std")]
+mod wait_array;
 mod wait_queue;
 
 pub use cx::Cx;
@@ -13,5 +15,7 @@ pub(crate) use region::Region;
 #[cfg(feature = "std")]
 pub use single_waiter::SingleWaiter;
 pub use sources::Watcher;
+#[cfg(feature = "std")]
+pub use wait_array::WaitArray;
 pub use wait_queue::WaitQueue;
 pub(crate) use wait_queue::{Slot, SlotQueue};
