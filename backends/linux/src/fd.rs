@@ -48,7 +48,8 @@ pub trait FdExt: sealed::Sealed + From<Socket> + Into<Socket> + AsRef<Socket> {
     /// In the middle of a `read_exact` or a `write_all` that was given up, it fails with
     /// `Error::CutShort` and closes the stream, which the next owner would misread.
     fn into_fd(self) -> Result<OwnedFd> {
-        let socket: Socket = self.into();
+        let mut socket: Socket = self.into();
+        socket.end_borrows();
         if socket.is_cut(Direction::Read) || socket.is_cut(Direction::Write) {
             return Err(Error::CutShort);
         }

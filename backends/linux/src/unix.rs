@@ -21,7 +21,7 @@ use rustix::io::ioctl_fionbio;
 use rustix::net::{AddressFamily, RecvFlags, SocketAddrAny, SocketAddrUnix, SocketType, recvfrom};
 
 use crate::backoff::with_backoff;
-use crate::driver::{Descriptors, Kind, SEND_FLAGS, SOCKET_FLAGS, os};
+use crate::driver::{Descriptors, Kind, SEND_FLAGS, SOCKET_FLAGS, accept_now, os, try_now};
 
 /// Lends the socket to `std`, since only `std` can build every kind of its `SocketAddr`. It passes
 /// as a `UnixDatagram`: the calls made this way are the same for every type of socket.
@@ -55,6 +55,16 @@ fn sender(address: Option<SocketAddrAny>) -> Result<SocketAddr> {
     }?)
 }
 
+fn accepted(cx: &Cx, fd: OwnedFd) -> Result<(UnixStream, SocketAddr)> {
+    let stream: UnixStream = Descriptors::adopt(cx, fd, Kind::Socket)?;
+    stream.peer_addr().map(|peer| (stream, peer))
+}
+
+fn receive_now(fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
+    let (count, _, address) = recvfrom(fd, buffer, RecvFlags::DONTWAIT).map_err(os)?;
+    Ok((count, sender(address)?))
+}
+
 fn pair<T: From<Socket>>(cx: &Cx, kind: SocketType) -> Result<(T, T)> {
     let (a, b) =
         rustix::net::socketpair(AddressFamily::UNIX, kind, SOCKET_FLAGS, None).map_err(os)?;
@@ -82,8 +92,15 @@ impl UnixListener {
         self.0.transfer(Direction::Read, "UnixListener::accept", |_, cx, id, wait| {
             let descriptors = Descriptors::of(cx)?;
             let (fd, _) = descriptors.engine.accept(cx, &*descriptors.get(id)?, wait)?;
-            let stream: UnixStream = Descriptors::adopt(cx, fd, Kind::Socket)?;
-            stream.peer_addr().map(|peer| (stream, peer))
+            accepted(cx, fd)
+        })
+    }
+
+    /// [`accept`](Self::accept) [without a wait](cokern::net#without-waiting).
+    pub fn try_accept(&self) -> Result<(UnixStream, SocketAddr)> {
+        self.0.try_transfer(Direction::Read, |_, cx, id| {
+            let slot = Descriptors::of(cx)?.get(id)?;
+            accepted(cx, try_now(&slot, Direction::Read, |fd| accept_now(&slot, fd))?.0)
         })
     }
 
@@ -176,11 +193,8 @@ impl UnixDatagram {
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
         self.0.transfer(Direction::Read, "UnixDatagram::recv_from", |_, cx, id, wait| {
-            let receive =
-                |fd: BorrowedFd<'_>| recvfrom(fd, &mut *buffer, RecvFlags::DONTWAIT).map_err(os);
-            let (count, _, address) =
-                Descriptors::of(cx)?.when_ready(cx, id, Direction::Read, wait, receive)?;
-            Ok((count, sender(address)?))
+            Descriptors::of(cx)?
+                .when_ready(cx, id, Direction::Read, wait, |fd| receive_now(fd, buffer))
         })
     }
 
@@ -206,6 +220,26 @@ impl UnixDatagram {
     pub fn send(&self, data: &[u8]) -> Result<usize> {
         self.0.transfer(Direction::Write, "UnixDatagram::send", |sockets, cx, id, wait| {
             sockets.send_to(cx, id, data, None, wait)
+        })
+    }
+
+    /// [`recv_from`](Self::recv_from) [without a wait](cokern::net#without-waiting).
+    pub fn try_recv_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.0.try_transfer(Direction::Read, |_, cx, id| {
+            try_now(&*Descriptors::of(cx)?.get(id)?, Direction::Read, |fd| receive_now(fd, buffer))
+        })
+    }
+
+    /// [`recv`](Self::recv) [without a wait](cokern::net#without-waiting).
+    pub fn try_recv(&self, buffer: &mut [u8]) -> Result<usize> {
+        self.try_recv_from(buffer).map(|(length, _)| length)
+    }
+
+    /// [`send`](Self::send) [without a wait](cokern::net#without-waiting). There is no such form of
+    /// [`send_to`](Self::send_to), since `writable` cannot tell whether another socket has room.
+    pub fn try_send(&self, data: &[u8]) -> Result<usize> {
+        self.0.try_transfer(Direction::Write, |sockets, cx, id| {
+            sockets.try_send_to(cx, id, data, None)
         })
     }
 

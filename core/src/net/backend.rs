@@ -3,7 +3,7 @@
 use core::any::Any;
 use core::net::{IpAddr, SocketAddr};
 
-use super::{BindOptions, Multicast, Shutdown, SocketOption};
+use super::{BindOptions, Direction, Multicast, Readiness, Shutdown, SocketOption};
 use crate::base::{Error, Result, shared_from_implementers};
 use crate::kernel::{Cx, Wait};
 
@@ -48,6 +48,8 @@ impl SocketId {
 /// - A call is tried before it parks, and once more if the park fails. It may be made by a task that
 ///   [can no longer wait](super#cancellation-and-timeouts).
 /// - An id that has been closed fails with [`Error::Closed`], even if its place is in use again.
+/// - For `select!` and the `try_` calls, [`readiness`](Sockets::readiness) and the `try_` methods.
+///   Without them, those fail with [`Error::Unsupported`].
 ///
 /// A [`recv`](Sockets::recv) that keeps to these, where the poller reports a socket as a source:
 ///
@@ -154,6 +156,64 @@ pub trait Sockets: Any {
         target: Option<SocketAddr>,
         wait: &Wait<'_>,
     ) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// Whether a call in `direction` would wait. Once a `try_` call has failed with
+    /// [`Error::WouldBlock`], the socket is not ready until something changes.
+    ///
+    /// "Pending" may be as old as the last poll, provided that the next poll corrects it. But if
+    /// `fresh` is set, the caller will not wait for that.
+    fn readiness(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        direction: Direction,
+        fresh: bool,
+    ) -> Result<Readiness<'_>> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`accept`](Self::accept), or else [`Error::WouldBlock`].
+    fn try_accept(&self, cx: &Cx, id: SocketId) -> Result<(SocketId, SocketAddr)> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`recv`](Self::recv), or else [`Error::WouldBlock`].
+    fn try_recv(&self, cx: &Cx, id: SocketId, buffer: &mut [u8]) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`send`](Self::send), or else [`Error::WouldBlock`].
+    fn try_send(&self, cx: &Cx, id: SocketId, data: &[u8]) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`recv_from`](Self::recv_from), or else [`Error::WouldBlock`].
+    fn try_recv_from(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+    ) -> Result<(usize, SocketAddr)> {
+        Err(Error::Unsupported)
+    }
+
+    /// [`send_to`](Self::send_to), or else [`Error::WouldBlock`].
+    fn try_send_to(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+    ) -> Result<usize> {
+        Err(Error::Unsupported)
+    }
+
+    /// A share in the socket's descriptor, for `AsFd`. [`close`](Self::close) must end the connection
+    /// even while the share is held. For a closed id, it is a descriptor on which calls fail.
+    #[cfg(all(feature = "std", unix))]
+    fn descriptor(&self, cx: &Cx, id: SocketId) -> Result<std::rc::Rc<std::os::fd::OwnedFd>> {
         Err(Error::Unsupported)
     }
 

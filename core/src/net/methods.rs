@@ -34,6 +34,7 @@ macro_rules! socket_methods {
             }
         }
 
+        $crate::__descriptor_traits!($type);
         $($crate::socket_methods!(@$group $type);)*
     };
 
@@ -48,6 +49,26 @@ macro_rules! socket_methods {
             #[track_caller]
             pub fn read(&self, buffer: &mut [u8]) -> $crate::Result<usize> {
                 self.0.read(concat!(stringify!($type), "::read"), buffer)
+            }
+
+            /// [`read`](Self::read) without a wait.
+            ///
+            /// # Errors
+            /// `Error::WouldBlock` if nothing has arrived, or another task is reading; otherwise as any
+            /// socket call.
+            #[inline]
+            pub fn try_read(&self, buffer: &mut [u8]) -> $crate::Result<usize> {
+                self.0.try_read(buffer)
+            }
+
+            /// Makes [`read`](Self::read), also through `std::io::Read`, fail with `Error::WouldBlock`
+            /// in place of waiting. Unlike [`try_read`](Self::try_read), it still notices cancellation
+            /// and lets other tasks run. Writes and all other calls wait as before.
+            ///
+            /// This is for a library that keeps input in a buffer of its own, as TLS does: read from it
+            /// until it would block, and only then select on `readable`.
+            pub fn set_read_nonblocking(&self, nonblocking: bool) {
+                self.0.set_read_nonblocking(nonblocking);
             }
 
             /// Blocks until `buffer` is full. No other task reads in between.
@@ -74,6 +95,16 @@ macro_rules! socket_methods {
             #[track_caller]
             pub fn write(&self, data: &[u8]) -> $crate::Result<usize> {
                 self.0.write(concat!(stringify!($type), "::write"), data)
+            }
+
+            /// [`write`](Self::write) without a wait.
+            ///
+            /// # Errors
+            /// `Error::WouldBlock` if there is no room, or another task is writing; otherwise as any
+            /// socket call.
+            #[inline]
+            pub fn try_write(&self, data: &[u8]) -> $crate::Result<usize> {
+                self.0.try_write(data)
             }
 
             /// Blocks until all of `data` is written. No other task writes in between.

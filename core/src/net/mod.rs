@@ -17,6 +17,13 @@
 //! }
 //! ```
 //!
+//! # Without waiting
+//!
+//! A [`select!`](crate::select!) waits for [`readable`](crate::select::Case::readable) or
+//! [`writable`](crate::select::Case::writable) beside other things. The `try_` calls fail with
+//! [`Error::WouldBlock`](crate::Error::WouldBlock) where the plain call would wait, be it for the network
+//! or for another task's call in the same direction. They need no task, and ignore cancellation.
+//!
 //! # Cancellation and timeouts
 //!
 //! A task that is cancelled, timed out or panicking cannot wait, but its writes succeed if there is
@@ -35,8 +42,10 @@
 
 mod address;
 mod backend;
+mod descriptor;
 mod methods;
 mod options;
+mod readiness;
 mod socket;
 mod stream;
 mod tcp;
@@ -45,6 +54,7 @@ mod udp;
 pub use address::{Addresses, ToSocketAddrs, lookup_host};
 pub use backend::{SocketId, Sockets};
 pub use options::{BindOptions, Multicast, Shutdown, SocketOption};
+pub use readiness::Readiness;
 pub use socket::{Direction, Socket};
 #[doc(hidden)]
 pub use tcp::until_stopped;

@@ -7,9 +7,9 @@ use core::num::NonZeroU64;
 use core::time::Duration;
 
 use super::stream::PartialMessages;
-use super::{SocketId, Sockets};
+use super::{Readiness, SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
-use crate::kernel::{Cx, Wait, WaitQueue};
+use crate::kernel::{Alerts, Cx, Wait, WaitQueue};
 
 /// One of the two ways in which a socket is used at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,7 @@ pub enum Direction {
 struct DirectionLock {
     taken: Cell<bool>,
     timeout_nanos: Cell<Option<NonZeroU64>>,
+    /// Calls that wait for the turn, and selects that wait for it to be free.
     queue: WaitQueue,
 }
 
@@ -36,7 +37,7 @@ impl Drop for DirectionGuard<'_> {
     fn drop(&mut self) {
         #[cold]
         fn hand_over(turn: &DirectionLock) {
-            turn.queue.notify_one();
+            Alerts::after(|alerts| turn.taken.set(turn.queue.grant_past_selects(alerts)));
         }
         if self.0.queue.is_empty() { self.0.taken.set(false) } else { hand_over(self.0) }
     }
@@ -48,10 +49,16 @@ impl Drop for DirectionGuard<'_> {
 /// backend builds further kinds, such as pipes, in the same way.
 pub struct Socket {
     cx: Cx,
-    id: SocketId,
+    pub(super) id: SocketId,
     open: Cell<bool>,
+    /// A select has asked the backend about it.
+    selected: Cell<bool>,
+    pub(super) read_nonblocking: Cell<bool>,
     turns: [DirectionLock; 2],
     pub(super) partial: PartialMessages,
+    /// What `as_fd` has lent. It stays open until this is dropped, whatever `close` does.
+    #[cfg(all(feature = "std", unix))]
+    pub(super) lent: core::cell::OnceCell<std::rc::Rc<std::os::fd::OwnedFd>>,
 }
 
 #[cfg(feature = "std")]
@@ -65,8 +72,12 @@ impl Socket {
             cx: cx.clone(),
             id,
             open: Cell::new(true),
+            selected: Cell::new(false),
+            read_nonblocking: Cell::new(false),
             turns: Default::default(),
             partial: PartialMessages::default(),
+            #[cfg(all(feature = "std", unix))]
+            lent: Default::default(),
         }
     }
 
@@ -107,6 +118,52 @@ impl Socket {
     ) -> Result<T> {
         self.begin(direction, operation)?;
         self.in_turn(direction, Wait::new(operation), call)
+    }
+
+    /// Makes a call to the backend that moves data in `direction` and does not block.
+    ///
+    /// # Errors
+    /// Those of `call`, or [`Error::Closed`]; [`Error::WouldBlock`] while another call has the turn.
+    #[inline(always)]
+    pub fn try_transfer<T>(
+        &self,
+        direction: Direction,
+        call: impl FnOnce(&dyn Sockets, &Cx, SocketId) -> Result<T>,
+    ) -> Result<T> {
+        let is_taken = self.turns[direction as usize].taken.get();
+        self.control(
+            |sockets, cx, id| if is_taken { Err(Error::WouldBlock) } else { call(sockets, cx, id) },
+        )
+    }
+
+    /// Whether a call in `direction` would wait, for the backend or for its turn.
+    #[inline]
+    pub(crate) fn readiness(&self, direction: Direction, fresh: bool) -> Result<Readiness<'_>> {
+        let turn = &self.turns[direction as usize];
+        if !self.open.get() {
+            return Ok(Readiness::ready());
+        }
+        if turn.taken.get() {
+            return Ok(Readiness::pending(&turn.queue));
+        }
+        if self.is_cut(direction) {
+            return Ok(Readiness::ready());
+        }
+        self.selected.set(true);
+        self.cx.sockets()?.readiness(&self.cx, self.id, direction, fresh)
+    }
+
+    /// Makes the selects that wait for the backend ask again. It cannot know that a message has been
+    /// cut, which makes the socket ready.
+    #[cold]
+    pub(super) fn wake_selects(&self, direction: Direction) {
+        if self.selected.get()
+            && let Ok(sockets) = self.cx.sockets()
+            && let Ok(readiness) = sockets.readiness(&self.cx, self.id, direction, false)
+            && let Some(queue) = readiness.queue()
+        {
+            queue.notify_all();
+        }
     }
 
     #[inline(always)]
@@ -180,8 +237,17 @@ impl Socket {
     }
 }
 
+impl AsRef<Self> for Socket {
+    #[inline]
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
+        #[cfg(all(feature = "std", unix))]
+        self.end_borrows();
         self.close();
     }
 }

@@ -33,12 +33,6 @@ impl PartialMessages {
         self.cut[direction as usize].get()
     }
 
-    /// Notes that a write has failed with `error`, and whether it had `begun` its message.
-    #[cold]
-    fn note_failed_write(&self, begun: bool, error: Error) {
-        self.cut[Write as usize].update(|cut| cut || begun && is_giving_up(error));
-    }
-
     /// How many bytes it keeps for the next read.
     #[inline(always)]
     fn kept(&self) -> Result<usize> {
@@ -101,11 +95,29 @@ impl Socket {
     #[inline(always)]
     #[track_caller]
     pub fn read(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
-        self.transfer(Read, operation, |sockets, cx, id, wait| match buffer {
+        self.begin(Read, operation)?;
+        if self.read_nonblocking.get() {
+            cold_path();
+            return self.try_read(buffer);
+        }
+        self.in_turn(Read, Wait::new(operation), |sockets, cx, id, wait| match buffer {
             [] => Ok(0),
             _ if self.partial.is_cut(Read) => self.partial.reread(buffer, true),
             _ => sockets.recv(cx, id, buffer, wait),
         })
+    }
+
+    #[inline]
+    pub fn try_read(&self, buffer: &mut [u8]) -> Result<usize> {
+        self.try_transfer(Read, |sockets, cx, id| match buffer {
+            [] => Ok(0),
+            _ if self.partial.is_cut(Read) => self.partial.reread(buffer, true),
+            _ => sockets.try_recv(cx, id, buffer),
+        })
+    }
+
+    pub fn set_read_nonblocking(&self, nonblocking: bool) {
+        self.read_nonblocking.set(nonblocking);
     }
 
     #[inline]
@@ -137,8 +149,10 @@ impl Socket {
             let (start, rest) = buffer.split_at_mut(self.partial.kept()?.min(buffer.len()));
             let (mut done, total) = (0, rest.len());
             let recv = |done, wait: &Wait<'_>| sockets.recv(cx, id, &mut rest[done..], wait);
-            self.in_parts(Read, wait, &mut done, total, recv)
-                .inspect_err(|&error| self.partial.keep(&rest[..done], error))?;
+            self.in_parts(Read, wait, &mut done, total, recv).inspect_err(|&error| {
+                self.partial.keep(&rest[..done], error);
+                self.wake_selects(Read);
+            })?;
             if start.is_empty() { Ok(()) } else { self.partial.reread(start, true).map(drop) }
         })
     }
@@ -154,6 +168,14 @@ impl Socket {
         self.transfer(Write, operation, |sockets, cx, id, wait| {
             self.partial.check_write()?;
             if data.is_empty() { Ok(0) } else { sockets.send(cx, id, data, wait) }
+        })
+    }
+
+    #[inline]
+    pub fn try_write(&self, data: &[u8]) -> Result<usize> {
+        self.try_transfer(Write, |sockets, cx, id| {
+            self.partial.check_write()?;
+            if data.is_empty() { Ok(0) } else { sockets.try_send(cx, id, data) }
         })
     }
 
@@ -179,7 +201,7 @@ impl Socket {
             let mut done = 0;
             let send = |done, wait: &Wait<'_>| sockets.send(cx, id, &data[done..], wait);
             self.in_parts(Write, wait, &mut done, data.len(), send)
-                .inspect_err(|&error| self.partial.note_failed_write(done > 0, error))
+                .inspect_err(|&error| self.note_failed_write(done > 0, error))
         })
     }
 
@@ -204,11 +226,20 @@ impl Socket {
         let mut begun = false;
         let write = |piece: &[u8]| {
             self.write_all(operation, piece)
-                .inspect_err(|&error| self.partial.note_failed_write(begun, error))?;
+                .inspect_err(|&error| self.note_failed_write(begun, error))?;
             begun = true;
             Ok(())
         };
         io::Write::write_fmt(&mut Pieces(write), text)
+    }
+
+    /// Notes that a write has failed with `error`, and whether it had `begun` its message.
+    #[cold]
+    fn note_failed_write(&self, begun: bool, error: Error) {
+        if begun && is_giving_up(error) {
+            self.partial.cut[Write as usize].set(true);
+            self.wake_selects(Write);
+        }
     }
 
     /// Calls `part` with the bytes `done` so far, and adds its own, until that is `total`.

@@ -47,6 +47,17 @@ impl TcpListener {
         self.accept_as(Wait::new("TcpListener::accept"))
     }
 
+    /// [`accept`](Self::accept) [without a wait](super#without-waiting).
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if no connection is there; otherwise as [`accept`](Self::accept).
+    pub fn try_accept(&self) -> Result<(TcpStream, SocketAddr)> {
+        self.0.try_transfer(Direction::Read, |sockets, cx, id| {
+            let (id, peer) = sockets.try_accept(cx, id)?;
+            Ok((TcpStream(Socket::new(cx, id)), peer))
+        })
+    }
+
     #[track_caller]
     fn accept_as(&self, wait: Wait<'_>) -> Result<(TcpStream, SocketAddr)> {
         self.0.cx().checkpoint(wait.operation())?;

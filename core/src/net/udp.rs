@@ -96,6 +96,31 @@ impl UdpSocket {
         })
     }
 
+    /// [`recv_from`](Self::recv_from) [without a wait](super#without-waiting).
+    pub fn try_recv_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.0
+            .try_transfer(Direction::Read, |sockets, cx, id| sockets.try_recv_from(cx, id, buffer))
+    }
+
+    /// [`recv`](Self::recv) [without a wait](super#without-waiting).
+    pub fn try_recv(&self, buffer: &mut [u8]) -> Result<usize> {
+        self.try_recv_from(buffer).map(|(length, _)| length)
+    }
+
+    /// [`send_to`](Self::send_to) [without a wait](super#without-waiting), and so without host names.
+    pub fn try_send_to(&self, data: &[u8], target: SocketAddr) -> Result<usize> {
+        self.0.try_transfer(Direction::Write, |sockets, cx, id| {
+            sockets.try_send_to(cx, id, data, Some(target))
+        })
+    }
+
+    /// [`send`](Self::send) [without a wait](super#without-waiting).
+    pub fn try_send(&self, data: &[u8]) -> Result<usize> {
+        self.0.try_transfer(Direction::Write, |sockets, cx, id| {
+            sockets.try_send_to(cx, id, data, None)
+        })
+    }
+
     /// Joins `group` on the interface with that address, or on any if it is unspecified.
     pub fn join_multicast_v4(&self, group: &Ipv4Addr, interface: &Ipv4Addr) -> Result<()> {
         self.set_membership(Multicast::V4(*group, *interface), true)

@@ -40,7 +40,7 @@ pub struct Network<const N: usize> {
     /// Never borrowed across a park.
     table: RefCell<Table<N>>,
     activity: &'static Signal,
-    /// Tasks in a socket call. All of them are woken, and retry, after each `poll_once`.
+    /// Tasks in a socket call or a select. All of them are woken, and retry, after each `poll_once`.
     waiters: WaitQueue,
 }
 

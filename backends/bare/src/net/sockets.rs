@@ -3,7 +3,7 @@
 use core::net::{Ipv4Addr, SocketAddr};
 
 use cokern::kernel::Wait;
-use cokern::net::{BindOptions, Shutdown, SocketId, SocketOption, Sockets};
+use cokern::net::{BindOptions, Direction, Readiness, Shutdown, SocketId, SocketOption, Sockets};
 use cokern::{Cx, Error, Instant, Result};
 use smoltcp::socket::tcp::{self, State};
 use smoltcp::socket::udp;
@@ -29,20 +29,7 @@ impl<const N: usize> Sockets for Network<N> {
     }
 
     fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
-        self.retry(cx, wait, |table| {
-            let (listener, Listener { options, .. }) = table.listener(id)?;
-            let role = Role::Backlog(listener);
-            let waiting = table.slots.iter().enumerate().filter(|(_, slot)| slot.role == role);
-            let connected = waiting.filter_map(|(index, slot)| {
-                let socket = table.sockets.get::<tcp::Socket>(slot.handle);
-                let ends = socket.local_endpoint().zip(socket.remote_endpoint());
-                Some((slot.session.arrived?, index, ends.filter(|_| socket.may_send())?))
-            });
-            let (_, index, (local, peer)) =
-                connected.min_by_key(|one| one.0).ok_or(Error::WouldBlock)?;
-            let stream = table.open(index, local.into(), Some(peer.into()));
-            table.set_options(stream, options, cx.now()).map(|()| (stream, peer.into()))
-        })
+        self.retry(cx, wait, |table| table.accept(id, cx.now()))
     }
 
     fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId> {
@@ -71,15 +58,7 @@ impl<const N: usize> Sockets for Network<N> {
     }
 
     fn send(&self, cx: &Cx, id: SocketId, data: &[u8], wait: &Wait<'_>) -> Result<usize> {
-        self.retry(cx, wait, |table| {
-            let (socket, session) = table.stream(id)?;
-            match socket.send_slice(data) {
-                Ok(0) => Err(Error::WouldBlock),
-                Ok(count) => Ok(count),
-                Err(_) if session.write_shut => Err(Error::BrokenPipe),
-                Err(_) => Err(Error::ConnectionReset),
-            }
-        })
+        self.retry(cx, wait, |table| table.send(id, data))
     }
 
     fn shutdown(&self, cx: &Cx, id: SocketId, how: Shutdown) -> Result<()> {
@@ -139,11 +118,7 @@ impl<const N: usize> Sockets for Network<N> {
         buffer: &mut [u8],
         wait: &Wait<'_>,
     ) -> Result<(usize, SocketAddr)> {
-        self.retry(cx, wait, |table| {
-            let datagram = table.peek_datagram(id, buffer)?;
-            _ = table.datagrams(id)?.0.recv();
-            Ok(datagram)
-        })
+        self.retry(cx, wait, |table| table.take_datagram(id, buffer))
     }
 
     fn peek_from(
@@ -172,6 +147,48 @@ impl<const N: usize> Sockets for Network<N> {
             None => Ok(()),
         });
         Ok(data.len())
+    }
+
+    fn readiness(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        direction: Direction,
+        _: bool,
+    ) -> Result<Readiness<'_>> {
+        let would_wait = self.table.borrow_mut().would_wait(id, direction)?;
+        Ok(if would_wait { Readiness::pending(&self.waiters) } else { Readiness::ready() })
+    }
+
+    fn try_accept(&self, cx: &Cx, id: SocketId) -> Result<(SocketId, SocketAddr)> {
+        self.change(|table| table.accept(id, cx.now()))
+    }
+
+    fn try_recv(&self, _: &Cx, id: SocketId, buffer: &mut [u8]) -> Result<usize> {
+        self.change(|table| table.receive(id, |socket| socket.recv_slice(buffer)))
+    }
+
+    fn try_send(&self, _: &Cx, id: SocketId, data: &[u8]) -> Result<usize> {
+        self.change(|table| table.send(id, data))
+    }
+
+    fn try_recv_from(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+    ) -> Result<(usize, SocketAddr)> {
+        self.change(|table| table.take_datagram(id, buffer))
+    }
+
+    fn try_send_to(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+    ) -> Result<usize> {
+        self.change(|table| table.queue_datagram(id, data, target, cx.now())).map(|()| data.len())
     }
 
     fn option(&self, _: &Cx, id: SocketId, option: SocketOption) -> Result<u32> {
@@ -204,6 +221,44 @@ impl<const N: usize> Table<N> {
         let started = socket.connect(self.interface.context(), peer, port);
         let local = started.ok().and(socket.local_endpoint()).ok_or(Error::AddrNotAvailable)?;
         Ok(self.open(index, local.into(), Some(peer)))
+    }
+
+    /// The slot and the two ends of the connection that has waited longest at a listener.
+    fn oldest_connection(&self, listener: usize) -> Option<(usize, (IpEndpoint, IpEndpoint))> {
+        let role = Role::Backlog(listener);
+        let waiting = self.slots.iter().enumerate().filter(|(_, slot)| slot.role == role);
+        let connected = waiting.filter_map(|(index, slot)| {
+            let socket = self.sockets.get::<tcp::Socket>(slot.handle);
+            let ends = socket.local_endpoint().zip(socket.remote_endpoint());
+            Some((slot.session.arrived?, index, ends.filter(|_| socket.may_send())?))
+        });
+        connected.min_by_key(|one| one.0).map(|(_, index, ends)| (index, ends))
+    }
+
+    fn accept(&mut self, id: SocketId, now: Instant) -> Result<(SocketId, SocketAddr)> {
+        let (listener, Listener { options, .. }) = self.listener(id)?;
+        let (index, (local, peer)) = self.oldest_connection(listener).ok_or(Error::WouldBlock)?;
+        let stream = self.open(index, local.into(), Some(peer.into()));
+        self.set_options(stream, options, now).map(|()| (stream, peer.into()))
+    }
+
+    fn would_wait(&mut self, id: SocketId, direction: Direction) -> Result<bool> {
+        if let Ok((listener, _)) = self.listener(id) {
+            return Ok(direction == Direction::Write || self.oldest_connection(listener).is_none());
+        }
+        Ok(match (self.slot(id)?.protocol, direction) {
+            (Protocol::Tcp, Direction::Read) => {
+                self.receive(id, |socket| socket.peek(1).map(<[u8]>::len)) == Err(Error::WouldBlock)
+            }
+            (Protocol::Tcp, Direction::Write) => {
+                let (socket, _) = self.stream(id)?;
+                socket.may_send() && !socket.can_send()
+            }
+            (Protocol::Udp, Direction::Read) => self.peek_datagram(id, &mut []).is_err(),
+            (Protocol::Udp, Direction::Write) => {
+                self.mtu.is_none() || self.slot(id)?.session.unsent.is_some()
+            }
+        })
     }
 
     fn options(&mut self, id: SocketId) -> Result<Options> {
@@ -242,6 +297,16 @@ impl<const N: usize> Table<N> {
         }
     }
 
+    fn send(&mut self, id: SocketId, data: &[u8]) -> Result<usize> {
+        let (socket, session) = self.stream(id)?;
+        match socket.send_slice(data) {
+            Ok(0) => Err(Error::WouldBlock),
+            Ok(count) => Ok(count),
+            Err(_) if session.write_shut => Err(Error::BrokenPipe),
+            Err(_) => Err(Error::ConnectionReset),
+        }
+    }
+
     /// Queues at most one datagram: smoltcp can discard a stuck one only with its whole queue.
     fn queue_datagram(
         &mut self,
@@ -272,6 +337,12 @@ impl<const N: usize> Table<N> {
         session.unsent = Some(if data.is_empty() { Unsent::Empty } else { Unsent::Bytes });
         session.discard_at = Some(now + SEND_LIMIT);
         Ok(())
+    }
+
+    fn take_datagram(&mut self, id: SocketId, buffer: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        let datagram = self.peek_datagram(id, buffer)?;
+        _ = self.datagrams(id)?.0.recv();
+        Ok(datagram)
     }
 
     /// Copies the next datagram. A connected socket first drops those that are not from its peer.

@@ -121,7 +121,7 @@ impl Descriptors {
         self.free.borrow_mut().push(id.index());
         self.origin.check()?;
         self.engine.release(cx, &slot, fd.as_fd());
-        Ok(fd)
+        fd.into_owned()
     }
 }
 

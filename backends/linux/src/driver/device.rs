@@ -11,14 +11,14 @@ use std::time::Duration;
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
 use cokern::{Cx, Error, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{self, Errno, ReadWriteFlags};
 use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 
 use super::engine::Engine;
 use super::fallback::{Fallback, HelperIo, is_pty_master};
-use super::{Kind, Slot, os, sys};
+use super::readiness::is_ready;
+use super::{Kind, Slot, os, sys, try_now};
 
 /// To `preadv2` and `pwritev2`, this offset is the file's own position.
 const POSITION: u64 = u64::MAX;
@@ -26,6 +26,16 @@ const POSITION: u64 = u64::MAX;
 enum Next {
     Done(usize),
     OnHelper(Arc<HelperIo>),
+}
+
+impl Next {
+    /// For a call that may not wait. `WouldBlock` would make its caller spin, as the descriptor is ready.
+    fn without_helper(self) -> Result<usize> {
+        match self {
+            Self::Done(count) => Ok(count),
+            Self::OnHelper(_) => Err(Error::Unsupported),
+        }
+    }
 }
 
 impl Engine {
@@ -42,12 +52,7 @@ impl Engine {
         let empty_at = slot.with_fd(|fd| Ok(terminal_read_timeout(fd, slot.kind)))?;
         let empty_at = empty_at.map(|time| cx.now() + time).filter(|&at| at < wait.deadline());
         let limited = wait.until(empty_at.unwrap_or(wait.deadline()));
-        let next = self.when_ready(cx, slot, Read, &limited, |fd| {
-            attempt(slot, fd, Read, |fd, flags| match flags {
-                Some(flags) => io::preadv2(fd, &mut [IoSliceMut::new(buffer)], POSITION, flags),
-                None => io::read(fd, &mut *buffer),
-            })
-        });
+        let next = self.when_ready(cx, slot, Read, &limited, |fd| read_now(slot, fd, buffer));
         match next {
             Ok(Next::Done(count)) => Ok(count),
             Ok(Next::OnHelper(helper)) => helper.read(cx, buffer, wait),
@@ -65,14 +70,7 @@ impl Engine {
         data: &[IoSlice<'_>],
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        let next = self.when_ready(cx, slot, Write, wait, |fd| {
-            attempt(slot, fd, Write, |fd, flags| {
-                sys::without_sigpipe(|| match flags {
-                    Some(flags) => io::pwritev2(fd, data, POSITION, flags),
-                    None => io::writev(fd, data),
-                })
-            })
-        })?;
+        let next = self.when_ready(cx, slot, Write, wait, |fd| write_now(slot, fd, data))?;
         match next {
             Next::Done(count) => Ok(count),
             Next::OnHelper(helper) => {
@@ -80,6 +78,32 @@ impl Engine {
             }
         }
     }
+}
+
+#[cold]
+pub(super) fn try_read_device(slot: &Slot, buffer: &mut [u8]) -> Result<usize> {
+    try_now(slot, Read, |fd| read_now(slot, fd, buffer))?.without_helper()
+}
+
+#[cold]
+pub(super) fn try_write_device(slot: &Slot, data: &[u8]) -> Result<usize> {
+    try_now(slot, Write, |fd| write_now(slot, fd, &[IoSlice::new(data)]))?.without_helper()
+}
+
+fn read_now(slot: &Slot, fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<Next> {
+    attempt(slot, fd, Read, |fd, flags| match flags {
+        Some(flags) => io::preadv2(fd, &mut [IoSliceMut::new(buffer)], POSITION, flags),
+        None => io::read(fd, &mut *buffer),
+    })
+}
+
+fn write_now(slot: &Slot, fd: BorrowedFd<'_>, data: &[IoSlice<'_>]) -> Result<Next> {
+    attempt(slot, fd, Write, |fd, flags| {
+        sys::without_sigpipe(|| match flags {
+            Some(flags) => io::pwritev2(fd, data, POSITION, flags),
+            None => io::writev(fd, data),
+        })
+    })
 }
 
 /// Makes `call` in a way that cannot block the thread, or says that it needs a helper. `call` gets
@@ -110,12 +134,6 @@ fn attempt(
 
 fn is_blocking(fd: BorrowedFd<'_>) -> bool {
     fcntl_getfl(fd).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
-}
-
-fn is_ready(fd: BorrowedFd<'_>, direction: Direction) -> Result<bool> {
-    let wanted = if direction == Read { PollFlags::IN } else { PollFlags::OUT };
-    let look = || poll(&mut [PollFd::new(&fd, wanted)], Some(&Timespec::default()));
-    Ok(io::retry_on_intr(look).map_err(os)? > 0)
 }
 
 /// The time after which a blocking read would return zero bytes: `VTIME`, on a terminal in raw mode

@@ -21,7 +21,7 @@ pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DO
 
 /// Linux has no event when the peer of a full Unix stream shuts down only its reading side. So a
 /// writer that waits tries again this often.
-const UNIX_WRITE_RETRY: Duration = Duration::from_millis(500);
+pub(super) const UNIX_WRITE_RETRY: Duration = Duration::from_millis(500);
 
 /// Errors of accept(2) that concern only the new connection. The listener is fine, so retry.
 const LOST_CONNECTION: [Errno; 9] = [
@@ -102,7 +102,7 @@ fn recv_now(fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize> {
 }
 
 #[inline(always)]
-fn send_now(fd: BorrowedFd<'_>, data: &[u8]) -> Result<usize> {
+pub(super) fn send_now(fd: BorrowedFd<'_>, data: &[u8]) -> Result<usize> {
     rustix::net::send(fd, data, SEND_FLAGS).map_err(os)
 }
 
@@ -111,6 +111,36 @@ fn send_now(fd: BorrowedFd<'_>, data: &[u8]) -> Result<usize> {
 #[inline(always)]
 fn has_drained(slot: &Slot, count: usize, room: usize) -> bool {
     (1..room).contains(&count) && slot.kind == Kind::Tcp && !slot.had_exception.get()
+}
+
+/// Makes a non-blocking `call` whatever the cached readiness says, and updates that.
+#[inline(always)]
+pub(crate) fn try_now<T>(
+    slot: &Slot,
+    direction: Direction,
+    call: impl FnOnce(BorrowedFd<'_>) -> Result<T>,
+) -> Result<T> {
+    let (side, outcome) = (slot.side(direction), slot.with_fd(call));
+    side.ready.set(!matches!(outcome, Err(Error::WouldBlock)));
+    side.known_ready.set(None);
+    outcome
+}
+
+/// Takes a listener's next connection, if there is one, and gives its peer's address.
+#[inline(always)]
+pub(crate) fn accept_now(
+    slot: &Slot,
+    fd: BorrowedFd<'_>,
+) -> Result<(OwnedFd, Option<SocketAddrAny>)> {
+    // `accept` has no `MSG_DONTWAIT`, and other code may have cleared `O_NONBLOCK`.
+    if slot.exposed.get() {
+        ioctl_fionbio(fd, true).map_err(os)?;
+    }
+    let accept = || rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS);
+    let is_lost = |errno: &Errno| LOST_CONNECTION.contains(errno);
+    // Limit the retries: a sandbox, or a socket that cannot accept, fails this way every time.
+    let found = iter::repeat_with(accept).take(1024).find(|one| !one.as_ref().is_err_and(is_lost));
+    found.unwrap_or_else(accept).map_err(os)
 }
 
 impl Engine {
@@ -161,6 +191,13 @@ impl Engine {
         self.when_ready(cx, slot, Write, wait, |fd| send_now(fd, data))
     }
 
+    #[inline(always)]
+    pub(super) fn try_recv(&self, slot: &Slot, buffer: &mut [u8]) -> Result<usize> {
+        let count = try_now(slot, Read, |fd| recv_now(fd, buffer))?;
+        slot.side(Read).ready.set(!has_drained(slot, count, buffer.len()));
+        Ok(count)
+    }
+
     #[inline(never)]
     fn recv_on(
         &self,
@@ -173,7 +210,7 @@ impl Engine {
         let room = buffer.len();
         let call = |attempt| ring.recv(cx, slot, buffer, attempt, wait);
         self.on_ring(ring, cx, slot, Read, wait, call, |count| has_drained(slot, count, room))
-            .or_else(|error| last_try(slot, error, |fd| recv_now(fd, buffer)))
+            .or_else(|error| last_try(slot, Read, error, |fd| recv_now(fd, buffer)))
     }
 
     #[inline(never)]
@@ -187,7 +224,7 @@ impl Engine {
     ) -> Result<usize> {
         let call = |attempt| ring.send(cx, slot, data, attempt, wait);
         self.on_ring(ring, cx, slot, Write, wait, call, |_| false)
-            .or_else(|error| last_try(slot, error, |fd| send_now(fd, data)))
+            .or_else(|error| last_try(slot, Write, error, |fd| send_now(fd, data)))
     }
 
     /// Makes `call` on the ring. It also waits there, unless the ring is full or the socket is
@@ -216,6 +253,7 @@ impl Engine {
                 (true, true) => Attempt::ThenWait,
                 (true, false) => Attempt::AfterWait,
             });
+            slot.side(direction).known_ready.set(None);
             if outcome != Err(Error::WouldBlock) {
                 ready.update(|edge| edge || !outcome.is_ok_and(&has_drained));
                 return outcome;
@@ -231,19 +269,7 @@ impl Engine {
         slot: &Slot,
         wait: &Wait<'_>,
     ) -> Result<(OwnedFd, Option<SocketAddrAny>)> {
-        self.when_ready(cx, slot, Read, wait, |fd| {
-            // `accept` has no `MSG_DONTWAIT`, and other code may have cleared `O_NONBLOCK`.
-            if slot.exposed.get() {
-                ioctl_fionbio(fd, true).map_err(os)?;
-            }
-            let accept = || rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS);
-            let is_lost = |errno: &Errno| LOST_CONNECTION.contains(errno);
-            // Limit the retries: a sandbox, or a socket that cannot accept, fails this way every
-            // time.
-            let found =
-                iter::repeat_with(accept).take(1024).find(|one| !one.as_ref().is_err_and(is_lost));
-            found.unwrap_or_else(accept).map_err(os)
-        })
+        self.when_ready(cx, slot, Read, wait, |fd| accept_now(slot, fd))
     }
 
     /// Repeats a non-blocking `call`, each time that `slot` is ready, until it would not block.
@@ -261,6 +287,7 @@ impl Engine {
         let ready = &slot.side(direction).ready;
         loop {
             let waited = if ready.get() { Ok(()) } else { self.wait(cx, slot, direction, wait) };
+            slot.side(direction).known_ready.set(None);
             match slot.with_fd(&mut call) {
                 Err(Error::WouldBlock) => ready.set(false),
                 outcome => return outcome,
@@ -292,11 +319,13 @@ impl Engine {
 #[cold]
 fn last_try(
     slot: &Slot,
+    direction: Direction,
     error: Error,
     call: impl FnOnce(BorrowedFd<'_>) -> Result<usize>,
 ) -> Result<usize> {
     if !matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking) {
         return Err(error);
     }
-    slot.with_fd(call).map_err(|other| if other == Error::WouldBlock { error } else { other })
+    try_now(slot, direction, call)
+        .map_err(|other| if other == Error::WouldBlock { error } else { other })
 }

@@ -102,6 +102,15 @@ impl HelperIo {
         !matches!(*lock(&self.calls[direction as usize].stage), Stage::Idle)
     }
 
+    /// Whether an earlier call has a result waiting, or `None` if there is no such call.
+    pub(super) fn has_ended(&self, direction: Direction) -> Option<bool> {
+        match *lock(&self.calls[direction as usize].stage) {
+            Stage::Idle => None,
+            Stage::Running => Some(false),
+            Stage::Ended(_) => Some(true),
+        }
+    }
+
     pub(super) fn read(
         self: Arc<Self>,
         cx: &Cx,

@@ -1,10 +1,11 @@
 //! One open descriptor, and its cached readiness.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::io::IsTerminal;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::rc::Rc;
 
-use cokern::kernel::SingleWaiter;
+use cokern::kernel::{SingleWaiter, WaitQueue};
 use cokern::net::{Direction, SocketId};
 use cokern::{Error, Result};
 use rustix::fs::FileType;
@@ -13,6 +14,7 @@ use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
 use super::fallback::Fallback;
+use super::lending::SlotFd;
 use crate::origin::has_forked;
 
 /// The type of a descriptor, which decides how it is read and written.
@@ -55,30 +57,38 @@ impl Kind {
     }
 }
 
-/// The state of one [`Direction`]. Only one task at a time uses it.
+/// The state of one [`Direction`]. Only one task at a time makes calls in it.
 #[derive(Debug)]
 pub struct Side {
     /// A call may succeed. Cleared when one would block, and set by an epoll event.
     pub ready: Cell<bool>,
+    /// Whether a call would succeed, if an event or `poll` has told since the last call.
+    pub(super) known_ready: Cell<Option<bool>>,
     /// The task's call is queued or running on the ring.
     pub in_flight: Cell<bool>,
     /// Where the engine parks the task.
     pub waiter: SingleWaiter,
+    /// Where selects wait. Made on first use.
+    pub(super) selects: OnceCell<Rc<WaitQueue>>,
 }
 
 impl Side {
-    /// Notes that a call is worth trying, and wakes the task that waits.
+    /// Notes that a call would not wait, and wakes the tasks that wait for that.
     #[inline(always)]
     pub fn set_ready(&self) {
         self.ready.set(true);
+        self.known_ready.set(Some(true));
         self.waiter.notify();
+        if let Some(selects) = self.selects.get() {
+            selects.notify_all();
+        }
     }
 }
 
 /// A descriptor and its state. A parked call holds an `Rc` of it, which prevents its reuse.
 #[derive(Debug)]
 pub struct Slot {
-    fd: RefCell<Option<OwnedFd>>,
+    fd: RefCell<Option<SlotFd>>,
     origin: Origin,
     /// Its id in the table.
     pub id: SocketId,
@@ -86,6 +96,8 @@ pub struct Slot {
     pub kind: Kind,
     /// It is in the epoll set.
     pub registered: Cell<bool>,
+    /// A select has asked about it, so every poll collects its events.
+    pub(super) selected: Cell<bool>,
     /// It has had a hang-up, an error or urgent data, so a short read no longer means that it is
     /// drained.
     pub had_exception: Cell<bool>,
@@ -99,12 +111,14 @@ impl Slot {
     pub(super) fn new(fd: OwnedFd, id: SocketId, kind: Kind, origin: Origin) -> Self {
         let side = || Side {
             ready: Cell::new(true),
+            known_ready: Cell::new(None),
+            selects: OnceCell::new(),
             in_flight: Cell::new(false),
             waiter: SingleWaiter::default(),
         };
-        let (registered, had_exception, exposed, fallback) = Default::default();
-        let (fd, sides) = (RefCell::new(Some(fd)), [side(), side()]);
-        Self { fd, origin, id, kind, registered, had_exception, exposed, fallback, sides }
+        let (registered, selected, had_exception, exposed, fallback) = Default::default();
+        let (fd, sides) = (RefCell::new(Some(SlotFd::Own(fd))), [side(), side()]);
+        Self { fd, origin, id, kind, registered, selected, had_exception, exposed, fallback, sides }
     }
 
     /// The state of one direction.
@@ -116,6 +130,12 @@ impl Slot {
     /// Whether its file may have another descriptor, in this process or in a child.
     pub(super) fn may_have_duplicate(&self) -> bool {
         self.exposed.get() || !self.kind.is_socket() || has_forked()
+    }
+
+    /// Fails in the child of a `fork`.
+    #[inline(always)]
+    pub(super) fn check_origin(&self) -> Result<()> {
+        self.origin.check()
     }
 
     /// Passes the descriptor to `call`, which must not park. Fails if it is closed, or after a
@@ -141,7 +161,23 @@ impl Slot {
         Ref::filter_map(self.fallback.borrow(), Option::as_deref).map_err(|_| Error::Closed)
     }
 
-    pub(super) fn take_fd(&self) -> Option<OwnedFd> {
+    /// Whether the call that a task has left to a helper thread has ended, if there is one.
+    pub(super) fn helper_has_ended(&self, direction: Direction) -> Option<bool> {
+        match self.fallback.borrow().as_deref()? {
+            Fallback::HelperIo(helper) => helper.has_ended(direction),
+            Fallback::Reopened(_) => None,
+        }
+    }
+
+    /// A share in the descriptor, unless it is closed.
+    pub(super) fn lend_fd(&self) -> Option<Rc<OwnedFd>> {
+        let fd = self.fd.take()?.into_shared();
+        self.fd.replace(Some(SlotFd::Lent(Rc::clone(&fd))));
+        self.exposed.set(true);
+        Some(fd)
+    }
+
+    pub(super) fn take_fd(&self) -> Option<SlotFd> {
         self.fallback.take();
         self.fd.take()
     }

@@ -3,16 +3,19 @@
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::rc::Rc;
 use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
-use cokern::net::{BindOptions, Multicast, Shutdown, SocketId, SocketOption, Sockets};
+use cokern::net::{BindOptions, Multicast, Readiness, Shutdown, SocketId, SocketOption, Sockets};
 use cokern::{Cx, Result};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SocketType, sockopt};
+use rustix::net::{self, RecvFlags, SocketAddrAny, SocketType, sockopt};
 
-use super::{Descriptors, Kind, SEND_FLAGS, options, os, sys};
+use super::device::{try_read_device, try_write_device};
+use super::engine::send_now;
+use super::{Descriptors, Kind, SEND_FLAGS, Slot, accept_now, lending, options, os, sys, try_now};
 use crate::blocking;
 
 impl Descriptors {
@@ -22,6 +25,18 @@ impl Descriptors {
         call: impl FnOnce(BorrowedFd<'_>) -> Result<T, Errno>,
     ) -> Result<T> {
         self.get(id)?.with_fd(|fd| call(fd).map_err(os))
+    }
+
+    #[inline(always)]
+    fn insert_accepted(
+        &self,
+        listener: &Slot,
+        (fd, peer): (OwnedFd, Option<SocketAddrAny>),
+    ) -> Result<(SocketId, SocketAddr)> {
+        let (peer, id) = (sys::ip_address(peer)?, self.insert(fd, listener.kind)?);
+        // It inherits the listener's options.
+        self.get(id)?.exposed.set(listener.exposed.get());
+        Ok((id, peer))
     }
 
     pub(crate) fn when_ready<T>(
@@ -45,6 +60,13 @@ fn datagram(
     Ok((count, sys::ip_address(sender)?))
 }
 
+fn send_datagram(fd: BorrowedFd<'_>, data: &[u8], target: Option<SocketAddr>) -> Result<usize> {
+    match target {
+        Some(target) => net::sendto(fd, data, SEND_FLAGS, &target).map_err(os),
+        None => send_now(fd, data),
+    }
+}
+
 impl Sockets for Descriptors {
     fn listen(&self, _: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
         self.insert(sys::bind(address, SocketType::STREAM, options).map_err(os)?, Kind::Tcp)
@@ -52,11 +74,7 @@ impl Sockets for Descriptors {
 
     fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
         let listener = self.get(id)?;
-        let (fd, peer) = self.engine.accept(cx, &listener, wait)?;
-        let (peer, id) = (sys::ip_address(peer)?, self.insert(fd, listener.kind)?);
-        // It inherits the listener's options.
-        self.get(id)?.exposed.set(listener.exposed.get());
-        Ok((id, peer))
+        self.insert_accepted(&listener, self.engine.accept(cx, &listener, wait)?)
     }
 
     fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId> {
@@ -179,10 +197,62 @@ impl Sockets for Descriptors {
         target: Option<SocketAddr>,
         wait: &Wait<'_>,
     ) -> Result<usize> {
-        self.when_ready(cx, id, Write, wait, |fd| match target {
-            Some(target) => net::sendto(fd, data, SEND_FLAGS, &target).map_err(os),
-            None => net::send(fd, data, SEND_FLAGS).map_err(os),
-        })
+        self.when_ready(cx, id, Write, wait, |fd| send_datagram(fd, data, target))
+    }
+
+    fn readiness(
+        &self,
+        cx: &Cx,
+        id: SocketId,
+        direction: Direction,
+        fresh: bool,
+    ) -> Result<Readiness<'_>> {
+        self.engine.readiness(cx, &*self.get(id)?, direction, fresh)
+    }
+
+    fn try_accept(&self, _: &Cx, id: SocketId) -> Result<(SocketId, SocketAddr)> {
+        let listener = self.get(id)?;
+        self.insert_accepted(&listener, try_now(&listener, Read, |fd| accept_now(&listener, fd))?)
+    }
+
+    fn try_recv(&self, _: &Cx, id: SocketId, buffer: &mut [u8]) -> Result<usize> {
+        let slot = self.get(id)?;
+        if slot.kind.is_socket() {
+            return self.engine.try_recv(&slot, buffer);
+        }
+        try_read_device(&slot, buffer)
+    }
+
+    fn try_send(&self, _: &Cx, id: SocketId, data: &[u8]) -> Result<usize> {
+        let slot = self.get(id)?;
+        if slot.kind.is_socket() {
+            return try_now(&slot, Write, |fd| send_now(fd, data));
+        }
+        try_write_device(&slot, data)
+    }
+
+    fn try_recv_from(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+    ) -> Result<(usize, SocketAddr)> {
+        try_now(&*self.get(id)?, Read, |fd| datagram(fd, buffer, RecvFlags::empty()))
+    }
+
+    fn try_send_to(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
+    ) -> Result<usize> {
+        try_now(&*self.get(id)?, Write, |fd| send_datagram(fd, data, target))
+    }
+
+    fn descriptor(&self, _: &Cx, id: SocketId) -> Result<Rc<OwnedFd>> {
+        let open = self.get(id).ok().and_then(|slot| slot.lend_fd());
+        open.map_or_else(|| lending::placeholder().map(Rc::new), Ok)
     }
 
     fn resolve(

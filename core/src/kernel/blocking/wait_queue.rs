@@ -122,6 +122,15 @@ impl WaitQueue {
         alerts.wake_all(&self.0);
     }
 
+    /// Notifies the first task that is not in a `select`, and returns whether there was one. The selects
+    /// ahead of it are notified too.
+    pub(crate) fn grant_past_selects(&self, alerts: &mut Alerts) -> bool {
+        while self.0.first_is_in_race() {
+            alerts.wake_first(&self.0);
+        }
+        alerts.wake_first(&self.0).is_some()
+    }
+
     /// Notifies the task that came last, and returns whether there was one. Not for a queue that a
     /// `select` can wait in.
     pub(crate) fn grant_newest(&self, alerts: &mut Alerts) -> bool {

@@ -42,8 +42,8 @@ pub struct EpollSet {
     epoll: Arc<Instance>,
     watches: RefCell<Watches>,
     batch: RefCell<Box<[MaybeUninit<Event>]>>,
-    /// The number of tasks parked in [`wait`](Self::wait).
-    parked: Cell<usize>,
+    /// The number of tasks parked in [`wait`](Self::wait), and of open slots that selects have used.
+    awaited: Cell<usize>,
     origin: Origin,
 }
 
@@ -53,7 +53,7 @@ impl EpollSet {
         let epoll = Instance::new()?;
         let watches = RefCell::new(Watches::new(Arc::clone(&epoll)));
         let batch = RefCell::new(Box::new_uninit_slice(FIRST_BATCH));
-        Ok(Self { epoll, watches, batch, parked: Cell::new(0), origin })
+        Ok(Self { epoll, watches, batch, awaited: Cell::new(0), origin })
     }
 
     /// Registers the timer and the notifier, so that either ends a wait.
@@ -98,7 +98,7 @@ impl EpollSet {
     /// queued.
     #[inline]
     pub fn is_awaited(&self) -> bool {
-        self.parked.get() > 0 || !self.watches.borrow().is_empty()
+        self.awaited.get() > 0 || !self.watches.borrow().is_empty()
     }
 
     /// Delivers every pending event, blocking for one if `waits`. Returns whether the timer has
@@ -155,10 +155,22 @@ impl EpollSet {
         if !slot.registered.get() {
             self.register(slot)?;
         }
-        self.parked.update(|count| count + 1);
+        self.awaited.update(|count| count + 1);
         let woken = slot.side(direction).waiter.wait(cx, wait);
-        self.parked.update(|count| count - 1);
+        self.awaited.update(|count| count - 1);
         woken
+    }
+
+    /// Has every poll collect the events of `slot`, until it is closed. A select whose other cases are
+    /// always ready never parks, and must still hear of them.
+    pub(super) fn keep_watching(&self, slot: &Slot) -> Result<()> {
+        if !slot.registered.get() {
+            self.register(slot)?;
+        }
+        if !slot.selected.replace(true) {
+            self.awaited.update(|count| count + 1);
+        }
+        Ok(())
     }
 
     #[cold]
@@ -176,6 +188,7 @@ impl EpollSet {
     /// duplicate that we cannot know of, as between `posix_spawn` and its `exec`, only delays that:
     /// its events carry a stale id, and are ignored.
     pub(super) fn release(&self, slot: &Slot, fd: BorrowedFd<'_>) {
+        self.awaited.update(|count| count - usize::from(slot.selected.take()));
         if slot.may_have_duplicate() {
             self.unregister(slot, fd);
         } else if slot.registered.replace(false) {

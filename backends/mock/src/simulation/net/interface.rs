@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use cokern::kernel::Wait;
-use cokern::net::{BindOptions, Direction, Shutdown, SocketId, SocketOption, Sockets};
+use cokern::net::{BindOptions, Direction, Readiness, Shutdown, SocketId, SocketOption, Sockets};
 use cokern::{Cx, Error, Result};
 
 use super::{Network, Protocol, address_of};
@@ -65,6 +65,18 @@ impl Interface {
             }
         };
         outcome.inspect_err(|error| self.record(*error))
+    }
+
+    /// Makes `call` once.
+    fn attempt<T>(
+        &self,
+        id: SocketId,
+        call: impl FnOnce(&mut Network, usize) -> Poll<Result<T>>,
+    ) -> Result<T> {
+        match self.with(id, |network, id| Ok(call(network, id)))? {
+            Poll::Ready(outcome) => outcome.inspect_err(|error| self.record(*error)),
+            Poll::Pending => Err(Error::WouldBlock),
+        }
     }
 
     fn record(&self, error: Error) {
@@ -162,11 +174,58 @@ impl Sockets for Interface {
 
     fn send_to(
         &self,
-        _: &Cx,
+        cx: &Cx,
         id: SocketId,
         data: &[u8],
         target: Option<SocketAddr>,
         _: &Wait<'_>,
+    ) -> Result<usize> {
+        self.try_send_to(cx, id, data, target)
+    }
+
+    fn readiness(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        direction: Direction,
+        _: bool,
+    ) -> Result<Readiness<'_>> {
+        self.with(id, |network, id| {
+            if network.is_ready(id, direction) {
+                return Ok(Readiness::ready());
+            }
+            let queue = network.sockets[id].selects[direction as usize].get_or_init(Rc::default);
+            Ok(Readiness::pending_shared(Rc::clone(queue)))
+        })
+    }
+
+    fn try_accept(&self, _: &Cx, id: SocketId) -> Result<(SocketId, SocketAddr)> {
+        self.attempt(id, Network::accept).map(|(accepted, peer)| (id_of(accepted), peer))
+    }
+
+    fn try_recv(&self, _: &Cx, id: SocketId, buffer: &mut [u8]) -> Result<usize> {
+        self.attempt(id, |network, id| network.read(id, buffer, true))
+    }
+
+    fn try_send(&self, _: &Cx, id: SocketId, data: &[u8]) -> Result<usize> {
+        self.attempt(id, |network, id| network.write(id, data))
+    }
+
+    fn try_recv_from(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        buffer: &mut [u8],
+    ) -> Result<(usize, SocketAddr)> {
+        self.attempt(id, |network, id| network.recv_from(id, buffer, true))
+    }
+
+    fn try_send_to(
+        &self,
+        _: &Cx,
+        id: SocketId,
+        data: &[u8],
+        target: Option<SocketAddr>,
     ) -> Result<usize> {
         let sent = self.with(id, |network, id| network.send_to(id, data, target));
         sent.inspect_err(|error| self.record(*error))

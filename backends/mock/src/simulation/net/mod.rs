@@ -5,6 +5,7 @@ mod tcp;
 mod udp;
 mod wire;
 
+use std::cell::OnceCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
@@ -58,6 +59,8 @@ struct Socket {
     /// A pending error, like `SO_ERROR`: the next call returns and clears it.
     error: Option<Error>,
     waiters: Waiters,
+    /// Where selects wait, by direction. Made on first use.
+    selects: [OnceCell<Rc<WaitQueue>>; 2],
     stream: tcp::Stream,
     datagrams: udp::Inbox,
 }
@@ -81,6 +84,9 @@ impl Socket {
         let queue = self.waiters.of(direction);
         if !queue.is_empty() {
             queue.notify_all();
+        }
+        if let Some(selects) = self.selects[direction as usize].get() {
+            selects.notify_all();
         }
     }
 
@@ -221,6 +227,7 @@ impl Network {
             options: Vec::new(),
             error: None,
             waiters: Waiters { block, index },
+            selects: Default::default(),
             stream: tcp::Stream::default(),
             datagrams: udp::Inbox::default(),
         });
@@ -264,6 +271,18 @@ impl Network {
         self.sockets[id].datagrams = udp::Inbox::default();
         self.close_stream(id, abort);
         self.sockets[id].wake_all();
+    }
+
+    /// Whether a call in `direction` would not wait. It makes no choice, and changes nothing.
+    fn is_ready(&self, id: usize, direction: Direction) -> bool {
+        let socket = &self.sockets[id];
+        socket.error.is_some()
+            || match (socket.protocol, direction) {
+                (Protocol::Tcp, Direction::Read) => socket.stream.is_readable(),
+                (Protocol::Tcp, Direction::Write) => self.is_writable(id),
+                (Protocol::Udp, Direction::Read) => !socket.datagrams.is_empty(),
+                (Protocol::Udp, Direction::Write) => true,
+            }
     }
 
     fn option(&self, id: usize, option: SocketOption) -> u32 {

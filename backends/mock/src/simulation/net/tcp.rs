@@ -49,6 +49,15 @@ impl Stream {
         self.last_arrival = self.last_arrival.min(latest);
     }
 
+    /// Whether a read, or a listener's `accept`, would not wait.
+    pub(super) fn is_readable(&self) -> bool {
+        self.arrived > 0 || self.has_no_more_input() || !self.backlog.is_empty()
+    }
+
+    fn has_no_more_input(&self) -> bool {
+        self.got_end || self.stopped_reading || self.state == State::Broken
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.state == State::Broken || self.sent_end && self.got_end
     }
@@ -193,7 +202,7 @@ impl Network {
             if let Some(error) = socket.error.take_if(|_| !stream.got_end) {
                 return Poll::Ready(Err(error));
             }
-            if stream.got_end || stream.stopped_reading || stream.state == State::Broken {
+            if stream.has_no_more_input() {
                 self.world.journal(|journal| journal.describe("end"));
                 return Poll::Ready(Ok(0));
             }
@@ -216,17 +225,28 @@ impl Network {
         Poll::Ready(Ok(count))
     }
 
+    /// How many more bytes `id` can write before `other` reads.
+    fn room(&self, id: usize, other: usize) -> usize {
+        let capacity = (self.option(id, SocketOption::SendBufferSize).max(1))
+            .saturating_add(self.option(other, SocketOption::RecvBufferSize));
+        (capacity as usize).saturating_sub(self.sockets[id].stream.unread)
+    }
+
+    pub(super) fn is_writable(&self, id: usize) -> bool {
+        let stream = &self.sockets[id].stream;
+        stream.sent_end
+            || stream.state == State::Broken
+            || stream.other.is_some_and(|other| self.room(id, other) > 0)
+    }
+
     pub(super) fn write(&mut self, id: usize, data: &[u8]) -> Poll<Result<usize>> {
         let socket = &mut self.sockets[id];
         socket.error.take().map_or(Ok(()), Err)?;
         if socket.stream.sent_end || socket.stream.state == State::Broken {
             return Poll::Ready(Err(Error::BrokenPipe));
         }
-        let (other, unread) =
-            (socket.stream.other.ok_or(Error::NotConnected)?, socket.stream.unread);
-        let capacity = (self.option(id, SocketOption::SendBufferSize).max(1))
-            .saturating_add(self.option(other, SocketOption::RecvBufferSize));
-        let possible = (capacity as usize).saturating_sub(unread).min(data.len());
+        let other = socket.stream.other.ok_or(Error::NotConnected)?;
+        let possible = self.room(id, other).min(data.len());
         if possible == 0 {
             return Poll::Pending;
         }

@@ -31,6 +31,12 @@ pub(super) struct Inbox {
     bytes: usize,
 }
 
+impl Inbox {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
 impl Network {
     pub(super) fn connect_udp(&mut self, id: usize, mut peer: SocketAddr) -> Result<()> {
         let (_, ip) = self.route(self.sockets[id].node, &mut peer)?;

@@ -1,0 +1,92 @@
+//! Telling a select whether a call would wait.
+//!
+//! A blocking call only needs to know whether it is worth trying. A select needs the truth, since its
+//! arm may go on to make a blocking call. An epoll event is the truth until the next call; after that,
+//! unless the call showed the socket to be drained, `poll` is asked.
+
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use cokern::net::Direction::{self, Read, Write};
+use cokern::net::Readiness;
+use cokern::{Cx, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{self, Errno};
+use rustix::net::{SocketType, sockopt};
+
+use super::engine::{Engine, UNIX_WRITE_RETRY};
+use super::{Kind, SEND_FLAGS, Slot, os};
+
+/// A helper thread's call ends without an epoll event, so a select looks this often.
+const HELPER_RETRY: Duration = Duration::from_millis(10);
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn readiness(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        direction: Direction,
+        fresh: bool,
+    ) -> Result<Readiness<'static>> {
+        let side = slot.side(direction);
+        let has_events = slot.kind == Kind::Tcp || slot.kind == Kind::Socket && direction == Read;
+        if fresh || !has_events || !slot.selected.get() {
+            return self.look_up_readiness(cx, slot, direction);
+        }
+        slot.check_origin()?;
+        match side.known_ready.get() {
+            _ if !side.ready.get() => Ok(pending(slot, direction)),
+            Some(false) => Ok(pending(slot, direction)),
+            // Other code may have used an exposed descriptor since the event.
+            Some(true) if !slot.exposed.get() => Ok(Readiness::ready()),
+            _ => self.look_up_readiness(cx, slot, direction),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_readiness(
+        &self,
+        cx: &Cx,
+        slot: &Slot,
+        direction: Direction,
+    ) -> Result<Readiness<'static>> {
+        match slot.helper_has_ended(direction) {
+            Some(true) => return Ok(Readiness::ready()),
+            Some(false) => return Ok(pending(slot, direction).until(cx.now() + HELPER_RETRY)),
+            None => {}
+        }
+        let may_miss_event = direction == Write && slot.kind == Kind::Socket;
+        let ready = slot
+            .with_fd(|fd| Ok(is_ready(fd, direction)? || may_miss_event && is_broken_stream(fd)))?;
+        // epoll refuses a file that is always ready, and no select has to wait for that.
+        self.epoll.keep_watching(slot).or_else(|error| if ready { Ok(()) } else { Err(error) })?;
+        let side = slot.side(direction);
+        side.known_ready.set(Some(ready));
+        if ready {
+            side.ready.set(true);
+            return Ok(Readiness::ready());
+        }
+        let pending = pending(slot, direction);
+        Ok(if may_miss_event { pending.until(cx.now() + UNIX_WRITE_RETRY) } else { pending })
+    }
+}
+
+#[inline(always)]
+fn pending(slot: &Slot, direction: Direction) -> Readiness<'static> {
+    let queue = slot.side(direction).selects.get_or_init(Rc::default);
+    Readiness::pending_shared(Rc::clone(queue)).external()
+}
+
+pub(super) fn is_ready(fd: BorrowedFd<'_>, direction: Direction) -> Result<bool> {
+    let wanted = if direction == Read { PollFlags::IN } else { PollFlags::OUT };
+    let look = || poll(&mut [PollFd::new(&fd, wanted)], Some(&Timespec::default()));
+    Ok(io::retry_on_intr(look).map_err(os)? > 0)
+}
+
+/// Whether writes fail because a side has shut down. `poll` does not say so of a full Unix stream.
+fn is_broken_stream(fd: BorrowedFd<'_>) -> bool {
+    sockopt::socket_type(fd) == Ok(SocketType::STREAM)
+        && rustix::net::send(fd, &[], SEND_FLAGS) == Err(Errno::PIPE)
+}
