@@ -8,6 +8,7 @@ mod harness;
 // On the simulator too.
 mod endings;
 mod giving_up;
+mod readiness;
 mod tcp;
 mod thread_bound;
 mod udp;
@@ -17,6 +18,7 @@ mod crowds;
 mod descriptors;
 mod embedding;
 mod files;
+mod lending;
 mod like_std;
 mod load;
 mod local;

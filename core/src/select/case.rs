@@ -12,6 +12,7 @@ use crate::base::{Error, Instant, Result};
 use crate::channel::{Receiver, Sender};
 use crate::inspect::TaskId;
 use crate::kernel::{Cx, Slot, Waiter, WaiterList};
+use crate::net::{Direction, Readiness, Socket};
 use crate::sync::{Signal, SignalWaiter};
 use crate::task::JoinHandle;
 
@@ -22,6 +23,8 @@ pub struct Case<'a> {
     pub(super) enlisted: Option<Enlisted>,
     /// What `is_ready` last said. Asking an event can take a lock or a system call.
     pub(super) was_ready: Cell<bool>,
+    /// What its socket last said.
+    pub(super) readiness: Option<Readiness<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,7 @@ pub(super) enum Kind<'a> {
     Local(Operation<'a>),
     Signal(&'a Signal),
     Event(BoundEvent<'a>),
+    Socket(&'a Socket, Direction),
     Deadline(Instant),
     Otherwise,
 }
@@ -190,8 +194,8 @@ impl<T> Ends<JoinArm> for JoinHandle<T> {
 }
 
 impl<'a> Case<'a> {
-    fn new(kind: Kind<'a>) -> Self {
-        Self { kind, enlisted: None, was_ready: Cell::new(false) }
+    pub(super) fn new(kind: Kind<'a>) -> Self {
+        Self { kind, enlisted: None, was_ready: Cell::new(false), readiness: None }
     }
 
     /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
@@ -286,6 +290,7 @@ impl<'a> Case<'a> {
             Kind::Local(operation) => operation.target.is_ready() && operation.is_enabled(),
             Kind::Signal(signal) => signal.is_raised(),
             Kind::Event(event) => event.is_ready(),
+            Kind::Socket(..) => self.socket_is_ready(),
             Kind::Deadline(deadline) => deadline <= now,
             Kind::Otherwise => false,
         }

@@ -10,6 +10,8 @@ pub mod arms;
 mod case;
 mod event;
 #[deny(unsafe_code)]
+mod socket;
+#[deny(unsafe_code)]
 mod syntax;
 
 use core::cell::Cell;
@@ -59,15 +61,17 @@ impl Cx {
         let deadline = cases.iter().map(Case::due).min().unwrap_or(Instant::NEVER);
         let clock = || if deadline == Instant::NEVER { Instant::ZERO } else { self.now() };
         let mut now = clock();
+        let otherwise = cases.iter().position(|case| matches!(case.kind, Kind::Otherwise));
+        let cannot_wait = otherwise.is_some() || deadline <= now;
         loop {
+            let ask_again = socket::ask_sockets(self, cases, cannot_wait)?;
             if let Some(index) = self.take_ready(cases, now)? {
                 return Ok(index);
             }
-            if let Some(index) = cases.iter().position(|case| matches!(case.kind, Kind::Otherwise))
-            {
+            if let Some(index) = otherwise {
                 return Ok(index);
             }
-            if let Some(index) = self.wait_for_any(cases, deadline)? {
+            if let Some(index) = self.wait_for_any(cases, deadline.min(ask_again))? {
                 return Ok(index);
             }
             // However late the task runs, a timeout that was due first has still expired first.
@@ -96,7 +100,7 @@ impl Cx {
         Ok(None)
     }
 
-    /// Blocks until a case has happened, or gives `None` when an event may have become ready.
+    /// Blocks until a case has happened, or gives `None` when an event or a socket may be ready.
     #[track_caller]
     fn wait_for_any(&self, cases: &mut [Case<'_>], deadline: Instant) -> Result<Option<usize>> {
         // SAFETY: `run_race` runs user code only inside `without_suspending`, or at its end.
@@ -106,6 +110,9 @@ impl Cx {
             case.enlisted = match case.kind {
                 Kind::Local(operation) if operation.is_enabled() => {
                     Some(Enlisted::Local(Waiter::new(task, operation.slot, Some(&race))))
+                }
+                Kind::Socket(..) => {
+                    Some(Enlisted::Local(Waiter::new(task, NonNull::dangling(), Some(&race))))
                 }
                 Kind::Signal(_) => Some(Enlisted::Signal(SignalWaiter::new(task.waker()))),
                 Kind::Event(_) => {
@@ -142,6 +149,7 @@ impl Cx {
         let locals = || cases.iter().filter_map(Case::local_waiter);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
         let events = || cases.iter().filter_map(Case::event_key);
+        let sockets = || cases.iter().filter_map(Case::socket_waiter);
         let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task(self)));
         let mut wait = Wait::new("select").until(deadline).for_candidate(&joined);
         // However late the task runs, a timeout that was due first has still expired first.
@@ -153,6 +161,7 @@ impl Cx {
         // unwinds. Events can, so they are enlisted with once `_leave` exists, and left last.
         unsafe {
             locals().for_each(|(operation, waiter)| operation.target.waiters().push(waiter));
+            sockets().for_each(|(list, waiter)| list.push(waiter));
             task.header().without_suspending(|| {
                 signals().for_each(|(signal, waiter)| signal.enlist(waiter))
             });
@@ -161,6 +170,7 @@ impl Cx {
                     operation.target.waiters().remove(waiter);
                     operation.target.left();
                 });
+                sockets().for_each(|(list, waiter)| list.remove(waiter));
                 signals().for_each(|(signal, waiter)| _ = signal.withdraw(waiter));
                 if has_events {
                     race.close();
@@ -169,7 +179,8 @@ impl Cx {
                     }
                 }
             });
-            let mut is_external = signals().next().is_some();
+            let mut is_external =
+                signals().next().is_some() || cases.iter().any(Case::socket_is_external);
             if has_events {
                 task.header().without_suspending(|| {
                     is_external |= events().any(|(event, _)| event.is_external());
@@ -206,6 +217,9 @@ impl Cx {
         }
         if winner.is_some() {
             return Ok(winner);
+        }
+        if sockets().next().is_some() {
+            return keep_waiting.map(|_| None);
         }
         let first_due = || cases.iter().take_while(|case| case.due() > deadline).count();
         keep_waiting.map(|only_the_deadline_ended_it| only_the_deadline_ended_it.then(first_due))

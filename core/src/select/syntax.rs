@@ -16,6 +16,7 @@
 /// | [`acquire(&semaphore)`](crate::select::Case::acquire) | `Ok(permit)`, or `Err(Error::Closed)` |
 /// | [`join(&task)`](crate::select::Case::join), [`job(&job)`](crate::select::Case::job) | `()` |
 /// | [`signal(&signal)`](crate::select::Case::signal) | `()`; from `cokern-linux`'s `Signals` or `StopSignals`, the one that came |
+/// | [`readable(&socket)`](crate::select::Case::readable), [`writable(&socket)`](crate::select::Case::writable) | `()` |
 /// | [`deadline(instant)`](crate::select::Case::deadline) | `()` |
 /// | [`otherwise()`](crate::select::Case::otherwise) | `()` |
 ///
@@ -82,6 +83,9 @@ macro_rules! __select {
     (@case $slot:ident send ($sender:expr, $option:expr $(,)?)) => {
         $crate::select::Case::send($sender, *$slot.insert(&mut *$option))
     };
+    // `as_ref` also lets through an `Rc` or a `Box` of a socket, as the other cases do by coercion.
+    (@case $slot:ident readable ($socket:expr $(,)?)) => { $crate::select::Case::readable($socket.as_ref()) };
+    (@case $slot:ident writable ($socket:expr $(,)?)) => { $crate::select::Case::writable($socket.as_ref()) };
     (@case $slot:ident $case:ident $arguments:tt) => { $crate::select::Case::$case $arguments };
 
     (@output $slot:ident recv) => { $crate::select::arms::Received::output($slot) };

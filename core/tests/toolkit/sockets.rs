@@ -116,6 +116,18 @@ fn a_slow_lookup_holds_up_no_other_sender() {
 }
 
 #[test]
+fn a_backend_without_readiness_says_so() {
+    let mut kernel = Kernel::new(Networked(Mock::new()));
+    let task = kernel.spawn(|cx| {
+        let socket = UdpSocket::bind(cx, ADDRESS).unwrap();
+        let selected = cokern::select! { cx; () = readable(&socket) => () };
+        assert_eq!(selected, Err(Error::Unsupported));
+        assert_eq!(socket.try_recv(&mut [0]), Err(Error::Unsupported));
+    });
+    kernel.join(task.unwrap()).unwrap();
+}
+
+#[test]
 fn a_report_shows_where_the_user_made_the_call() {
     let mut kernel = Kernel::new(Networked(Mock::new()));
     kernel.spawn(|cx| TcpListener::bind(cx, ADDRESS).unwrap().incoming().next()).unwrap().detach();

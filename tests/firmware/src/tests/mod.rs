@@ -13,7 +13,13 @@ mod time;
 mod toolkit;
 
 pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
-    &[net::TESTS, net::closing::TESTS, net::datagrams::TESTS, net::listeners::TESTS]
+    &[
+        net::TESTS,
+        net::closing::TESTS,
+        net::datagrams::TESTS,
+        net::listeners::TESTS,
+        net::readiness::TESTS,
+    ]
 } else {
     &[
         switch::TESTS,
