@@ -15,7 +15,8 @@ use crate::kernel::WaitQueue;
 #[must_use]
 pub struct Readiness<'a> {
     state: State<'a>,
-    external: bool,
+    /// 0 or 1. The padding after a `bool` would be copied in pieces, which stalls the processor.
+    external: usize,
     until: Instant,
 }
 
@@ -30,7 +31,7 @@ enum State<'a> {
 impl<'a> Readiness<'a> {
     #[inline]
     fn new(state: State<'a>) -> Self {
-        Self { state, external: false, until: Instant::NEVER }
+        Self { state, external: 0, until: Instant::NEVER }
     }
 
     /// A call would not wait: it would move data, find the end of the stream, or fail.
@@ -55,7 +56,7 @@ impl<'a> Readiness<'a> {
     /// The notification comes from outside the kernel, as for [`Wait::external`](crate::kernel::Wait::external).
     #[inline]
     pub fn external(self) -> Self {
-        Self { external: true, ..self }
+        Self { external: 1, ..self }
     }
 
     /// Has the select ask again at `time`, for a change that brings no notification.
@@ -77,7 +78,7 @@ impl<'a> Readiness<'a> {
 
     #[inline]
     pub(crate) fn is_external(&self) -> bool {
-        self.external
+        self.external != 0
     }
 
     #[inline]

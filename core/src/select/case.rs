@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::Cell;
+use core::cell::{Cell, UnsafeCell};
 use core::fmt;
 use core::ptr::NonNull;
 
@@ -20,7 +20,7 @@ use crate::task::JoinHandle;
 pub struct Case<'a> {
     pub(super) kind: Kind<'a>,
     /// Its place in a queue, during a select.
-    pub(super) enlisted: Option<Enlisted>,
+    pub(super) enlisted: EnlistedCell,
     /// What `is_ready` last said. Asking an event can take a lock or a system call.
     pub(super) was_ready: Cell<bool>,
     /// What its socket last said.
@@ -37,11 +37,45 @@ pub(super) enum Kind<'a> {
     Otherwise,
 }
 
+/// Gives the kind of the case at an index. It may be a copy that the compiler can see through: the cases
+/// themselves are linked into lists, so it has to assume that any call changes them.
+pub(super) trait KindOf<'a>: Fn(usize, &Case<'a>) -> Kind<'a> + Copy {}
+
+impl<'a, F: Fn(usize, &Case<'a>) -> Kind<'a> + Copy> KindOf<'a> for F {}
+
 pub(super) enum Enlisted {
-    Local(Waiter),
+    /// With the list that it was put in.
+    Local(Waiter, NonNull<WaiterList>),
     Signal(SignalWaiter),
     /// The key, once the event has given one.
     Event(Cell<Option<u64>>),
+}
+
+/// A `OnceCell`, except that setting it is inlined. That of `core` moves the value through a cold call,
+/// which takes a tenth of a select's time.
+#[derive(Default)]
+pub(super) struct EnlistedCell(UnsafeCell<Option<Enlisted>>);
+
+impl EnlistedCell {
+    #[inline(always)]
+    pub(super) fn get(&self) -> Option<&Enlisted> {
+        // SAFETY: while it is full, only `clear` changes it.
+        unsafe { &*self.0.get() }.as_ref()
+    }
+
+    /// # Panics
+    /// If it is full.
+    #[inline(always)]
+    pub(super) fn set(&self, enlisted: Enlisted) -> &Enlisted {
+        assert!(self.get().is_none());
+        // SAFETY: it is empty, so `get` has lent nothing.
+        unsafe { &mut *self.0.get() }.insert(enlisted)
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        *self.0.get_mut() = None;
+    }
 }
 
 /// A target, and a slot of the type that it expects, borrowed mutably for as long.
@@ -52,6 +86,7 @@ pub(super) struct Operation<'a> {
 }
 
 impl Operation<'_> {
+    #[inline(always)]
     pub(super) fn is_enabled(self) -> bool {
         // SAFETY: the type's invariant.
         unsafe { self.target.is_slot_usable(self.slot) }
@@ -194,8 +229,14 @@ impl<T> Ends<JoinArm> for JoinHandle<T> {
 }
 
 impl<'a> Case<'a> {
+    #[inline]
     pub(super) fn new(kind: Kind<'a>) -> Self {
-        Self { kind, enlisted: None, was_ready: Cell::new(false), readiness: None }
+        Self {
+            kind,
+            enlisted: EnlistedCell::default(),
+            was_ready: Cell::new(false),
+            readiness: None,
+        }
     }
 
     /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
@@ -285,12 +326,13 @@ impl<'a> Case<'a> {
         if let Kind::Deadline(deadline) = self.kind { deadline } else { Instant::NEVER }
     }
 
-    pub(super) fn is_ready(&self, now: Instant) -> bool {
-        match self.kind {
+    #[inline(always)]
+    pub(super) fn is_ready(&self, kind: Kind<'a>, now: Instant) -> bool {
+        match kind {
             Kind::Local(operation) => operation.target.is_ready() && operation.is_enabled(),
             Kind::Signal(signal) => signal.is_raised(),
             Kind::Event(event) => event.is_ready(),
-            Kind::Socket(..) => self.socket_is_ready(),
+            Kind::Socket(..) => self.socket_list().is_none(),
             Kind::Deadline(deadline) => deadline <= now,
             Kind::Otherwise => false,
         }
@@ -307,22 +349,48 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub(super) fn local_waiter(&self) -> Option<(Operation<'a>, &Waiter)> {
-        match (self.kind, &self.enlisted) {
-            (Kind::Local(operation), Some(Enlisted::Local(waiter))) => Some((operation, waiter)),
+    /// # Safety
+    /// As [`WaiterList::push`], with [`Case::leave_list`] to undo it. The case is not enlisted.
+    #[inline(always)]
+    pub(super) unsafe fn join_list(&self, list: &WaiterList, waiter: Waiter) {
+        if let Enlisted::Local(waiter, _) = self.enlisted.set(Enlisted::Local(waiter, list.into()))
+        {
+            // SAFETY: as the caller promises.
+            unsafe { list.push(waiter) };
+        }
+    }
+
+    /// # Safety
+    /// The list that the case has joined, if any, is still there.
+    #[inline(always)]
+    pub(super) unsafe fn leave_list(&self, kind: Kind<'a>) {
+        if let Some(Enlisted::Local(waiter, list)) = self.enlisted.get() {
+            // SAFETY: as the caller promises.
+            unsafe { list.as_ref().remove(waiter) };
+            if let Kind::Local(operation) = kind {
+                operation.target.left();
+            }
+        }
+    }
+
+    /// Its waiter, if a notification of that makes the case happen.
+    #[inline]
+    pub(super) fn local_waiter(&self) -> Option<&Waiter> {
+        match (self.kind, self.enlisted.get()) {
+            (Kind::Local(_), Some(Enlisted::Local(waiter, _))) => Some(waiter),
             _ => None,
         }
     }
 
     pub(super) fn event_key(&self) -> Option<(BoundEvent<'a>, &Cell<Option<u64>>)> {
-        match (self.kind, &self.enlisted) {
+        match (self.kind, self.enlisted.get()) {
             (Kind::Event(event), Some(Enlisted::Event(key))) => Some((event, key)),
             _ => None,
         }
     }
 
     pub(super) fn signal_waiter(&self) -> Option<(&'a Signal, &SignalWaiter)> {
-        match (self.kind, &self.enlisted) {
+        match (self.kind, self.enlisted.get()) {
             (Kind::Signal(signal), Some(Enlisted::Signal(waiter))) => Some((signal, waiter)),
             _ => None,
         }

@@ -12,22 +12,28 @@ mod event;
 #[deny(unsafe_code)]
 mod socket;
 #[deny(unsafe_code)]
+mod survey;
+#[deny(unsafe_code)]
 mod syntax;
 
 use core::cell::Cell;
+use core::mem;
 use core::ptr::NonNull;
 use core::task::Waker;
 
 pub use case::Case;
 pub(crate) use case::Target;
-use case::{Enlisted, Kind};
+use case::{Enlisted, Kind, KindOf};
 #[doc(hidden)]
 pub use event::{Event, Selector};
+use survey::{Survey, refresh_sockets};
 
 use crate::base::unwind::Defer;
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Cx, Race, TaskPtr, Wait, Waiter};
 use crate::sync::SignalWaiter;
+
+const MOST_INLINED_CASES: usize = 4;
 
 impl Cx {
     /// Blocks until one of `cases` has happened, and returns its index. The others have no effect:
@@ -57,37 +63,69 @@ impl Cx {
     /// cannot grow. No case has then happened.
     #[track_caller]
     pub fn select(&self, cases: &mut [Case<'_>]) -> Result<usize> {
+        self.select_by(cases, |_, case| case.kind)
+    }
+
+    /// [`Cx::select`] for the macro. A short one is inlined, and keeps only the code for its own kinds of
+    /// case, which saves a third of its instructions.
+    #[doc(hidden)]
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+    #[track_caller]
+    pub fn select_array<const N: usize>(&self, cases: &mut [Case<'_>; N]) -> Result<usize> {
+        if cfg!(bare_metal) || N > MOST_INLINED_CASES {
+            return self.select(cases);
+        }
+        let mut kinds = [Kind::Otherwise; N];
+        kinds.iter_mut().zip(&*cases).for_each(|(kind, case)| *kind = case.kind);
+        self.select_by(cases, |index, _| kinds[index])
+    }
+
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+    #[track_caller]
+    fn select_by<'a>(&self, cases: &mut [Case<'a>], kind_of: impl KindOf<'a>) -> Result<usize> {
         self.checkpoint("select")?;
-        let deadline = cases.iter().map(Case::due).min().unwrap_or(Instant::NEVER);
-        let clock = || if deadline == Instant::NEVER { Instant::ZERO } else { self.now() };
-        let mut now = clock();
-        let otherwise = cases.iter().position(|case| matches!(case.kind, Kind::Otherwise));
-        let cannot_wait = otherwise.is_some() || deadline <= now;
+        // After a wait, the task's own deadline. However late it runs, a timeout that was due first has
+        // still expired first.
+        let mut latest = None;
         loop {
-            let ask_again = socket::ask_sockets(self, cases, cannot_wait)?;
-            if let Some(index) = self.take_ready(cases, now)? {
+            let survey = Survey::of(self, cases, kind_of, false)?;
+            let mut now = Instant::ZERO;
+            if survey.deadline != Instant::NEVER {
+                now = self.now().min(latest.unwrap_or(Instant::NEVER));
+            }
+            let cannot_wait = survey.otherwise.is_some() || survey.deadline <= now;
+            if cannot_wait && survey.has_sockets && latest.is_none() {
+                refresh_sockets(self, cases)?;
+            }
+            if let Some(index) = self.take_ready(cases, kind_of, now)?.or(survey.otherwise) {
                 return Ok(index);
             }
-            if let Some(index) = otherwise {
+            if let Some(index) = self.wait_for_any(cases, kind_of, &survey)? {
                 return Ok(index);
             }
-            if let Some(index) = self.wait_for_any(cases, deadline.min(ask_again))? {
-                return Ok(index);
-            }
-            // However late the task runs, a timeout that was due first has still expired first.
-            now = clock().min(self.deadline());
+            latest = Some(self.deadline());
         }
     }
 
     /// Makes one of the cases happen, if any is ready. After finding that none is, it runs no user
     /// code but that of events.
-    fn take_ready(&self, cases: &[Case<'_>], now: Instant) -> Result<Option<usize>> {
-        let check = |case: &&Case<'_>| {
-            case.was_ready.set(case.is_ready(now));
-            case.was_ready.get()
-        };
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+    fn take_ready<'a>(
+        &self,
+        cases: &[Case<'a>],
+        kind_of: impl KindOf<'a>,
+        now: Instant,
+    ) -> Result<Option<usize>> {
         // A policy, or another thread that gets there first, can spoil the choice.
-        while let count @ 1.. = cases.iter().filter(check).count() {
+        loop {
+            let mut count = 0;
+            for (index, case) in cases.iter().enumerate() {
+                case.was_ready.set(case.is_ready(kind_of(index, case), now));
+                count += usize::from(case.was_ready.get());
+            }
+            if count == 0 {
+                return Ok(None);
+            }
             let mut ready = cases.iter().enumerate().filter(|(_, case)| case.was_ready.get());
             if let Some((index, case)) = ready.nth(self.choose(count)) {
                 match case.attempt() {
@@ -97,60 +135,52 @@ impl Cx {
                 }
             }
         }
-        Ok(None)
     }
 
     /// Blocks until a case has happened, or gives `None` when an event or a socket may be ready.
     #[track_caller]
-    fn wait_for_any(&self, cases: &mut [Case<'_>], deadline: Instant) -> Result<Option<usize>> {
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+    fn wait_for_any<'a>(
+        &self,
+        cases: &mut [Case<'a>],
+        kind_of: impl KindOf<'a>,
+        survey: &Survey,
+    ) -> Result<Option<usize>> {
         // SAFETY: `run_race` runs user code only inside `without_suspending`, or at its end.
-        let (task, race) = (unsafe { self.blockable() }?, Race::default());
-        let mut has_events = false;
-        for case in cases.iter_mut() {
-            case.enlisted = match case.kind {
-                Kind::Local(operation) if operation.is_enabled() => {
-                    Some(Enlisted::Local(Waiter::new(task, operation.slot, Some(&race))))
-                }
-                Kind::Socket(..) => {
-                    Some(Enlisted::Local(Waiter::new(task, NonNull::dangling(), Some(&race))))
-                }
-                Kind::Signal(_) => Some(Enlisted::Signal(SignalWaiter::new(task.waker()))),
-                Kind::Event(_) => {
-                    has_events = true;
-                    Some(Enlisted::Event(Cell::new(None)))
-                }
-                _ => None,
-            };
-        }
+        let task = unsafe { self.blockable() }?;
         // An event's `is_ready` is user code, which may have made an earlier case ready.
-        let mut locals = cases.iter().filter_map(Case::local_waiter);
-        let outcome = if has_events && locals.any(|(operation, _)| operation.target.is_ready()) {
-            Ok(None)
-        } else {
-            // SAFETY: `blockable` has shown that we run on the task, and the waiters are new.
-            unsafe { self.run_race(task, cases, &race, deadline, has_events) }
+        let is_local_and_ready = |case: &Case<'_>| {
+            matches!(case.kind, Kind::Local(_)) && case.is_ready(case.kind, Instant::ZERO)
         };
+        if survey.has_events && cases.iter().any(is_local_and_ready) {
+            return Ok(None);
+        }
+        // SAFETY: `blockable` has shown that we run on the task, and the survey has left no waiter.
+        let outcome = unsafe { self.run_race(task, cases, kind_of, survey) };
         // A waker that stayed would keep the task's storage from being reused.
-        cases.iter_mut().for_each(|case| case.enlisted = None);
+        if survey.has_signals {
+            cases.iter_mut().for_each(|case| case.enlisted.clear());
+        }
         outcome
     }
 
     /// # Safety
-    /// The caller runs on `task`, which is current. Each waiter is new, and is for `task` and `race`.
+    /// The caller runs on `task`, which is current. No case is enlisted. `kind_of` gives their own kinds,
+    /// and `survey` is of them.
     #[track_caller]
-    unsafe fn run_race(
+    #[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+    unsafe fn run_race<'a>(
         &self,
         task: TaskPtr,
-        cases: &[Case<'_>],
-        race: &Race,
-        deadline: Instant,
-        has_events: bool,
+        cases: &[Case<'a>],
+        kind_of: impl KindOf<'a>,
+        survey: &Survey,
     ) -> Result<Option<usize>> {
-        let locals = || cases.iter().filter_map(Case::local_waiter);
+        let &Survey { has_signals, has_events, mut is_external, .. } = survey;
+        let deadline = survey.deadline.min(survey.ask_again);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
         let events = || cases.iter().filter_map(Case::event_key);
-        let sockets = || cases.iter().filter_map(Case::socket_waiter);
-        let joined = Cell::new(locals().find_map(|(operation, _)| operation.target.task(self)));
+        let (race, joined) = (&Race::default(), Cell::new(None));
         let mut wait = Wait::new("select").until(deadline).for_candidate(&joined);
         // However late the task runs, a timeout that was due first has still expired first.
         let expired = || deadline <= self.scheduler().now().min(task.deadline());
@@ -158,29 +188,36 @@ impl Cx {
         let mut keep_waiting = Ok(true);
         // SAFETY: each waiter is withdrawn before this frame ends, and the cases are borrowed until
         // then. Enlisting with a signal can run user code, so it comes after the lists; it never
-        // unwinds. Events can, so they are enlisted with once `_leave` exists, and left last.
+        // unwinds. Events can, so they are enlisted with once `on_panic` exists, and left last.
         unsafe {
-            locals().for_each(|(operation, waiter)| operation.target.waiters().push(waiter));
-            sockets().for_each(|(list, waiter)| list.push(waiter));
-            task.header().without_suspending(|| {
-                signals().for_each(|(signal, waiter)| signal.enlist(waiter))
-            });
-            let _leave = Defer(|| {
-                locals().for_each(|(operation, waiter)| {
-                    operation.target.waiters().remove(waiter);
-                    operation.target.left();
-                });
-                sockets().for_each(|(list, waiter)| list.remove(waiter));
-                signals().for_each(|(signal, waiter)| _ = signal.withdraw(waiter));
-                if has_events {
-                    race.close();
-                    for (event, key) in events() {
-                        key.take().into_iter().for_each(|key| event.withdraw(key));
+            for (index, case) in cases.iter().enumerate() {
+                match kind_of(index, case) {
+                    Kind::Local(operation) if operation.is_enabled() => {
+                        joined.update(|first| first.or_else(|| operation.target.task(self)));
+                        let waiter = Waiter::new(task, operation.slot, Some(race));
+                        case.join_list(operation.target.waiters(), waiter);
                     }
+                    Kind::Socket(..) => {
+                        if let Some(list) = case.socket_list() {
+                            case.join_list(
+                                list,
+                                Waiter::new(task, NonNull::dangling(), Some(race)),
+                            );
+                        }
+                    }
+                    Kind::Signal(_) => {
+                        case.enlisted.set(Enlisted::Signal(SignalWaiter::new(task.waker())));
+                    }
+                    Kind::Event(_) => _ = case.enlisted.set(Enlisted::Event(Cell::new(None))),
+                    _ => {}
                 }
-            });
-            let mut is_external =
-                signals().next().is_some() || cases.iter().any(Case::socket_is_external);
+            }
+            if has_signals {
+                task.header().without_suspending(|| {
+                    signals().for_each(|(signal, waiter)| signal.enlist(waiter))
+                });
+            }
+            let on_panic = Defer(move || leave(cases, |_, case| case.kind, race, true));
             if has_events {
                 task.header().without_suspending(|| {
                     is_external |= events().any(|(event, _)| event.is_external());
@@ -192,22 +229,23 @@ impl Cx {
             }
             while matches!(keep_waiting, Ok(true))
                 && race.is_open()
-                && !signals().any(|(_, waiter)| waiter.is_granted())
+                && !(has_signals && signals().any(|(_, waiter)| waiter.is_granted()))
                 && !expired()
             {
                 // A wake does not say whose it is, so any could be an event's.
                 keep_waiting = self.park_once(task, &wait).map(|()| !has_events);
             }
+            mem::forget(on_panic);
+            leave(cases, kind_of, race, has_signals || has_events);
         }
 
         let won = |case: &Case<'_>| {
-            (case.local_waiter())
-                .is_some_and(|(_, waiter)| race.waiter() == Some(NonNull::from(waiter)))
+            case.local_waiter().is_some_and(|waiter| race.waiter() == Some(NonNull::from(waiter)))
         };
         let mut winner = cases.iter().position(won).or_else(|| race.claimed());
         // Another thread can grant a signal after a different case has won. It is raised again, so
         // that it is not lost.
-        for (index, case) in cases.iter().enumerate() {
+        for (index, case) in cases.iter().enumerate().take_while(|_| has_signals) {
             if let Some((signal, _)) =
                 case.signal_waiter().filter(|(_, waiter)| waiter.is_granted())
                 && *winner.get_or_insert(index) != index
@@ -218,11 +256,34 @@ impl Cx {
         if winner.is_some() {
             return Ok(winner);
         }
-        if sockets().next().is_some() {
+        if survey.has_sockets {
             return keep_waiting.map(|_| None);
         }
         let first_due = || cases.iter().take_while(|case| case.due() > deadline).count();
         keep_waiting.map(|only_the_deadline_ended_it| only_the_deadline_ended_it.then(first_due))
+    }
+}
+
+/// Withdraws from everything that the cases have enlisted with.
+///
+/// # Safety
+/// The lists that they have joined are still there, and `has_wakers` is set if any is a signal or an event.
+#[cfg_attr(not(any(bare_metal, debug_assertions)), inline(always))]
+unsafe fn leave<'a>(cases: &[Case<'a>], kind_of: impl KindOf<'a>, race: &Race, has_wakers: bool) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        for (index, case) in cases.iter().enumerate() {
+            case.leave_list(kind_of(index, case));
+        }
+        if has_wakers {
+            for (signal, waiter) in cases.iter().filter_map(Case::signal_waiter) {
+                signal.withdraw(waiter);
+            }
+            race.close();
+            for (event, key) in cases.iter().filter_map(Case::event_key) {
+                key.take().into_iter().for_each(|key| event.withdraw(key));
+            }
+        }
     }
 }
 

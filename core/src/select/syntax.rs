@@ -57,7 +57,7 @@ macro_rules! __select {
     (@arm $cx:expr; [$({ $slot:ident, $pattern:pat, $case:ident $arguments:tt, $enabled:expr } $body:tt)+]) => {{
         $(#[allow(unused_mut)] let mut $slot = ::core::option::Option::None;)+
         // A statement of its own, so that the cases' borrows end before any arm runs.
-        let chosen = $cx.select(&mut [$(
+        let chosen = $cx.select_array(&mut [$(
             if $enabled { $crate::__select!(@case $slot $case $arguments) } else { $crate::select::Case::never() }
         ),+]);
         let mut indices = 0..;
