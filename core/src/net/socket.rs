@@ -20,10 +20,13 @@ pub enum Direction {
     Write,
 }
 
-/// A first-come, first-served lock for one direction of a socket, with that direction's timeout.
+/// A first-come, first-served lock for one direction of a socket, with that direction's settings.
 #[derive(Default)]
 struct DirectionLock {
     taken: Cell<bool>,
+    /// A select has asked the backend about this direction.
+    selected: Cell<bool>,
+    nonblocking: Cell<bool>,
     timeout_nanos: Cell<Option<NonZeroU64>>,
     /// Calls that wait for the turn, and selects that wait for it to be free.
     queue: WaitQueue,
@@ -51,9 +54,6 @@ pub struct Socket {
     cx: Cx,
     pub(super) id: SocketId,
     open: Cell<bool>,
-    /// A select has asked the backend about it.
-    selected: Cell<bool>,
-    pub(super) read_nonblocking: Cell<bool>,
     turns: [DirectionLock; 2],
     pub(super) partial: PartialMessages,
     /// What `as_fd` has lent. It stays open until this is dropped, whatever `close` does.
@@ -72,8 +72,6 @@ impl Socket {
             cx: cx.clone(),
             id,
             open: Cell::new(true),
-            selected: Cell::new(false),
-            read_nonblocking: Cell::new(false),
             turns: Default::default(),
             partial: PartialMessages::default(),
             #[cfg(all(feature = "std", unix))]
@@ -149,7 +147,7 @@ impl Socket {
         if self.is_cut(direction) {
             return Ok(Readiness::ready());
         }
-        self.selected.set(true);
+        turn.selected.set(true);
         self.cx.sockets()?.readiness(&self.cx, self.id, direction, fresh)
     }
 
@@ -157,7 +155,7 @@ impl Socket {
     /// cut, which makes the socket ready.
     #[cold]
     pub(super) fn wake_selects(&self, direction: Direction) {
-        if self.selected.get()
+        if self.turns[direction as usize].selected.get()
             && let Ok(sockets) = self.cx.sockets()
             && let Ok(readiness) = sockets.readiness(&self.cx, self.id, direction, false)
             && let Some(queue) = readiness.queue()
@@ -207,6 +205,12 @@ impl Socket {
         };
         cold_path();
         after(&self.cx, nanos)
+    }
+
+    /// Whether `read` fails in place of waiting.
+    #[inline(always)]
+    pub(super) fn read_nonblocking(&self) -> &Cell<bool> {
+        &self.turns[Direction::Read as usize].nonblocking
     }
 
     /// How long one call in `direction` may wait.

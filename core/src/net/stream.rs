@@ -96,7 +96,7 @@ impl Socket {
     #[track_caller]
     pub fn read(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
         self.begin(Read, operation)?;
-        if self.read_nonblocking.get() {
+        if self.read_nonblocking().get() {
             cold_path();
             return self.try_read(buffer);
         }
@@ -117,7 +117,7 @@ impl Socket {
     }
 
     pub fn set_read_nonblocking(&self, nonblocking: bool) {
-        self.read_nonblocking.set(nonblocking);
+        self.read_nonblocking().set(nonblocking);
     }
 
     #[inline]
