@@ -27,6 +27,7 @@ pub mod fs;
 mod mask;
 mod origin;
 mod pipe;
+pub mod process;
 pub mod runtime;
 mod signal;
 pub mod sync;

@@ -16,7 +16,7 @@ pub fn pipe(cx: &Cx) -> Result<(PipeReader, PipeWriter)> {
 }
 
 /// The reading end of a [`pipe`]. Through [`FdExt::from_fd`](crate::FdExt::from_fd) it is also a
-/// child's output, a FIFO, a terminal or a serial port.
+/// FIFO, a terminal or a serial port.
 #[derive(Debug)]
 pub struct PipeReader(Socket);
 

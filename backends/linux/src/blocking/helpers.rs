@@ -33,7 +33,12 @@ pub(crate) enum Purpose {
     Names,
     /// Calls that wait for another process: those on a device, or a close that lingers.
     Peers,
+    /// Starting a child process.
+    Children,
 }
+
+/// Starting a child takes mostly processor time, so a burst of them gains nothing from more threads.
+const MOST_THREADS_FOR_CHILDREN: usize = 4;
 
 /// Sets the most helper threads that run closures at once; 256 at first. Files and host names each
 /// have as many again. Work in progress is not affected.
@@ -100,6 +105,8 @@ struct State {
     submitted: u64,
     threads: usize,
     busy: usize,
+    /// A limit of its own, besides `THREAD_LIMIT`.
+    most_threads: Option<usize>,
     /// Longest idle first. Work goes to the last, so that spare threads time out and exit.
     idle: VecDeque<Thread>,
 }
@@ -174,14 +181,19 @@ impl WorkHandle {
 impl Pool {
     /// Indexed by [`Purpose`]. The child of a `fork` gets new pools: the parent's have no threads
     /// there, and may be locked.
-    fn all() -> &'static [Self; 4] {
-        static POOLS: PerProcess<[Pool; 4]> = PerProcess::new();
-        POOLS.get_or_init(Default::default)
+    fn all() -> &'static [Self; 5] {
+        static POOLS: PerProcess<[Pool; 5]> = PerProcess::new();
+        POOLS.get_or_init(|| {
+            let pools = <[Pool; 5]>::default();
+            lock(&pools[Purpose::Children as usize].state).most_threads =
+                Some(MOST_THREADS_FOR_CHILDREN);
+            pools
+        })
     }
 
     /// Starts threads until all queued work has one, or the limit is reached.
     fn start_threads(&'static self, state: &mut State) -> Result<()> {
-        let wanted = (state.busy + state.queue.len()).min(THREAD_LIMIT.load(Ordering::Relaxed));
+        let wanted = (state.busy + state.queue.len()).min(state.limit());
         while state.threads < wanted {
             mask::with_signals_blocked(|| threads::spawn("helper", || self.run_helper()))?;
             state.threads += 1;
@@ -248,8 +260,12 @@ impl Pool {
 }
 
 impl State {
+    fn limit(&self) -> usize {
+        THREAD_LIMIT.load(Ordering::Relaxed).min(self.most_threads.unwrap_or(usize::MAX))
+    }
+
     fn is_over_limit(&self) -> bool {
-        self.threads > THREAD_LIMIT.load(Ordering::Relaxed)
+        self.threads > self.limit()
     }
 
     /// Takes the calling thread out of `idle`, unless whoever woke it has.
