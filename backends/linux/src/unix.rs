@@ -86,10 +86,11 @@ impl UnixListener {
         adopt_own(cx, blocking::UnixListener::bind_addr(address)?)
     }
 
-    /// Blocks until a peer connects, and returns the connection and the peer's address.
+    /// Blocks until a peer connects, and returns the connection and the peer's address. A drain
+    /// closes it, as it does a [`TcpListener`](cokern::net::TcpListener::accept).
     #[track_caller]
     pub fn accept(&self) -> Result<(UnixStream, SocketAddr)> {
-        self.0.transfer(Direction::Read, "UnixListener::accept", |_, cx, id, wait| {
+        self.0.accept(Wait::new("UnixListener::accept"), |_, cx, id, wait| {
             let descriptors = Descriptors::of(cx)?;
             let (fd, _) = descriptors.engine.accept(cx, &*descriptors.get(id)?, wait)?;
             accepted(cx, fd)
@@ -105,9 +106,9 @@ impl UnixListener {
     }
 
     /// Calls [`accept`](Self::accept) again and again. An error that every later call would repeat,
-    /// such as a cancellation, is the last item.
+    /// such as a cancellation, is the last item. A drain ends it without an error.
     pub fn incoming(&self) -> impl Iterator<Item = Result<UnixStream>> {
-        until_stopped(|| self.accept().map(|(stream, _)| stream))
+        until_stopped(self.0.cx(), || self.accept().map(|(stream, _)| stream))
     }
 
     /// The address that it is bound to.
@@ -148,6 +149,12 @@ impl UnixStream {
     /// Two streams that are connected to each other.
     pub fn pair(cx: &Cx) -> Result<(Self, Self)> {
         pair(cx, SocketType::STREAM)
+    }
+
+    /// As [`TcpStream::read_next_request`](cokern::net::TcpStream::read_next_request).
+    #[track_caller]
+    pub fn read_next_request(&self, buffer: &mut [u8]) -> Result<usize> {
+        Ok(self.0.read_unless_idle("UnixStream::read_next_request", buffer)?.unwrap_or(0))
     }
 
     /// The address of this end.

@@ -38,6 +38,8 @@ flags! {
     LOCALS,
     /// A kernel that is closed, as each is before it is dropped: 120.
     CLOSING,
+    /// A drain: 124.
+    DRAINS,
     /// The end of a kernel: 1,840.
     TEAR_DOWN,
 }

@@ -26,6 +26,7 @@
 //
 //   cancellation  cancel                         for good; calls fail unless the task is shielded
 //   regions       enter_region, leave_region     set and restore the deadline and the shield
+//   drain         set_awaits_work                a drain that begins makes its deadline pass
 //   wakes         note_wake, take_wake           what `Cx::park` and `block_on` wait for
 //   trimming      sweep, mark_untrimmed          how long it has been parked
 //   handle        detach                         the task will drop its own result
@@ -93,7 +94,7 @@ pub(crate) use block::{
     Bounds, Group, Member, Race, TaskPtr, TaskWaker, Waiter, WaiterList, WakeUser,
 };
 pub use block::{Priority, Wait};
-pub use blocking::{Cx, WaitQueue, Watcher};
+pub use blocking::{Cx, Drained, WaitQueue, Watcher};
 pub(crate) use blocking::{Region, Slot, SlotQueue};
 #[cfg(feature = "std")]
 #[doc(hidden)]

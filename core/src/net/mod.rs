@@ -43,6 +43,7 @@
 mod address;
 mod backend;
 mod descriptor;
+mod drain;
 mod methods;
 mod options;
 mod readiness;

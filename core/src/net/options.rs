@@ -58,6 +58,8 @@ pub enum SocketOption {
     RecvBufferSize,
     /// The size of the send buffer in bytes (`SO_SNDBUF`).
     SendBufferSize,
+    /// How many bytes that were written the peer has yet to acknowledge (`SIOCOUTQ`). It cannot be set.
+    Unacknowledged,
 }
 
 /// A multicast group, and the interface on which to hear it.

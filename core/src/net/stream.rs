@@ -100,7 +100,13 @@ impl Socket {
             cold_path();
             return self.try_read(buffer);
         }
-        self.in_turn(Read, Wait::new(operation), |sockets, cx, id, wait| match buffer {
+        self.read_begun(Wait::new(operation), buffer)
+    }
+
+    /// [`Socket::read`] after its checkpoint.
+    #[inline(always)]
+    pub(super) fn read_begun(&self, wait: Wait<'_>, buffer: &mut [u8]) -> Result<usize> {
+        self.in_turn(Read, wait, |sockets, cx, id, wait| match buffer {
             [] => Ok(0),
             _ if self.partial.is_cut(Read) => self.partial.reread(buffer, true),
             _ => sockets.recv(cx, id, buffer, wait),

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::address::{connect_to_any, try_each};
 use super::methods::option_methods;
-use super::{BindOptions, Direction, Socket, ToSocketAddrs};
+use super::{BindOptions, Socket, ToSocketAddrs};
 use crate::base::{Error, Result};
 use crate::kernel::{Cx, Wait};
 use crate::socket_methods;
@@ -39,6 +39,9 @@ impl TcpListener {
 
     /// Blocks until a peer connects, and returns the connection and the peer's address.
     ///
+    /// In a [drain](Cx::begin_drain) it does not wait. Once no connection is queued, it closes the
+    /// listener and fails with [`Error::Closed`].
+    ///
     /// # Errors
     /// As [any socket call](super#errors). One that is cancelled or times out has taken no
     /// connection. Nor has one that runs out of descriptors or memory: pause before the next.
@@ -60,30 +63,32 @@ impl TcpListener {
 
     #[track_caller]
     fn accept_as(&self, wait: Wait<'_>) -> Result<(TcpStream, SocketAddr)> {
-        self.0.cx().checkpoint(wait.operation())?;
-        self.0.in_turn(Direction::Read, wait, |sockets, cx, id, wait| {
+        self.0.accept(wait, |sockets, cx, id, wait| {
             let (id, peer) = sockets.accept(cx, id, wait)?;
             Ok((TcpStream(Socket::new(cx, id)), peer))
         })
     }
 
     /// Calls [`accept`](Self::accept) again and again. An error that every later call would repeat,
-    /// such as a cancellation, is the last item.
+    /// such as a cancellation, is the last item. A drain ends it without an error.
     #[track_caller]
     pub fn incoming(&self) -> impl Iterator<Item = Result<TcpStream>> {
         let wait = Wait::new("TcpListener::accept");
-        until_stopped(move || self.accept_as(wait).map(|(stream, _)| stream))
+        until_stopped(self.0.cx(), move || self.accept_as(wait).map(|(stream, _)| stream))
     }
 }
 
 /// Repeats a socket's `call`, up to an error that says that the task or the socket cannot go on.
-pub fn until_stopped<T>(mut call: impl FnMut() -> Result<T>) -> impl Iterator<Item = Result<T>> {
+pub fn until_stopped<T>(
+    cx: &Cx,
+    mut call: impl FnMut() -> Result<T>,
+) -> impl Iterator<Item = Result<T>> {
     use Error::{Cancelled, Closed, Forked, Panicking, WrongContext};
     let mut stopped = false;
     iter::from_fn(move || {
         let item = (!stopped).then(&mut call)?;
         stopped = matches!(item, Err(Cancelled | Closed | Forked | Panicking | WrongContext));
-        Some(item)
+        (!(cx.is_draining() && matches!(item, Err(Closed)))).then_some(item)
     })
 }
 

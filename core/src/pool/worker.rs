@@ -158,9 +158,8 @@ impl State {
         let kept = || self.workers.get() <= self.settings.preallocated;
         let until = if kept() { Instant::NEVER } else { cx.now() + self.settings.idle_timeout };
         self.looking.update(|count| count - 1);
-        let Err(error) = self.resting.wait(cx, &Wait::new("Pool::next_job").until(until)) else {
-            return true;
-        };
+        let rest = || self.resting.wait(cx, &Wait::new("Pool::next_job").until(until));
+        let Err(error) = cx.until_drain(rest).unwrap_or(Err(Error::Cancelled)) else { return true };
         self.looking.update(|count| count + 1);
         !self.queue.is_empty() || error == Error::TimedOut && kept()
     }

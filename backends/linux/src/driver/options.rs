@@ -7,6 +7,8 @@ use cokern::net::{Multicast, SocketOption};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
 
+use super::sys;
+
 fn is_v6(fd: BorrowedFd<'_>) -> Result<bool> {
     Ok(sockopt::socket_domain(fd)? == AddressFamily::INET6)
 }
@@ -25,6 +27,7 @@ pub(super) fn get(fd: BorrowedFd<'_>, option: SocketOption) -> Result<u32> {
         SocketOption::MulticastLoop => sockopt::ip_multicast_loop(fd)?.into(),
         SocketOption::RecvBufferSize => sockopt::socket_recv_buffer_size(fd)? as u32,
         SocketOption::SendBufferSize => sockopt::socket_send_buffer_size(fd)? as u32,
+        SocketOption::Unacknowledged => sys::unacknowledged(fd)?,
         _ => return Err(Errno::OPNOTSUPP),
     })
 }

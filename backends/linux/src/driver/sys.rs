@@ -13,6 +13,7 @@ use std::ptr;
 use cokern::net::BindOptions;
 use cokern::{Error, Result};
 use rustix::io::Errno;
+use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{AddressFamily, SocketAddrAny, SocketFlags, SocketType, sockopt};
 
 /// What every socket of ours is opened with.
@@ -68,6 +69,14 @@ pub(super) fn connect(fd: BorrowedFd<'_>, address: SocketAddr) -> Result<()> {
         Err(Errno::AGAIN) => Err(Error::AddrNotAvailable),
         Err(errno) => Err(os(errno)),
     }
+}
+
+/// The bytes in a TCP socket's send queue, which stay there until the peer acknowledges them.
+pub(super) fn unacknowledged(fd: BorrowedFd<'_>) -> Result<u32, Errno> {
+    // Linux defines `SIOCOUTQ` as this, and `libc` has only this name.
+    const SIOCOUTQ: Opcode = libc::TIOCOUTQ as Opcode;
+    // SAFETY: the request writes one `int`.
+    unsafe { ioctl(fd, Getter::<SIOCOUTQ, u32>::new()) }
 }
 
 /// Makes a write to something other than a socket, and discards the `SIGPIPE` that it may raise.

@@ -12,6 +12,7 @@ use cokern::kernel::{Priority, Probe};
 use cokern::stack::MAX_NAME;
 use cokern::{Cx, Error, Rejected, Result};
 
+use super::drain::Drain;
 use super::job::{Job, JobHandle, Progress, Settings};
 use super::pool::Permit;
 use super::queues::{JobQueues, Placement};
@@ -28,6 +29,7 @@ thread_local! {
 pub(super) enum Command {
     Start(Job),
     Cancel(TaskId),
+    Drain,
 }
 
 /// What the threads of a runtime share.
@@ -36,6 +38,7 @@ pub(super) struct Cores {
     pub(super) activity: Box<[Activity]>,
     /// When a shutdown gives up on the tasks, if ever. Set before the queues are closed.
     pub(super) deadline: OnceLock<Option<Instant>>,
+    pub(super) drain: Drain,
     /// Checked before each use, since the child of a `fork` has none of the threads.
     pub(super) origin: Origin,
     /// Closed with the runtime. A pool with no running job would otherwise never wake its
@@ -70,6 +73,7 @@ impl Handle {
             queues: JobQueues::new(cores),
             activity: (0..cores).map(|_| Activity::default()).collect(),
             deadline: OnceLock::new(),
+            drain: Drain::default(),
             origin,
             pools: Mutex::default(),
             refused: AtomicIsize::new(0),
@@ -118,19 +122,28 @@ impl Handle {
         pools.push(Arc::downgrade(permits));
     }
 
+    /// Tells the cores to begin a drain.
+    pub(super) fn begin_drain(&self) {
+        for core in 0..self.cores() {
+            // It is refused only if a core has failed, which has ended the drain.
+            let _ = self.0.queues.push(core, Placement::Urgent, (), |()| Command::Drain);
+        }
+    }
+
     /// Refuses new jobs, and tells the cores to shut down.
     pub(super) fn close(&self, deadline: Option<Instant>) {
         self.0.deadline.get_or_init(|| deadline);
         let pools = mem::take(&mut *lock(&self.0.pools));
         pools.iter().filter_map(Weak::upgrade).for_each(|permits| permits.close());
         self.0.queues.close();
+        self.0.drain.end();
     }
 
     /// Takes the jobs that are still queued on `core`.
     pub(super) fn unstarted(&self, core: usize) -> impl Iterator<Item = Job> {
         self.0.queues.drain(core).into_iter().filter_map(|command| match command {
             Command::Start(job) => Some(job),
-            Command::Cancel(_) => None,
+            Command::Cancel(_) | Command::Drain => None,
         })
     }
 }

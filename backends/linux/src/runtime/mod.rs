@@ -17,6 +17,7 @@
 //! ```
 
 mod builder;
+mod drain;
 mod handle;
 mod job;
 mod pool;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use cokern::inspect::TaskId;
 use cokern::kernel::Label;
-use cokern::{Cx, Failure};
+use cokern::{Cx, Error, Failure};
 
 use super::Handle;
 use crate::sync::lock;
@@ -49,6 +49,13 @@ impl Report {
         Self { core, stragglers, unstarted, failure, text }
     }
 
+    /// The report for a core that has called `drain` itself.
+    pub(super) fn of_own_drain(core: usize, error: Error) -> Self {
+        let text =
+            "cannot wait for its own runtime to drain: call `drain` on another thread".into();
+        Self { core, stragglers: Vec::new(), unstarted: 0, failure: Some(error.into()), text }
+    }
+
     /// The report for a core that sent none in time, made from what other threads can see of it.
     pub(super) fn of_unresponsive(core: usize, runtime: &Handle, unstarted: usize) -> Self {
         let activity = &runtime.0.activity[core];
@@ -78,8 +85,8 @@ fn unstarted_line(count: usize) -> String {
     }
 }
 
-/// What kept a [`shutdown`](super::Runtime::shutdown) from being clean. It displays each task that is
-/// left, with what it waits for and where.
+/// What kept a [`shutdown`](super::Runtime::shutdown) or a drain from being clean. It displays each
+/// task that is left, with what it waits for and where.
 pub struct ShutdownError {
     pub(super) reports: Vec<Report>,
     /// Jobs that got no stack.
@@ -99,7 +106,7 @@ impl ShutdownError {
         self.refused + self.reports.iter().map(|report| report.unstarted).sum::<usize>()
     }
 
-    /// The first failure of a core's poller, if there was one.
+    /// The first failure of a core, such as its poller's, if there was one.
     pub fn failure(&self) -> Option<&Failure> {
         self.reports.iter().find_map(|report| report.failure.as_ref())
     }

@@ -8,6 +8,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use cokern::Error;
+use cokern::kernel::Drained;
+
 use super::Handle;
 use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
@@ -17,6 +20,8 @@ use crate::threads;
 
 /// How long after the deadline a shutdown still waits for a core's report.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
+/// The least time that the tasks get to clean up, once a drain has cancelled them.
+const LEAST_CLEAN_UP: Duration = Duration::from_secs(1);
 
 /// One kernel on each of several threads. It dereferences to its [`Handle`], to spawn jobs.
 ///
@@ -45,8 +50,46 @@ impl Runtime {
         &self.handle
     }
 
+    /// [Begins a drain](cokern::Cx::begin_drain) on each core, waits until no task or job is left or
+    /// `grace` is over, and then [shuts down](Runtime::shutdown). Until then jobs are still accepted,
+    /// since a request in flight may need one. The tasks that are cancelled have as long again to clean
+    /// up, and at least a second.
+    ///
+    /// It blocks the calling thread.
+    ///
+    /// # Errors
+    /// As [`shutdown`](Runtime::shutdown). One of the runtime's own cores cannot wait for itself: there
+    /// the [`failure`](ShutdownError::failure) is [`Error::WrongContext`] at once, and the drain goes on
+    /// in the background, and reports on standard error.
+    pub fn drain(mut self, grace: Duration) -> Result<Drained, ShutdownError> {
+        if self.handle.0.origin.check().is_ok() {
+            if let Some(core) = self.handle.current_core() {
+                return Err(self.drain_in_background(core, grace));
+            }
+            self.handle.begin_drain();
+            while_awaiting_tasks(|| self.handle.0.drain.wait(grace));
+        }
+        self.stop(grace.max(LEAST_CLEAN_UP))?;
+        let mut drained = Drained::default();
+        drained.cancelled = self.handle.0.drain.cancelled.load(Ordering::Relaxed);
+        Ok(drained)
+    }
+
+    fn drain_in_background(self, core: usize, grace: Duration) -> ShutdownError {
+        let started = threads::spawn("drain", move || match self.drain(grace) {
+            Ok(Drained { cancelled: 0, .. }) => {}
+            Ok(Drained { cancelled, .. }) => {
+                cokern::report(format_args!("tasks that a drain has cancelled: {cancelled}"));
+            }
+            Err(error) => cokern::report(format_args!("{error}")),
+        });
+        let report = Report::of_own_drain(core, started.err().unwrap_or(Error::WrongContext));
+        ShutdownError { reports: vec![report], refused: 0 }
+    }
+
     /// Refuses new jobs, cancels every task, and gives the tasks `grace` to end. Jobs that are queued
-    /// still run, cancelled from the start. Use [`Cx::shield`](cokern::Cx::shield) for what a task must finish.
+    /// still run, cancelled from the start. Use [`Cx::shield`](cokern::Cx::shield) for what a task must finish,
+    /// or [`drain`](Runtime::drain) to let all finish.
     ///
     /// It blocks the calling thread, for at most a second longer than `grace`. Called on one of the
     /// runtime's own cores, it does not wait for that core, which reports on standard error.

@@ -41,6 +41,8 @@ pub(super) struct Worker {
     fresh: Rc<()>,
     /// When to report that the backlog is stuck; `NEVER` once that has been reported.
     report_at: Cell<Option<Instant>>,
+    /// The runtime drains. A task may also have begun a drain of this kernel alone.
+    is_draining: Cell<bool>,
 }
 
 struct Started {
@@ -60,8 +62,17 @@ impl Worker {
     ) {
         CURRENT_CORE.set((Arc::as_ptr(&runtime.0), core));
         runtime.0.queues.set_waker(core, kernel.waker());
-        let (tasks, panicked, backlog, fresh, report_at) = Default::default();
-        let worker = Rc::new(Self { runtime, core, tasks, panicked, backlog, fresh, report_at });
+        let (tasks, panicked, backlog, fresh, report_at, is_draining) = Default::default();
+        let worker = Rc::new(Self {
+            runtime,
+            core,
+            tasks,
+            panicked,
+            backlog,
+            fresh,
+            report_at,
+            is_draining,
+        });
         *lock(&worker.activity().probe) = Some(kernel.probe());
         let served = catch(|| Ok(worker.serve(&mut kernel)?));
         // If this core has failed, jobs pinned to it could never run, so stop the other cores too.
@@ -110,6 +121,11 @@ impl Worker {
             if idle {
                 self.activity().idle.store(true, Ordering::SeqCst);
             }
+            let (drain, cores) = (&self.runtime.0.drain, self.runtime.cores());
+            let has_drained = self.is_draining.get() && cx.counters().live == 0;
+            if has_drained {
+                drain.enter_idle(cores, || (0..cores).all(|core| queues.is_empty(core)));
+            }
             kernel.turn(Instant::NEVER, || {
                 if idle {
                     queues.end_sleep(core);
@@ -120,6 +136,9 @@ impl Worker {
                     queues.wake_thief(core);
                 }
             })?;
+            if has_drained {
+                drain.leave_idle();
+            }
         }
         Ok(())
     }
@@ -132,6 +151,7 @@ impl Worker {
             deadline
                 .map_or(Duration::MAX, |end| end.saturating_duration_since(time::Instant::now()))
         };
+        self.runtime.0.drain.count_cancelled(cx.counters().live);
         kernel.close_by(cx.now() + grace());
         let mut batch = Vec::new();
         let started = loop {
@@ -165,6 +185,10 @@ impl Worker {
                 Command::Start(job) => self.backlog.borrow_mut().push_back(job),
                 Command::Cancel(task) => {
                     self.tasks.borrow().get(&task).map_or((), |job| job.task.cancel())
+                }
+                Command::Drain => {
+                    self.is_draining.set(true);
+                    cx.begin_drain();
                 }
             }
         }
@@ -221,6 +245,9 @@ impl Worker {
         };
         match builder.spawn_accepted(run).map_err(Error::from) {
             Ok(task) => {
+                if cx.closes_by().is_some() {
+                    self.runtime.0.drain.count_cancelled(1);
+                }
                 if job.progress.start(self.core, task.id()) {
                     task.cancel();
                 }

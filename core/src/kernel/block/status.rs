@@ -49,6 +49,8 @@ bitflags::bitflags! {
         const SCOPED = 1 << 8;
         /// It descends from a scope that was opened under a shield, so a shutdown does not cancel it.
         const IN_SHIELDED_SCOPE = 1 << 14;
+        /// It is in a call that waits for new work, which a drain interrupts.
+        const AWAITS_WORK = 1 << 28;
 
         // Wakers.
         /// It has made a waker, so other threads may refer to it.
@@ -109,6 +111,7 @@ queries! {
     is_in_region: IN_REGION,
     is_scoped: SCOPED,
     is_in_shielded_scope: IN_SHIELDED_SCOPE,
+    awaits_work: AWAITS_WORK,
     is_shared: SHARED,
     #[cfg(feature = "libc")]
     was_swept: SWEPT,
@@ -318,6 +321,11 @@ impl Task {
     #[inline(always)]
     pub(crate) fn set_interrupted(&self, interrupted: bool) {
         self.set(Status::INTERRUPTED, interrupted);
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn set_awaits_work(&self, awaits: bool) {
+        self.set(Status::AWAITS_WORK, awaits);
     }
 
     /// Changes the count of late transfers, which is below 256.

@@ -1,6 +1,7 @@
 //! What a task calls.
 
 mod cx;
+mod drain;
 mod region;
 #[cfg(feature = "std")]
 mod single_waiter;
@@ -11,6 +12,7 @@ mod wait_array;
 mod wait_queue;
 
 pub use cx::Cx;
+pub use drain::Drained;
 pub(crate) use region::Region;
 #[cfg(feature = "std")]
 pub use single_waiter::SingleWaiter;

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::Kernel;
 use crate::base::{Error, Failure, Instant, Result, unwind};
-use crate::kernel::blocking::Cx;
+use crate::kernel::blocking::{Cx, Drained};
 use crate::kernel::sched::Budget;
 
 /// After this long, a shutdown that has no limit says what it waits for.
@@ -29,7 +29,8 @@ impl<P> Kernel<P> {
     }
 
     /// [Closes](Kernel::close) the kernel, and runs its tasks to their end for at most `grace`. With
-    /// `Duration::MAX`, those that take over five seconds are named on standard error.
+    /// `Duration::MAX`, those that take over five seconds are named on standard error. To let them
+    /// finish their work first, [`drain`](Kernel::drain) it.
     ///
     /// # Errors
     /// [`Error::TimedOut`] if tasks remain, which [`Cx::dump`] names. That is also the error if the
@@ -50,6 +51,23 @@ impl<P> Kernel<P> {
             }
         }
         self.run_until(None, Some(deadline))
+    }
+
+    /// [Begins a drain](Cx::begin_drain), runs the tasks until they have ended or `grace` is over, and
+    /// then [shuts down](Kernel::shutdown). The tasks which that cancels have as long again to clean up,
+    /// and at least a second. Tasks that nothing could wake are cancelled without a wait.
+    ///
+    /// # Errors
+    /// As [`shutdown`](Kernel::shutdown).
+    pub fn drain(&mut self, grace: Duration) -> Result<Drained, Failure> {
+        let deadline = self.cx().now() + grace;
+        self.cx().begin_drain();
+        match self.run_until(None, Some(deadline)) {
+            Ok(()) | Err(Failure::Deadlock(_) | Failure::Error(Error::TimedOut)) => {}
+            Err(failure) => return Err(failure),
+        }
+        let cancelled = self.cx().counters().live;
+        self.shutdown(grace.max(SHORT_WAIT)).map(|()| Drained { cancelled })
     }
 
     /// All that dropping it does to its tasks.

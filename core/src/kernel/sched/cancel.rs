@@ -34,12 +34,18 @@ impl Scheduler {
         self.closing.set(true);
         #[cfg(feature = "std")]
         self.closes_by.set(_deadline);
+        self.cancel_all_but(None);
+        self.alert_host();
+    }
+
+    /// The caller has to alert the host.
+    pub(in crate::kernel) fn cancel_all_but(&self, spared: Option<TaskPtr>) {
         self.tasks(|tasks| {
             // Scoped tasks too, since those of a suspended coroutine have no parent to reach them.
             let exposed = tasks.iter().filter(|task| !task.is_in_shielded_scope());
-            exposed.for_each(|task| TaskPtr::from(task).cancel_quietly());
+            let others = exposed.map(TaskPtr::from).filter(|&task| Some(task) != spared);
+            others.for_each(TaskPtr::cancel_quietly);
         });
-        self.alert_host();
     }
 
     #[inline]

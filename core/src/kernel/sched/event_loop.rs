@@ -62,7 +62,8 @@ impl Scheduler {
                 return Err(Failure::Deadlock(self.deadlock()));
             }
             self.poll(until, latest)?;
-            if self.is_closing() && until.is_some() && stopped_clock.is_final(self) {
+            let is_ending = self.is_closing() || self.is_draining() && deadline.is_some();
+            if is_ending && until.is_some() && stopped_clock.is_final(self) {
                 return Err(Error::TimedOut.into());
             }
             // SAFETY: as the caller promises.
@@ -176,9 +177,10 @@ impl Scheduler {
             limit.slices = limit.slices.map(|left| left - 1);
             let now = if limit.end.is_some() { self.read_clock() } else { self.now() };
             if limit.is_reached(now) || !(self.pace.spend() || self.renew_pace()) {
-                return;
+                break;
             }
         }
+        self.check_drain();
     }
 
     /// While tasks may hand over directly, nothing has to be told or asked between slices either.

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod cancel;
+mod drain;
 mod dump_text;
 mod event_loop;
 mod hook;

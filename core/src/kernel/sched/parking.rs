@@ -64,7 +64,11 @@ impl Scheduler {
         // SAFETY: the task is alive, and is out of the set before its deadline changes.
         unsafe {
             self.sleepers(|sleepers| sleepers.remove(task.as_raw()));
-            task.set_deadline(deadline);
+            task.set_deadline(if self.has_drain_interrupted(task) {
+                Instant::ZERO
+            } else {
+                deadline
+            });
         }
     }
 

@@ -9,6 +9,7 @@ use core::ptr::{self, NonNull};
 use cokern_asm::Parent;
 
 use super::Handle;
+use super::drain::Drain;
 use super::hook::Hook;
 use super::poller::DynPoller;
 use super::stacks::Stacks;
@@ -65,6 +66,7 @@ pub(crate) struct Scheduler {
     /// Links the kernels of an [`Alerts`](super::Alerts).
     pub(super) next_alert: Cell<Option<Handle>>,
     sockets: Option<Shared<dyn Sockets>>,
+    pub(super) drain: Drain,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
     #[cfg(any(feature = "std", feature = "libc"))]
@@ -142,6 +144,7 @@ impl Scheduler {
             syscall: Cell::new(None),
             next_alert: Cell::new(None),
             sockets: None,
+            drain: Drain::new(),
             listener: Hook::none(),
             policy: Hook::none(),
             #[cfg(any(feature = "std", feature = "libc"))]
