@@ -13,6 +13,7 @@ mod event;
 mod socket;
 #[deny(unsafe_code)]
 mod survey;
+mod drain;
 #[deny(unsafe_code)]
 mod syntax;
 

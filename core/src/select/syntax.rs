@@ -17,6 +17,7 @@
 /// | [`join(&task)`](crate::select::Case::join), [`job(&job)`](crate::select::Case::job) | `()` |
 /// | [`signal(&signal)`](crate::select::Case::signal) | `()`; from `cokern-linux`'s `Signals` or `StopSignals`, the one that came |
 /// | [`readable(&socket)`](crate::select::Case::readable), [`writable(&socket)`](crate::select::Case::writable) | `()` |
+/// | [`draining(cx)`](crate::select::Case::draining) | `()` |
 /// | [`deadline(instant)`](crate::select::Case::deadline) | `()` |
 /// | [`otherwise()`](crate::select::Case::otherwise) | `()` |
 ///
