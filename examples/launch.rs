@@ -1,4 +1,4 @@
-//! The command line and the life of a server: a kernel and a listener on each core, until Ctrl-C.
+//! The command line and the life of a server: a kernel and a listener on each core, and a drain on Ctrl-C.
 
 use std::error::Error;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -16,8 +16,8 @@ use crate::server::{Service, serve};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-/// How long the connections' tasks have to end, once they are cancelled.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long the requests in flight have to finish.
+const GRACE: Duration = Duration::from_secs(10);
 
 struct Options {
     address: SocketAddr,
@@ -81,7 +81,12 @@ fn run(options: &Options, service: Service) -> Outcome<()> {
     println!("listening on {address}");
 
     signals.wait(Caller::thread())?;
-    Ok(runtime.shutdown(GRACE)?)
+    drop(signals); // A second Ctrl-C now ends the process.
+    let cancelled = runtime.drain(GRACE)?.cancelled;
+    if cancelled > 0 {
+        eprintln!("connections that were cut off after {GRACE:?}: {cancelled}");
+    }
+    Ok(())
 }
 
 /// Starts serving on this core, and returns the address.

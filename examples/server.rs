@@ -11,7 +11,7 @@ pub type Service = fn(&Cx, &TcpStream) -> Result<()>;
 /// How long to wait for descriptors or memory to come free, before trying again.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Gives each connection of `listener` a task, until this one is cancelled.
+/// Gives each connection of `listener` a task, until the kernel drains or this task is cancelled.
 pub fn serve(cx: &Cx, listener: &TcpListener, service: Service) -> Result<()> {
     let mut complained = None;
     let mut pause = |error: Error| {
@@ -26,6 +26,7 @@ pub fn serve(cx: &Cx, listener: &TcpListener, service: Service) -> Result<()> {
     };
     loop {
         match listener.accept() {
+            Err(Error::Closed) if cx.is_draining() => return Ok(()),
             // The connection stays in the backlog, so trying again at once would spin.
             Err(error) => pause(error)?,
             Ok((stream, _)) => {

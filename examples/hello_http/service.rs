@@ -4,7 +4,7 @@ mod head;
 
 use std::time::Duration;
 
-use cokern::net::{Shutdown, TcpStream};
+use cokern::net::TcpStream;
 use cokern::{Cx, Error, Result};
 use head::{Body, Head, Refusal};
 use httparse::Status;
@@ -21,12 +21,13 @@ const MOST_BUFFER_BYTES: usize = 8 * 1024;
 /// How long a client may go on sending after the last reply.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Answers the requests on `stream`, in order, until one side is done.
+/// Answers the requests on `stream`, in order, until one side is done or the server drains.
 pub fn converse(cx: &Cx, stream: &TcpStream) -> Result<()> {
     let buffer = vec![0; FIRST_BUFFER_BYTES];
     let mut connection = Connection { stream, buffer, start: 0, end: 0, owed: 0 };
-    let status = match connection.answer_all() {
+    let status = match connection.answer_all(cx) {
         Ok(()) => None,
+        Err(Stop::Failed(Error::UnexpectedEof)) if cx.is_draining() => None,
         Err(Stop::Refused(Refusal::Malformed)) => Some("400 Bad Request"),
         Err(Stop::Refused(Refusal::TooLarge)) => Some("431 Request Header Fields Too Large"),
         Err(Stop::Failed(error)) => return Err(error),
@@ -35,12 +36,8 @@ pub fn converse(cx: &Cx, stream: &TcpStream) -> Result<()> {
         let reply = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
         connection.write(reply.as_bytes())?;
     }
-    // Closing with unread data would reset the connection, and could destroy the last reply.
-    stream.shutdown(Shutdown::Write)?;
-    cx.timeout(LINGER, || {
-        while stream.read(&mut connection.buffer)? > 0 {}
-        Ok(())
-    })
+    // A drain has its own limit.
+    cx.timeout(if cx.is_draining() { Duration::MAX } else { LINGER }, || stream.close_gracefully())
 }
 
 enum Stop {
@@ -65,12 +62,18 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    fn answer_all(&mut self) -> Result<(), Stop> {
+    fn answer_all(&mut self, cx: &Cx) -> Result<(), Stop> {
         loop {
-            let head =
+            if self.start == self.end {
+                self.refill(TcpStream::read_next_request)?;
+            }
+            let mut head =
                 self.take(|input| Ok(head::parse(input)?.map(|head| (head.length, head))))?;
             if head.body != Body::Length(0) {
                 self.skip_body(&head)?;
+            }
+            if cx.is_draining() && self.start == self.end {
+                head.keep_alive = false;
             }
             if head.keep_alive && !head.is_head_method && !head.is_http_1_0 {
                 self.owed += 1;
@@ -98,16 +101,26 @@ impl Connection<'_> {
                 }
                 self.buffer.copy_within(self.start..self.end, 0);
             }
-            if self.end == self.buffer.len() {
-                self.grow()?;
-            }
-            (self.start, self.end) = (0, self.end - self.start);
-            self.pay()?;
-            match self.stream.read(&mut self.buffer[self.end..])? {
-                0 => return Err(Error::UnexpectedEof.into()),
-                count => self.end += count,
-            }
+            self.refill(TcpStream::read)?;
         }
+    }
+
+    /// Sends the replies that are owed, and reads more. What is unparsed has been moved to the front.
+    #[inline(always)]
+    fn refill(
+        &mut self,
+        read: impl Fn(&TcpStream, &mut [u8]) -> Result<usize>,
+    ) -> Result<(), Stop> {
+        if self.end == self.buffer.len() {
+            self.grow()?;
+        }
+        (self.start, self.end) = (0, self.end - self.start);
+        self.pay()?;
+        match read(self.stream, &mut self.buffer[self.end..])? {
+            0 => return Err(Error::UnexpectedEof.into()),
+            count => self.end += count,
+        }
+        Ok(())
     }
 
     #[cold]
