@@ -65,7 +65,7 @@ impl Connection<'_> {
     fn answer_all(&mut self, cx: &Cx) -> Result<(), Stop> {
         loop {
             if self.start == self.end {
-                self.refill(TcpStream::read_next_request)?;
+                self.refill(true)?;
             }
             let mut head =
                 self.take(|input| Ok(head::parse(input)?.map(|head| (head.length, head))))?;
@@ -101,26 +101,26 @@ impl Connection<'_> {
                 }
                 self.buffer.copy_within(self.start..self.end, 0);
             }
-            self.refill(TcpStream::read)?;
+            self.refill(false)?;
         }
     }
 
     /// Sends the replies that are owed, and reads more. What is unparsed has been moved to the front.
     #[inline(always)]
-    fn refill(
-        &mut self,
-        read: impl Fn(&TcpStream, &mut [u8]) -> Result<usize>,
-    ) -> Result<(), Stop> {
+    fn refill(&mut self, is_between_requests: bool) -> Result<(), Stop> {
         if self.end == self.buffer.len() {
             self.grow()?;
         }
         (self.start, self.end) = (0, self.end - self.start);
         self.pay()?;
-        match read(self.stream, &mut self.buffer[self.end..])? {
-            0 => return Err(Error::UnexpectedEof.into()),
-            count => self.end += count,
-        }
-        Ok(())
+        let (stream, room) = (self.stream, &mut self.buffer[self.end..]);
+        let count = if is_between_requests {
+            stream.read_next_request(room)?
+        } else {
+            stream.read(room)?
+        };
+        self.end += count;
+        if count == 0 { Err(Error::UnexpectedEof.into()) } else { Ok(()) }
     }
 
     #[cold]

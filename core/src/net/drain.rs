@@ -1,5 +1,6 @@
 //! The socket calls that end in a drain, and closing a connection without losing its last reply.
 
+use core::panic::Location;
 use core::time::Duration;
 
 use super::{Direction, Shutdown, Socket, SocketId, SocketOption, Sockets, TcpStream};
@@ -44,18 +45,23 @@ impl Socket {
         operation: &'static str,
         buffer: &mut [u8],
     ) -> Result<Option<usize>> {
-        // Made out here, since a closure would not know the caller's location.
-        let wait = Wait::new(operation);
         self.begin(Direction::Read, operation)?;
-        match self.cx().until_drain(|| self.read_begun(wait, buffer)) {
+        let location = Location::caller();
+        let read = self.cx().until_drain(
+            #[inline(always)]
+            || self.read_begun(Wait::new(operation).at(location), buffer),
+        );
+        match read {
             Some(outcome) => outcome.map(Some),
-            None => self.read_in_drain(wait, buffer),
+            None => self.read_in_drain(operation, buffer),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn read_in_drain(&self, wait: Wait<'_>, buffer: &mut [u8]) -> Result<Option<usize>> {
+    #[track_caller]
+    fn read_in_drain(&self, operation: &'static str, buffer: &mut [u8]) -> Result<Option<usize>> {
+        let wait = Wait::new(operation);
         match self.cx().timeout(IDLE_AFTER, || self.read_begun(wait, buffer)) {
             Err(Error::TimedOut) => Ok(None),
             outcome => outcome.map(Some),

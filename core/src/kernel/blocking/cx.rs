@@ -82,7 +82,7 @@ impl Cx {
     }
 
     #[cold]
-    pub(super) fn why_not_blockable(&self) -> Error {
+    fn why_not_blockable(&self) -> Error {
         if unwind::panicking() && self.task_id().is_some() {
             Error::Panicking
         } else if self.scheduler().has_shut_down() {

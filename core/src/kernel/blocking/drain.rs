@@ -77,33 +77,15 @@ impl Cx {
     /// Runs `wait`, which waits for new work, and interrupts it as a timeout would when a drain begins.
     /// Gives `None` if that has made it fail, or if one had begun already.
     ///
-    /// `wait` is one blocking call: a timeout or a scope inside it would hide the interruption.
+    /// `wait` is one blocking call of a task's: a timeout or a scope inside it would hide the interruption.
     #[inline(always)]
     pub(crate) fn until_drain<T>(&self, wait: impl FnOnce() -> Result<T>) -> Option<Result<T>> {
         let scheduler = self.scheduler();
         if scheduler.is_draining() {
             return None;
         }
-        // SAFETY: the task is not kept.
-        let deadline = match unsafe { scheduler.task_here() } {
-            Some(task) => {
-                task.set_awaits_work(true);
-                task.deadline()
-            }
-            None => return Some(Err(self.why_not_blockable())),
-        };
-        // SAFETY: the task is looked up again, since `wait` may have run user code. It is running, so
-        // it is not in the sleep set.
-        let _leave = Defer(move || unsafe {
-            if let Some(task) = scheduler.task_here() {
-                if scheduler.has_drain_interrupted(task) {
-                    core::hint::cold_path();
-                    task.set_deadline(deadline);
-                    task.set_interrupted(false);
-                }
-                task.set_awaits_work(false);
-            }
-        });
+        let deadline = scheduler.start_awaiting_work();
+        let _stop = Defer(move || scheduler.stop_awaiting_work(deadline));
         match wait() {
             Err(Error::Cancelled) if scheduler.is_draining() => None,
             outcome => Some(outcome),

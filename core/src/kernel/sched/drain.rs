@@ -3,8 +3,10 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
+use core::hint::cold_path;
 
 use super::{Alerts, Scheduler};
+use crate::base::unwind::Defer;
 use crate::base::{Instant, usage};
 use crate::kernel::block::{TaskPtr, WaiterList};
 
@@ -54,16 +56,38 @@ impl Scheduler {
         });
     }
 
+    /// Lets a drain interrupt the running task, and returns the deadline which that would replace.
+    #[inline(always)]
+    pub(in crate::kernel) fn start_awaiting_work(&self) -> Instant {
+        self.current.get().map_or(Instant::NEVER, |task| {
+            task.set_awaits_work(true);
+            task.deadline()
+        })
+    }
+
+    /// Undoes that, and the interruption if there has been one.
+    #[inline(always)]
+    pub(in crate::kernel) fn stop_awaiting_work(&self, deadline: Instant) {
+        let Some(task) = self.current.get() else { return };
+        if self.has_drain_interrupted(task) {
+            cold_path();
+            // SAFETY: a running task is not in the sleep set.
+            unsafe { task.set_deadline(deadline) };
+            task.set_interrupted(false);
+        }
+        task.set_awaits_work(false);
+    }
+
     /// Whether a drain has made `task`'s deadline pass, to end its wait for new work.
     #[inline(always)]
-    pub(in crate::kernel) fn has_drain_interrupted(&self, task: TaskPtr) -> bool {
-        usage::DRAINS.possible() && task.awaits_work() && self.is_draining()
+    pub(super) fn has_drain_interrupted(&self, task: TaskPtr) -> bool {
+        self.is_draining() && task.awaits_work()
     }
 
     /// Runs `wait`, during which the drain does not wait for the calling task.
     pub(in crate::kernel) fn as_drain_caller<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.drain.callers.update(|count| count + 1);
-        let _leave = crate::base::unwind::Defer(|| self.drain.callers.update(|count| count - 1));
+        let _leave = Defer(|| self.drain.callers.update(|count| count - 1));
         wait()
     }
 
@@ -72,7 +96,7 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn check_drain(&self) {
         if self.is_draining() && self.live.get() <= self.drain.callers.get() as usize {
-            core::hint::cold_path();
+            cold_path();
             Alerts::after(|alerts| alerts.wake_all(&self.drain.waiters));
         }
     }
