@@ -6,6 +6,7 @@
 mod harness;
 
 // On the simulator too.
+mod draining;
 mod endings;
 mod giving_up;
 mod readiness;
@@ -13,6 +14,7 @@ mod tcp;
 mod thread_bound;
 mod udp;
 
+mod children;
 mod conformance;
 mod crowds;
 mod descriptors;

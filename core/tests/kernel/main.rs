@@ -4,6 +4,7 @@ mod callbacks;
 mod cancellation;
 mod checkers;
 mod coroutines;
+mod draining;
 mod expiry;
 mod growth;
 mod hosting;

@@ -2,6 +2,7 @@
 
 mod broadcast;
 mod channels;
+mod draining;
 mod files;
 mod jobs;
 mod locks;
