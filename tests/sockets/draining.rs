@@ -36,6 +36,8 @@ fn serve(cx: &Cx, listener: TcpListener) {
     let accept = move |cx: &Cx| {
         for stream in listener.incoming() {
             let stream = stream.unwrap();
+            // So that the drain also has to end waits that have a timer.
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
             cx.spawn(move |_| answer(&stream).unwrap()).unwrap().detach();
         }
     };
