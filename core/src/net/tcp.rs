@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::address::{connect_to_any, try_each};
 use super::methods::option_methods;
-use super::{BindOptions, Socket, ToSocketAddrs};
+use super::{BindOptions, Direction, Socket, ToSocketAddrs};
 use crate::base::{Error, Result};
 use crate::kernel::{Cx, Wait};
 use crate::socket_methods;

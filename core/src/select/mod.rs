@@ -8,12 +8,12 @@
 #[deny(unsafe_code)]
 pub mod arms;
 mod case;
+mod drain;
 mod event;
 #[deny(unsafe_code)]
 mod socket;
 #[deny(unsafe_code)]
 mod survey;
-mod drain;
 #[deny(unsafe_code)]
 mod syntax;
 
