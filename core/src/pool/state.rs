@@ -95,7 +95,8 @@ impl State {
     }
 
     /// Ends one admission.
-    #[inline]
+    #[cfg_attr(not(bare_metal), inline(always))]
+    #[cfg_attr(bare_metal, inline)]
     pub(super) fn release(&self, alerts: &mut Alerts) {
         self.admitted.update(|count| count - 1);
         if self.waiting.get() > 0 {

@@ -50,7 +50,9 @@ impl Race {
     }
 
     /// Makes `waiter` the winner, unless there is one.
-    #[inline(always)]
+    // Out of line, to keep every other wake small enough to be inlined.
+    #[cfg_attr(feature = "std", cold, inline(never))]
+    #[cfg_attr(not(feature = "std"), inline(always))]
     pub(super) fn try_win(&self, waiter: &Waiter) -> bool {
         let won = self.waiter.get().is_none() && self.close();
         if won {

@@ -86,32 +86,21 @@ impl Scheduler {
     pub(in crate::kernel) unsafe fn requeue(&self, task: TaskPtr) {
         // SAFETY: a running task is in no queue, and it switches away next.
         unsafe {
-            let next = if self.pace.spend_directly(1) {
-                let next = self.ready.rotate(task);
-                // Firmware would rather save the flash, and leaves these to the next poll.
-                #[cfg(feature = "std")]
-                let next = match next {
-                    None if self.inbox().has_posts() => self.rotate_after_wakes(task),
-                    next => next,
-                };
-                let Some(next) = next else { return };
-                Some(next)
-            } else {
+            let next = 'next: {
+                if self.pace.spend_directly(1) {
+                    if let Some(next) = self.ready.rotate(task) {
+                        break 'next Some(next);
+                    }
+                    // Firmware would rather save the flash, and leaves these to the next poll.
+                    if cfg!(bare_metal) || !self.inbox().has_posts() {
+                        return;
+                    }
+                }
                 self.requeue_for_loop(task);
                 None
             };
             self.hand_over(task, next);
         }
-    }
-
-    /// Lets tasks whose wakers have been used go before one that would otherwise yield to nobody.
-    #[cfg(feature = "std")]
-    #[cold]
-    #[inline(never)]
-    unsafe fn rotate_after_wakes(&self, task: TaskPtr) -> Option<TaskPtr> {
-        self.drain_inbox(false);
-        // SAFETY: as in `requeue`.
-        unsafe { self.ready.rotate(task) }
     }
 
     #[cold]
@@ -120,6 +109,9 @@ impl Scheduler {
         if let Some(policy) = self.policy.get() {
             let call = self.call(task, "yield_now", Location::caller());
             task.header().without_suspending(|| policy.preempt(call));
+        } else if !cfg!(bare_metal) {
+            // Tasks whose wakers have been used go first too.
+            self.drain_inbox(false);
         }
         // SAFETY: as in `requeue`.
         unsafe { self.enqueue(task) };
