@@ -24,7 +24,7 @@ fn an_idle_runtime_drains_without_waiting_for_the_grace() {
 fn no_core_stops_while_another_can_still_give_it_work() {
     /// Ends as soon as it has passed the work on, so that at times no core has a task.
     fn pass_on(runtime: Handle, left: usize, done: Arc<AtomicUsize>) {
-        let job = if left % 5 == 0 { runtime.job() } else { runtime.job().core(left % 3) };
+        let job = if left.is_multiple_of(5) { runtime.job() } else { runtime.job().core(left % 3) };
         let runtime = runtime.clone();
         let work = move |cx: &Cx| {
             await_drain(cx).unwrap();
