@@ -96,9 +96,7 @@ fn one_task_serves_a_socket_and_a_channel(cx: &Cx) {
 
 fn a_socket_is_readable_exactly_while_it_has_data(cx: &Cx) {
     let (near, far) = pair(cx);
-    let reads: [fn(&TcpStream, &mut [u8]) -> Result<usize>; 2] =
-        [TcpStream::try_read, TcpStream::read];
-    for read in reads {
+    for read in [TcpStream::try_read, TcpStream::read] {
         assert!(!is_readable(cx, &near));
         assert_eq!(near.try_read(&mut [0]), Err(Error::WouldBlock));
         assert_ends(cx, |cx| readable(cx, &near), || far.write_all(b"abc").unwrap());
