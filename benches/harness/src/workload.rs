@@ -63,6 +63,15 @@ pub enum Routine {
     Timeout,
     /// As `Channel`, on a runtime with two threads and two processors.
     CrossChannel,
+    /// `size` loopback TCP connections, in pairs, have a task at each end. A server's task selects between
+    /// its socket and a channel of capacity one: what it reads it sends to its partner's channel, and what
+    /// it receives it writes. The two clients of a pair take turns to write an index, as eight bytes, which
+    /// the other reads. An operation is one such message, and so two selects. The driver measures the
+    /// process's user time. The checksum is the sum of what the clients read.
+    SelectSocket,
+    /// As `Channel`, but each receive is a select that also waits for a loopback TCP connection, on which
+    /// nothing comes. The driver measures the process's user time.
+    SelectQuietSocket,
     /// On a runtime with `size` threads and two processors, one task spawns every job and then joins
     /// them. An operation is a job that returns [`crate::crunch`] of its index. The checksum is the
     /// sum of the results.
@@ -132,6 +141,8 @@ impl Routine {
             Self::Channel => "channel",
             Self::Timeout => "timeout",
             Self::CrossChannel => "cross-channel",
+            Self::SelectSocket => "select-socket",
+            Self::SelectQuietSocket => "select-quiet-socket",
             Self::Jobs => "jobs",
             Self::Lock => "lock",
             Self::Broadcast => "broadcast",
@@ -165,6 +176,11 @@ impl Routine {
             Self::Parked | Self::Unstarted | Self::IdleAfterDeep => "bytes",
             _ => "ns",
         }
+    }
+
+    /// Whether the driver takes the whole process's user time in place of the reported quantity.
+    pub fn is_in_user_time(self) -> bool {
+        matches!(self, Self::SelectSocket | Self::SelectQuietSocket)
     }
 
     /// How many runs of each implementation make up `rounds` rounds.
@@ -213,6 +229,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("channel", Routine::Channel, 0, 1_000_000),
     Workload::new("timeout", Routine::Timeout, 100_000, 500_000),
     Workload::new("cross-channel", Routine::CrossChannel, 0, 500_000),
+    Workload::new("select-socket", Routine::SelectSocket, 100, 200_000),
+    Workload::new("select-quiet-socket", Routine::SelectQuietSocket, 0, 1_000_000),
     Workload::new("jobs-1-core", Routine::Jobs, 1, 4_000),
     Workload::new("jobs-2-cores", Routine::Jobs, 2, 4_000),
     Workload::new("lock", Routine::Lock, 1_000, 1_000_000),
@@ -252,7 +270,7 @@ impl Workload {
             Yield | YieldC | YieldPriority | Lock => {
                 Params { size, operations: usual.operations.max(10 * size) }
             }
-            Burst | Sleepers | Parked | Unstarted | IdleAfterDeep | HttpConnect => {
+            Burst | Sleepers | Parked | Unstarted | IdleAfterDeep | HttpConnect | SelectSocket => {
                 Params { size, operations }
             }
             _ => Params { size, ..usual },

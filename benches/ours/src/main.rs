@@ -5,6 +5,7 @@ mod bursts;
 mod cores;
 mod coroutines;
 mod http;
+mod select_socket;
 mod tasks;
 
 use harness::Entry;
@@ -24,6 +25,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Channel, tasks::channel),
         Entry::new("cokern", Timeout, tasks::timeout),
         Entry::new("cokern", CrossChannel, cores::channel),
+        Entry::new("cokern", SelectSocket, select_socket::chat),
+        Entry::new("cokern", SelectQuietSocket, select_socket::quiet),
         Entry::new("cokern", Jobs, cores::jobs),
         Entry::new("cokern", Lock, tasks::lock),
         Entry::server("cokern", http::on_epoll),

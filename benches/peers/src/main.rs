@@ -28,6 +28,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("tokio", Timeout, tokio::timeout),
         Entry::new("tokio", CrossChannel, tokio::cross_channel),
         Entry::new("tokio", Lock, tokio::lock),
+        Entry::new("tokio", SelectSocket, tokio::select_socket::chat),
+        Entry::new("tokio", SelectQuietSocket, tokio::select_socket::quiet),
         Entry::new("tokio", Jobs, tokio::jobs),
         Entry::new("tokio", Pool, tokio::pool),
         Entry::new("tokio", Broadcast, tokio::broadcast::one_core),

@@ -2,6 +2,7 @@
 
 pub mod broadcast;
 pub mod bursts;
+pub mod select_socket;
 
 use std::io;
 use std::net::SocketAddr;

@@ -9,7 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use harness::Params;
 use harness::workload::Workload;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+
+use crate::sampler::Sampler;
 
 /// How long one run may take, in the notation of `timeout`.
 const PATIENCE: &str = "120s";
@@ -49,19 +53,34 @@ impl Implementation {
         Ok(found)
     }
 
-    /// Runs a routine that measures itself, in a fresh process, and checks its result.
+    /// Runs a routine that is no server in a fresh process, and checks its result.
     pub fn measure(&self, workload: &Workload, params: Params) -> Result<Figure> {
         let routine = workload.routine;
         let mut command = pinned(0..routine.processors())?;
-        command.args(["timeout", "--foreground", "--verbose", PATIENCE]).arg(&self.program);
+        command.args(["timeout", "--foreground", "--verbose", PATIENCE]);
+        let sampler = routine.is_in_user_time().then(|| Sampler::of(None)).flatten();
+        command.args(sampler.iter().flat_map(Sampler::command)).arg(&self.program);
         command.args([&self.name, &self.routine]);
         command.args([params.size.to_string(), params.operations.to_string()]);
+        let user_micros_before = user_micros_of_children()?;
         let [quantity, checksum] = numbers(&output(&mut command)?)?;
         let expected = routine.checksum(params);
         ensure!(checksum == expected, "the checksum is {checksum}, and should be {expected}");
-        let value = quantity as f64 / params.operations as f64;
+        let quantity = match sampler {
+            Some(sampler) => 1e3 * sampler.user_micros()?,
+            None if routine.is_in_user_time() => {
+                1e3 * (user_micros_of_children()? - user_micros_before)
+            }
+            None => quantity as f64,
+        };
+        let value = quantity / params.operations as f64;
         Ok(Figure { row: workload.name.into(), value, unit: routine.unit() })
     }
+}
+
+/// The user time, by Linux's ticks, of all the processes that have been waited for.
+fn user_micros_of_children() -> Result<f64> {
+    Ok(getrusage(UsageWho::RUSAGE_CHILDREN)?.user_time().num_microseconds() as f64)
 }
 
 /// Some of our processors. They are counted from the last, since the first tends to take the

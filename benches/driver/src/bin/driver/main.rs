@@ -2,6 +2,7 @@
 
 mod http;
 mod implementation;
+mod sampler;
 
 use std::process::{Command, ExitCode};
 

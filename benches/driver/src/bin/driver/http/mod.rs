@@ -3,7 +3,6 @@
 mod connections;
 mod lasting;
 mod memory;
-mod sampler;
 mod server;
 mod wrk;
 
@@ -11,9 +10,9 @@ use anyhow::Result;
 use harness::Params;
 
 use crate::implementation::{Figure, Implementation, on_processor};
+use crate::sampler::Sampler;
 use lasting::Connections;
 use memory::{Memory, kernel_stack_bytes};
-use sampler::Sampler;
 use server::{Server, calls_per_request};
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
@@ -29,7 +28,7 @@ pub fn keep_alive(
     count_calls: bool,
 ) -> Result<Vec<Figure>> {
     let server = Server::start(implementation)?;
-    let sampler = Sampler::of(server.id());
+    let sampler = Sampler::of(Some(server.id()));
     let prefix = sampler.as_ref().map(Sampler::command).unwrap_or_default();
     let load = wrk::load(&prefix, server.address, connections)?;
     let usage = server.stop()?;

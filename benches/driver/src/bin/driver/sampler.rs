@@ -25,24 +25,26 @@ static IS_ALLOWED: LazyLock<bool> = LazyLock::new(|| {
 });
 
 pub struct Sampler {
-    process: u32,
+    process: Option<u32>,
     file: String,
 }
 
 impl Sampler {
-    /// One for all the threads of `process`, if sampling is allowed.
-    pub fn of(process: u32) -> Option<Self> {
+    /// One for all the threads of `process`, or else of what [`command`](Self::command) runs, if
+    /// sampling is allowed.
+    pub fn of(process: Option<u32>) -> Option<Self> {
         IS_ALLOWED.then(|| Self { process, file: format!("target/perf-{}.data", process::id()) })
     }
 
     /// A command that samples for as long as its further arguments run.
     pub fn command(&self) -> Vec<String> {
         let Self { process, file } = self;
+        let target = process.map(|process| format!("--pid {process}")).unwrap_or_default();
         let command = format!(
             "perf record --quiet --no-buildid --no-buildid-cache --no-bpf-event --synth=no \
-             --event cpu-clock:u --count {PERIOD_MICROS}000 --pid {process} --output {file} --"
+             --event cpu-clock:u --count {PERIOD_MICROS}000 {target} --output {file} --"
         );
-        command.split(' ').map(String::from).collect()
+        command.split_whitespace().map(String::from).collect()
     }
 
     /// The user time while [`command`](Self::command) ran.
