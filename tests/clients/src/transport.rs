@@ -7,8 +7,6 @@ use std::io::{self, Read, Write};
 use cokern::net::{TcpStream, lookup_host};
 use cokern::{Cx, ThreadBound};
 use cokern_linux::FdExt;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
 use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
@@ -83,7 +81,6 @@ impl Transport for Connection {
 
     /// `ureq` holds its pool's `std::sync::Mutex` here, so this must not let another task run.
     fn is_open(&mut self) -> bool {
-        let is_idle = |fd| recv(fd, &mut [0], RecvFlags::DONTWAIT) == Err(Errno::AGAIN);
-        self.stream.with(|stream| stream.try_clone_fd().is_ok_and(is_idle)) == Ok(true)
+        self.stream.with(|stream| stream.try_read(&mut [0])) == Ok(Err(cokern::Error::WouldBlock))
     }
 }
