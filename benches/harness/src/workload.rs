@@ -180,7 +180,10 @@ impl Routine {
 
     /// Whether the driver takes the whole process's user time in place of the reported quantity.
     pub fn is_in_user_time(self) -> bool {
-        matches!(self, Self::SelectSocket | Self::SelectQuietSocket)
+        matches!(
+            self,
+            Self::SelectSocket | Self::SelectQuietSocket | Self::Broadcast | Self::CrossBroadcast
+        )
     }
 
     /// How many runs of each implementation make up `rounds` rounds.
