@@ -23,17 +23,26 @@ impl Socket {
     ) -> Result<T> {
         let cx = self.cx();
         cx.checkpoint(wait.operation())?;
-        cx.until_drain(|| self.in_turn(Direction::Read, wait, &call)).unwrap_or_else(|| {
-            // Closing resets the connections in the queue, so take them all first.
-            self.in_turn(Direction::Read, wait, |sockets, cx, id, wait| {
-                match call(sockets, cx, id, &wait.until(Instant::ZERO)) {
-                    Err(Error::TimedOut) => {
-                        self.close();
-                        Err(Error::Closed)
-                    }
-                    outcome => outcome,
+        cx.until_drain(|| self.in_turn(Direction::Read, wait, &call))
+            .unwrap_or_else(|| self.accept_in_drain(&wait, &call))
+    }
+
+    /// Closing resets the connections in the queue, so it takes them all first.
+    #[cold]
+    #[inline(never)]
+    fn accept_in_drain<T>(
+        &self,
+        wait: &Wait<'_>,
+        call: impl Fn(&dyn Sockets, &Cx, SocketId, &Wait<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.in_turn(Direction::Read, *wait, |sockets, cx, id, wait| {
+            match call(sockets, cx, id, &wait.until(Instant::ZERO)) {
+                Err(Error::TimedOut) => {
+                    self.close();
+                    Err(Error::Closed)
                 }
-            })
+                outcome => outcome,
+            }
         })
     }
 
