@@ -98,6 +98,7 @@ fn converse(cx: &Cx, stream: &TcpStream, server: &Server, name: &mut String) -> 
         Ok(response)
     };
     let limits = WebSocketConfig::default().read_buffer_size(4096).max_message_size(Some(1 << 16));
+    let limits = limits.max_frame_size(limits.max_message_size);
     let handshake = || tungstenite::accept_hdr_with_config(tls, join, Some(limits));
     let accepted = cx.time_limit(PATIENCE, handshake).map_err(|_| anyhow!("a slow handshake"))?;
     let mut socket = accepted.map_err(|error| anyhow!("{error}"))?;
@@ -112,6 +113,8 @@ fn converse(cx: &Cx, stream: &TcpStream, server: &Server, name: &mut String) -> 
         match socket.read() {
             Ok(Message::Text(text)) if text == "/date" => socket.send(date(cx)?.into())?,
             Ok(Message::Text(text)) => _ = room.send(text)?,
+            // The next read answers it, and nothing may be sent before.
+            Ok(Message::Close(_)) => continue,
             Ok(_) => {}
             Err(Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => select! { cx;
                 () = readable(stream) => {}

@@ -27,6 +27,7 @@ suite! {
     linux a_dropped_child_is_reaped,
     linux no_signal_is_blocked_or_ignored_in_a_child,
     linux a_child_has_only_three_blocking_descriptors,
+    linux a_child_that_ends_with_its_parent_outlives_idle_helpers,
     linux a_missing_program_is_not_found,
     linux without_a_spare_descriptor_no_child_is_lost,
     linux writing_to_a_dead_child_is_an_error,
@@ -207,9 +208,22 @@ fn a_child_has_only_three_blocking_descriptors(cx: &Cx) {
     assert!(other.wait(cx).unwrap().success());
 }
 
+fn a_child_that_ends_with_its_parent_outlives_idle_helpers(cx: &Cx) {
+    cokern_linux::blocking::set_idle_timeout(Duration::ZERO);
+    let mut command = shell("sleep 0.2");
+    let end_with_parent = || {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(end_with_parent) };
+    assert!(command.status(cx).unwrap().success());
+}
+
 fn a_missing_program_is_not_found(cx: &Cx) {
     let before = open_descriptors();
-    let error = io::Error::from(Command::new("/no/such/program").output(cx).unwrap_err());
+    let error = Command::new("/no/such/program").output(cx).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::NotFound);
     assert_eq!(Command::new("true").arg("\0").status(cx), Err(Error::InvalidInput));
     assert!(!has_children() && open_descriptors() == before);

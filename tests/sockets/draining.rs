@@ -11,6 +11,7 @@ use crate::harness::{MOMENT, PATIENCE, Scratch, bytes, connect, fill, listen, pa
 suite! {
     portable a_waiting_accept_ends_and_new_peers_are_refused,
     portable queued_connections_are_served,
+    portable calls_that_do_not_wait_drain_too,
     portable idle_connections_end_and_a_request_in_flight_finishes,
     portable a_request_that_comes_as_the_drain_begins_is_read,
     portable a_timeout_around_an_interrupted_wait_still_holds,
@@ -69,6 +70,18 @@ fn queued_connections_are_served(cx: &Cx) {
     serve(cx, listener);
     assert_eq!(cx.drain(GRACE).unwrap().cancelled, 0);
     clients.iter().for_each(|client| assert_eq!(read_all(client), b"hi"));
+}
+
+fn calls_that_do_not_wait_drain_too(cx: &Cx) {
+    let listener = listen(cx);
+    let (address, _client) = (listener.local_addr().unwrap(), connect(cx, &listener));
+    cx.sleep(MOMENT).unwrap();
+    cx.begin_drain();
+    let (stream, _) = listener.try_accept().unwrap();
+    stream.set_read_nonblocking(true);
+    assert_eq!(stream.read_next_request(&mut [0]), Err(Error::WouldBlock));
+    assert_eq!(listener.try_accept().unwrap_err(), Error::Closed);
+    assert_eq!(TcpStream::connect(cx, address).unwrap_err(), Error::ConnectionRefused);
 }
 
 fn idle_connections_end_and_a_request_in_flight_finishes(cx: &Cx) {

@@ -27,6 +27,7 @@ suite! {
     portable a_listener_is_readable_while_a_connection_waits,
     portable each_datagram_makes_its_socket_readable,
     portable nonblocking_reads_leave_writes_blocking_and_can_be_cancelled,
+    linux data_that_came_in_time_beats_the_deadline_on_a_busy_core,
     linux a_busy_channel_does_not_starve_a_socket,
     linux a_select_that_cannot_wait_sees_what_no_poll_has,
     linux a_select_that_is_not_ready_leaves_the_kernel_idle,
@@ -280,6 +281,24 @@ fn nonblocking_reads_leave_writes_blocking_and_can_be_cancelled(cx: &Cx) {
     });
     near.set_read_nonblocking(false);
     assert_eq!(cx.timeout(MOMENT, || near.read(&mut [0])), Err(Error::TimedOut));
+}
+
+fn data_that_came_in_time_beats_the_deadline_on_a_busy_core(cx: &Cx) {
+    let (near, far) = pair(cx);
+    let mut rounds_in_time = 0;
+    while rounds_in_time < 16 {
+        cx.scope(|scope| {
+            let start = cx.now();
+            let waiter = scope.spawn(|cx| is_readable(cx, &near)).unwrap();
+            cx.yield_now().unwrap();
+            far.write_all(b"x").unwrap();
+            let in_time = cx.now() < start + MOMENT;
+            std::thread::sleep(MOMENT * 2);
+            assert!(waiter.join(cx).unwrap() || !in_time);
+            rounds_in_time += u32::from(in_time);
+        });
+        near.read_exact(&mut [0]).unwrap();
+    }
 }
 
 fn a_busy_channel_does_not_starve_a_socket(cx: &Cx) {

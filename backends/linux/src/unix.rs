@@ -99,7 +99,7 @@ impl UnixListener {
 
     /// [`accept`](Self::accept) [without a wait](cokern::net#without-waiting).
     pub fn try_accept(&self) -> Result<(UnixStream, SocketAddr)> {
-        self.0.try_transfer(Direction::Read, |_, cx, id| {
+        self.0.try_accept(|_, cx, id| {
             let slot = Descriptors::of(cx)?.get(id)?;
             accepted(cx, try_now(&slot, Direction::Read, |fd| accept_now(&slot, fd))?.0)
         })
@@ -154,7 +154,7 @@ impl UnixStream {
     /// As [`TcpStream::read_next_request`](cokern::net::TcpStream::read_next_request).
     #[track_caller]
     pub fn read_next_request(&self, buffer: &mut [u8]) -> Result<usize> {
-        Ok(self.0.read_unless_idle("UnixStream::read_next_request", buffer)?.unwrap_or(0))
+        self.0.read_next_request("UnixStream::read_next_request", buffer)
     }
 
     /// The address of this end.

@@ -72,6 +72,14 @@ macro_rules! errors {
         }
 
         #[cfg(feature = "std")]
+        impl Error {
+            /// The kind of the [`io::Error`] that it converts to.
+            pub fn kind(self) -> io::ErrorKind {
+                io::Error::from(self).kind()
+            }
+        }
+
+        #[cfg(feature = "std")]
         impl From<Error> for io::Error {
             fn from(error: Error) -> Self {
                 match error {

@@ -1,5 +1,6 @@
 //! The socket calls that end in a drain, and closing a connection without losing its last reply.
 
+use core::hint::cold_path;
 use core::panic::Location;
 use core::time::Duration;
 
@@ -46,15 +47,39 @@ impl Socket {
         })
     }
 
-    /// Reads, or gives `None` if the peer is idle in a drain.
+    /// [`Socket::accept`] for a `call` that does not wait.
+    pub fn try_accept<T>(
+        &self,
+        call: impl FnOnce(&dyn Sockets, &Cx, SocketId) -> Result<T>,
+    ) -> Result<T> {
+        self.try_transfer(Direction::Read, |sockets, cx, id| match call(sockets, cx, id) {
+            Err(Error::WouldBlock) if cx.is_draining() => {
+                self.close();
+                Err(Error::Closed)
+            }
+            outcome => outcome,
+        })
+    }
+
     #[inline(always)]
     #[track_caller]
-    pub fn read_unless_idle(
+    pub fn read_next_request(&self, operation: &'static str, buffer: &mut [u8]) -> Result<usize> {
+        self.begin(Direction::Read, operation)?;
+        if self.read_nonblocking().get() {
+            cold_path();
+            return self.try_read(buffer);
+        }
+        Ok(self.read_unless_idle(operation, buffer)?.unwrap_or(0))
+    }
+
+    /// Reads after the checkpoint, or gives `None` if the peer is idle in a drain.
+    #[inline(always)]
+    #[track_caller]
+    fn read_unless_idle(
         &self,
         operation: &'static str,
         buffer: &mut [u8],
     ) -> Result<Option<usize>> {
-        self.begin(Direction::Read, operation)?;
         let location = Location::caller();
         let read = self.cx().until_drain(
             #[inline(always)]
@@ -87,7 +112,7 @@ impl TcpStream {
     #[inline(always)]
     #[track_caller]
     pub fn read_next_request(&self, buffer: &mut [u8]) -> Result<usize> {
-        Ok(self.as_ref().read_unless_idle("TcpStream::read_next_request", buffer)?.unwrap_or(0))
+        self.as_ref().read_next_request("TcpStream::read_next_request", buffer)
     }
 
     /// Closes it so that the peer gets all that was written. After a plain [`close`](Self::close),
@@ -112,8 +137,10 @@ impl TcpStream {
             Ok(()) | Err(Error::NotConnected) => {}
             Err(error) => return Err(error),
         }
+        let operation = "TcpStream::close_gracefully";
         loop {
-            match socket.read_unless_idle("TcpStream::close_gracefully", &mut discarded)? {
+            socket.begin(Direction::Read, operation)?;
+            match socket.read_unless_idle(operation, &mut discarded)? {
                 Some(0) => break,
                 None if socket.control(is_acknowledged)? => break,
                 _ => {}

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::address::{connect_to_any, try_each};
 use super::methods::option_methods;
-use super::{BindOptions, Direction, Socket, ToSocketAddrs};
+use super::{BindOptions, Socket, ToSocketAddrs};
 use crate::base::{Error, Result};
 use crate::kernel::{Cx, Wait};
 use crate::socket_methods;
@@ -55,7 +55,7 @@ impl TcpListener {
     /// # Errors
     /// [`Error::WouldBlock`] if no connection is there; otherwise as [`accept`](Self::accept).
     pub fn try_accept(&self) -> Result<(TcpStream, SocketAddr)> {
-        self.0.try_transfer(Direction::Read, |sockets, cx, id| {
+        self.0.try_accept(|sockets, cx, id| {
             let (id, peer) = sockets.try_accept(cx, id)?;
             Ok((TcpStream(Socket::new(cx, id)), peer))
         })

@@ -98,6 +98,12 @@ impl Cx {
             if cannot_wait && survey.has_sockets && latest.is_none() {
                 refresh_sockets(self, cases)?;
             }
+            if latest.is_some()
+                && survey.deadline <= now
+                && let Some(index) = self.take_ready_before_deadlines(cases)?
+            {
+                return Ok(index);
+            }
             if let Some(index) = self.take_ready(cases, kind_of, now)?.or(survey.otherwise) {
                 return Ok(index);
             }
@@ -136,6 +142,13 @@ impl Cx {
                 }
             }
         }
+    }
+
+    /// What has ended a wait came in time, however late the task runs.
+    #[cold]
+    #[inline(never)]
+    fn take_ready_before_deadlines(&self, cases: &[Case<'_>]) -> Result<Option<usize>> {
+        self.take_ready(cases, |_, case| case.kind, Instant::ZERO)
     }
 
     /// Blocks until a case has happened, or gives `None` when an event or a socket may be ready.
@@ -200,10 +213,9 @@ impl Cx {
                     }
                     Kind::Socket(..) => {
                         if let Some(list) = case.socket_list() {
-                            case.join_list(
-                                list,
-                                Waiter::new(task, NonNull::dangling(), Some(race)),
-                            );
+                            // The slot is never read. It marks the waiter for `grant_past_selects`.
+                            let slot = NonNull::from(race).cast();
+                            case.join_list(list, Waiter::new(task, slot, Some(race)));
                         }
                     }
                     Kind::Signal(_) => {

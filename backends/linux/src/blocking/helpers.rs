@@ -105,8 +105,9 @@ struct State {
     submitted: u64,
     threads: usize,
     busy: usize,
-    /// A limit of its own, besides `THREAD_LIMIT`.
-    most_threads: Option<usize>,
+    /// Its threads are few and never exit: to `PR_SET_PDEATHSIG`, each is the parent of the children
+    /// that it has started.
+    starts_children: bool,
     /// Longest idle first. Work goes to the last, so that spare threads time out and exit.
     idle: VecDeque<Thread>,
 }
@@ -185,8 +186,7 @@ impl Pool {
         static POOLS: PerProcess<[Pool; 5]> = PerProcess::new();
         POOLS.get_or_init(|| {
             let pools = <[Pool; 5]>::default();
-            lock(&pools[Purpose::Children as usize].state).most_threads =
-                Some(MOST_THREADS_FOR_CHILDREN);
+            lock(&pools[Purpose::Children as usize].state).starts_children = true;
             pools
         })
     }
@@ -244,8 +244,7 @@ impl Pool {
     ) -> (MutexGuard<'a, State>, bool) {
         let since = Instant::now();
         loop {
-            let limit = Duration::from_millis(IDLE_MILLIS.load(Ordering::Relaxed));
-            let left = limit.saturating_sub(since.elapsed());
+            let left = state.idle_timeout().saturating_sub(since.elapsed());
             if !state.queue.is_empty() || state.is_over_limit() || left.is_zero() {
                 let wanted = !state.queue.is_empty();
                 return (state, wanted);
@@ -261,7 +260,16 @@ impl Pool {
 
 impl State {
     fn limit(&self) -> usize {
-        THREAD_LIMIT.load(Ordering::Relaxed).min(self.most_threads.unwrap_or(usize::MAX))
+        if self.starts_children {
+            MOST_THREADS_FOR_CHILDREN
+        } else {
+            THREAD_LIMIT.load(Ordering::Relaxed)
+        }
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        let configured = Duration::from_millis(IDLE_MILLIS.load(Ordering::Relaxed));
+        if self.starts_children { Duration::MAX } else { configured }
     }
 
     fn is_over_limit(&self) -> bool {

@@ -39,8 +39,11 @@ impl Engine {
         match side.known_ready.get() {
             _ if !side.ready.get() => Ok(pending(slot, direction)),
             Some(false) => Ok(pending(slot, direction)),
-            // Other code may have used an exposed descriptor since the event.
-            Some(true) if !slot.exposed.get() => Ok(Readiness::ready()),
+            // Other code may have used an exposed descriptor since the event, and an error is
+            // reported only once.
+            Some(true) if !slot.exposed.get() && !slot.had_exception.get() => {
+                Ok(Readiness::ready())
+            }
             _ => self.look_up_readiness(cx, slot, direction),
         }
     }

@@ -18,7 +18,7 @@ use super::pool::Permit;
 use super::queues::{JobQueues, Placement};
 use super::watchdog::Watchdog;
 use crate::origin::Origin;
-use crate::sync::{Semaphore, lock};
+use crate::sync::{PermitCounter, lock};
 
 thread_local! {
     /// The runtime that this thread belongs to, and its core number. Null on other threads.
@@ -43,7 +43,7 @@ pub(super) struct Cores {
     pub(super) origin: Origin,
     /// Closed with the runtime. A pool with no running job would otherwise never wake its
     /// submitters.
-    pools: Mutex<Vec<Weak<Semaphore>>>,
+    pools: Mutex<Vec<Weak<PermitCounter>>>,
     /// The number of jobs that got no stack, less those whose `join` has returned that error.
     pub(super) refused: AtomicIsize,
     pub(super) watchdog: Watchdog,
@@ -111,7 +111,7 @@ impl Handle {
     }
 
     /// Arranges for a pool's `permits` to be closed when the runtime is.
-    pub(super) fn register_pool(&self, permits: &Arc<Semaphore>) {
+    pub(super) fn register_pool(&self, permits: &Arc<PermitCounter>) {
         let mut pools = lock(&self.0.pools);
         if self.0.deadline.get().is_some() {
             return permits.close();

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use cokern::{Cx, Error, Rejected, Result};
 
 use super::{Handle, JobHandle};
-use crate::sync::{Caller, Semaphore, lock};
+use crate::sync::{Caller, PermitCounter, lock};
 
 /// Runs jobs on a runtime's cores, with at most a given number unfinished. Any task or thread can
 /// submit, and clones are the same pool. Dropping it leaves its jobs running.
 #[derive(Clone)]
 pub struct Pool {
     runtime: Handle,
-    permits: Arc<Semaphore>,
+    permits: Arc<PermitCounter>,
 }
 
 /// One unit of a pool's capacity, released on drop.
-pub(super) struct Permit(Arc<Semaphore>);
+pub(super) struct Permit(Arc<PermitCounter>);
 
 impl Drop for Permit {
     fn drop(&mut self) {
@@ -34,7 +34,7 @@ impl fmt::Debug for Permit {
 impl Pool {
     /// A pool for `capacity` jobs at a time. With zero it admits none until that is raised.
     pub fn new(runtime: &Handle, capacity: usize) -> Self {
-        let permits = Arc::new(Semaphore::new(capacity));
+        let permits = Arc::new(PermitCounter::new(capacity));
         runtime.register_pool(&permits);
         Self { runtime: runtime.clone(), permits }
     }

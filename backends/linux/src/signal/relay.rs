@@ -89,10 +89,9 @@ impl Registry {
         let mut action: libc::sigaction = unsafe { mem::zeroed() };
         action.sa_sigaction = on_signal as *const () as usize;
         action.sa_flags = libc::SA_RESTART | libc::SA_ONSTACK;
-        match self.caught.entry(kind) {
-            Entry::Occupied(mut entry) => entry.get_mut().1 += 1,
-            Entry::Vacant(entry) => _ = entry.insert((exchange(kind, &action)?, 1)),
-        }
+        // Also if it is caught already: in the child of a `fork`, the handler may have removed itself.
+        let earlier = exchange(kind, &action)?;
+        self.caught.entry(kind).or_insert((earlier, 0)).1 += 1;
         Ok(())
     }
 

@@ -271,7 +271,9 @@ impl<T> Receiver<T> {
     /// The number of messages that it can receive now.
     pub fn len(&self) -> usize {
         let backlog = self.backlog();
-        (backlog.end - self.next.load(Relaxed).max(backlog.start())) as usize
+        // A message that a sender has stored cannot be received until it is counted as sent.
+        let end = backlog.end.min(self.channel.sent.load(Acquire));
+        end.saturating_sub(self.next.load(Relaxed).max(backlog.start())) as usize
     }
 
     /// Whether it has had every message.

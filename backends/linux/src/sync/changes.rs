@@ -86,7 +86,9 @@ impl Changes {
         loop {
             let seen = self.count();
             match attempt() {
-                Err(Error::WouldBlock) => waited?,
+                Err(Error::WouldBlock) => waited.inspect_err(|&error| {
+                    caller.cx().inspect(|cx| cx.note_failure(error));
+                })?,
                 outcome => return outcome,
             }
             waited = self.wait(caller, operation, seen);
@@ -146,7 +148,7 @@ impl Changes {
             return self.wait_with_waker(caller, operation, seen);
         };
         if group.awaited.get().is_some() {
-            group.followers.wait(cx, &Wait::new(operation).external())?;
+            group.followers.wait(cx, &Wait::new(operation).external().with_last_try())?;
             if group.successor.get().is_none_or(|task| Some(task) != cx.task_address()) {
                 return Ok(());
             }

@@ -27,7 +27,7 @@ mod monitor;
 mod mutex;
 mod permits;
 mod queue;
-pub mod semaphore;
+mod semaphore;
 mod spin;
 mod wait_group;
 pub mod watch;
@@ -38,7 +38,8 @@ pub use caller::Caller;
 pub use channel::{Receiver, Sender, bounded, unbounded};
 pub(crate) use monitor::{Monitor, WaitList};
 pub use mutex::{Mutex, MutexGuard};
-pub(crate) use permits::PermitCounter as Semaphore;
+pub(crate) use permits::PermitCounter;
+pub use semaphore::{Permit, Semaphore};
 pub use wait_group::{OwnedWaitGroupGuard, WaitGroup, WaitGroupGuard};
 
 /// The key of a select's case that its slot disables. No waiter has it.

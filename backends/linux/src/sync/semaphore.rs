@@ -15,7 +15,7 @@ use super::{Caller, NOT_ENLISTED};
 ///
 /// ```
 /// use cokern_linux::sync::Caller;
-/// use cokern_linux::sync::semaphore::Semaphore;
+/// use cokern_linux::sync::Semaphore;
 ///
 /// static UPLOADS: Semaphore = Semaphore::new(8);
 ///

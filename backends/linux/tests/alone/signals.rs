@@ -78,6 +78,27 @@ fn the_child_of_a_fork_can_still_be_stopped() {
 }
 
 #[test]
+fn the_child_of_a_fork_can_catch_a_signal_that_it_has_ignored() {
+    passes_in_child(|| {
+        let catch = || Signals::new([SignalKind::from_raw(libc::SIGWINCH)]).unwrap();
+        let (_signals, mut status) = (catch(), 0);
+        // SAFETY: no other thread holds a lock, and glibc's allocator works after a fork.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    libc::raise(libc::SIGWINCH);
+                    let signals = catch();
+                    libc::raise(libc::SIGWINCH);
+                    libc::_exit(signals.wait(Caller::thread_for(LONG)).is_err().into())
+                }
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(status, 0);
+    });
+}
+
+#[test]
 fn any_signal_is_kept_between_waits_and_a_flood_hides_no_other() {
     passes_in_child(|| {
         let (hangup, last) = (SignalKind::hangup(), SignalKind::from_raw(libc::SIGRTMIN() + 3));

@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use cokern::{Error, Signal, channel, select};
-use cokern_linux::sync::semaphore::Semaphore;
+use cokern_linux::sync::Semaphore;
 
 use crate::support::{run, settle};
 

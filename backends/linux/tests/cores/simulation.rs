@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cokern::{Cx, Error, Result, select};
-use cokern_linux::sync::semaphore::Semaphore;
+use cokern_linux::sync::Semaphore;
 use cokern_linux::sync::{WaitGroup, bounded, broadcast, watch};
 use cokern_mock::Simulation;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cokern::{Cx, Error, Signal, channel, select};
 use cokern_linux::runtime::{JobHandle, Pool, Runtime};
-use cokern_linux::sync::semaphore::Semaphore;
+use cokern_linux::sync::Semaphore;
 use cokern_linux::sync::{Caller, Mutex, WaitGroup, bounded, broadcast, watch};
 use cokern_linux::unblock_scoped;
 

@@ -51,3 +51,23 @@ fn waits_end_with_a_change_or_a_close_and_a_timeout_marks_nothing() {
         assert_eq!(waiters.map(|task| task.join(cx).unwrap()), [Ok(2), Err(Error::Closed)]);
     });
 }
+
+#[test]
+fn a_change_that_comes_as_a_time_limit_expires_is_no_expiry() {
+    run(|cx| {
+        let (sender, receiver) = watch::channel(0);
+        let first = receiver.clone();
+        let _leader = cx.spawn(move |cx| first.changed(cx)).unwrap();
+        settle(cx);
+        let send = move |cx: &cokern::Cx| {
+            cx.sleep(SHORT).unwrap();
+            sender.send(1).unwrap();
+        };
+        cx.spawn(send).unwrap().detach();
+        cx.yield_now().unwrap();
+        // Both timers are due when the kernel next looks, the sender's first.
+        cx.spawn(|_| std::thread::sleep(SHORT * 3)).unwrap().detach();
+        let outcome = cx.time_limit(SHORT, || receiver.changed(cx).and(Err::<(), _>(Error::Full)));
+        assert_eq!(outcome.ok(), Some(Err(Error::Full)));
+    });
+}

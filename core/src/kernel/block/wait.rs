@@ -83,8 +83,9 @@ impl<'a> Wait<'a> {
 
     /// The call tries once more after an interruption. If it still fails, it has to pass the error
     /// to `Cx::note_failure`.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(crate) fn with_last_try(self) -> Self {
+    pub fn with_last_try(self) -> Self {
         Self { interruption: Interruption::EndsWait, ..self }
     }
 

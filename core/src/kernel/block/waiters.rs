@@ -85,13 +85,6 @@ impl WaiterList {
         }
     }
 
-    /// Whether the waiter that [`WaiterList::pop`] would take out is in a race.
-    pub(in crate::kernel) fn first_is_in_race(&self) -> bool {
-        // SAFETY: see `push`.
-        self.first_slot().is_some()
-            && unsafe { &*self.0.get() }.front().get().is_some_and(|first| first.race.is_some())
-    }
-
     /// Takes out the first waiter that has not lost a race, which thereby wins its own.
     ///
     /// # Safety

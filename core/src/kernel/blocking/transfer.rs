@@ -49,8 +49,9 @@ impl Cx {
     }
 
     /// Records that a transfer has failed. Only then may a timeout take it for its own expiry.
+    #[doc(hidden)]
     #[cold]
-    pub(crate) fn note_failure(&self, error: Error) {
+    pub fn note_failure(&self, error: Error) {
         // SAFETY: the task is not kept.
         if let (Error::Cancelled, Ok(task)) = (error, unsafe { self.own_task() }) {
             let _ = self.check_interruption(task);

@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
+use core::{fmt, iter};
 
 use super::Cx;
 use crate::base::Result;
@@ -125,10 +125,8 @@ impl WaitQueue {
     /// Notifies the first task that is not in a `select`, and returns whether there was one. The selects
     /// ahead of it are notified too.
     pub(crate) fn grant_past_selects(&self, alerts: &mut Alerts) -> bool {
-        while self.0.first_is_in_race() {
-            alerts.wake_first(&self.0);
-        }
-        alerts.wake_first(&self.0).is_some()
+        // Only a select's waiter has a slot. Looking before the wake would race with other threads.
+        iter::from_fn(|| alerts.wake_first(&self.0)).any(|slot| slot == NonNull::dangling())
     }
 
     /// Notifies the task that came last, and returns whether there was one. Not for a queue that a
