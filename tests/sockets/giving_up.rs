@@ -92,8 +92,12 @@ fn no_message_starts_inside_one_that_was_cut(cx: &Cx) {
 
     // One that has not begun leaves the stream as it was.
     let (near, far) = pair(cx);
-    fill(cx, |piece| near.write(piece));
-    assert_eq!(cx.timeout(MOMENT, || near.write_all(b"x")), Err(Error::TimedOut));
+    // A late acknowledgement can make room again.
+    let mut attempts = std::iter::repeat_with(|| {
+        fill(cx, |piece| near.write(piece));
+        cx.timeout(MOMENT, || near.write_all(b"x"))
+    });
+    assert_eq!(attempts.find_map(Result::err), Some(Error::TimedOut));
     cx.spawn(move |_| std::io::copy(&mut &far, &mut std::io::sink())).unwrap().detach();
     assert_eq!(near.write_all(b"x"), Ok(()));
 }
