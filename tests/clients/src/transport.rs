@@ -6,7 +6,6 @@ use std::io::{self, Read, Write};
 
 use cokern::net::{TcpStream, lookup_host};
 use cokern::{Cx, ThreadBound};
-use cokern_linux::FdExt;
 use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};

@@ -116,10 +116,13 @@ fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
 
 #[inline(never)]
 fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
-    let stacks = [const { TaskStorage::<{ STACK * 5 / 4 }>::new() }; 2];
-    let large = TaskStorage::<{ STACK * 3 }>::new();
+    // With these three the micro:bit's RAM is full.
+    let stacks = [const { TaskStorage::<{ STACK * 5 / 4 }>::new() }; 1];
+    let medium = TaskStorage::<{ STACK * 11 / 8 }>::new();
+    let large = TaskStorage::<{ STACK * 23 / 8 }>::new();
     // SAFETY: see `run`.
-    let (network, stacks, large) = unsafe { (forever(network), forever(&stacks), forever(&large)) };
+    let (network, stacks, medium, large) =
+        unsafe { (forever(network), forever(&stacks), forever(&medium), forever(&large)) };
     let poller = Poller::new(board::timer()).network(network);
     let mut kernel = builder(poller).stacks(stacks).build_in(&KERNEL).unwrap();
     kernel
@@ -129,6 +132,6 @@ fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
         .spawn(|cx| network.run(cx, &mut Loopback::default()))
         .unwrap()
         .detach();
-    let main = kernel.task().name("main").spawn(main).unwrap();
+    let main = kernel.task().name("main").storage(medium).spawn(main).unwrap();
     kernel.join(main).unwrap();
 }

@@ -54,9 +54,16 @@ fn echo(cx: &Cx, address: SocketAddr, rounds: u8) {
 fn pair(cx: &Cx) -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind(cx, at("0.0.0.0:80")).unwrap();
     let client = TcpStream::connect(cx, at("127.0.0.1:80")).unwrap();
+    let server = accept_from(&listener, &client);
+    (client, server)
+}
+
+/// Apart, so that its frame and `connect`'s are not on the micro:bit's small stack together.
+#[inline(never)]
+fn accept_from(listener: &TcpListener, client: &TcpStream) -> TcpStream {
     let (server, peer) = listener.accept().unwrap();
     assert_eq!(client.local_addr(), Ok(peer));
-    (client, server)
+    server
 }
 
 /// Checks that, after a few seconds, nothing more is sent.
