@@ -18,8 +18,8 @@ use crate::time::{self, Time, Timespec};
 type Bytes = *mut c_void;
 
 interpose! {
-    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("read", In, fd, &[single_buffer(start, length)?]);
-    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream("write", Out, fd, &[single_buffer(start, length)?]);
+    fn read, __read(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream_buffer("read", In, fd, start, length);
+    fn write, __write(fd: c_int, start: Bytes, length: usize) -> isize = |_| stream_buffer("write", Out, fd, start, length);
     fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(In, fd, list, count);
     fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |_| vectored(Out, fd, list, count);
 
@@ -107,6 +107,20 @@ forward! {
 /// vectored calls that we use would fail with a different error.
 fn single_buffer(start: Bytes, length: usize) -> Option<iovec> {
     isize::try_from(length).ok().map(|_| sys::buffer(start, length))
+}
+
+/// Out of line, so that the caller has no local whose address is taken and can jump to the real
+/// function. Each return that follows a system call is likely to be mispredicted.
+#[inline(never)]
+unsafe fn stream_buffer(
+    name: &'static str,
+    direction: Direction,
+    fd: c_int,
+    start: Bytes,
+    length: usize,
+) -> Option<isize> {
+    // SAFETY: the contract of `read` or `write`.
+    unsafe { stream(name, direction, fd, &[single_buffer(start, length)?]) }
 }
 
 unsafe fn stream(
