@@ -118,7 +118,10 @@ fn a_case_that_loses_keeps_its_message_and_a_lag_is_an_outcome() {
         };
         assert_eq!(cx.timeout(SHORT, next), Err(Error::TimedOut));
         let own = sender.clone();
-        cx.spawn(move |_| (own.try_send(0), room.send(1), room.send(2))).unwrap().detach();
+        // A select may yield before it waits, and would then find both cases ready.
+        let send_all =
+            move |cx: &Cx| (cx.sleep(SHORT), own.try_send(0), room.send(1), room.send(2));
+        cx.spawn(send_all).unwrap().detach();
         let got = [(); 4].map(|()| next().unwrap());
         assert_eq!(got, [Ok(0), Err(Error::Lagged(1)), Ok(2), Err(Error::Closed)]);
     });
