@@ -53,7 +53,8 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
-// Each module uses only those above it, except that a poller hands the kernel a `net::Sockets`.
+// Each module uses only those above it, except that a kernel holds a `net::Sockets` and a
+// `machine::Machine`.
 mod base;
 
 pub mod poller;
@@ -73,6 +74,8 @@ pub mod future;
 pub mod sync;
 
 pub mod net;
+
+pub mod machine;
 
 pub mod channel;
 

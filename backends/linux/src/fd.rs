@@ -16,9 +16,12 @@ use crate::{PipeReader, PipeWriter};
 /// non-blocking and be ready to wait again.
 ///
 /// # Errors
-/// As [`Cx::wait`]. Cancellation and timeouts leave the descriptor as it was.
+/// [`Error::Unsupported`] in a simulation; otherwise as [`Cx::wait`]. Cancellation and timeouts leave the descriptor as it was.
 #[track_caller]
 pub fn wait_fd(cx: &Cx, fd: impl AsFd, interest: Interest) -> Result<Interest> {
+    if cx.process().is_some() {
+        return Err(Error::Unsupported);
+    }
     cx.wait(Source(fd.as_fd().as_raw_fd() as u64), interest)
 }
 

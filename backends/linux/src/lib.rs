@@ -1,7 +1,8 @@
 //! What Linux adds to cokern, the same on `cokern-epoll` and on `cokern-uring`.
 //!
-//! Sockets and pipes here follow the rules of [`cokern::net`], and fail with
-//! [`Error::Unsupported`](cokern::Error::Unsupported) on any other backend.
+//! Sockets and pipes here follow the rules of [`cokern::net`]. All but child processes and descriptors
+//! also work in a simulation. On any other backend, sockets and pipes fail with
+//! [`Error::Unsupported`](cokern::Error::Unsupported).
 //!
 //! ```
 //! let bytes = cokern_epoll::run(|cx| -> cokern::Result<[u8; 5]> {

@@ -1,5 +1,6 @@
 //! Pipes.
 
+use cokern::machine::LocalKind;
 use cokern::net::Socket;
 use cokern::{Cx, Result, socket_methods};
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -11,6 +12,11 @@ use crate::driver::{Descriptors, Kind, os};
 /// # Errors
 /// The system's, such as running out of descriptors.
 pub fn pipe(cx: &Cx) -> Result<(PipeReader, PipeWriter)> {
+    if let Some(process) = cx.process() {
+        let [reader, writer] =
+            process.local_sockets().pair(LocalKind::Pipe)?.map(|id| Socket::new(cx, id));
+        return Ok((reader.into(), writer.into()));
+    }
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?;
     Ok((Descriptors::adopt(cx, reader, Kind::Pipe)?, Descriptors::adopt(cx, writer, Kind::Pipe)?))
 }

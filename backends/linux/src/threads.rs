@@ -1,11 +1,14 @@
-//! Starting threads, and choosing their processors.
+//! Starting threads, choosing their processors, and their clock.
 
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
-use cokern::{Error, Result};
+use cokern::machine::simulated_caller;
+use cokern::{Error, Instant, Result};
 use rustix::process::getpid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::driver;
 
 pub(crate) fn spawn(name: &str, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     // Linux fails with `EAGAIN`, which would otherwise become `Error::WouldBlock`.
@@ -29,4 +32,9 @@ pub(crate) fn confine(processors: &[usize]) -> Result<()> {
 /// Lets the calling thread use all of the process's processors.
 pub(crate) fn unpin() -> Result<()> {
     confine(&allowed_processors()?)
+}
+
+/// The time for a call that blocks its thread: a simulated host's, or else the system's.
+pub(crate) fn now() -> Instant {
+    simulated_caller().map_or_else(driver::now, |cx| cx.now())
 }

@@ -1,5 +1,5 @@
 //! Testing code that runs on cokern: a scripted [`Poller`](cokern::Poller) with virtual time and,
-//! with the default feature `std`, a deterministic `Simulation` of hosts and their network.
+//! with the default feature `std`, a deterministic `Simulation` of hosts, their network and their disks.
 //!
 //! ```
 //! use std::time::Duration;
@@ -27,5 +27,5 @@ pub use mock::Mock;
 #[cfg(feature = "std")]
 pub use simulation::{
     Cause, Faults, Host, Replay, ReplayError, Report, Schedule, Sim, Simulation, Step, Summary,
-    Trace,
+    Trace, fill_random,
 };

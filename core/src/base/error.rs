@@ -191,6 +191,13 @@ errors! {
         ConnectionTimedOut, TimedOut, ETIMEDOUT, "the peer stopped answering";
         HostUnreachable, HostUnreachable, EHOSTUNREACH, "the host is unreachable";
         NotConnected, NotConnected, ENOTCONN, "the socket is not connected";
+        NotFound, NotFound, ENOENT, "there is no such file or directory";
+        AlreadyExists, AlreadyExists, EEXIST, "the file exists already";
+        PermissionDenied, PermissionDenied, EACCES, "permission is denied";
+        StorageFull, StorageFull, ENOSPC, "no space is left on the device";
+        NotADirectory, NotADirectory, ENOTDIR, "a part of the path is not a directory";
+        IsADirectory, IsADirectory, EISDIR, "the path names a directory";
+        DirectoryNotEmpty, DirectoryNotEmpty, ENOTEMPTY, "the directory is not empty";
     }
 }
 

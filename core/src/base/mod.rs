@@ -11,6 +11,8 @@ mod rejected;
 mod report;
 mod shared;
 #[cfg(feature = "std")]
+mod simulated;
+#[cfg(feature = "std")]
 mod thread_bound;
 mod time;
 pub(crate) mod unwind;
@@ -25,6 +27,8 @@ pub use rejected::Rejected;
 pub use report::report;
 pub use shared::Shared;
 pub(crate) use shared::shared_from_implementers;
+#[cfg(feature = "std")]
+pub use simulated::SimulatedRun;
 #[cfg(feature = "std")]
 pub use thread_bound::ThreadBound;
 pub use time::Instant;

@@ -63,8 +63,9 @@
 // 2. A `TaskPtr` to the calling task is valid only until user code runs. That code may suspend a
 //    coroutine that the caller is in, which may be resumed after the task has ended. So the caller
 //    looks the task up again afterwards, or runs the code inside `Header::without_suspending`.
-// 3. A live task is in exactly one place: `Scheduler::current`, one run queue, or parked. Unless it
-//    is current, its saved context is valid; or it is queued with no stack, and `start` makes that.
+// 3. A live task is in exactly one place: `Scheduler::current`, one run queue, a `ReadyTask`, or
+//    parked. Unless it is current, its saved context is valid; or it is ready with no stack, and
+//    `start` makes that.
 // 4. Whatever a parked task has linked into a set (its `Wait`, a waiter, a timer, a source) lives in
 //    its frames. It unlinks each before that frame ends, and frames that never end are never freed.
 // 5. While a task is in the sleep set, its deadline is its key there, and does not change.
@@ -103,7 +104,8 @@ pub use host::{Dump, Kernel, KernelBuilder, KernelStorage};
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use host::{Probe, Sample};
-pub(crate) use queues::Ranked;
+#[doc(hidden)]
+pub use queues::Ranked;
 pub use queues::{Call, Policy};
 #[cfg(fuzzing)]
 pub use queues::{check_sleep_set, check_wait_set};
@@ -111,3 +113,6 @@ pub(crate) use sched::Alerts;
 #[doc(hidden)]
 pub use sched::Label;
 pub use sched::{Budget, Counters, Step, TaskReport, Tasks};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use sched::{ReadyTask, SliceEnd};

@@ -2,18 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use cokern::Result;
+use cokern::{Cx, Error, Result};
 
 use crate::origin::PerProcess;
 use crate::sync::lock;
@@ -24,7 +25,7 @@ static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
 
 /// Selects a pool. Each has its own threads and limit, so that work which hangs in one cannot
 /// starve the others.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// The closures of `unblock`.
     Closures,
@@ -114,16 +115,60 @@ struct State {
 
 /// Work that has been submitted.
 pub(super) struct WorkHandle {
-    pool: &'static Pool,
-    number: u64,
+    place: Place,
     progress: Arc<Progress>,
 }
 
-impl WorkHandle {
-    /// Queues `work`. `waker` is woken when it is done.
-    pub(super) fn submit(purpose: Purpose, work: Work<'static>, waker: Waker) -> Result<Self> {
+/// Where work lies until it starts.
+enum Place {
+    Pool(&'static Pool, u64),
+    /// With the simulated thread that has been started for it.
+    Simulated(Rc<Cell<Option<Work<'static>>>>),
+}
+
+impl Progress {
+    fn new(waker: Waker) -> Arc<Self> {
         let (done, awaits_tasks) = Default::default();
-        let progress = Arc::new(Progress { done, awaits_tasks, waker: Mutex::new(Some(waker)) });
+        Arc::new(Self { done, awaits_tasks, waker: Mutex::new(Some(waker)) })
+    }
+
+    fn finish(&self) {
+        self.done.store(true, Ordering::Release);
+        let waker = lock(&self.waker).take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Only the destructor of a result that nobody waits for can still panic here.
+fn run(work: Work<'_>) {
+    mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
+}
+
+impl WorkHandle {
+    /// Queues `work` for the calling task, which is woken when it is done. In a simulation it gets a
+    /// simulated thread, unless it would reach the real machine on cokern's behalf.
+    pub(super) fn submit(cx: &Cx, purpose: Purpose, work: Work<'static>) -> Result<Self> {
+        let Some(process) = cx.process() else {
+            return Self::submit_to_pool(purpose, work, cx.waker()?);
+        };
+        if purpose != Purpose::Closures {
+            return Err(Error::Unsupported);
+        }
+        let (progress, work) = (Progress::new(cx.waker()?), Rc::new(Cell::new(Some(work))));
+        let handle =
+            Self { place: Place::Simulated(Rc::clone(&work)), progress: Arc::clone(&progress) };
+        let helper = move |_: &Cx| work.take().map(run).map_or((), |()| progress.finish());
+        process.start_thread("helper", Box::new(helper)).inspect_err(|_| _ = handle.withdraw())?;
+        Ok(handle)
+    }
+
+    /// Queues `work`. `waker` is woken when it is done.
+    pub(super) fn submit_to_pool(
+        purpose: Purpose,
+        work: Work<'static>,
+        waker: Waker,
+    ) -> Result<Self> {
+        let progress = Progress::new(waker);
         let pool = &Pool::all()[purpose as usize];
         let mut state = lock(&pool.state);
         state.submitted += 1;
@@ -139,7 +184,7 @@ impl WorkHandle {
         let idle = state.idle.pop_back();
         drop(state);
         idle.inspect(Thread::unpark);
-        Ok(Self { pool, number, progress })
+        Ok(Self { place: Place::Pool(pool, number), progress })
     }
 
     /// [`submit`](Self::submit) for work that borrows.
@@ -148,12 +193,12 @@ impl WorkHandle {
     /// What `work` borrows stays valid until [`is_done`](Self::is_done) or
     /// [`withdraw`](Self::withdraw) has returned true. After an error, `work` has been dropped.
     pub(super) unsafe fn submit_borrowed(
+        cx: &Cx,
         purpose: Purpose,
         work: Work<'_>,
-        waker: Waker,
     ) -> Result<Self> {
         // SAFETY: those two return true only once the work has been dropped.
-        Self::submit(purpose, unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) }, waker)
+        Self::submit(cx, purpose, unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) })
     }
 
     /// Whether the work has run, and has been dropped.
@@ -174,8 +219,11 @@ impl WorkHandle {
 
     /// Drops the work and returns true, unless it has started.
     pub(super) fn withdraw(&self) -> bool {
-        let job = lock(&self.pool.state).queue.remove(&self.number);
-        job.is_some()
+        let work = match &self.place {
+            Place::Pool(pool, number) => lock(&pool.state).queue.remove(number).map(|job| job.work),
+            Place::Simulated(work) => work.take(),
+        };
+        work.is_some()
     }
 }
 
@@ -217,16 +265,13 @@ impl Pool {
             state.busy += 1;
             drop(state);
             CURRENT_JOB.set(Arc::downgrade(&progress));
-            // Only the destructor of a result that nobody waits for can still panic here.
-            mem::forget(panic::catch_unwind(AssertUnwindSafe(work)));
+            run(work);
             // Become idle before waking the task, so that its next call reuses this thread.
             state = lock(&self.state);
             state.busy -= 1;
             state.idle.push_back(thread::current());
             drop(state);
-            progress.done.store(true, Ordering::Release);
-            let waker = lock(&progress.waker).take();
-            waker.into_iter().for_each(Waker::wake);
+            progress.finish();
             state = lock(&self.state);
             state.stop_idling();
         }

@@ -22,6 +22,7 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 /// Runs `f` on a helper thread, while only the calling task blocks. A panic continues in the task.
 ///
 /// As on a new thread, `f` has the caller's signal mask. It runs in the caller's `tracing` span.
+/// In a simulation it runs on a simulated thread and takes no time, but what it does itself is real.
 ///
 /// ```
 /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
@@ -44,7 +45,7 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 pub fn unblock<T: Send + 'static>(cx: &Cx, f: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     cx.checkpoint("unblock")?;
     let ((work, outcome), wait) = (prepare(as_caller(f)), Wait::new("unblock"));
-    let handle = WorkHandle::submit(Purpose::Closures, work, cx.waker()?)?;
+    let handle = WorkHandle::submit(cx, Purpose::Closures, work)?;
     match park(cx, wait, &handle) {
         Ok(()) => outcome(),
         Err(error) => {
@@ -104,7 +105,7 @@ pub(crate) fn run_detachable<T: Send + 'static>(
     f: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     let (work, outcome) = prepare(f);
-    let handle = WorkHandle::submit(purpose, work, cx.waker()?)?;
+    let handle = WorkHandle::submit(cx, purpose, work)?;
     park(cx, wait, &handle).inspect_err(|_| _ = handle.withdraw())?;
     outcome()
 }
@@ -120,7 +121,7 @@ pub(crate) fn run_scoped<T: Send>(
     // SAFETY: `BorrowedWork` keeps this frame alive until the work has been dropped, and a task's
     // stack is never freed while it has live frames.
     let mut borrowed =
-        BorrowedWork(Some(unsafe { WorkHandle::submit_borrowed(purpose, work, cx.waker()?) }?));
+        BorrowedWork(Some(unsafe { WorkHandle::submit_borrowed(cx, purpose, work) }?));
     if let Err(error) = borrowed.park(cx, wait) {
         // Take the handle out first. Withdrawing drops the closure; if that panics,
         // `BorrowedWork::drop` must not wait for work that will never run.
@@ -138,7 +139,7 @@ pub(crate) fn run_to_end<T: Send>(
     f: impl FnOnce() -> T + Send,
 ) -> Result<T> {
     if !may_park(cx) {
-        return Ok(f());
+        return if cx.process().is_some() { Err(Error::Unsupported) } else { Ok(f()) };
     }
     run_scoped(cx, Purpose::Files, wait.uncancellable().until(Instant::NEVER), f)
 }
@@ -149,7 +150,7 @@ pub(crate) fn may_park(cx: &Cx) -> bool {
 
 /// Starts work that may wait for a peer, and for which no task waits.
 pub(crate) fn start_detached(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    WorkHandle::submit(Purpose::Peers, Box::new(work), Waker::noop().clone()).map(drop)
+    WorkHandle::submit_to_pool(Purpose::Peers, Box::new(work), Waker::noop().clone()).map(drop)
 }
 
 /// Returns the work to submit, and a closure that takes its result once it is done.

@@ -1,21 +1,20 @@
 //! An open file.
 
-use std::cell::Cell;
-use std::fmt;
-use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::{fmt, fs};
 
 use cokern::kernel::Wait;
+use cokern::machine::{FileId, Files};
 use cokern::net::{Direction, Socket};
 use cokern::sync::{Mutex, MutexGuard};
 use cokern::{Cx, Error, Result, report};
-use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::path;
+use super::system_file::SystemFile;
+use super::{AnyOpenOptions, Metadata, OpenOptions};
 use crate::blocking::{Purpose, run_scoped, run_to_end};
-use crate::driver::{Descriptors, FileOperation, Kind};
+use crate::driver::FileOperation;
 
 /// An open file, with [`Read`], [`Write`] and [`Seek`]. It has no buffer, and each call may cost a
 /// round trip to a helper thread, so wrap it in a `BufReader` or `BufWriter` for small pieces.
@@ -25,101 +24,100 @@ use crate::driver::{Descriptors, FileOperation, Kind};
 #[derive(Debug)]
 pub struct File {
     cx: Cx,
-    file: fs::File,
-    /// It is a regular file, a directory or a block device.
-    is_stored: bool,
-    /// For a pipe, a socket or a device: a duplicate in the kernel's descriptor table, through
-    /// which reads and writes wait for readiness.
-    stream: Option<Socket>,
-    /// Whether io_uring may use the file position. It does not lock the position against other
-    /// processes, nor advance it with `O_DIRECT`. So the file must be unshared, and without that
-    /// flag.
-    position_suits_ring: Cell<bool>,
+    backing: Backing,
     /// Held by a call that uses the position.
     position_lock: Mutex<()>,
 }
 
-/// A file with its type and flags. Querying those may block, so the helper that opens it does that
-/// too.
-struct Opened {
-    file: fs::File,
-    kind: Option<Kind>,
-    flags: OFlags,
+#[derive(Debug)]
+enum Backing {
+    System(SystemFile),
+    Machine(MachineFile),
 }
 
-impl Opened {
-    fn new(file: fs::File) -> Self {
-        let (kind, flags) =
-            (Kind::of(file.as_fd()).ok(), fcntl_getfl(&file).unwrap_or(OFlags::all()));
-        Self { file, kind, flags }
-    }
+/// A file on the disk of the kernel's `Machine`.
+#[derive(Debug)]
+struct MachineFile(Cx, FileId);
 
-    fn into_file(self, cx: &Cx, is_own: bool) -> File {
-        let is_stored = self.kind == Some(Kind::Disk);
-        // A non-blocking file gets no `stream`: its calls must return `WouldBlock`, not wait.
-        let waits = self.kind.filter(|_| !is_stored && !self.flags.contains(OFlags::NONBLOCK));
-        let adopt =
-            |kind| Descriptors::adopt_foreign(cx, self.file.try_clone().ok()?.into(), kind).ok();
-        File {
-            cx: cx.clone(),
-            is_stored,
-            stream: waits.and_then(adopt),
-            position_suits_ring: Cell::new(is_own && !self.flags.contains(OFlags::DIRECT)),
-            position_lock: Mutex::new(()),
-            file: self.file,
-        }
+impl MachineFile {
+    fn files(&self) -> &dyn Files {
+        self.0.files().expect("the machine has opened it")
+    }
+}
+
+impl Drop for MachineFile {
+    fn drop(&mut self) {
+        self.files().close(self.1);
     }
 }
 
 impl File {
-    /// Opens a file to read it.
+    fn new(cx: &Cx, backing: Backing) -> Self {
+        Self { cx: cx.clone(), backing, position_lock: Mutex::new(()) }
+    }
+
+    /// Opens a file to read it, or a directory to [sync](Self::sync_all) it.
     #[track_caller]
     pub fn open(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
-        let open = |path: &Path| fs::File::open(path).map(Opened::new);
-        let opened = path::read_if_stored(cx, "File::open", path.as_ref(), open)?;
-        Self::or_special(cx, opened, path.as_ref(), OpenOptions::new().read(true))
+        Self::open_as(cx, path.as_ref(), OpenOptions::new().read(true), false)
     }
 
     /// Opens a file to write it. It is created, or else emptied.
     #[track_caller]
     pub fn create(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(cx, path, OpenOptions::new().write(true).create(true).truncate(true))
+        Self::options().write(true).create(true).truncate(true).open(cx, path)
+    }
+
+    /// Creates a file to read and write it. It must not exist.
+    #[track_caller]
+    pub fn create_new(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().read(true).write(true).create_new(true).open(cx, path)
+    }
+
+    /// The same as [`OpenOptions::new`].
+    pub fn options() -> OpenOptions {
+        OpenOptions::new()
     }
 
     /// Opens a file as `options` say.
     #[track_caller]
-    pub fn open_with(cx: &Cx, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
-        let open = |path: &Path| options.open(path).map(Opened::new);
-        let opened = path::change_if_stored(cx, "File::open", path.as_ref(), open)?;
-        Self::or_special(cx, opened, path.as_ref(), options)
-    }
-
-    /// Finishes an open. `None` means that `path` is a FIFO or a device, which is not open yet.
-    #[track_caller]
-    fn or_special(
+    pub fn open_with(
         cx: &Cx,
-        opened: Option<Opened>,
-        path: &Path,
-        options: &OpenOptions,
+        path: impl AsRef<Path>,
+        options: &impl AnyOpenOptions,
     ) -> Result<Self> {
-        let opened = match opened {
-            Some(opened) => opened,
-            None => Opened::new(path::open_special(cx, path, options)?),
-        };
-        Ok(opened.into_file(cx, true))
+        Self::open_as(cx, path.as_ref(), options, true)
     }
 
-    /// Takes over a file that is open.
+    #[track_caller]
+    fn open_as(cx: &Cx, path: &Path, options: &impl AnyOpenOptions, changes: bool) -> Result<Self> {
+        let Some(files) = cx.files() else {
+            let file = SystemFile::open(cx, path, &options.for_system(), changes)?;
+            return Ok(Self::new(cx, Backing::System(file)));
+        };
+        cx.checkpoint("File::open")?;
+        let id = files.open(cx, path, &options.for_machine()?, &Wait::new("File::open"))?;
+        Ok(Self::new(cx, Backing::Machine(MachineFile(cx.clone(), id))))
+    }
+
+    /// Takes over a file that is open. In a simulation, calls on it fail with [`Error::Unsupported`].
     pub fn from_std(cx: &Cx, file: fs::File) -> Self {
-        Opened::new(file).into_file(cx, false)
+        Self::new(cx, Backing::System(SystemFile::adopt(cx, file)))
     }
 
     /// Gives the file up, perhaps to send it to another thread.
+    ///
+    /// # Panics
+    /// If it is on a simulated disk.
+    #[track_caller]
     pub fn into_std(self) -> fs::File {
-        if self.stream.is_some_and(|stream| stream.is_cut(Direction::Read)) {
+        let Backing::System(SystemFile { file, stream, .. }) = self.backing else {
+            no_descriptor()
+        };
+        if stream.is_some_and(|stream| stream.is_cut(Direction::Read)) {
             report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
         }
-        self.file
+        file
     }
 
     /// Reads from `offset`, and returns the number of bytes. The position stays.
@@ -134,7 +132,8 @@ impl File {
         self.perform(FileOperation::Write { buffer, offset: Some(offset) })
     }
 
-    /// Blocks until the contents and the metadata are on the device.
+    /// Blocks until the contents and the metadata are on the device. For a directory, those are its
+    /// names.
     #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
         self.perform(FileOperation::Sync { data_only: false }).map(drop)
@@ -150,16 +149,33 @@ impl File {
     #[track_caller]
     pub fn set_len(&self, size: u64) -> Result<()> {
         self.begin_change("File::set_len", 0)?;
-        let file = &self.file;
-        Ok(run_to_end(&self.cx, &Wait::new("File::set_len"), || file.set_len(size))??)
+        let (cx, wait) = (&self.cx, &Wait::new("File::set_len"));
+        match &self.backing {
+            Backing::System(SystemFile { file, .. }) => {
+                Ok(run_to_end(cx, wait, || file.set_len(size))??)
+            }
+            Backing::Machine(file) => file.files().set_len(cx, file.1, size, wait),
+        }
     }
 
     /// What is known of the file.
     #[track_caller]
     pub fn metadata(&self) -> Result<Metadata> {
         self.cx.checkpoint("File::metadata")?;
-        let file = &self.file;
-        Ok(run_scoped(&self.cx, Purpose::Files, Wait::new("File::metadata"), || file.metadata())??)
+        let (cx, wait) = (&self.cx, Wait::new("File::metadata"));
+        Ok(match &self.backing {
+            Backing::System(SystemFile { file, .. }) => {
+                run_scoped(cx, Purpose::Files, wait, || file.metadata())??.into()
+            }
+            Backing::Machine(file) => file.files().file_status(cx, file.1, &wait)?.into(),
+        })
+    }
+
+    fn stream(&self) -> Option<&Socket> {
+        match &self.backing {
+            Backing::System(file) => file.stream.as_ref(),
+            Backing::Machine(_) => None,
+        }
     }
 
     /// Checks for cancellation, and performs a call that does not use the position.
@@ -172,16 +188,18 @@ impl File {
             }
             FileOperation::Sync { .. } => self.begin_change(operation.name(), 0),
         }?;
-        operation.perform(&self.cx, &self.file, self.is_stored)
+        self.call(operation)
     }
 
     /// Begins a read at the position. A pipe or a device takes no lock: its read may be waiting for
     /// a write through this same `File`.
     #[track_caller]
     fn begin_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
-        match self.is_stored {
-            true => self.position_lock.lock(&self.cx).map(Some),
-            false => self.cx.checkpoint("File::read").map(|()| None),
+        self.cx.checkpoint("File::read")?;
+        match (&self.backing, self.position_lock.try_lock()) {
+            (Backing::System(SystemFile { is_stored: false, .. }), _) => Ok(None),
+            (_, Ok(position)) => Ok(Some(position)),
+            (_, Err(_)) => self.position_lock.lock(&self.cx).map(Some),
         }
     }
 
@@ -210,8 +228,17 @@ impl File {
     }
 
     #[track_caller]
-    fn at_position(&self, operation: FileOperation<'_>) -> Result<usize> {
-        operation.perform(&self.cx, &self.file, self.is_stored && self.position_suits_ring.get())
+    fn call(&self, operation: FileOperation<'_>) -> Result<usize> {
+        let file = match &self.backing {
+            Backing::System(file) => return file.perform(&self.cx, operation),
+            Backing::Machine(file) => file,
+        };
+        let (files, id, cx, wait) = (file.files(), file.1, &self.cx, &Wait::new(operation.name()));
+        match operation {
+            FileOperation::Read { buffer, offset } => files.read(cx, id, buffer, offset, wait),
+            FileOperation::Write { buffer, offset } => files.write(cx, id, buffer, offset, wait),
+            FileOperation::Sync { .. } => files.sync(cx, id, wait).map(|()| 0),
+        }
     }
 
     /// Calls `part` with the number of bytes done so far, until that is `total`. Only the first
@@ -234,21 +261,21 @@ impl File {
 impl Read for &File {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(stream) = &self.stream {
+        if let Some(stream) = self.stream() {
             return Ok(stream.read("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
-        Ok(self.at_position(FileOperation::Read { buffer, offset: None })?)
+        Ok(self.call(FileOperation::Read { buffer, offset: None })?)
     }
 
     #[track_caller]
     fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        if let Some(stream) = &self.stream {
+        if let Some(stream) = self.stream() {
             return Ok(stream.read_exact("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
         Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
-            self.at_position(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
+            self.call(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
         })?)
     }
 }
@@ -256,21 +283,21 @@ impl Read for &File {
 impl Write for &File {
     #[track_caller]
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        if let Some(stream) = &self.stream {
+        if let Some(stream) = self.stream() {
             return Ok(stream.write("File::write", buffer)?);
         }
         let _position = self.begin_write("File::write", buffer.len())?;
-        Ok(self.at_position(FileOperation::Write { buffer, offset: None })?)
+        Ok(self.call(FileOperation::Write { buffer, offset: None })?)
     }
 
     #[track_caller]
     fn write_all(&mut self, buffer: &[u8]) -> io::Result<()> {
-        if let Some(stream) = &self.stream {
+        if let Some(stream) = self.stream() {
             return Ok(stream.write_all("File::write", buffer)?);
         }
         let _position = self.begin_write("File::write", buffer.len())?;
         Ok(self.in_parts(buffer.len(), Error::Other, |done| {
-            self.at_position(FileOperation::Write { buffer: &buffer[done..], offset: None })
+            self.call(FileOperation::Write { buffer: &buffer[done..], offset: None })
         })?)
     }
 
@@ -288,9 +315,14 @@ impl Write for &File {
 impl Seek for &File {
     #[track_caller]
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        let (_position, mut file) = (self.begin_write("File::seek", 0)?, &self.file);
-        // `lseek` can block on Linux's position lock, which a slow read of a duplicate may hold.
-        run_to_end(&self.cx, &Wait::new("File::seek"), move || file.seek(position))?
+        let _position = self.begin_write("File::seek", 0)?;
+        match &self.backing {
+            // `lseek` can block on Linux's position lock, which a slow read of a duplicate may hold.
+            Backing::System(SystemFile { file, .. }) => {
+                run_to_end(&self.cx, &Wait::new("File::seek"), || { file }.seek(position))?
+            }
+            Backing::Machine(file) => Ok(file.files().seek(file.1, position)?),
+        }
     }
 }
 
@@ -320,9 +352,17 @@ by_reference! { Seek:
     seek(position: SeekFrom) -> u64;
 }
 
+/// It panics for a file on a simulated disk.
 impl AsFd for File {
+    #[track_caller]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.position_suits_ring.set(false);
-        self.file.as_fd()
+        let Backing::System(file) = &self.backing else { no_descriptor() };
+        file.position_suits_ring.set(false);
+        file.file.as_fd()
     }
+}
+
+#[track_caller]
+fn no_descriptor() -> ! {
+    panic!("this file has no descriptor: it is on a simulated disk")
 }

@@ -45,7 +45,8 @@ pub(super) fn change_if_stored<T: Send>(
 /// Opens a FIFO or a character device, for which [`if_stored`] returned `None`.
 #[track_caller]
 pub(super) fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
-    if super::metadata(cx, path).is_ok_and(|about| about.file_type().is_fifo()) {
+    let is_fifo = |about: &fs::Metadata| about.file_type().is_fifo();
+    if super::metadata(cx, path).is_ok_and(|about| about.as_std().is_some_and(is_fifo)) {
         return super::fifo::open(cx, path, options);
     }
     let (path, options) = (path.to_owned(), options.clone());

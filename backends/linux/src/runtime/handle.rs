@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Instant;
 use std::{fmt, mem, ptr};
 
 use cokern::inspect::TaskId;
 use cokern::kernel::{Priority, Probe};
+use cokern::machine::simulated_caller;
 use cokern::stack::MAX_NAME;
-use cokern::{Cx, Error, Rejected, Result};
+use cokern::{Cx, Error, Instant, Rejected, Result};
 
 use super::drain::Drain;
 use super::job::{Job, JobHandle, Progress, Settings};
@@ -37,7 +37,7 @@ pub(super) struct Cores {
     pub(super) queues: JobQueues<Command>,
     pub(super) activity: Box<[Activity]>,
     /// When a shutdown gives up on the tasks, if ever. Set before the queues are closed.
-    pub(super) deadline: OnceLock<Option<Instant>>,
+    pub(super) deadline: OnceLock<Instant>,
     pub(super) drain: Drain,
     /// Checked before each use, since the child of a `fork` has none of the threads.
     pub(super) origin: Origin,
@@ -46,7 +46,8 @@ pub(super) struct Cores {
     pools: Mutex<Vec<Weak<PermitCounter>>>,
     /// The number of jobs that got no stack, less those whose `join` has returned that error.
     pub(super) refused: AtomicIsize,
-    pub(super) watchdog: Watchdog,
+    /// A simulated runtime has none.
+    pub(super) watchdog: Option<Watchdog>,
     /// Counts round-robin, for jobs that are spawned from outside the runtime.
     next_core: AtomicUsize,
 }
@@ -60,6 +61,8 @@ pub(super) struct Activity {
     pub(super) probe: Mutex<Option<Probe>>,
     /// It waits in its poller, with no task ready.
     pub(super) idle: AtomicBool,
+    /// The address of its kernel, or zero. Simulated cores share a thread, so only this tells them apart.
+    pub(super) kernel: AtomicUsize,
 }
 
 /// Spawns jobs on a [`Runtime`](super::Runtime), from any task or thread. It does not keep the
@@ -68,7 +71,7 @@ pub(super) struct Activity {
 pub struct Handle(pub(super) Arc<Cores>);
 
 impl Handle {
-    pub(super) fn new(cores: usize, origin: Origin) -> Result<Self> {
+    pub(super) fn new(cores: usize, origin: Origin, is_simulated: bool) -> Result<Self> {
         Ok(Self(Arc::new(Cores {
             queues: JobQueues::new(cores),
             activity: (0..cores).map(|_| Activity::default()).collect(),
@@ -77,9 +80,13 @@ impl Handle {
             origin,
             pools: Mutex::default(),
             refused: AtomicIsize::new(0),
-            watchdog: Watchdog::new()?,
+            watchdog: (!is_simulated).then(Watchdog::new).transpose()?,
             next_core: AtomicUsize::new(0),
         })))
+    }
+
+    pub(super) fn is_simulated(&self) -> bool {
+        self.0.watchdog.is_none()
     }
 
     /// The number of cores.
@@ -89,6 +96,14 @@ impl Handle {
 
     /// The core that the caller is on, counted from zero; `None` if it is on none of this runtime's.
     pub fn current_core(&self) -> Option<usize> {
+        if self.is_simulated() {
+            let own = simulated_caller()?.kernel_address();
+            return self
+                .0
+                .activity
+                .iter()
+                .position(|core| core.kernel.load(Ordering::Relaxed) == own);
+        }
         let (cores, core) = CURRENT_CORE.get();
         ptr::eq(cores, Arc::as_ptr(&self.0)).then_some(core)
     }
@@ -131,7 +146,7 @@ impl Handle {
     }
 
     /// Refuses new jobs, and tells the cores to shut down.
-    pub(super) fn close(&self, deadline: Option<Instant>) {
+    pub(super) fn close(&self, deadline: Instant) {
         self.0.deadline.get_or_init(|| deadline);
         let pools = mem::take(&mut *lock(&self.0.pools));
         pools.iter().filter_map(Weak::upgrade).for_each(|permits| permits.close());

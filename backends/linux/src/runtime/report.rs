@@ -59,7 +59,12 @@ impl Report {
     /// The report for a core that sent none in time, made from what other threads can see of it.
     pub(super) fn of_unresponsive(core: usize, runtime: &Handle, unstarted: usize) -> Self {
         let activity = &runtime.0.activity[core];
-        let running = runtime.0.watchdog.sample(activity).map(|sample| (sample.task, sample.name));
+        let running = runtime
+            .0
+            .watchdog
+            .as_ref()
+            .and_then(|watchdog| watchdog.sample(activity))
+            .map(|sample| (sample.task, sample.name));
         let mut text = match &running {
             Some((task, name)) => format!("{} holds the core\n", Label(*task, name)),
             None => "does not answer\n".into(),

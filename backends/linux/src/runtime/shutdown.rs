@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{mem, thread};
 
-use cokern::Error;
 use cokern::kernel::Drained;
+use cokern::machine::simulated_caller;
+use cokern::{Cx, Error, Result};
 
 use super::Handle;
 use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
 use crate::blocking::while_awaiting_tasks;
-use crate::sync::lock;
+use crate::sync::{Caller, Receiver};
 use crate::threads;
 
 /// How long after the deadline a shutdown still waits for a core's report.
@@ -30,18 +30,18 @@ const LEAST_CLEAN_UP: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
-    /// By core number.
-    threads: BTreeMap<usize, thread::JoinHandle<()>>,
-    reports: Mutex<mpsc::Receiver<Report>>,
+    /// By core number. A simulated core has no thread to join.
+    threads: BTreeMap<usize, Option<thread::JoinHandle<()>>>,
+    reports: Receiver<Report>,
     pub(super) watchdog: Option<thread::JoinHandle<()>>,
 }
 
 impl Runtime {
-    pub(super) fn new(handle: Handle, reports: mpsc::Receiver<Report>) -> Self {
-        Self { handle, threads: BTreeMap::new(), reports: Mutex::new(reports), watchdog: None }
+    pub(super) fn new(handle: Handle, reports: Receiver<Report>) -> Self {
+        Self { handle, threads: BTreeMap::new(), reports, watchdog: None }
     }
 
-    pub(super) fn add_core(&mut self, thread: thread::JoinHandle<()>) {
+    pub(super) fn add_core(&mut self, thread: Option<thread::JoinHandle<()>>) {
         self.threads.insert(self.threads.len(), thread);
     }
 
@@ -67,7 +67,7 @@ impl Runtime {
                 return Err(self.drain_in_background(core, grace));
             }
             self.handle.begin_drain();
-            while_awaiting_tasks(|| self.handle.0.drain.wait(grace));
+            while_awaiting_tasks(|| self.handle.0.drain.wait(self.time_to_wait(grace)));
         }
         self.stop(grace.max(LEAST_CLEAN_UP))?;
         let mut drained = Drained::default();
@@ -76,7 +76,7 @@ impl Runtime {
     }
 
     fn drain_in_background(self, core: usize, grace: Duration) -> ShutdownError {
-        let started = threads::spawn("drain", move || match self.drain(grace) {
+        let started = start_thread("drain", move || match self.drain(grace) {
             Ok(Drained { cancelled: 0, .. }) => {}
             Ok(Drained { cancelled, .. }) => {
                 cokern::report(format_args!("tasks that a drain has cancelled: {cancelled}"));
@@ -101,29 +101,42 @@ impl Runtime {
         self.stop(grace)
     }
 
+    /// Simulated cores run only while the test waits for the simulation, so it must not wait for them.
+    fn time_to_wait(&self, limit: Duration) -> Duration {
+        if self.handle.is_simulated() && simulated_caller().is_none() {
+            Duration::ZERO
+        } else {
+            limit
+        }
+    }
+
     fn stop(&mut self, grace: Duration) -> Result<(), ShutdownError> {
         while_awaiting_tasks(|| self.stop_cores(grace))
     }
 
     fn stop_cores(&mut self, grace: Duration) -> Result<(), ShutdownError> {
         let (start, mut threads, watchdog) =
-            (Instant::now(), mem::take(&mut self.threads), self.watchdog.take());
+            (threads::now(), mem::take(&mut self.threads), self.watchdog.take());
         if self.handle.0.origin.check().is_err() {
             // The threads exist only in the parent, so they must be neither joined nor detached.
             mem::forget((threads, watchdog));
             return Ok(());
         }
-        self.handle.close(start.checked_add(grace));
+        self.handle.close(start + grace);
         self.handle.current_core().and_then(|core| threads.remove(&core));
-        let left = || grace.saturating_add(TIME_TO_REPORT).saturating_sub(start.elapsed());
+        let left = || {
+            self.time_to_wait(
+                grace.saturating_add(TIME_TO_REPORT).saturating_sub(threads::now() - start),
+            )
+        };
         let (mut reports, mut ending) = (Vec::new(), Vec::new());
         while !threads.is_empty()
-            && let Ok(report) = lock(&self.reports).recv_timeout(left())
+            && let Ok(report) = self.reports.recv(Caller::thread_for(left()))
         {
-            ending.extend(threads.remove(&report.core));
+            ending.extend(threads.remove(&report.core).flatten());
             reports.push(report);
         }
-        self.handle.0.watchdog.stop();
+        self.handle.0.watchdog.iter().for_each(|watchdog| watchdog.stop());
         ending.extend(watchdog.filter(|thread| thread.thread().id() != thread::current().id()));
         let mut unstarted = Vec::new();
         for core in threads.into_keys() {
@@ -131,7 +144,10 @@ impl Runtime {
             unstarted.extend(self.handle.unstarted(core).map(Job::abandon));
             reports.push(Report::of_unresponsive(core, &self.handle, unstarted.len() - before));
         }
-        clean_up(unstarted, ending, left());
+        match self.handle.is_simulated() {
+            true => unstarted.into_iter().for_each(discard),
+            false => clean_up(unstarted, ending, left()),
+        }
         reports.retain(|report| !report.text.is_empty());
         reports.sort_by_key(|report| report.core);
         let refused = self.handle.0.refused.swap(0, Ordering::Relaxed).max(0) as usize;
@@ -140,6 +156,14 @@ impl Runtime {
         } else {
             Err(ShutdownError { reports, refused })
         }
+    }
+}
+
+/// Starts a thread that is never joined: a simulated one, on a simulated host.
+fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    match simulated_caller().as_ref().and_then(Cx::process) {
+        Some(process) => process.start_thread(name, Box::new(|_| work())),
+        None => threads::spawn(name, work).map(drop),
     }
 }
 

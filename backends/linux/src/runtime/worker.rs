@@ -2,22 +2,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{SendError, Sender};
 use std::time::Duration;
-use std::{mem, ptr, time};
 
 use cokern::inspect::TaskId;
-use cokern::{Cx, Error, Failure, Instant, JoinHandle, Kernel, Panic, Result};
+use cokern::machine::KernelLoop;
+use cokern::{Cx, Error, Failure, Instant, JoinHandle, Panic, Rejected, Result};
 
 use super::Handle;
-use super::handle::{Activity, CURRENT_CORE, Command};
+use super::handle::{Activity, Command};
 use super::job::{Body, Job, discard};
 use super::report::{Report, ShutdownError};
-use crate::sync::lock;
+use crate::sync::{Sender, lock};
+use crate::threads;
 
 /// A core takes no job while this many have a task that has yet to run. Jobs that have run do not
 /// count, since they may be waiting for one that is still queued.
@@ -54,13 +54,13 @@ struct Started {
 
 impl Worker {
     /// Runs `core` until its runtime has shut down, and sends the core's report.
-    pub(super) fn run<P>(
+    pub(super) fn run(
         runtime: Handle,
         core: usize,
-        mut kernel: Kernel<P>,
+        kernel: &mut dyn KernelLoop,
         reporter: &Sender<Report>,
     ) {
-        CURRENT_CORE.set((Arc::as_ptr(&runtime.0), core));
+        runtime.0.activity[core].kernel.store(kernel.cx().kernel_address(), Ordering::Relaxed);
         runtime.0.queues.set_waker(core, kernel.waker());
         let (tasks, panicked, backlog, fresh, report_at, is_draining) = Default::default();
         let worker = Rc::new(Self {
@@ -73,11 +73,11 @@ impl Worker {
             report_at,
             is_draining,
         });
-        *lock(&worker.activity().probe) = Some(kernel.probe());
-        let served = catch(|| Ok(worker.serve(&mut kernel)?));
+        *lock(&worker.activity().probe) = kernel.probe();
+        let served = catch(|| Ok(worker.serve(kernel)?));
         // If this core has failed, jobs pinned to it could never run, so stop the other cores too.
-        worker.runtime.close(None);
-        let stopped = catch(|| worker.shut_down(&mut kernel));
+        worker.runtime.close(Instant::NEVER);
+        let stopped = catch(|| worker.shut_down(kernel));
 
         let unstarted = worker.backlog.take().into_iter().chain(worker.runtime.unstarted(core));
         let unstarted = Vec::from_iter(unstarted.map(Job::abandon));
@@ -85,7 +85,7 @@ impl Worker {
         let left = mem::take(&mut *lock(&worker.activity().jobs));
         left.values().for_each(|job| job.end(Some(Error::Closed.into())));
         // Report now: the drops below run user code, which may block for any time.
-        if let Err(SendError(report)) = reporter.send(report)
+        if let Err(Rejected { value: report, .. }) = reporter.try_send(report)
             && !report.text.is_empty()
         {
             cokern::report(format_args!("{}", ShutdownError { reports: vec![report], refused: 0 }));
@@ -96,20 +96,19 @@ impl Worker {
         worker.activity().idle.store(true, Ordering::SeqCst);
         worker.join_panicked();
         discard(worker.tasks.take());
-        discard(kernel);
-        CURRENT_CORE.set((ptr::null(), 0));
+        worker.activity().kernel.store(0, Ordering::Relaxed);
     }
 
     fn activity(&self) -> &Activity {
         &self.runtime.0.activity[self.core]
     }
 
-    fn serve<P>(self: &Rc<Self>, kernel: &mut Kernel<P>) -> Result<()> {
+    fn serve(self: &Rc<Self>, kernel: &mut dyn KernelLoop) -> Result<()> {
         let (queues, core, cx) = (&self.runtime.0.queues, self.core, kernel.cx().clone());
         let mut batch = Vec::new();
         while self.run_commands(&cx, &mut batch) {
             if self.is_out_of_stacks() {
-                kernel.turn(cx.now() + RETRY, || ())?;
+                kernel.turn(cx.now() + RETRY, &mut || ())?;
                 continue;
             }
             // `turn` sleeps only if no task is ready.
@@ -126,10 +125,10 @@ impl Worker {
             if has_drained {
                 drain.enter_idle(cores, || (0..cores).all(|core| queues.is_empty(core)));
             }
-            kernel.turn(Instant::NEVER, || {
+            kernel.turn(Instant::NEVER, &mut || {
                 if idle {
                     queues.end_sleep(core);
-                    self.runtime.0.watchdog.note_busy(self.activity());
+                    self.runtime.0.watchdog.iter().for_each(|it| it.note_busy(self.activity()));
                 }
                 // Ready tasks may keep this core busy, so pass stealable jobs on to a sleeping one.
                 if cx.has_ready() {
@@ -144,13 +143,11 @@ impl Worker {
     }
 
     /// Cancels every task, and runs them and the queued jobs until the runtime's deadline.
-    fn shut_down<P>(self: &Rc<Self>, kernel: &mut Kernel<P>) -> Result<(), Failure> {
-        let (cx, deadline) =
-            (kernel.cx().clone(), self.runtime.0.deadline.get().copied().flatten());
-        let grace = || {
-            deadline
-                .map_or(Duration::MAX, |end| end.saturating_duration_since(time::Instant::now()))
-        };
+    fn shut_down(self: &Rc<Self>, kernel: &mut dyn KernelLoop) -> Result<(), Failure> {
+        // The deadline is by the threads' clock, which need not be the kernel's.
+        let (cx, deadline) = (kernel.cx().clone(), self.runtime.0.deadline.get().copied());
+        let deadline = deadline.filter(|deadline| *deadline != Instant::NEVER);
+        let grace = || deadline.map_or(Duration::MAX, |end| end - threads::now());
         self.runtime.0.drain.count_cancelled(cx.counters().live);
         kernel.close_by(cx.now() + grace());
         let mut batch = Vec::new();
@@ -161,7 +158,7 @@ impl Worker {
                 break Ok(());
             }
             let pause = if self.is_out_of_stacks() { RETRY } else { Duration::ZERO };
-            if let Err(error) = kernel.turn(cx.now() + pause, || ()) {
+            if let Err(error) = kernel.turn(cx.now() + pause, &mut || ()) {
                 break Err(error);
             }
         };

@@ -3,11 +3,14 @@
 mod kind;
 mod relay;
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
+use cokern::machine::{SignalHandler, simulated_caller};
 use cokern::select::Case;
 use cokern::select::arms::{Exchange, RecvArm, SignalArm};
-use cokern::{Error, Result};
+use cokern::{Cx, Error, Result};
 
 pub use self::kind::SignalKind;
 use self::relay::Subscription;
@@ -16,7 +19,8 @@ use crate::sync::{self, Caller, Receiver};
 /// Catches some signals for as long as it exists. Each one hears every signal of its kinds.
 ///
 /// When the last that catches a kind is dropped, that gets its earlier handling back. A signal that
-/// every thread of the program blocks is never caught.
+/// every thread of the program blocks is never caught. On a simulated host it catches the signals that
+/// the test sends, and no real ones.
 ///
 /// ```no_run
 /// use cokern_linux::{SignalKind, Signals};
@@ -124,17 +128,33 @@ impl StopSignals {
 #[derive(Debug)]
 struct Listener<T> {
     receiver: Receiver<T>,
-    _subscription: Subscription,
+    _catcher: Catcher,
 }
 
-impl<T: Copy + PartialEq + Send + 'static> Listener<T> {
+/// Keeps the signals caught.
+#[expect(dead_code, reason = "each is held only to be dropped")]
+enum Catcher {
+    System(Subscription),
+    Simulated(Arc<SignalHandler>),
+}
+
+impl fmt::Debug for Catcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Catcher").finish_non_exhaustive()
+    }
+}
+
+impl<T: Copy + PartialEq + Send + Sync + 'static> Listener<T> {
     /// The limit is for each kind, so that a flood of one cannot crowd out another.
     fn new(messages: Vec<(SignalKind, T)>, most_kept: usize) -> Result<Self> {
         if messages.is_empty() {
             return Err(Error::InvalidInput);
         }
         let (sender, receiver) = sync::unbounded();
-        let kinds = messages.iter().map(|&(kind, _)| kind).collect();
+        let kinds = BTreeSet::from_iter(messages.iter().map(|&(kind, _)| kind));
+        if !kinds.iter().all(|kind| kind.can_be_caught()) {
+            return Err(Error::UncatchableSignal);
+        }
         let deliver = move |kind| {
             if let Some(&(_, message)) = messages.iter().find(|caught| caught.0 == kind)
                 && sender.count(&message) < most_kept
@@ -142,7 +162,18 @@ impl<T: Copy + PartialEq + Send + 'static> Listener<T> {
                 _ = sender.try_send(message);
             }
         };
-        Ok(Self { receiver, _subscription: Subscription::new(kinds, Box::new(deliver))? })
+        let caller = simulated_caller();
+        let catcher = match caller.as_ref().and_then(Cx::process) {
+            Some(process) => {
+                let handler: Arc<SignalHandler> = Arc::new(move |number| {
+                    kinds.get(&SignalKind::from_raw(number)).map(|kind| deliver(*kind)).is_some()
+                });
+                process.catch_signals(Arc::downgrade(&handler));
+                Catcher::Simulated(handler)
+            }
+            None => Catcher::System(Subscription::new(kinds, Box::new(deliver))?),
+        };
+        Ok(Self { receiver, _catcher: catcher })
     }
 }
 

@@ -49,9 +49,6 @@ unsafe impl Sync for Semaphore {}
 
 impl Subscription {
     pub(super) fn new(kinds: BTreeSet<SignalKind>, deliver: Deliver) -> Result<Self> {
-        if !kinds.iter().all(|kind| kind.can_be_caught()) {
-            return Err(Error::UncatchableSignal);
-        }
         let mut registry = lock(&REGISTRY);
         if STARTED.get().is_none() {
             // After a `fork`, these would be the parent's signals.

@@ -5,8 +5,6 @@ use std::hint;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use cokern::Cx;
-
 use super::Caller;
 use crate::threads;
 
@@ -36,7 +34,7 @@ pub(super) fn spin_until(caller: Caller<'_>, hint: impl Fn() -> bool) {
         threads::allowed_processors().is_ok_and(|processors| processors.len() > 1)
     });
     // How often a spin yields depends on the real clock, so a simulation would not repeat.
-    if caller.cx().is_some_and(Cx::has_policy) {
+    if caller.is_simulated() {
         return;
     }
     let (penalty, skipped) = BACKOFF.get();

@@ -193,6 +193,10 @@ impl Cx {
     #[doc(hidden)]
     #[inline]
     pub fn has_ready(&self) -> bool {
+        #[cfg(feature = "std")]
+        if self.scheduler().has_lent() {
+            return true;
+        }
         self.scheduler().has_work()
     }
 
@@ -253,6 +257,14 @@ impl Cx {
     pub fn checkpoint(&self, operation: &'static str) -> Result<()> {
         // SAFETY: the task is not kept.
         unsafe { self.begin(operation) }.map(drop)
+    }
+
+    /// [`checkpoint`](Cx::checkpoint) for a call that can be neither cancelled nor timed out.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn give_way(&self, operation: &'static str) {
+        // SAFETY: the task is not kept.
+        _ = unsafe { self.begin_unchecked(operation) };
     }
 
     /// Blocks until `check` gives a value. It is called at once, and whenever the task is woken.

@@ -13,6 +13,7 @@ use crate::inspect::Listener;
 use crate::kernel::block::Inbox;
 use crate::kernel::queues::Policy;
 use crate::kernel::sched::{KernelMemory, Settings};
+use crate::machine::Machine;
 use crate::poller::Poller;
 use crate::stack::{Guard, TaskStorage};
 
@@ -109,6 +110,12 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     pub fn policy(mut self, policy: impl Into<Shared<dyn Policy>>) -> Self {
         usage::HOOKS.note();
         self.settings.policy = Some(policy.into());
+        self
+    }
+
+    /// Takes the date, random bytes and files from `machine`, as far as it has them.
+    pub fn machine(mut self, machine: impl Into<Shared<dyn Machine>>) -> Self {
+        self.settings.machine = Some(machine.into());
         self
     }
 

@@ -110,6 +110,13 @@ impl<P> Kernel<P> {
         self.cx.scheduler().inbox().notifier().clone()
     }
 
+    /// The size of a task's mapped stack when it asks for none.
+    #[cfg(feature = "libc")]
+    #[doc(hidden)]
+    pub fn stack_size(&self) -> usize {
+        self.cx.scheduler().stacks().cache.default_size()
+    }
+
     /// `awaited` is a task of this kernel with a join handle.
     pub(crate) fn run_until(
         &mut self,

@@ -4,6 +4,8 @@ mod builder;
 mod dump;
 mod kernel;
 #[cfg(feature = "std")]
+mod lending;
+#[cfg(feature = "std")]
 mod probe;
 mod shutdown;
 

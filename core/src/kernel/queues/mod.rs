@@ -14,7 +14,7 @@ mod wait_set;
 
 pub(super) use pace::Pace;
 pub use policy::{Call, Policy};
-pub(crate) use ranked::Ranked;
+pub use ranked::Ranked;
 pub(super) use run_queue::RunQueue;
 pub(super) use wait_set::{Change, Entry, WaitSet};
 #[cfg(fuzzing)]

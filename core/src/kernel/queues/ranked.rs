@@ -5,8 +5,8 @@ use core::cell::Cell;
 use crate::kernel::block::Priority;
 
 /// One queue for each priority.
-#[derive(Default)]
-pub(crate) struct Ranked<Q> {
+#[derive(Debug, Default)]
+pub struct Ranked<Q> {
     queues: [Q; 3],
     turn: Cell<u8>,
 }
@@ -16,8 +16,9 @@ impl<Q> Ranked<Q> {
         Self { queues, turn: Cell::new(0) }
     }
 
+    /// The queue for `priority`.
     #[inline]
-    pub(crate) fn of(&self, priority: Priority) -> &Q {
+    pub fn of(&self, priority: Priority) -> &Q {
         &self.queues[priority as usize]
     }
 
@@ -29,7 +30,7 @@ impl<Q> Ranked<Q> {
     /// Calls `pop` on the queues until it gives a value: the highest priority first, but for the
     /// turns that [`Priority`] promises to the others.
     #[inline]
-    pub(crate) fn serve<T>(&self, mut pop: impl FnMut(&Q) -> Option<T>) -> Option<T> {
+    pub fn serve<T>(&self, mut pop: impl FnMut(&Q) -> Option<T>) -> Option<T> {
         let turn = self.turn.get().wrapping_add(1);
         let favoured = match turn {
             turn if turn % 16 == 0 => Priority::Low,

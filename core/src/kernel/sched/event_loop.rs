@@ -21,7 +21,7 @@ use crate::kernel::queues::Pace;
 
 /// Without `std`, `tracing` has no current span to move.
 #[cfg(not(feature = "std"))]
-struct Round;
+pub(super) struct Round;
 
 /// When a round ends early.
 pub(super) struct Limit {
@@ -203,27 +203,39 @@ impl Scheduler {
     }
 
     /// Runs `task`, which has just been picked, with all that has to hear of that.
-    unsafe fn run_slice(&self, task: TaskPtr, _round: &Round) {
+    unsafe fn run_slice(&self, task: TaskPtr, round: &Round) {
         // SAFETY: the task is in no queue, so a listener that panics would lose it.
         let requeue = unwind::Defer(|| unsafe { self.enqueue(task) });
         self.announce(task, || State::Running);
-        #[cfg(feature = "std")]
-        _round.enter_spans(self, task.id());
         mem::forget(requeue);
         // SAFETY: as the caller promises.
-        let back = unsafe {
+        let live = unsafe { self.switch_for_slice(task, round) };
+        if let Some(task) = live.filter(|task| task.is_parked()) {
+            self.announce(task, || task.state());
+        }
+    }
+
+    /// Runs `task` in its spans. Returns the task that has come back, unless that has ended.
+    #[inline(always)]
+    pub(super) unsafe fn switch_for_slice(&self, task: TaskPtr, _round: &Round) -> Option<TaskPtr> {
+        #[cfg(feature = "std")]
+        {
+            // SAFETY: the task is in no queue, so a subscriber that panics would lose it.
+            let requeue = unwind::Defer(|| unsafe { self.enqueue(task) });
+            _round.enter_spans(self, task.id());
+            mem::forget(requeue);
+        }
+        // SAFETY: as the caller promises.
+        let (_id, live) = unsafe {
             self.start(task);
             self.make_current(task);
             task.header().protected(|| self.switch_to(task));
             self.come_back()
-        };
-        let Some((_id, live)) = back else { return };
+        }?;
         // After `retire`, since a subscriber is user code and could drop the task's handle.
         #[cfg(feature = "std")]
         _round.leave_spans(self, _id, live.is_some());
-        if let Some(task) = live.filter(|task| task.is_parked()) {
-            self.announce(task, || task.state());
-        }
+        live
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The memory of a kernel, and when its parts are dropped.
 //!
 //! 1. The `Kernel` goes: the poller, the listener and the policy are dropped.
-//! 2. The last [`Handle`] goes: the scheduler and the backend's sockets are dropped.
+//! 2. The last [`Handle`] goes: the scheduler, the backend's sockets and the machine are dropped.
 //! 3. The last control block that has made a waker goes, on any thread: the inbox is dropped, and
 //!    the memory is freed.
 

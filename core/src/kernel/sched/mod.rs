@@ -6,6 +6,8 @@ mod drain;
 mod dump_text;
 mod event_loop;
 mod hook;
+#[cfg(feature = "std")]
+mod lending;
 mod lifecycle;
 mod listing;
 #[cfg(feature = "std")]
@@ -27,6 +29,8 @@ mod upkeep;
 
 pub(crate) use alerts::Alerts;
 pub use dump_text::Label;
+#[cfg(feature = "std")]
+pub use lending::{ReadyTask, SliceEnd};
 pub use listing::{Counters, TaskReport, Tasks};
 pub(super) use memory::{Handle, KernelMemory};
 pub(super) use scheduler::{Scheduler, Settings};

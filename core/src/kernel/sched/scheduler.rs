@@ -17,6 +17,7 @@ use crate::base::{self, Instant, Shared, unwind};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::kernel::block::{InSpawnOrder, TaskList, TaskPtr};
 use crate::kernel::queues::{Pace, Policy, Ranked, RunQueue, Sleepers, WaitSet, no_sleepers};
+use crate::machine::Machine;
 use crate::net::Sockets;
 use crate::poller::Poller;
 
@@ -66,6 +67,7 @@ pub(crate) struct Scheduler {
     /// Links the kernels of an [`Alerts`](super::Alerts).
     pub(super) next_alert: Cell<Option<Handle>>,
     sockets: Option<Shared<dyn Sockets>>,
+    machine: Option<Shared<dyn Machine>>,
     pub(super) drain: Drain,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
@@ -75,6 +77,9 @@ pub(crate) struct Scheduler {
     pub(super) upkeep: super::upkeep::Upkeep,
     #[cfg(feature = "libc")]
     pub(super) trimming: super::trimming::Trimming,
+    /// The ready tasks that the host holds: see `lending.rs`.
+    #[cfg(feature = "std")]
+    pub(super) lent: Cell<usize>,
     /// While `closing`, when the host will give up on the tasks.
     #[cfg(feature = "std")]
     pub(super) closes_by: Cell<Instant>,
@@ -89,12 +94,13 @@ pub(in crate::kernel) struct Settings {
     pub(in crate::kernel) stacks: Stacks,
     pub(in crate::kernel) listener: Option<Shared<dyn Listener>>,
     pub(in crate::kernel) policy: Option<Shared<dyn Policy>>,
+    pub(in crate::kernel) machine: Option<Shared<dyn Machine>>,
 }
 
 impl Settings {
     #[inline(always)]
     pub(in crate::kernel) const fn new() -> Self {
-        Self { stacks: Stacks::new(), listener: None, policy: None }
+        Self { stacks: Stacks::new(), listener: None, policy: None, machine: None }
     }
 }
 
@@ -144,6 +150,7 @@ impl Scheduler {
             syscall: Cell::new(None),
             next_alert: Cell::new(None),
             sockets: None,
+            machine: None,
             drain: Drain::new(),
             listener: Hook::none(),
             policy: Hook::none(),
@@ -153,6 +160,8 @@ impl Scheduler {
             upkeep: super::upkeep::Upkeep::new(),
             #[cfg(feature = "libc")]
             trimming: super::trimming::Trimming::new(),
+            #[cfg(feature = "std")]
+            lent: Cell::new(0),
             #[cfg(feature = "std")]
             closes_by: Cell::new(Instant::ZERO),
             #[cfg(feature = "std")]
@@ -165,6 +174,7 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn configure(&mut self, poller: &impl Poller, settings: Settings) {
         (self.sockets, self.stacks) = (poller.sockets(), settings.stacks);
+        self.machine = settings.machine;
         #[cfg(any(feature = "std", feature = "libc"))]
         {
             self.has_virtual_clock = poller.is_virtual();
@@ -231,6 +241,11 @@ impl Scheduler {
     #[inline(always)]
     pub(crate) fn sockets(&self) -> Option<&dyn Sockets> {
         self.sockets.as_deref()
+    }
+
+    #[inline(always)]
+    pub(crate) fn machine(&self) -> Option<&dyn Machine> {
+        self.machine.as_deref()
     }
 
     #[inline(always)]

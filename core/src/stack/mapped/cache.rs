@@ -180,6 +180,10 @@ impl Cache {
         self.supplies[0] = Supply::new(whole_pages(size));
     }
 
+    pub(crate) fn default_size(&self) -> usize {
+        self.supplies[0].size.get()
+    }
+
     #[inline(always)]
     fn supply(&self, size: usize) -> Option<&Supply> {
         self.supplies.iter().find(|supply| supply.size.get() == size)

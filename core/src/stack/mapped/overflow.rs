@@ -42,9 +42,18 @@ fn abort(topic: &str, header: &Header, event: fmt::Arguments<'_>) -> ! {
     // Escaping makes at most six bytes of one.
     let mut message = heapless::String::<{ MAX_NAME * 6 + 256 }>::new();
     let _ = writeln!(message, "\ncokern: {topic}: {who} '{}' {event}", name.escape_debug());
-    // SAFETY: both calls are safe in a signal handler, and the buffer is valid.
-    unsafe {
-        libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-        libc::abort()
+    write_to_stderr(&message);
+    #[cfg(feature = "std")]
+    if let Some(run) = crate::base::SimulatedRun::current() {
+        message.clear();
+        let _ = (run.describe)(&mut message);
+        write_to_stderr(&message);
     }
+    // SAFETY: it is safe in a signal handler.
+    unsafe { libc::abort() }
+}
+
+fn write_to_stderr(text: &str) {
+    // SAFETY: it is safe in a signal handler, and the buffer is valid.
+    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }

@@ -93,11 +93,20 @@ impl Pool {
 
     /// Cleans the pool if it is over its limits.
     pub(super) fn keep_limits(&mut self) {
-        let most_bytes = if c_stacks::are_in_use() { MOST_DIRTY_C_BYTES } else { MOST_DIRTY_BYTES };
-        if self.slabs.dirty_places > MOST_DIRTY_PLACES || self.slabs.dirty_bytes > most_bytes {
+        let Slabs { dirty_places, dirty_bytes, .. } = self.slabs;
+        if dirty_places > MOST_DIRTY_PLACES || dirty_bytes > most_dirty_bytes() {
             self.slabs.clean(usize::MAX);
         }
     }
+}
+
+fn most_dirty_bytes() -> usize {
+    // Each simulated host has a stack as large as a main thread's, and the next run needs them again.
+    #[cfg(feature = "std")]
+    if crate::base::SimulatedRun::has_been_any() {
+        return usize::MAX;
+    }
+    if c_stacks::are_in_use() { MOST_DIRTY_C_BYTES } else { MOST_DIRTY_BYTES }
 }
 
 /// A block of the smallest size, and a stack of at least `size` bytes.

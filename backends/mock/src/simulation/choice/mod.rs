@@ -9,39 +9,54 @@ use std::collections::BTreeMap;
 
 pub(crate) use rng::SeededRng;
 
-/// What a choice decides. The numbers are part of the replay format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    Schedule = 0,
-    Tie = 1,
-    Test = 2,
-    Latency = 3,
-    ShortIo = 4,
-    Loss = 5,
-    Duplication = 6,
-    Stall = 7,
-    Reset = 8,
-    Partition = 9,
-    Crash = 10,
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// What a choice decides. The order is part of the replay format.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Kind {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Kind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+kinds! {
+    Schedule,
+    Tie,
+    Test,
+    Latency,
+    ShortIo,
+    Loss,
+    Duplication,
+    Stall,
+    Reset,
+    Partition,
+    Crash,
+    PowerCut,
+    Pause,
+    /// What outlasts a power cut although it was not synced.
+    Survival,
+    DiskLatency,
+    IoError,
+    FullDisk,
+    FailedSync,
+    ClockSkew,
+    ClockDrift,
+    ClockStep,
+    /// The order in which a directory is listed.
+    Listing,
+    /// The seed of a process's random bytes.
+    Salt,
+    /// Only a string of version 1 has it: see [`VERSION_1_RULES`].
+    Version1,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 11] = [
-        Self::Schedule,
-        Self::Tie,
-        Self::Test,
-        Self::Latency,
-        Self::ShortIo,
-        Self::Loss,
-        Self::Duplication,
-        Self::Stall,
-        Self::Reset,
-        Self::Partition,
-        Self::Crash,
-    ];
-
     pub(crate) fn is_fault(self) -> bool {
-        self >= Self::Latency
+        (Self::Latency..=Self::ClockStep).contains(&self)
     }
 }
 
@@ -51,7 +66,23 @@ impl Kind {
 pub(crate) struct Actor {
     /// Which start of a host it belongs to, counting from 1.
     pub(crate) boot: u32,
+    /// Which of that process's threads, counting from 0.
+    pub(crate) thread: u32,
     pub(crate) task: u32,
+}
+
+impl Actor {
+    pub(crate) const TEST: Self = Self { boot: 0, thread: 0, task: 0 };
+
+    /// Makes the choices that belong to a host, whichever task first needs them.
+    pub(crate) fn of_host(host: usize) -> Self {
+        Self { task: host as u32 + 1, ..Self::TEST }
+    }
+
+    /// The same for one start of a host.
+    pub(crate) fn of_boot(boot: u32) -> Self {
+        Self { boot, ..Self::TEST }
+    }
 }
 
 /// Names a choice: an actor's `nth` of one kind. Unlike a position in the run, this keeps its meaning
@@ -62,6 +93,11 @@ pub(crate) struct Key {
     pub(crate) kind: Kind,
     pub(crate) nth: u32,
 }
+
+/// In a script, this gives its choices the meaning that they had in version 1 of the replay format:
+/// tasks run in order of arrival whatever their priorities, a crash resets every connection, and a name
+/// has no IPv6 address.
+pub(crate) const VERSION_1_RULES: Key = Key { actor: Actor::TEST, kind: Kind::Version1, nth: 0 };
 
 /// A choice as it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +129,15 @@ pub(crate) struct Chooser {
 }
 
 impl Chooser {
+    /// The generator, unless a script makes the choices.
+    #[inline]
+    pub(crate) fn rng(&mut self) -> Option<&mut SeededRng> {
+        match &mut self.source {
+            ChoiceSource::Seed(rng) => Some(rng),
+            ChoiceSource::Script(_) => None,
+        }
+    }
+
     /// A number from zero to `most`: the script's, or else the result of `generate`.
     #[inline]
     pub(crate) fn draw(

@@ -31,7 +31,7 @@ enum Strategy {
     },
 }
 
-/// Random ranks are from 1 to this. Zero means that a task has none yet.
+/// Random ranks are from 1 to this.
 const RANKS: i64 = 1 << 32;
 
 impl SeededRng {
@@ -66,6 +66,7 @@ impl SeededRng {
         Odds::one_in(counts[self.up_to(counts.len() as u64 - 1) as usize])
     }
 
+    #[inline]
     pub(crate) fn up_to(&mut self, most: u64) -> u64 {
         ((u128::from(self.generator.next_u64()) * (u128::from(most) + 1)) >> 64) as u64
     }
@@ -79,39 +80,36 @@ impl SeededRng {
         if self.happens(odds) { 1 + self.up_to(most - 1) } else { 0 }
     }
 
-    /// Which of `count` ready tasks runs next. `rank_of` maps each to its index in `ranks`.
-    pub(crate) fn next_task(
-        &mut self,
-        count: usize,
-        ranks: &mut [i64],
-        rank_of: impl Fn(usize) -> usize,
-    ) -> u64 {
-        let (changes, horizon, moves) = match self.strategy {
-            Strategy::Random { switch } => {
-                return if self.happens(switch) { self.up_to(count as u64 - 1) } else { 0 };
-            }
-            Strategy::Ranked { changes, horizon, moves } => (changes, horizon, moves + 1),
-        };
-        for task in (0..count).map(&rank_of) {
-            if ranks[task] == 0 {
-                ranks[task] = 1 + self.up_to(RANKS as u64 - 1) as i64;
-            }
+    /// How often the schedule picks a task at random. `None` if it goes by rank.
+    #[inline]
+    pub(crate) fn switch_odds(&self) -> Option<Odds> {
+        match self.strategy {
+            Strategy::Random { switch } => Some(switch),
+            Strategy::Ranked { .. } => None,
         }
-        let best = |ranks: &[i64]| (0..count).max_by_key(|task| ranks[rank_of(*task)]).unwrap_or(0);
-        let change = changes > 0 && self.up_to(horizon.saturating_sub(1)) < changes;
-        if change {
-            ranks[rank_of(best(ranks))] = -moves;
-        }
-        let (changes, horizon) = (changes - u64::from(change), horizon.saturating_sub(1));
-        self.strategy = Strategy::Ranked { changes, horizon, moves };
-        best(ranks) as u64
     }
 
-    /// Puts a task that has starved above all others.
-    pub(crate) fn promote(&mut self, rank: &mut i64) {
-        if let Strategy::Ranked { moves, .. } = &mut self.strategy {
-            *moves += 1;
-            *rank = RANKS + *moves;
-        }
+    /// A rank for a new task, if the schedule goes by rank.
+    pub(crate) fn first_rank(&mut self) -> Option<i64> {
+        self.switch_odds().is_none().then(|| 1 + self.up_to(RANKS as u64 - 1) as i64)
+    }
+
+    /// Counts a decision by rank. If the best task is to drop below all others, returns its new rank.
+    #[inline]
+    pub(crate) fn demotion(&mut self) -> Option<i64> {
+        let Strategy::Ranked { changes: changes @ 1.., horizon, moves } = self.strategy else {
+            return None;
+        };
+        let change = self.up_to(horizon.saturating_sub(1)) < changes;
+        let (changes, horizon) = (changes - u64::from(change), horizon.saturating_sub(1));
+        self.strategy = Strategy::Ranked { changes, horizon, moves: moves + 1 };
+        change.then_some(-moves - 1)
+    }
+
+    /// A rank above all others for a task that has starved, if the schedule goes by rank.
+    pub(crate) fn promotion(&mut self) -> Option<i64> {
+        let Strategy::Ranked { moves, .. } = &mut self.strategy else { return None };
+        *moves += 1;
+        Some(RANKS + *moves)
     }
 }

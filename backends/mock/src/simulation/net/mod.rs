@@ -1,12 +1,17 @@
 //! The simulated network: hosts and their sockets, with the outcomes that Linux gives.
 
+mod address;
 mod interface;
+mod local;
+mod local_interface;
+mod partition;
 mod tcp;
 mod udp;
 mod wire;
 
 use std::cell::OnceCell;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use cokern::kernel::WaitQueue;
@@ -15,43 +20,52 @@ use cokern::{Error, Result};
 
 use super::settings::Settings;
 use super::world::World;
+pub(crate) use address::{ipv4_of, ipv6_of};
 pub(crate) use interface::Interface;
-pub(crate) use wire::HostCommand;
 
-const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const FIRST_FREE_PORT: u16 = 49152;
 const BLOCK: usize = 16;
 
 pub(crate) struct Network {
     world: Rc<World>,
-    pub(crate) settings: Settings,
-    pub(crate) nodes: Vec<Node>,
+    buffer_size: u32,
+    /// By host.
+    nodes: Vec<Node>,
     /// Indexed by socket id. An index is never reused, so a late packet cannot reach a new socket.
     sockets: Vec<Socket>,
-    /// The listeners and UDP sockets that are open.
-    bound: Vec<usize>,
+    /// The listeners and UDP sockets that are open: host, protocol, port and id.
+    bound: BTreeSet<(usize, Protocol, u16, usize)>,
+    local_names: local::Names,
     wire: wire::Wire,
-    /// Crashes and restarts for the run's loop to carry out.
-    pub(crate) commands: Vec<HostCommand>,
+    cuts: partition::Cuts,
 }
 
 /// A host, whether or not it is up.
-pub(crate) struct Node {
-    pub(crate) name: String,
-    pub(crate) may_crash: bool,
+#[derive(Default)]
+struct Node {
     next_port: u16,
+    /// The last socket that it has opened since it last crashed.
+    newest: Option<usize>,
+    /// The connections that a power cut has left open at the other end.
+    abandoned: Vec<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Protocol {
     Tcp,
     Udp,
+    /// A pipe or a Unix socket.
+    Local,
 }
 
 struct Socket {
     node: usize,
+    /// The socket that its host opened before it.
+    older: Option<usize>,
     protocol: Protocol,
     open: bool,
+    /// It shows IPv4 addresses as IPv6 ones.
+    is_ipv6: bool,
     local: SocketAddr,
     peer: Option<SocketAddr>,
     bind_options: BindOptions,
@@ -63,6 +77,7 @@ struct Socket {
     selects: [OnceCell<Rc<WaitQueue>>; 2],
     stream: tcp::Stream,
     datagrams: udp::Inbox,
+    endpoint: Option<Box<local::Endpoint>>,
 }
 
 /// A socket's wait queue for each direction. `BLOCK` sockets share one allocation.
@@ -106,78 +121,63 @@ impl Socket {
     }
 }
 
-pub(crate) fn address_of(node: usize) -> IpAddr {
-    Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + node as u32).into()
-}
-
 impl Network {
-    pub(crate) fn new(world: Rc<World>, settings: Settings) -> Self {
+    pub(crate) fn new(world: Rc<World>, settings: &Settings) -> Self {
         Self {
             world,
-            wire: wire::Wire::new(&settings.latency),
-            settings,
+            buffer_size: settings.buffer_size,
             nodes: Vec::with_capacity(8),
             sockets: Vec::new(),
-            bound: Vec::new(),
-            commands: Vec::new(),
+            bound: BTreeSet::new(),
+            local_names: local::Names::new(),
+            wire: wire::Wire::new(&settings.latency),
+            cuts: partition::Cuts::default(),
         }
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<usize> {
-        self.nodes.iter().position(|node| node.name == name)
+    /// Call it for each new host.
+    pub(crate) fn add_node(&mut self) {
+        self.nodes.push(Node::default());
     }
 
-    pub(crate) fn find_or_add(&mut self, name: &str) -> usize {
-        self.find(name).unwrap_or_else(|| {
-            self.nodes.push(Node { name: name.into(), may_crash: false, next_port: 0 });
-            self.nodes.len() - 1
-        })
+    /// The sockets that a host has opened since the last call, oldest first.
+    fn take_sockets(&mut self, node: usize) -> Vec<usize> {
+        let newest = self.nodes[node].newest.take();
+        let mut all = Vec::from_iter(std::iter::successors(newest, |id| self.sockets[*id].older));
+        all.reverse();
+        all
     }
 
-    /// Closes a host's sockets as a crash does: every connection is reset.
-    pub(crate) fn reset_sockets(&mut self, node: usize) {
-        for id in 0..self.sockets.len() {
-            if self.sockets[id].node == node {
-                self.close(id, true);
-            }
-        }
+    /// Closes a host's sockets, as Linux does for a process that is killed.
+    pub(crate) fn close_sockets(&mut self, node: usize) {
+        let abort = self.world.state.borrow().has_version_1_rules;
+        self.take_sockets(node).into_iter().for_each(|id| self.close(id, abort));
     }
 
-    fn node_at(&self, ip: IpAddr) -> Option<usize> {
-        let IpAddr::V4(ip) = ip else { return None };
-        let node = ip.to_bits().wrapping_sub(FIRST_ADDRESS.to_bits()) as usize;
-        (node < self.nodes.len()).then_some(node)
+    /// Makes a host forget its sockets without a word, and hear nothing until [`Network::power_on`].
+    pub(crate) fn power_off(&mut self, node: usize) {
+        self.cuts.power_off(node);
+        let sockets = self.take_sockets(node);
+        let connected =
+            Vec::from_iter(sockets.iter().copied().filter(|id| self.forget_stream(*id)));
+        self.nodes[node].abandoned.extend(connected);
+        sockets.into_iter().for_each(|id| self.close(id, false));
     }
 
-    /// The node that a packet from `node` to `target` reaches, and its source address. Also
-    /// normalises `target`.
-    fn route(&self, node: usize, target: &mut SocketAddr) -> Result<(usize, IpAddr)> {
-        match target.ip().to_canonical() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => target.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(ip) if ip.is_unspecified() => {
-                target.set_ip(std::net::Ipv6Addr::LOCALHOST.into())
-            }
-            ip => target.set_ip(ip),
-        }
-        if target.ip().is_loopback() {
-            return Ok((node, target.ip()));
-        }
-        Ok((self.node_at(target.ip()).ok_or(Error::HostUnreachable)?, address_of(node)))
-    }
-
-    /// An address as a trace shows it.
-    fn name_of(&self, address: SocketAddr) -> String {
-        match self.node_at(address.ip()) {
-            Some(node) => format!("{}:{}", self.nodes[node].name, address.port()),
-            None => address.to_string(),
+    /// With `resets`, the peers of the connections that the host had learn of their end at once, and
+    /// otherwise when they next send.
+    pub(crate) fn power_on(&mut self, node: usize, resets: bool) {
+        let abandoned = std::mem::take(&mut self.nodes[node].abandoned);
+        if self.cuts.power_on(node) {
+            self.release_all_to(node);
+            abandoned.into_iter().filter(|_| resets).for_each(|id| self.reset_peer(id));
         }
     }
 
     fn bound_to(&self, node: usize, protocol: Protocol, port: u16) -> impl Iterator<Item = usize> {
-        self.bound.iter().copied().filter(move |id| {
-            let socket = &self.sockets[*id];
-            (socket.node, socket.protocol, socket.local.port()) == (node, protocol, port)
-        })
+        self.bound
+            .range((node, protocol, port, 0)..=(node, protocol, port, usize::MAX))
+            .map(|key| key.3)
     }
 
     /// The socket that gets what `from` sends to `target`. Among sockets that share a port, the
@@ -193,8 +193,13 @@ impl Network {
             let socket = &self.sockets[*id];
             socket.accepts_ip(target.ip()) && socket.peer.is_none_or(|peer| peer == from)
         };
-        let all = || self.bound_to(node, protocol, target.port()).filter(accepts_ip);
-        all().nth(usize::from(from.port()).checked_rem(all().count())?)
+        let mut all = self.bound_to(node, protocol, target.port()).filter(accepts_ip);
+        let (first, others) = (all.next()?, Vec::from_iter(all));
+        Some(
+            (usize::from(from.port()) % (others.len() + 1))
+                .checked_sub(1)
+                .map_or(first, |nth| others[nth]),
+        )
     }
 
     fn free_port(&mut self, node: usize, protocol: Protocol) -> Result<u16> {
@@ -219,8 +224,10 @@ impl Network {
         };
         self.sockets.push(Socket {
             node,
+            older: self.nodes[node].newest.replace(index),
             protocol,
             open: true,
+            is_ipv6: local.is_ipv6(),
             local,
             peer: None,
             bind_options: BindOptions::default(),
@@ -230,6 +237,7 @@ impl Network {
             selects: Default::default(),
             stream: tcp::Stream::default(),
             datagrams: udp::Inbox::default(),
+            endpoint: None,
         });
         index
     }
@@ -242,7 +250,7 @@ impl Network {
         options: &BindOptions,
     ) -> Result<usize> {
         let ip = address.ip();
-        if !(ip.is_unspecified() || ip.is_loopback() || ip == address_of(node)) {
+        if !(ip.is_unspecified() || ip.is_loopback() || self.node_at(ip) == Some(node)) {
             return Err(Error::AddrNotAvailable);
         }
         if address.port() == 0 {
@@ -256,10 +264,10 @@ impl Network {
         };
         if self.bound_to(node, protocol, address.port()).any(|other| clashes(&self.sockets[other]))
         {
-            self.sockets.pop();
+            self.nodes[node].newest = self.sockets.pop().and_then(|refused| refused.older);
             return Err(Error::AddrInUse);
         }
-        self.bound.push(id);
+        self.bound.insert((node, protocol, address.port(), id));
         Ok(id)
     }
 
@@ -267,14 +275,20 @@ impl Network {
         if !std::mem::take(&mut self.sockets[id].open) {
             return;
         }
-        self.bound.retain(|bound| *bound != id);
-        self.sockets[id].datagrams = udp::Inbox::default();
-        self.close_stream(id, abort);
+        let Socket { node, protocol, local, peer, .. } = self.sockets[id];
+        if protocol == Protocol::Udp || peer.is_none() {
+            self.bound.remove(&(node, protocol, local.port(), id));
+        }
+        match protocol {
+            Protocol::Tcp => self.close_stream(id, abort),
+            Protocol::Udp => self.sockets[id].datagrams = udp::Inbox::default(),
+            Protocol::Local => self.close_local(id),
+        }
         self.sockets[id].wake_all();
     }
 
-    /// Whether a call in `direction` would not wait. It makes no choice, and changes nothing.
-    fn is_ready(&self, id: usize, direction: Direction) -> bool {
+    /// Whether a call in `direction` would not wait. It makes no choice.
+    fn is_ready(&mut self, id: usize, direction: Direction) -> bool {
         let socket = &self.sockets[id];
         socket.error.is_some()
             || match (socket.protocol, direction) {
@@ -282,6 +296,7 @@ impl Network {
                 (Protocol::Tcp, Direction::Write) => self.is_writable(id),
                 (Protocol::Udp, Direction::Read) => !socket.datagrams.is_empty(),
                 (Protocol::Udp, Direction::Write) => true,
+                (Protocol::Local, _) => self.is_local_ready(id, direction),
             }
     }
 
@@ -290,9 +305,7 @@ impl Network {
         set.map(|(_, value)| *value).unwrap_or(match option {
             SocketOption::Ttl => 64,
             SocketOption::MulticastTtl | SocketOption::MulticastLoop => 1,
-            SocketOption::RecvBufferSize | SocketOption::SendBufferSize => {
-                self.settings.buffer_size
-            }
+            SocketOption::RecvBufferSize | SocketOption::SendBufferSize => self.buffer_size,
             _ => 0,
         })
     }

@@ -1,21 +1,25 @@
 //! UDP.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::task::Poll;
 
 use cokern::net::{Direction, SocketOption};
 use cokern::{Error, Instant, Result};
 
 use super::wire::{Packet, Path};
-use super::{Network, Protocol};
+use super::{Network, Protocol, Socket};
 use crate::simulation::choice::Kind;
+use crate::simulation::world::By;
 
 const LARGEST_DATAGRAM: usize = 65_507;
 /// Linux's `EMSGSIZE`.
 const TOO_LARGE: Error = Error::Os(90);
 /// Linux's `EDESTADDRREQ`.
 const NO_TARGET: Error = Error::Os(89);
+/// Linux's `EAFNOSUPPORT` and `ENETUNREACH`, for a target of the other IP version.
+const NO_IPV6: Error = Error::Os(97);
+const NO_IPV4: Error = Error::Os(101);
 
 #[derive(Clone)]
 pub(super) struct Datagram {
@@ -38,8 +42,29 @@ impl Inbox {
 }
 
 impl Network {
+    fn has_only_ipv6(&self, id: usize) -> bool {
+        let Socket { is_ipv6, local, bind_options, .. } = &self.sockets[id];
+        *is_ipv6
+            && (bind_options.only_v6 == Some(true)
+                || local.is_ipv6() && !local.ip().is_unspecified())
+    }
+
+    /// [`Network::route`] from a socket, which may not speak the target's version of IP.
+    fn route_from(&self, id: usize, target: &mut SocketAddr) -> Result<(usize, IpAddr)> {
+        if target.is_ipv6() && !self.sockets[id].is_ipv6 {
+            return Err(NO_IPV6);
+        }
+        let route = self.route(self.sockets[id].node, target)?;
+        if target.is_ipv4() && self.has_only_ipv6(id) { Err(NO_IPV4) } else { Ok(route) }
+    }
+
+    /// The address of a host name that suits socket `id`, given its IPv4 one.
+    pub(super) fn suitable_address(&self, id: usize, address: SocketAddr) -> SocketAddr {
+        if self.has_only_ipv6(id) { self.ipv6_twin(address) } else { address }
+    }
+
     pub(super) fn connect_udp(&mut self, id: usize, mut peer: SocketAddr) -> Result<()> {
-        let (_, ip) = self.route(self.sockets[id].node, &mut peer)?;
+        let (_, ip) = self.route_from(id, &mut peer)?;
         let socket = &mut self.sockets[id];
         if socket.local.ip().is_unspecified() {
             socket.local.set_ip(ip);
@@ -61,7 +86,7 @@ impl Network {
             return Err(TOO_LARGE);
         }
         socket.error.take().map_or(Ok(()), Err)?;
-        let (to, ip) = self.route(node, &mut target)?;
+        let (to, ip) = self.route_from(id, &mut target)?;
         if target.port() == 0 || local.ip().is_loopback() && to != node {
             return Err(Error::InvalidInput);
         }
@@ -72,12 +97,12 @@ impl Network {
         let source = if local.ip().is_unspecified() { (ip, local.port()).into() } else { local };
         let packet =
             Packet::Datagram(Box::new(Datagram { from: id, source, target, bytes: data.into() }));
-        let (path, faults) = (self.path_with_faults(node, to), self.settings.faults);
-        if self.is_blocked(path) {
+        let (path, faults) = (self.path_with_faults(node, to), self.world.faults.get());
+        if self.cuts.blocks(node, to) {
             self.world.journal(|journal| journal.describe("(partitioned)"));
         } else if self.fault(path, Kind::Loss, faults.loss, 1).is_some() {
             self.world.journal(|journal| journal.remark("lost"));
-        } else if !self.crashes_first(path) {
+        } else if !self.dies_first(path) {
             if self.fault(path, Kind::Duplication, faults.duplication, 1).is_some() {
                 self.world.journal(|journal| journal.remark("duplicated"));
                 self.send_after(Instant::ZERO, self.path(node, to), packet.clone());
@@ -98,7 +123,8 @@ impl Network {
         let capacity = self.option(id, SocketOption::RecvBufferSize) as usize;
         let socket = &mut self.sockets[id];
         if socket.datagrams.bytes > capacity {
-            return self.world.event("drop", None, || self.name_of(target) + " has no room");
+            let text = || self.name_of(target) + " has no room";
+            return self.world.event("drop", By::Network, |step| step.describe(text()));
         }
         socket.datagrams.bytes += bytes.len();
         socket.datagrams.queue.push_back((source, bytes));
@@ -129,6 +155,6 @@ impl Network {
             journal.describe(self.name_of(source));
             journal.moved(&buffer[..count]);
         });
-        Poll::Ready(Ok((count, source)))
+        Poll::Ready(Ok((count, self.as_seen_by(id, source))))
     }
 }

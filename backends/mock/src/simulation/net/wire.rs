@@ -1,4 +1,4 @@
-//! Packets in transit: latency, partitions and random faults.
+//! Packets in transit: latency and random faults.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -10,32 +10,45 @@ use cokern::Instant;
 use super::Network;
 use super::udp::Datagram;
 use crate::simulation::choice::Kind;
-use crate::simulation::settings::{Faults, Odds};
+use crate::simulation::settings::{OUTAGES, Odds, outage};
 
 /// Latency takes one of a few values, so that packets and timers often tie.
 const LATENCY_STEPS: u64 = 9;
-const SHORTEST_OUTAGE: Duration = Duration::from_millis(10);
-/// The number of outage lengths. Each is twice the one before.
-const OUTAGES: u64 = 12;
-/// How long Linux resends a segment by default.
-const RESEND_TIME: Duration = Duration::from_secs(925);
-
-/// A random crash or restart of a node. The network cannot do those, so the run's loop does.
-pub(crate) enum HostCommand {
-    Crash(usize),
-    Restart(usize),
-}
 
 /// `from` and `to` are indices into `Network::sockets`.
 #[derive(Clone)]
 pub(super) enum Packet {
-    Connect { from: usize },
-    Accepted { to: usize },
-    Data { from: usize, to: usize, length: usize },
-    End { to: usize },
-    Reset { to: usize },
+    Connect {
+        from: usize,
+    },
+    Accepted {
+        to: usize,
+    },
+    Data {
+        from: usize,
+        to: usize,
+        length: u32,
+    },
+    /// So many more bytes have arrived, and have been read. It is a packet only where that is blocked,
+    /// and otherwise takes no time.
+    Acknowledgement {
+        to: usize,
+        arrived: u32,
+        read: u32,
+    },
+    End {
+        from: usize,
+        to: usize,
+    },
+    /// Nothing would make the sender repeat one that is not `provoked`.
+    Reset {
+        to: usize,
+        provoked: bool,
+    },
     Datagram(Box<Datagram>),
-    Unreachable { to: usize },
+    Unreachable {
+        to: usize,
+    },
 }
 
 /// From one node to another, and how long that takes.
@@ -46,12 +59,17 @@ pub(super) struct Path {
     pub(super) delay_nanos: u64,
 }
 
-enum Event {
+impl Path {
+    pub(super) fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
+}
+
+pub(super) enum Event {
     Arrival(Path, Packet),
     Heal(usize, usize),
-    Restart(usize),
-    /// Times this socket out, if a partition still holds the packet with this number.
-    TimeOut(usize, u64),
+    /// Times this socket out, if its peer has still not answered.
+    TimeOut(usize),
 }
 
 /// Ordered in reverse, so that `BinaryHeap` pops the earliest, and among equal times the lowest
@@ -88,19 +106,6 @@ pub(super) struct Wire {
     most_nanos: u64,
     events: BinaryHeap<Scheduled>,
     numbered: u64,
-    /// Pairs of nodes, the lower first, each with the time when it heals by itself.
-    partitions: Vec<((usize, usize), Instant)>,
-    /// TCP packets that a partition has blocked. Delivering them when it heals models
-    /// retransmission.
-    held: Vec<(u64, Path, Packet)>,
-}
-
-fn pair(a: usize, b: usize) -> (usize, usize) {
-    (a.min(b), a.max(b))
-}
-
-fn outage(choice: u64) -> Duration {
-    SHORTEST_OUTAGE * (1 << ((choice - 1) % OUTAGES))
 }
 
 fn nanos(duration: Duration) -> u64 {
@@ -110,18 +115,29 @@ fn nanos(duration: Duration) -> u64 {
 impl Wire {
     pub(super) fn new(latency: &RangeInclusive<Duration>) -> Self {
         let (least_nanos, most_nanos) = (nanos(*latency.start()), nanos(*latency.end()));
-        let (events, partitions, held) = (BinaryHeap::with_capacity(8), Vec::new(), Vec::new());
-        Self { least_nanos, most_nanos, events, numbered: 0, partitions, held }
+        Self { least_nanos, most_nanos, events: BinaryHeap::with_capacity(8), numbered: 0 }
     }
 
     #[inline]
-    fn schedule(&mut self, time: Instant, event: Event) {
+    pub(super) fn schedule(&mut self, time: Instant, event: Event) {
+        let number = self.next_number();
+        self.schedule_as(time, number, event);
+    }
+
+    #[inline]
+    pub(super) fn next_number(&mut self) -> u64 {
         self.numbered += 1;
-        self.events.push(Scheduled { time, number: self.numbered, event });
+        self.numbered
+    }
+
+    #[inline]
+    pub(super) fn schedule_as(&mut self, time: Instant, number: u64, event: Event) {
+        self.events.push(Scheduled { time, number, event });
     }
 }
 
 impl Network {
+    #[inline]
     pub(crate) fn next_event(&self) -> Instant {
         self.wire.events.peek().map_or(Instant::NEVER, |due| due.time)
     }
@@ -134,49 +150,58 @@ impl Network {
         {
             match event {
                 Event::Arrival(path, packet) => self.arrive(number, path, packet),
-                Event::Heal(a, b) if self.wire.partitions.contains(&((a, b), now)) => {
-                    self.heal(a, b)
-                }
-                Event::Heal(..) => {}
-                Event::Restart(node) => self.commands.push(HostCommand::Restart(node)),
-                Event::TimeOut(id, number) => {
-                    if self.wire.held.iter().any(|held| held.0 == number) {
-                        self.time_out(id);
-                    }
-                }
+                Event::Heal(a, b) => self.heal(a, b, now),
+                Event::TimeOut(id) => self.time_out_if_unanswered(id),
             }
         }
     }
 
-    pub(super) fn is_blocked(&self, path: Path) -> bool {
-        self.wire.partitions.iter().any(|(cut, _)| *cut == pair(path.from, path.to))
-    }
-
     fn arrive(&mut self, number: u64, path: Path, packet: Packet) {
-        let blocked = self.is_blocked(path);
         // A reply reuses this packet's latency, without any stall that was added to it.
         let path = Path { delay_nanos: path.delay_nanos.min(self.wire.most_nanos), ..path };
-        let back = Path { from: path.to, to: path.from, ..path };
+        let back = path.reversed();
+        if self.cuts.blocks(path.from, path.to) {
+            return self.block(number, path, packet);
+        }
         match packet {
-            Packet::Datagram(_) | Packet::Unreachable { .. } if blocked => {}
-            Packet::Datagram(datagram) => self.datagram_arrives(back, *datagram),
-            Packet::Unreachable { to } => self.port_unreachable(to),
-            _ if blocked => {
-                if let Packet::Data { from, .. } = packet {
-                    let time = self.world.now.get() + RESEND_TIME;
-                    self.wire.schedule(time, Event::TimeOut(from, number));
-                }
-                self.wire.held.push((number, path, packet));
+            // A handshake needs both directions.
+            Packet::Connect { .. } if self.cuts.blocks(back.from, back.to) => {
+                self.cuts.hold(back.from, back.to, (number, path, packet))
             }
             Packet::Connect { from } => self.connect_arrives(path, back, from),
             Packet::Accepted { to } => self.accepted_arrives(back, to),
             Packet::Data { to, length, .. } => self.data_arrives(back, to, length),
-            Packet::End { to } => self.end_arrives(to),
-            Packet::Reset { to } => self.reset_arrives(to),
+            Packet::Acknowledgement { to, arrived, read } => self.acknowledged(to, arrived, read),
+            Packet::End { from, to } => self.end_arrives(back, from, to),
+            Packet::Reset { to, .. } => self.reset_arrives(to),
+            Packet::Datagram(datagram) => self.datagram_arrives(back, *datagram),
+            Packet::Unreachable { to } => self.port_unreachable(to),
         }
     }
 
+    /// Drops or holds a packet that cannot arrive.
+    #[cold]
+    pub(super) fn block(&mut self, number: u64, path: Path, packet: Packet) {
+        match packet {
+            Packet::Datagram(_) | Packet::Unreachable { .. } => return,
+            // Random faults leave no connection half open, so that a test can demand progress.
+            Packet::Reset { to, provoked: false }
+                if self.cuts.is_lasting(path.from, path.to) && self.is_silent(to) =>
+            {
+                return;
+            }
+            Packet::Data { from: waiting, .. }
+            | Packet::End { from: waiting, .. }
+            | Packet::Acknowledgement { to: waiting, arrived: 1.., .. } => {
+                self.await_answer(waiting)
+            }
+            _ => {}
+        }
+        self.cuts.hold(path.from, path.to, (number, path, packet));
+    }
+
     /// Sends `packet` to arrive no sooner than `earliest`, and returns when it does.
+    #[inline]
     pub(super) fn send_after(&mut self, earliest: Instant, path: Path, packet: Packet) -> Instant {
         let arrival = self.world.now.get().as_nanos().saturating_add(path.delay_nanos);
         let time = earliest.max(Instant::from_nanos(arrival));
@@ -201,9 +226,14 @@ impl Network {
         Path { from, to, delay_nanos }
     }
 
+    /// The path of a packet for which no task makes a choice.
+    pub(super) fn quickest_path(&self, from: usize, to: usize) -> Path {
+        Path { from, to, delay_nanos: if from == to { 0 } else { self.wire.least_nanos } }
+    }
+
     /// [`Network::path`], and perhaps a random stall or partition.
     pub(super) fn path_with_faults(&mut self, from: usize, to: usize) -> Path {
-        let (mut path, faults) = (self.path(from, to), self.settings.faults);
+        let (mut path, faults) = (self.path(from, to), self.world.faults.get());
         if let Some(choice) = self.fault(path, Kind::Stall, faults.stalls, OUTAGES) {
             path.delay_nanos = path.delay_nanos.saturating_add(nanos(outage(choice)));
             self.world
@@ -215,85 +245,34 @@ impl Network {
         path
     }
 
-    /// Chooses whether a fault happens. If so, returns which of its `ways`, counting from 1.
+    /// As `World::fault`. Loopback has none.
     #[inline(always)]
     pub(super) fn fault(&self, path: Path, kind: Kind, odds: Odds, ways: u64) -> Option<u64> {
-        if odds == Odds::NEVER || path.from == path.to {
-            return None;
-        }
-        // Shrinking lowers choices to zero. If the odds are 1, zero must still mean a fault.
-        let certain = u64::from(odds == Odds::ALWAYS);
-        let choice =
-            self.world.draw(kind, ways - certain, |rng| rng.deviation(odds, ways) - certain);
-        Some(choice + certain).filter(|choice| *choice > 0)
+        if path.from == path.to { None } else { self.world.fault(kind, odds, ways) }
     }
 
-    /// Perhaps schedules a random crash of the sender. Returns true if that comes before the packet
-    /// is sent.
-    pub(super) fn crashes_first(&mut self, path: Path) -> bool {
-        let odds = if self.nodes[path.from].may_crash {
-            self.settings.faults.crashes
-        } else {
-            Odds::NEVER
-        };
-        let Some(choice) = self.fault(path, Kind::Crash, odds, 2 * OUTAGES) else { return false };
-        self.commands.push(HostCommand::Crash(path.from));
-        self.world.request_return_to_loop();
-        self.wire.schedule(self.world.now.get() + outage(choice), Event::Restart(path.from));
-        if choice <= OUTAGES {
+    /// Perhaps has the sender die. Returns true if that comes before the packet is sent.
+    #[inline]
+    pub(super) fn dies_first(&self, path: Path) -> bool {
+        let is_first = path.from != path.to && self.world.dies_first(path.from);
+        if is_first {
             self.world.journal(|journal| journal.remark("not sent"));
         }
-        choice <= OUTAGES
+        is_first
     }
 
-    pub(crate) fn partition(&mut self, a: usize, b: usize, until: Instant) {
-        let (a, b) = pair(a, b);
-        match self.wire.partitions.iter_mut().find(|(cut, _)| *cut == (a, b)) {
-            Some((_, healing)) => *healing = until.max(*healing),
-            None => {
-                self.wire.partitions.push(((a, b), until));
-                self.world.event("partition", None, || self.names(a, b));
-            }
-        }
-        if until != Instant::NEVER {
-            self.wire.schedule(until, Event::Heal(a, b));
-        }
-    }
-
-    pub(crate) fn heal(&mut self, a: usize, b: usize) {
-        let Some(index) = self.wire.partitions.iter().position(|(cut, _)| *cut == pair(a, b))
-        else {
+    /// Heals all partitions, and ends the stalls of packets in transit.
+    pub(crate) fn end_outages(&mut self) {
+        self.heal_all();
+        let latest = self.world.now.get() + Duration::from_nanos(self.wire.most_nanos);
+        let is_late = |due: &Scheduled| due.time > latest;
+        if !self.wire.events.iter().any(is_late) {
             return;
-        };
-        let ((a, b), _) = self.wire.partitions.remove(index);
-        self.world.event("heal", None, || self.names(a, b));
-        let freed =
-            self.wire.held.extract_if(.., |(_, path, _)| pair(path.from, path.to) == (a, b));
-        // They keep their numbers, so they arrive before packets that were sent later.
-        let now = self.world.now.get();
-        let arrivals = freed.map(|(number, path, packet)| Scheduled {
-            time: now,
-            number,
-            event: Event::Arrival(path, packet),
-        });
-        self.wire.events.extend(arrivals);
-    }
-
-    fn names(&self, a: usize, b: usize) -> String {
-        format!("{} | {}", self.nodes[a].name, self.nodes[b].name)
-    }
-
-    /// Turns random faults off, heals all partitions, and ends the stalls of packets in transit.
-    pub(crate) fn stop_faults(&mut self) {
-        self.settings.faults = Faults::none().short_io(self.settings.faults.short_io);
-        self.commands.clear();
-        while let Some(&((a, b), _)) = self.wire.partitions.first() {
-            self.heal(a, b);
         }
-        let latest = self.world.now.get() + *self.settings.latency.end();
-        let arrive_by = |due: Scheduled| {
-            matches!(due.event, Event::Arrival(..))
-                .then(|| Scheduled { time: due.time.min(latest), ..due })
+        let arrive_by = |due: Scheduled| match due.event {
+            Event::Arrival(..) => Some(Scheduled { time: due.time.min(latest), ..due }),
+            Event::Heal(..) => None,
+            Event::TimeOut(_) => Some(due),
         };
         self.wire.events =
             std::mem::take(&mut self.wire.events).into_iter().filter_map(arrive_by).collect();

@@ -7,7 +7,9 @@ fn next_value(choice: &Choice) -> Option<u64> {
     match choice.key.kind {
         // A fault has too many values to try, so try only the most disruptive: one byte, or the
         // maximum.
-        Kind::ShortIo => (choice.value == 0).then_some(1),
+        Kind::ShortIo | Kind::Listing => (choice.value == 0).then_some(1),
+        Kind::Salt | Kind::Version1 => None,
+        Kind::Survival => (choice.value < choice.most).then(|| choice.value + 1),
         kind if kind.is_fault() => (choice.value == 0).then_some(choice.most),
         _ => (choice.value < choice.most).then(|| choice.value + 1),
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, mem, thread};
 
 use super::replay::{self, Replay};
+use super::replay_file;
 use super::report::Report;
 
 #[derive(Default)]
@@ -50,7 +51,7 @@ impl Environment {
         Ok(Self {
             seeds: variable("COKERN_SEED", |text| parse_seeds(text).ok_or(seeds.into()))?,
             shard: variable("COKERN_SHARD", |text| parse_shard(text).ok_or(shard.into()))?,
-            replay: variable("COKERN_REPLAY", |text| text.parse().map_err(|why| format!("{why}")))?,
+            replay: variable("COKERN_REPLAY", replay_file::from_value)?,
             twice: variable("COKERN_TWICE", twice)? == Some(1),
             trace: env::var_os("COKERN_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),
         })

@@ -4,11 +4,13 @@ mod exhaustive;
 mod invocation;
 mod progress;
 mod replay;
+mod replay_file;
 mod report;
 mod seeds;
 mod shrink;
 mod simulation;
 mod test_case;
+mod watchdog;
 
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -18,7 +20,7 @@ use super::choice::{ChoiceSource, Script, SeededRng};
 use super::run::{Keep, Outcome, Sim};
 use super::settings::Schedule;
 use super::trace::Trace;
-use super::world::Verdict;
+use super::world::{Beacon, Verdict};
 use invocation::Environment;
 use progress::Progress;
 pub use replay::{Replay, ReplayError};
@@ -26,6 +28,7 @@ pub use report::{Report, Summary};
 use seeds::Seeds;
 pub use simulation::Simulation;
 use test_case::TestCase;
+use watchdog::Watchdog;
 
 const DEFAULT_RUNS: u64 = 1_000;
 const DEFAULT_EXHAUSTIVE_RUNS: u64 = 100_000;
@@ -55,7 +58,9 @@ fn search(
         simulation_id: invocation::next_simulation_id(),
         environment: Environment::read()?,
     };
+    let _watchdog = Watchdog::start();
     search.run(test, parallel).map_err(|mut report| {
+        report.0.replay_value = report.replay().map(replay_file::to_value);
         report.0.command = invocation::command();
         if let Err(unsaved) = search.save(|| report.trace().clone()) {
             report.0.message += &format!("\n{}", unsaved.message());
@@ -116,7 +121,7 @@ impl Search<'_> {
         keep: Keep,
     ) -> Result<Outcome, Found> {
         let mut outcome = match self.simulation.twice || self.environment.twice {
-            true => case.repeat(&source, 2).map_err(Found::Nondeterminism)?,
+            true => case.twice(source).map_err(Found::Nondeterminism)?,
             false => case.run(source, keep),
         };
         outcome.verdict.take().map_or(Ok(outcome), |verdict| Err(Found::Verdict(verdict)))
@@ -132,7 +137,10 @@ impl Search<'_> {
             &range,
             if one_seed { (0, 1) } else { self.environment.shard.unwrap_or(shard) },
         );
-        let rng = |seed| ChoiceSource::Seed(SeededRng::new(seed, schedule));
+        let rng = |seed| {
+            Beacon::own().set_seed(Some(seed));
+            ChoiceSource::Seed(SeededRng::new(seed, schedule))
+        };
         let work = |test: &dyn Fn(&Sim), progress| {
             let case = self.case(test);
             seeds.search(progress, |seed| self.attempt(&case, rng(seed), Keep::Verdict).map(drop))
@@ -141,7 +149,8 @@ impl Search<'_> {
             let tests = parallel
                 .into_iter()
                 .flat_map(|(threads, test)| (1..threads.get()).map(move |_| test));
-            let others = Vec::from_iter(tests.map(|test| scope.spawn(|| work(test, None))));
+            let watched_work = |test| (Watchdog::start(), work(test, None)).1;
+            let others = Vec::from_iter(tests.map(|test| scope.spawn(move || watched_work(test))));
             let own = work(case.test, Some(Progress::new(seeds.count)));
             let others = others
                 .into_iter()

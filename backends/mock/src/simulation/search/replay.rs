@@ -8,16 +8,18 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use fnv::FnvHasher;
 
-use crate::simulation::choice::{Actor, Key, Kind, Script};
+use crate::simulation::choice::{Actor, Key, Kind, Script, VERSION_1_RULES};
 use crate::simulation::trace::Trace;
 
 const PREFIX: &str = "cokern";
 /// Goes up whenever the same choices would give another run.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MOST_HASHES: usize = 256;
 
 /// The choices of one run, and a fingerprint of its steps. It displays as, and is parsed from, a
-/// replay string such as `cokern1-…`.
+/// replay string such as `cokern2-…`.
+///
+/// A string of version 1 is migrated as it is parsed. It keeps its choices, but not its fingerprint.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Replay {
     /// Which simulation of a program made it.
@@ -35,7 +37,7 @@ pub struct Replay {
 pub enum ReplayError {
     /// It is longer than [`Replay::MAX_LENGTH`].
     TooLong,
-    /// It has this version, and this simulator another.
+    /// It has this version, which this simulator does not know.
     Version(u32),
     /// It is not a replay string, or has been cut or changed.
     Malformed,
@@ -69,7 +71,7 @@ fn hashes(trace: &Trace, steps: u32) -> impl Iterator<Item = u8> {
 
 impl Replay {
     /// The most bytes that a replay string may have.
-    pub const MAX_LENGTH: usize = 64 << 10;
+    pub const MAX_LENGTH: usize = 16 << 20;
 
     /// `None` if its string would be too long.
     pub(super) fn new(simulation_id: u32, script: Script, trace: &Trace) -> Option<Self> {
@@ -88,18 +90,21 @@ impl Replay {
         Some(start..(start + chunk_length(self.steps)).min(self.steps as usize))
     }
 
-    fn decode(text: &str) -> Option<Self> {
+    fn decode(version: u32, text: &str) -> Option<Self> {
         let bytes = BASE64.decode(text).ok()?;
         let (body, sum) = bytes.split_last_chunk()?;
         // A fuzzer would never get past the checksum.
-        let intact = cfg!(fuzzing) || hash(body).to_le_bytes() == *sum;
+        let intact = cfg!(fuzzing) || checksum(version, body) == *sum;
         let (simulation_id, mut rest) = body.split_first_chunk().filter(|_| intact)?;
         let mut number = || leb128::read::unsigned(&mut rest).ok();
         let small = |number: Option<u64>| u32::try_from(number?).ok();
+        let kinds = if version == 1 { &Kind::ALL[..=Kind::Crash as usize] } else { Kind::ALL };
         let (steps, mut script) = (small(number())?, Script::new());
         for _ in 0..number()? {
-            let actor = Actor { boot: small(number())?, task: small(number())? };
-            let kind = *Kind::ALL.get(small(number())? as usize)?;
+            let (boot, thread) =
+                (small(number())?, if version == 1 { 0 } else { small(number())? });
+            let actor = Actor { boot, thread, task: small(number())? };
+            let kind = *kinds.get(small(number())? as usize)?;
             script.insert(Key { actor, kind, nth: small(number())? }, number()?);
         }
         let replay = Self {
@@ -108,21 +113,40 @@ impl Replay {
             steps,
             hashes: rest.into(),
         };
-        (rest.len() == (steps as usize).div_ceil(chunk_length(steps))).then_some(replay)
+        let is_whole = rest.len() == (steps as usize).div_ceil(chunk_length(steps));
+        is_whole.then(|| if version == 1 { replay.migrated() } else { replay })
     }
+
+    /// Steps are recorded in another way than in version 1, so its hashes can match no run.
+    fn migrated(mut self) -> Self {
+        self.script.insert(VERSION_1_RULES, 1);
+        Self { steps: 0, hashes: Vec::new(), ..self }
+    }
+}
+
+/// It differs by version, so that a changed version is noticed.
+fn checksum(version: u32, body: &[u8]) -> [u8; 4] {
+    hash(body).wrapping_add(version - 1).to_le_bytes()
 }
 
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let choices = self.script.iter().flat_map(|(Key { actor, kind, nth }, value)| {
-            [actor.boot.into(), actor.task.into(), *kind as u64, (*nth).into(), *value]
+            [
+                actor.boot.into(),
+                actor.thread.into(),
+                actor.task.into(),
+                *kind as u64,
+                (*nth).into(),
+                *value,
+            ]
         });
         let mut bytes = Vec::from(self.simulation_id.to_le_bytes());
         for number in [self.steps.into(), self.script.len() as u64].into_iter().chain(choices) {
             leb128::write::unsigned(&mut bytes, number).map_err(|_| fmt::Error)?;
         }
         bytes.extend(&self.hashes);
-        bytes.extend(hash(&bytes).to_le_bytes());
+        bytes.extend(checksum(VERSION, &bytes));
         write!(f, "{PREFIX}{VERSION}-{}", BASE64.encode(bytes))
     }
 }
@@ -142,7 +166,9 @@ impl FromStr for Replay {
         }
         let parts = text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once('-'));
         match parts.map(|(version, body)| (version.parse(), body)) {
-            Some((Ok(VERSION), body)) => Self::decode(body).ok_or(ReplayError::Malformed),
+            Some((Ok(version @ 1..=VERSION), body)) => {
+                Self::decode(version, body).ok_or(ReplayError::Malformed)
+            }
             Some((Ok(version), _)) => Err(ReplayError::Version(version)),
             _ => Err(ReplayError::Malformed),
         }
@@ -157,12 +183,12 @@ impl fmt::Display for ReplayError {
             }
             Self::Version(version) => write!(
                 f,
-                "the replay string has version {version}, and this simulator reads version {VERSION}; \
-                 search again for a new one"
+                "the replay string has version {version}, and this simulator reads 1 to {VERSION}; \
+                 upgrade it, or search again for a new string"
             ),
             Self::Malformed => write!(
                 f,
-                "the replay string is malformed: it starts with `{PREFIX}{VERSION}-`, \
+                "the replay string is malformed: it starts with `{PREFIX}`, a version and `-`, \
                  and must be copied whole and unchanged"
             ),
         }

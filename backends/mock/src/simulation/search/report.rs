@@ -7,10 +7,6 @@ use crate::simulation::choice::{Kind, Script};
 use crate::simulation::trace::{Table, Trace};
 use crate::simulation::world::Cause;
 
-const MOST_LINES: usize = 25;
-/// A longer replay string would bury the report.
-const LONGEST_SHOWN: usize = 1_000;
-
 /// A search that found nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
@@ -49,13 +45,25 @@ pub(super) struct Finding {
     /// The choices of the trace, if it has been shrunk.
     pub(super) shrunk: Option<Script>,
     pub(super) replay: Option<Replay>,
+    /// What to set `COKERN_REPLAY` to, or why there is nothing.
+    pub(super) replay_value: Option<Result<String, String>>,
     pub(super) command: String,
 }
 
 impl Report {
     pub(super) fn new(cause: Cause, message: String, trace: Trace) -> Self {
-        let (seed, shrunk, replay, command) = (None, None, None, String::new());
-        Self(Box::new(Finding { cause, message, runs: 0, seed, trace, shrunk, replay, command }))
+        let (seed, shrunk, replay, replay_value, command) = Default::default();
+        Self(Box::new(Finding {
+            cause,
+            message,
+            runs: 0,
+            seed,
+            trace,
+            shrunk,
+            replay,
+            replay_value,
+            command,
+        }))
     }
 
     pub(super) fn invalid(message: String) -> Self {
@@ -94,7 +102,7 @@ impl Report {
 
     fn write_trace(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Finding { trace, shrunk, .. } = &*self.0;
-        let (steps, left_out) = trace.excerpt(MOST_LINES);
+        let (steps, left_out) = trace.excerpt();
         writeln!(f, "\n")?;
         if let Some(script) = shrunk {
             let count = |wanted: fn(Kind) -> bool| {
@@ -102,14 +110,17 @@ impl Report {
             };
             let reorderings = Count(count(|kind| kind == Kind::Schedule), "reordering");
             let faults = Count(count(Kind::is_fault), "fault");
-            let choices = Count(count(|kind| kind == Kind::Test || kind == Kind::Tie), "choice");
+            let choices = Count(
+                count(|kind| matches!(kind, Kind::Test | Kind::Tie | Kind::Listing | Kind::Salt)),
+                "choice",
+            );
             let legend = if reorderings.0 > 0 { " (*)" } else { "" };
             writeln!(f, "Shrunk to {reorderings}{legend}, {faults} and {choices}.")?;
         }
         if steps.len() < trace.steps.len() {
             write!(f, "Each line is the last call of a task's turn")?;
             if left_out > 0 {
-                write!(f, ", and {left_out} earlier lines are left out")?;
+                write!(f, ", and {left_out} other lines are left out")?;
             }
             writeln!(f, ". COKERN_TRACE=FILE saves every step.")?;
         }
@@ -127,7 +138,7 @@ impl fmt::Display for Count {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Finding { cause, message, seed, trace, replay, command, .. } = &*self.0;
+        let Finding { cause, message, seed, trace, replay_value, command, .. } = &*self.0;
         match seed {
             Some(seed) => write!(f, "Simulation failed with seed {seed}: {message}"),
             None => write!(f, "Simulation failed: {message}"),
@@ -135,18 +146,18 @@ impl fmt::Display for Report {
         if !trace.steps.is_empty() {
             self.write_trace(f)?;
         }
-        if seed.is_some() || replay.is_some() {
+        if seed.is_some() || replay_value.is_some() {
             writeln!(f)?;
         }
         if let Some(seed) = seed {
             let twice = if *cause == Cause::Nondeterminism { " COKERN_TWICE=1" } else { "" };
             write!(f, "\nRun it again as found:\n  COKERN_SEED={seed}{twice} {command}")?;
         }
-        match replay.as_ref().map(Replay::to_string) {
-            Some(text) if text.len() > LONGEST_SHOWN => {
-                write!(f, "\nThe replay string is too long to show; `Report::replay` has it.")
+        match replay_value {
+            Some(Ok(value)) => {
+                write!(f, "\nReplay the shrunk run:\n  COKERN_REPLAY={value} {command}")
             }
-            Some(text) => write!(f, "\nReplay the shrunk run:\n  COKERN_REPLAY={text} {command}"),
+            Some(Err(why)) => write!(f, "\n`Report::replay` has the replay string: {why}."),
             None => Ok(()),
         }
     }

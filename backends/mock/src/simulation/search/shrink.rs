@@ -2,27 +2,35 @@
 
 use super::TestCase;
 use crate::simulation::choice::{ChoiceSource, Kind, Script, script_of};
-use crate::simulation::run::Keep;
+use crate::simulation::run::{Keep, Outcome};
 use crate::simulation::world::Verdict;
 
 /// The effort is bounded in runs and steps, not in time, so that a report is the same everywhere.
 const MOST_RUNS: u64 = 3_000;
-const MOST_STEPS: u64 = 1_000_000;
+const MOST_STEPS: u64 = 20_000_000;
 /// With at most this many choices, try removing each pair too: a task switch and the switch back
 /// can often only be removed together.
 const FEW: usize = 12;
+/// A trace of less than `SHORT` entries may gain `SLACK` of them by losing a choice. Without that, a
+/// reordering would stay only because it skips another task's start, and be taken for the cause.
+const SHORT: u64 = 1_000;
+const SLACK: u64 = 10;
 
 struct Shrinker<'a> {
     case: &'a TestCase<'a>,
     goal: &'a Verdict,
+    /// That of the trace as found. A run with fewer choices can be longer, and would help nobody.
+    most_length: u64,
     best: Script,
     runs: u64,
     steps: u64,
 }
 
-/// A script with as few and as small choices as can be found that still fails like `goal`.
-pub(super) fn shrink(case: &TestCase<'_>, script: Script, goal: &Verdict) -> Script {
-    let mut shrinker = Shrinker { case, goal, best: script, runs: 0, steps: 0 };
+/// A script with as few and as small choices as can be found that still fails like `goal`, as the run
+/// `found` has.
+pub(super) fn shrink(case: &TestCase<'_>, found: &Outcome, goal: &Verdict) -> Script {
+    let (most_length, best) = (found.length, script_of(&found.choices));
+    let mut shrinker = Shrinker { case, goal, most_length, best, runs: 0, steps: 0 };
     loop {
         let before = size(&shrinker.best);
         shrinker.remove_kinds();
@@ -58,7 +66,9 @@ impl Shrinker<'_> {
         let outcome = self.case.run(ChoiceSource::Script(script), Keep::Choices);
         (self.runs, self.steps) = (self.runs + 1, self.steps + outcome.steps);
         let used = script_of(&outcome.choices);
-        let better = outcome.verdict.is_some_and(|verdict| verdict.resembles(self.goal))
+        let slack = if self.most_length < SHORT && used.len() < self.best.len() { SLACK } else { 0 };
+        let better = outcome.fails_like(self.goal)
+            && outcome.length <= self.most_length + slack
             && size(&used) < size(&self.best);
         if better {
             self.best = used;
@@ -77,7 +87,7 @@ impl Shrinker<'_> {
         let mut length = self.best.len().div_ceil(2);
         while length > 0 {
             let mut start = 0;
-            while start < self.best.len() {
+            while start < self.best.len() && !self.is_spent() {
                 if !self.remove(|index| (start..start + length).contains(&index)) {
                     start += length;
                 }
@@ -89,7 +99,7 @@ impl Shrinker<'_> {
     fn remove_kinds(&mut self) {
         self.attempt(Script::clear);
         self.attempt(|script| script.retain(|key, _| !key.kind.is_fault()));
-        for kind in Kind::ALL {
+        for &kind in Kind::ALL {
             self.attempt(|script| script.retain(|key, _| key.kind != kind));
         }
     }
@@ -102,7 +112,8 @@ impl Shrinker<'_> {
 
     /// Lowers each value by bisection, assuming that all values above some threshold fail.
     fn lower_values(&mut self) {
-        for key in Vec::from_iter(self.best.keys().copied()) {
+        // One salt is as good as another.
+        for key in Vec::from_iter(self.best.keys().copied().filter(|key| key.kind != Kind::Salt)) {
             let mut passing = 0;
             let mut next = 1;
             while let Some(&failing) = self.best.get(&key).filter(|value| **value > passing + 1) {

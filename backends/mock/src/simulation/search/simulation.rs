@@ -4,11 +4,12 @@ use std::num::NonZeroUsize;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use super::{Report, Summary, search};
+use super::{Report, Summary, Watchdog, search};
 use crate::simulation::choice::{ChoiceSource, SeededRng};
 use crate::simulation::run::{self, Sim};
 use crate::simulation::settings::{Faults, Schedule, Settings};
 use crate::simulation::trace::Trace;
+use crate::simulation::world::Beacon;
 
 /// Runs a test many times, each time with other schedules, latencies and faults.
 ///
@@ -38,7 +39,7 @@ use crate::simulation::trace::Trace;
 /// |---|---|
 /// | `COKERN_SEED=7`, `COKERN_SEED=0..100000` | Tries this seed, or these. |
 /// | `COKERN_SHARD=0/4` | As [`shard`](Self::shard). |
-/// | `COKERN_REPLAY=cokern1-…` | As [`replay`](Self::replay), in the simulation that saved it. |
+/// | `COKERN_REPLAY=cokern2-…`, `COKERN_REPLAY=@FILE` | As [`replay`](Self::replay), in the simulation that saved it. |
 /// | `COKERN_TWICE=1` | As [`twice`](Self::twice). |
 /// | `COKERN_TRACE=FILE` | [Saves](Trace::write_chrome) the failing run, or else the first. |
 #[derive(Clone, Debug)]
@@ -196,6 +197,8 @@ impl Simulation {
 
     /// The trace of one seed, whether or not its run passes. The environment has no say.
     pub fn trace(&self, seed: u64, test: impl Fn(&Sim)) -> Trace {
+        let _watchdog = Watchdog::start();
+        Beacon::own().set_seed(Some(seed));
         let rng = ChoiceSource::Seed(SeededRng::new(seed, self.schedule));
         run::run(&self.settings, rng, run::Keep::Trace, &test).trace
     }

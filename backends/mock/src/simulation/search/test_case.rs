@@ -3,15 +3,15 @@
 use super::Replay;
 use super::report::Report;
 use super::shrink::shrink;
-use crate::simulation::choice::{ChoiceSource, script_of};
+use crate::simulation::choice::{ChoiceSource, Script, script_of};
 use crate::simulation::run::{self, Keep, Outcome, Sim};
 use crate::simulation::settings::Settings;
-use crate::simulation::trace::Trace;
+use crate::simulation::trace::{Step, Trace};
 use crate::simulation::world::{Cause, Verdict};
 
 /// How often a failing run is repeated to check that it is deterministic. Twice is too few: a small
 /// `HashMap` often iterates in the same order by chance.
-const REPEATS: usize = 8;
+const REPEATS: u64 = 16;
 /// Long runs are repeated fewer times.
 const MOST_REPEATED_STEPS: u64 = 100_000;
 
@@ -26,35 +26,24 @@ impl TestCase<'_> {
         run::run(self.settings, source, keep, self.test)
     }
 
-    /// Runs `source` up to `times` times and at least twice, and fails unless the traces are equal.
-    pub(super) fn repeat(&self, source: &ChoiceSource, times: usize) -> Result<Outcome, Report> {
-        let first = self.run(source.clone(), Keep::Trace);
-        let affordable = MOST_REPEATED_STEPS / first.steps.max(1);
-        for _ in 1..times.min(affordable as usize).max(2) {
-            let again = self.run(source.clone(), Keep::Trace).trace;
-            if let Some(index) = first.trace.first_difference(&again) {
-                return Err(nondeterminism(first.trace, &again, index));
-            }
+    /// Runs `source` twice, and fails unless the traces are equal, down to each byte.
+    pub(super) fn twice(&self, source: ChoiceSource) -> Result<Outcome, Report> {
+        let (first, second) =
+            (self.run(source.clone(), Keep::Trace), self.run(source, Keep::Trace).trace);
+        match first.trace.first_difference(&second, Step::eq) {
+            Some(index) => Err(nondeterminism(first.trace, &second, index)),
+            None => Ok(first),
         }
-        Ok(first)
     }
 
     /// Shrinks and describes a run that has failed with `verdict`.
     pub(super) fn explain(&self, source: &ChoiceSource, verdict: &Verdict) -> Report {
-        let confirm = |source: &ChoiceSource| {
-            let outcome = self.repeat(source, REPEATS)?;
-            match outcome.verdict.clone().filter(|again| again.resembles(verdict)) {
-                Some(again) => Ok((outcome, again)),
-                None => {
-                    let text = format!(
-                        "nondeterminism: a run failed, but not when it was repeated.{ADVICE}"
-                    );
-                    Err(Report::new(Cause::Nondeterminism, text, Trace::default()))
-                }
-            }
-        };
-        let shrunk = confirm(source).and_then(|(found, _)| {
-            confirm(&ChoiceSource::Script(shrink(self, script_of(&found.choices), verdict)))
+        // If the lengths of messages are random, a seed makes other choices each time. A script does not.
+        let mut runs = (0..REPEATS).map(|_| self.run(source.clone(), Keep::Choices));
+        let found = runs.find(|run| run.fails_like(verdict)).ok_or_else(not_repeated);
+        let shrunk = found.and_then(|found| {
+            self.confirm(script_of(&found.choices), verdict)?;
+            self.confirm(shrink(self, &found, verdict), verdict)
         });
         match shrunk {
             Ok((outcome, verdict)) => self.describe(outcome, verdict),
@@ -63,6 +52,29 @@ impl TestCase<'_> {
                 report
             }
         }
+    }
+
+    /// Checks that `script` takes the same steps each time, and fails like `verdict`. The bytes that it
+    /// moves may differ, as long as they decide nothing.
+    fn confirm(&self, script: Script, verdict: &Verdict) -> Result<(Outcome, Verdict), Report> {
+        let run = || self.run(ChoiceSource::Script(script.clone()), Keep::Trace);
+        let first = run();
+        for _ in 1..REPEATS.min(MOST_REPEATED_STEPS / first.steps.max(1)).max(2) {
+            let again = run();
+            let ends_alike = first.fails_like(verdict) == again.fails_like(verdict);
+            if ends_alike
+                && first.trace.first_difference(&again.trace, Step::has_shape_of).is_none()
+            {
+                continue;
+            }
+            // Bytes that have decided something show where the two runs began to part.
+            return Err(match first.trace.first_difference(&again.trace, Step::eq) {
+                Some(index) => nondeterminism(first.trace, &again.trace, index),
+                None => not_repeated(),
+            });
+        }
+        let again = first.verdict.clone().filter(|again| again.resembles(verdict));
+        again.map(|again| (first, again)).ok_or_else(not_repeated)
     }
 
     fn describe(&self, outcome: Outcome, verdict: Verdict) -> Report {
@@ -102,6 +114,11 @@ impl TestCase<'_> {
 
 const ADVICE: &str = "\nLook for iteration over a HashMap, the real clock, threads, other sources of \
                       random numbers, and state that is kept between runs.";
+
+fn not_repeated() -> Report {
+    let text = format!("nondeterminism: a run failed, but not when it was repeated.{ADVICE}");
+    Report::new(Cause::Nondeterminism, text, Trace::default())
+}
 
 fn step_at(trace: &Trace, index: usize) -> String {
     trace.steps.get(index).map_or("(the run has ended)".into(), ToString::to_string)

@@ -1,6 +1,7 @@
 //! The record of a run.
 
 mod chrome;
+mod excerpt;
 mod table;
 
 use std::fmt;
@@ -27,7 +28,8 @@ pub struct Step {
     pub time: Instant,
     /// The host's name; empty for the test itself and for the network.
     pub host: String,
-    /// `main` for a host's first task; otherwise the task's name, `#` and its number.
+    /// `main` for a host's first task; otherwise the task's name, `#` and its number. On a core or a
+    /// helper thread, the thread's name comes first.
     pub task: String,
     /// Such as `Mutex::lock`.
     pub operation: &'static str,
@@ -44,14 +46,18 @@ pub struct Step {
     pub(crate) turn: u64,
     /// A hash of all the bytes that it moved. `detail` shows only the first few.
     pub(crate) digest: u64,
+    /// A hash of `detail` without the bytes and the user's texts, which may be random.
+    pub(crate) shape: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The start or the end of a task.
+    /// The start or the end of a task, or a step that only repeats another.
     Edge,
     Call,
-    /// A fault, a note or a panic, or a call that a fault changed.
+    /// A call that had its effect before it waited.
+    Effect,
+    /// A fault, a note or a panic, a call that a fault changed, or one whose failure ended its task.
     Notable,
 }
 
@@ -61,48 +67,14 @@ impl Trace {
         &self.steps
     }
 
-    /// The index of the first step that the two do not share, unless they are equal.
-    pub(crate) fn first_difference(&self, other: &Self) -> Option<usize> {
-        let longest = self.steps.len().max(other.steps.len());
-        (0..longest).find(|index| self.steps.get(*index) != other.steps.get(*index))
-    }
-
-    /// At most `most` steps for a report. If the trace is longer, it keeps each turn's last call
-    /// and notable steps. Also returns how many of those had to be dropped too.
-    pub(crate) fn excerpt(&self, most: usize) -> (Vec<Step>, usize) {
-        if self.steps.len() <= most {
-            return (self.steps.clone(), 0);
-        }
-        let mut kept = Vec::new();
-        for turn in self.steps.chunk_by(|a, b| a.turn == b.turn) {
-            let last = turn.iter().rposition(|step| step.role != Role::Edge && !step.waits);
-            let reordered = turn.iter().any(|step| step.reordered);
-            let last = last.or(reordered.then_some(turn.len() - 1));
-            let first = kept.len();
-            let chosen = turn.iter().enumerate();
-            kept.extend(
-                chosen
-                    .filter(|(index, step)| step.role == Role::Notable || Some(*index) == last)
-                    .map(|(_, step)| step.clone()),
-            );
-            if let Some(step) = kept.get_mut(first) {
-                step.reordered |= reordered;
-            }
-        }
-        // Drop from the start, since the failure is at the end. But spare some early faults and
-        // reorderings, which often caused it.
-        let is_cause = |step: &Step| step.role == Role::Notable || step.reordered;
-        let mut causes = kept.iter().filter(|step| is_cause(step)).count().min(most / 3);
-        let left_out = kept.len().saturating_sub(most);
-        let mut surplus = left_out;
-        kept.retain(|step| {
-            let spared = causes > 0 && is_cause(step);
-            causes -= usize::from(spared);
-            let dropped = !spared && surplus > 0;
-            surplus -= usize::from(dropped);
-            !dropped
-        });
-        (kept, left_out)
+    /// The index of the first step that is not the `same` in both, if there is one.
+    pub(crate) fn first_difference(
+        &self,
+        other: &Self,
+        same: fn(&Step, &Step) -> bool,
+    ) -> Option<usize> {
+        let shared = self.steps.iter().zip(&other.steps).take_while(|(a, b)| same(a, b)).count();
+        (shared < self.steps.len().max(other.steps.len())).then_some(shared)
     }
 }
 
@@ -110,11 +82,19 @@ impl Step {
     /// Leaves out the location, so that moving code about does not make a replay stale.
     pub(crate) fn hash_into(&self, hasher: &mut FnvHasher) {
         hasher.write(&self.time.as_nanos().to_le_bytes());
-        hasher.write(&self.digest.to_le_bytes());
-        for text in [&*self.host, &self.task, self.operation, &self.detail] {
+        hasher.write(&self.shape.to_le_bytes());
+        for text in [&*self.host, &self.task, self.operation] {
             hasher.write(text.as_bytes());
             hasher.write_u8(0xFF);
         }
+    }
+
+    /// Whether the two differ at most in the bytes that they moved, or in a user's text.
+    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+        (self.time, self.shape, self.operation, self.waits)
+            == (other.time, other.shape, other.operation, other.waits)
+            && (&self.host, &self.task, &self.location)
+                == (&other.host, &other.task, &other.location)
     }
 }
 

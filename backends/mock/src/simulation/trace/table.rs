@@ -6,13 +6,21 @@ use super::Step;
 
 /// Displays a user's text with control characters escaped, so that it cannot break a table or a
 /// terminal.
-pub(crate) struct Text<'a>(pub(crate) &'a str);
+pub(crate) struct Text<T>(pub(crate) T);
 
-impl fmt::Display for Text<'_> {
+impl<T: fmt::Display> fmt::Display for Text<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '"' | '\'' | '\\' => f.write_char(character),
-            _ => character.escape_debug().fmt(f),
+        write!(Escaping(f), "{}", self.0)
+    }
+}
+
+struct Escaping<'a, 'f>(&'a mut fmt::Formatter<'f>);
+
+impl Write for Escaping<'_, '_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|character| match character {
+            '"' | '\'' | '\\' => self.0.write_char(character),
+            _ => write!(self.0, "{}", character.escape_debug()),
         })
     }
 }

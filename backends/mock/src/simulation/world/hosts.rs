@@ -1,0 +1,123 @@
+//! The names of a run's hosts, and the random faults that stop one.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use cokern::kernel::Wait;
+use cokern::{Cx, Instant};
+use fnv::FnvHashMap;
+
+use super::World;
+use super::journal::Journal;
+use crate::simulation::choice::Kind;
+use crate::simulation::settings::{OUTAGES, Odds, outage};
+
+/// Hosts are numbered from zero, in the order in which they are first named.
+#[derive(Default)]
+pub(crate) struct Hosts {
+    numbers: FnvHashMap<Rc<str>, usize>,
+    /// Each name, and whether the host is a server.
+    all: Vec<(Rc<str>, bool)>,
+}
+
+impl Hosts {
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.numbers.get(name).copied()
+    }
+
+    /// `name` is new.
+    pub(crate) fn add(&mut self, name: &str) -> usize {
+        if self.all.is_empty() {
+            self.numbers.reserve(7);
+            self.all.reserve(7);
+        }
+        let name = Rc::<str>::from(name);
+        self.numbers.insert(Rc::clone(&name), self.all.len());
+        self.all.push((name, false));
+        self.all.len() - 1
+    }
+
+    /// Only servers stop at random, since only they can be started again.
+    pub(crate) fn set_server(&mut self, host: usize, is_server: bool) {
+        self.all[host].1 = is_server;
+    }
+}
+
+/// How a host stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Crash,
+    PowerCut,
+    Pause,
+}
+
+/// A random stop, for the run's loop to carry out before any task runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Outage {
+    pub(crate) host: usize,
+    pub(crate) stop: Stop,
+    pub(crate) length: Duration,
+}
+
+impl World {
+    pub(crate) fn host_name(&self, host: usize) -> Rc<str> {
+        Rc::clone(&self.hosts.borrow().all[host].0)
+    }
+
+    /// Perhaps has `host` crash or lose power, as it sends or changes its disk. Returns true if that
+    /// comes first, so that the call has no effect.
+    #[inline]
+    pub(crate) fn dies_first(&self, host: usize) -> bool {
+        let faults = self.faults.get();
+        let choose = |stop, kind, odds| self.choose_outage(host, stop, kind, odds, 2 * OUTAGES);
+        let choice = choose(Stop::Crash, Kind::Crash, faults.crashes)
+            .or_else(|| choose(Stop::PowerCut, Kind::PowerCut, faults.power_cuts));
+        choice.is_some_and(|choice| choice <= OUTAGES)
+    }
+
+    /// Perhaps has `host` pause, and returns whether it does.
+    #[inline]
+    pub(crate) fn pauses(&self, host: usize) -> bool {
+        let odds = self.faults.get().pauses;
+        self.choose_outage(host, Stop::Pause, Kind::Pause, odds, OUTAGES).is_some()
+    }
+
+    /// If a random stop has just been chosen, hands the calling task over to it.
+    #[inline]
+    pub(crate) fn meet_outage(&self, cx: &Cx, wait: &Wait<'_>) {
+        if self.outage.get().is_some() {
+            self.give_way(cx, wait);
+        }
+    }
+
+    /// Parks the calling task, if it can park, behind those that are ready. Its call has had its effect.
+    pub(crate) fn give_way(&self, cx: &Cx, wait: &Wait<'_>) {
+        let Some(waker) = cx.waker().ok().filter(|_| !std::thread::panicking()) else { return };
+        self.journal(Journal::acted);
+        waker.wake();
+        let (wait, mut has_parked) = (wait.uncancellable().until(Instant::NEVER), false);
+        _ = cx.park_until(&wait, || std::mem::replace(&mut has_parked, true).then_some(()));
+    }
+
+    #[inline]
+    fn choose_outage(
+        &self,
+        host: usize,
+        stop: Stop,
+        kind: Kind,
+        odds: Odds,
+        ways: u64,
+    ) -> Option<u64> {
+        if odds == Odds::NEVER || !self.hosts.borrow().all[host].1 || self.outage.get().is_some() {
+            return None;
+        }
+        let choice = self.fault(kind, odds, ways)?;
+        self.outage.set(Some(Outage { host, stop, length: outage(choice) }));
+        self.request_return_to_loop();
+        Some(choice)
+    }
+}
