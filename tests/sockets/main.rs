@@ -25,6 +25,7 @@ mod like_std;
 mod load;
 mod local;
 mod process;
+mod scripts;
 mod sharing;
 mod stale_hint;
 mod streams;

@@ -70,13 +70,21 @@ pub fn create_dir(cx: &Cx, path: impl AsRef<Path>) -> Result<()> {
 pub fn create_dir_all(cx: &Cx, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let create_each = |files: &dyn Files, wait: &Wait<'_>| {
-        let is_named = |path: &&Path| path.file_name().is_some();
-        for directory in Vec::from_iter(path.ancestors().filter(is_named)).into_iter().rev() {
+        let (mut missing, wait) = (Vec::new(), &wait.uncancellable());
+        for directory in path.ancestors().filter(|path| path.file_name().is_some()) {
+            match files.status(cx, directory, wait) {
+                Ok(status) if FileType(status.kind).is_dir() => break,
+                _ => missing.push(directory),
+            }
+        }
+        for directory in missing.into_iter().rev() {
             match files.create_dir(cx, directory, wait) {
-                // If one above is a file, the next call fails.
+                // Another task may have made it. If one above is a file, the next call fails.
                 Err(Error::AlreadyExists)
                     if directory != path
-                        || FileType(files.status(cx, path, wait)?.kind).is_dir() => {}
+                        || files
+                            .status(cx, path, wait)
+                            .is_ok_and(|it| FileType(it.kind).is_dir()) => {}
                 outcome => outcome?,
             }
         }

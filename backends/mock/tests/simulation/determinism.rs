@@ -39,7 +39,7 @@ fn fingerprint(seed: u64) -> u64 {
     hasher.finish()
 }
 
-/// If this fails after a change to the simulator, saved replays are stale: raise their version.
+/// If this fails after a change to the simulator, see whether saved replays still make their choices.
 #[test]
 fn seeds_give_the_same_traces_in_every_process_and_on_every_architecture() {
     let fingerprints = BTreeSet::from_iter((0..100).map(fingerprint));

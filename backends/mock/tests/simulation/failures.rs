@@ -75,17 +75,11 @@ fn a_task_that_outlives_its_host_is_a_leak_unless_it_ends_soon() {
 
 #[test]
 fn a_task_that_ignores_cancellation_is_a_leak_and_hangs_nothing() {
-    for crash in [false, true] {
-        let report = fails(Cause::Leak, |sim| {
-            sim.host("deaf", |cx| {
-                loop {
-                    _ = cx.sleep(ms(1));
-                }
-            });
-            crash.then(|| sim.crash("deaf"));
-        });
-        assert_has(report.message(), "did not end");
-    }
+    let deaf = |cx: &Cx| loop {
+        _ = cx.sleep(ms(1));
+    };
+    assert_has(fails(Cause::Leak, |sim| drop(sim.host("deaf", deaf))).message(), "did not end");
+    few().runs(2).check(|sim| drop((sim.host("deaf", deaf), sim.crash("deaf"))));
 }
 
 #[test]
@@ -151,6 +145,10 @@ fn misuse_is_named() {
     says("empty range", |sim| _ = sim.random(3..3));
     says("from 0 to 1", |sim| _ = sim.chance(f64::NAN));
     says("was not added with `server`", |sim| drop((sim.host("a", echo), sim.restart("a"))));
+    says("has crashed, so it never returns", |sim| {
+        _ = sim.join((sim.host("a", echo), sim.crash("a")).0)
+    });
+    says("would not go forward", |sim| sim.set_clock_drift("a", -1_000_000));
     says("only the test may", |sim| {
         let inner = sim.clone();
         sim.join(sim.host("a", move |_| inner.sleep(ms(1))));

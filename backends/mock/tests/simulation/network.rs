@@ -1,25 +1,27 @@
 //! What only a simulated network can do. Its ordinary outcomes are compared with Linux's in the
 //! workspace's `tests/sockets`.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::io::Read;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use cokern::net::{TcpListener, TcpStream, UdpSocket, lookup_host};
-use cokern::{Error, Instant, Result};
+use cokern::net::{BindOptions, TcpListener, TcpStream, UdpSocket, lookup_host};
+use cokern::{Cx, Error, Instant, Result};
 use cokern_mock::{Cause, Faults, Sim, Simulation};
 
-use crate::support::{alone, ask, byte, echo, fails, few, ms, serve};
+use crate::support::{alone, ask, echo, fails, few, ms, outcomes, serve};
 
 #[test]
 fn hosts_have_names_addresses_and_a_loopback_each() {
     few().check(|sim| {
-        let address = sim.address("server");
+        let (address, ipv6) = (sim.address("server"), sim.address_v6("server"));
         sim.host("server", echo);
         sim.host("private", |cx| TcpListener::bind(cx, "127.0.0.1:1")?.accept().map(drop));
         alone(sim, move |cx| {
-            assert_eq!(Vec::from_iter(lookup_host(cx, "server:1")?), [(address, 1).into()]);
+            assert_eq!(
+                Vec::from_iter(lookup_host(cx, "server:1")?),
+                [address, ipv6].map(|ip| SocketAddr::new(ip, 1))
+            );
             assert_eq!(ask(&TcpStream::connect(cx, (address, 1))?, 7), Ok(7));
             let refusal = |target| TcpStream::connect(cx, target).unwrap_err();
             assert_eq!(refusal("nobody:1"), Error::HostNotFound);
@@ -33,13 +35,12 @@ fn hosts_have_names_addresses_and_a_loopback_each() {
 
 #[test]
 fn a_round_trip_takes_two_latencies_from_the_range() {
-    let seen = RefCell::new(BTreeSet::new());
-    Simulation::new().latency(ms(100)..=ms(190)).check(|sim| {
+    let times = outcomes(Simulation::new().latency(ms(100)..=ms(190)), |sim| {
         sim.host("server", echo);
         alone(sim, |cx| TcpStream::connect(cx, "server:1").map(drop));
-        seen.borrow_mut().insert(sim.now() - Instant::ZERO);
+        sim.now() - Instant::ZERO
     });
-    assert_eq!(seen.take(), BTreeSet::from_iter((10..20).map(|tens| ms(20 * tens))));
+    assert_eq!(times, Vec::from_iter((10..20).map(|tens| ms(20 * tens))));
 }
 
 #[test]
@@ -49,7 +50,7 @@ fn a_stream_stays_whole_and_in_order_through_small_buffers_stalls_and_partitions
         sim.host("server", move |cx| serve(cx, |_, stream| stream.write_all(&data())));
         let received = alone(sim, |cx| {
             let mut all = Vec::new();
-            std::io::Read::read_to_end(&mut TcpStream::connect(cx, "server:1")?, &mut all)?;
+            TcpStream::connect(cx, "server:1")?.read_to_end(&mut all)?;
             Ok(all)
         });
         assert_eq!(received, data());
@@ -82,30 +83,101 @@ fn tcp_waits_out_a_partition_but_not_for_ever() {
 }
 
 #[test]
-fn a_crash_resets_connections_sends_nothing_more_and_takes_no_time() {
+fn hosts_speak_ipv6_by_address_and_by_name() {
+    fn only_ipv6() -> BindOptions {
+        let mut options = BindOptions::default();
+        options.only_v6 = Some(true);
+        options
+    }
     few().check(|sim| {
-        let (starts, ends) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
-        let counters = (Rc::clone(&starts), Rc::clone(&ends));
-        sim.server("server", move |cx| {
-            counters.0.update(|count| count + 1);
-            let (stream, _) = TcpListener::bind(cx, "0.0.0.0:1")?.accept()?;
-            let crashed = byte(&stream).is_err();
-            _ = cx.shield(|| (stream.write_all(b"!"), cx.sleep(ms(5000))));
-            counters.1.update(|count| count + 1);
-            assert!(!crashed, "a panic that nobody should hear");
-            Result::<()>::Ok(())
+        let (server, client) = (sim.address_v6("server"), sim.address_v6("client"));
+        let peers = sim.host("server", |cx| -> Result<_> {
+            let listener = TcpListener::bind_with(cx, "[::]:1", &only_ipv6())?;
+            let (dual, udp) = (TcpListener::bind(cx, "[::]:2")?, UdpSocket::bind(cx, "[::]:1")?);
+            Ok([
+                listener.accept()?.1,
+                listener.accept()?.1,
+                udp.recv_from(&mut [0])?.1,
+                dual.accept()?.1,
+            ])
         });
-        let client = sim.host("client", |cx| byte(&TcpStream::connect(cx, "server:1")?));
-        sim.sleep(ms(100));
-        sim.crash("server");
-        assert_eq!((starts.get(), ends.get(), sim.now()), (1, 1, Instant::ZERO + ms(100)));
-        assert_eq!(sim.join(client), Err(Error::ConnectionReset));
+        let (ipv4, mapped) = (sim.address("server"), format!("::ffff:{}", sim.address("client")));
+        sim.host("client", move |cx| -> Result<()> {
+            assert_eq!(TcpStream::connect(cx, (ipv4, 1)).unwrap_err(), Error::ConnectionRefused);
+            assert_eq!(TcpStream::connect(cx, (server, 1))?.local_addr()?.ip(), client);
+            assert_eq!(TcpStream::connect(cx, "server:1")?.peer_addr()?.ip(), server);
+            assert!(UdpSocket::bind(cx, "0.0.0.0:0")?.send_to(b"x", (server, 1)).is_err());
+            UdpSocket::bind(cx, (client, 0))?.send_to(b"x", "server:1")?;
+            TcpStream::connect(cx, "server:2").map(drop)
+        });
+        let peers = sim.join(peers).unwrap().map(|peer| peer.ip());
+        assert_eq!(peers, [client, client, client, mapped.parse().unwrap()]);
+    });
+}
 
-        let visit =
-            || sim.join(sim.host("client", |cx| ask(&TcpStream::connect(cx, "server:1")?, 0)));
-        assert_eq!(visit(), Err(Error::ConnectionRefused));
-        sim.restart("server");
-        assert_eq!((visit(), starts.get()), (Ok(b'!'), 2));
+/// Writes for a second, and returns how many bytes that came to.
+fn fill(cx: &Cx, stream: &TcpStream) -> usize {
+    std::iter::from_fn(|| cx.timeout(ms(1_000), || stream.write(&[0; 64])).ok()).sum()
+}
+
+#[test]
+fn a_reader_frees_no_room_across_a_partition_and_reads_only_its_own_buffer() {
+    few().buffer_size(100).check(|sim| {
+        let reader = sim.host("reader", |cx| {
+            let stream = TcpListener::bind(cx, "0.0.0.0:1").unwrap().accept().unwrap().0;
+            cx.sleep(ms(3_000)).unwrap();
+            std::iter::from_fn(|| cx.timeout(ms(500), || stream.read(&mut [0; 64])).ok())
+                .sum::<usize>()
+        });
+        let writer = sim.host("writer", |cx| {
+            let stream = TcpStream::connect(cx, "reader:1").unwrap();
+            (fill(cx, &stream), cx.sleep(ms(2_100)), fill(cx, &stream))
+        });
+        sim.sleep(ms(2_000));
+        sim.partition("reader", "writer");
+        assert_eq!((sim.join(reader), sim.join(writer)), (100, (200, Ok(()), 0)));
+    });
+}
+
+#[test]
+fn a_one_way_partition_lets_through_what_needs_no_answer() {
+    few().buffer_size(100).check(|sim| {
+        let inner = sim.clone();
+        let b = sim.host("b", |cx| -> Result<_> {
+            let (listener, udp) =
+                (TcpListener::bind(cx, "0.0.0.0:1")?, UdpSocket::bind(cx, "0.0.0.0:1")?);
+            let (stream, from) = (listener.accept()?.0, udp.recv_from(&mut [0])?.1);
+            udp.send_to(b"y", from)?;
+            stream.read_exact(&mut [0; 100])?;
+            Ok(cx.timeout(ms(5_000), || listener.accept().map(drop)))
+        });
+        sim.join(sim.host("a", move |cx| {
+            let (stream, udp) =
+                (TcpStream::connect(cx, "b:1").unwrap(), UdpSocket::bind(cx, "0.0.0.0:0").unwrap());
+            inner.partition_one_way("b", "a");
+            udp.send_to(b"x", "b:1").unwrap();
+            assert_eq!(fill(cx, &stream), 100);
+            assert_eq!(udp.try_recv(&mut [0]), Err(Error::WouldBlock));
+            assert_eq!(TcpStream::connect(cx, "b:1").unwrap_err(), Error::ConnectionTimedOut);
+            assert_eq!(stream.write(b"z"), Err(Error::ConnectionTimedOut));
+        }));
+        assert_eq!(sim.join(b), Ok(Err(Error::TimedOut)));
+    });
+}
+
+#[test]
+fn a_close_with_unread_input_drops_what_has_not_left() {
+    few().buffer_size(100).check(|sim| {
+        sim.host("server", |cx| {
+            serve(cx, |cx, stream| cx.sleep(ms(50)).and(stream.write_all(&[1; 150])))
+        });
+        alone(sim, |cx| {
+            let (mut stream, mut all) = (TcpStream::connect(cx, "server:1")?, Vec::new());
+            stream.write_all(b"never read").and(cx.sleep(ms(1_000)))?;
+            let end = stream.read_to_end(&mut all).map_err(Error::from);
+            assert_eq!((all.len(), end), (100, Err(Error::ConnectionReset)));
+            Ok(())
+        });
     });
 }
 
@@ -125,14 +197,7 @@ fn arrivals(sim: &Sim) -> Vec<u8> {
 
 #[test]
 fn datagrams_are_reordered_and_on_request_lost_or_duplicated() {
-    let outcomes = |faults| {
-        let seen = RefCell::new(BTreeSet::new());
-        Simulation::new()
-            .runs(200)
-            .faults(faults)
-            .check(|sim| _ = seen.borrow_mut().insert(arrivals(sim)));
-        Vec::from_iter(seen.take())
-    };
+    let outcomes = |faults| outcomes(Simulation::new().runs(200).faults(faults), arrivals);
     assert_eq!(outcomes(Faults::default()), [[0, 1], [1, 0]]);
     assert_eq!(outcomes(Faults::none().loss(0.5)), [&[][..], &[0], &[0, 1], &[1], &[1, 0]]);
     assert_eq!(outcomes(Faults::none().loss(1.0)), [[0; 0]]);

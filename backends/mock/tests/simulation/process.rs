@@ -1,6 +1,7 @@
 //! What a user sees of a whole test binary. Each test starts this one again, to play that part.
 
-use std::process::{Command, Output};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
 use std::{env, fs, thread};
 
 use cokern::net::TcpStream;
@@ -61,6 +62,86 @@ fn the_printed_commands_replay_the_failure_among_other_simulations() {
     assert!(!passed);
     assert_has(report_in(&replayed), table);
     assert_eq!(replayed.matches("saved by another simulation").count(), 1);
+}
+
+#[test]
+fn the_printed_commands_replay_a_long_string_from_a_file() {
+    if is_child() {
+        few().check(|sim| assert!((0..300).any(|_| !sim.chance(0.9999))));
+    }
+    let output = shell(&this_test()).1;
+    assert!(report_in(&output).lines().all(|line| line.len() < 400), "{output}");
+    let command =
+        output.lines().map(str::trim).find(|line| line.starts_with("COKERN_REPLAY=")).unwrap();
+    assert_has(report_in(&shell(command).1), "Simulation failed: the test panicked at");
+    let path = shlex::split(command).unwrap()[0].replace("COKERN_REPLAY=@", "");
+    fs::remove_file(&path).unwrap();
+    assert_has(shell(command).1, &format!("COKERN_REPLAY: cannot read {path:?}"));
+}
+
+#[test]
+fn the_printed_commands_of_version_1_still_replay() {
+    if is_child() {
+        println!(
+            "{}",
+            few().runs(1).seeds(1..2).check(|sim| assert!(sim.random(0..1_000_000) != 123_456))
+        );
+        return;
+    }
+    assert!(shell(&this_test()).0);
+    assert_has(
+        shell(&format!("COKERN_REPLAY=cokern1-80EtLQEBAAACAMDEBy1NgOHP {}", this_test())).1,
+        "random 123456",
+    );
+}
+
+/// Starts this test again, and returns what it writes up to the line that names a task.
+fn first_complaint() -> String {
+    let mut child = Command::new("env");
+    child
+        .args(env::var_os("COKERN_EMULATOR"))
+        .args(shlex::split(&this_test()).unwrap())
+        .env(CHILD, "1");
+    let mut child = child.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut errors, mut text) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+    while !text.contains("was running.") && errors.read_line(&mut text).unwrap() > 0 {}
+    child.kill().and_then(|()| child.wait()).unwrap();
+    text
+}
+
+/// Runs `body` in a task, with the seed 42.
+fn with_a_parser(body: fn(&cokern::Cx)) {
+    Simulation::new().seeds(42..50).check(|sim| {
+        sim.host("server", move |cx| cx.task().name("parser").spawn(body).unwrap().join(cx));
+    });
+}
+
+#[test]
+fn a_stack_overflow_names_the_seed_and_the_task() {
+    fn recurse(frame: &[u8; 256]) -> u8 {
+        use std::hint::black_box;
+        if black_box(false) { 0 } else { recurse(black_box(&[0; 256])) ^ black_box(frame)[0] }
+    }
+    if is_child() {
+        return with_a_parser(|_| _ = recurse(&[0; 256]));
+    }
+    let text = first_complaint();
+    assert_has(&text, "stack overflow: task 'parser'");
+    assert_has(&text, "COKERN_SEED=42.\nTask 'parser#2' on host 'server' was running.");
+}
+
+#[test]
+fn an_endless_loop_names_the_seed_and_the_task() {
+    if is_child() {
+        return with_a_parser(|cx| {
+            while cx.now() == cokern::Instant::ZERO {
+                thread::park()
+            }
+        });
+    }
+    let text = first_complaint();
+    assert_has(&text, "endless loop: no blocking call for 3s");
+    assert_has(&text, "COKERN_SEED=42.\nTask 'parser#2' on host 'server' was running.");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Shrinking, and replay strings.
 
+use cokern::kernel::Priority;
 use cokern_mock::{Cause, Replay, ReplayError, Sim, Simulation};
 
 use crate::support::{alone, assert_has, count_twice, fails, ms, race};
@@ -24,13 +25,6 @@ fn choices_shrink_to_the_least_that_fail() {
 }
 
 #[test]
-fn a_long_string_is_kept_out_of_the_report() {
-    let report = fails(Cause::Panic, |sim| assert!((0..300).any(|_| !sim.chance(0.9999))));
-    assert!(report.replay().unwrap().to_string().len() > 1000);
-    assert!(report.to_string().lines().all(|line| line.len() < 200), "{report}");
-}
-
-#[test]
 fn shrinking_does_not_slip_to_another_bug() {
     let report = fails(Cause::Panic, |sim| {
         let number = sim.random(0..1_000_000);
@@ -43,7 +37,7 @@ fn shrinking_does_not_slip_to_another_bug() {
 /// If this fails after a change to the format, raise its version.
 #[test]
 fn the_string_of_a_known_failure_stays_the_same() {
-    assert_eq!(saved(race), "cokern1-lwcv6woBAQIAAAGVdu6TM8svK8B2k9V5tw");
+    assert_eq!(saved(race), "cokern2-lwcv6woBAQACAAABgszqHBs_K6dJJx_DdY0");
 }
 
 #[test]
@@ -100,7 +94,38 @@ fn a_string_that_is_cut_changed_foreign_or_huge_is_refused() {
             assert_has(report, words);
         }
     };
-    refused("cokern1-é\0", ReplayError::Malformed, "malformed");
-    refused(&good.replacen('1', "2", 1), ReplayError::Version(2), "has version 2");
-    refused(&good.repeat(100_000), ReplayError::TooLong, "longer than 65536 bytes");
+    refused(&good.replacen('2', "1", 1), ReplayError::Malformed, "malformed");
+    refused("cokern2-é\0", ReplayError::Malformed, "malformed");
+    refused(&good.replacen('2', "3", 1), ReplayError::Version(3), "has version 3");
+    refused(&good.repeat(500_000), ReplayError::TooLong, "longer than 16777216 bytes");
+}
+
+/// It fails unless the task of high priority runs first, which version 1 did not do by default.
+fn high_priority_first(sim: &Sim) {
+    let first = alone(sim, |cx| {
+        let first = &std::cell::OnceCell::new();
+        cx.scope(|scope| {
+            for priority in [Priority::Normal, Priority::High] {
+                cx.task()
+                    .priority(priority)
+                    .spawn_scoped(scope, move |_| first.set(priority))
+                    .unwrap()
+                    .detach();
+            }
+        });
+        Ok(first.get().copied())
+    });
+    assert_eq!(first, Some(Priority::High));
+}
+
+/// The strings of the planted bugs are tried with those.
+#[test]
+fn a_string_of_version_1_keeps_its_order_and_survives_being_saved_again() {
+    let old = "cokern1-jM-whAgAlXbuC8oZ_9H-6c4m";
+    let new = old.parse::<Replay>().unwrap().to_string();
+    assert!(new.starts_with("cokern2-"));
+    for text in [old, &new] {
+        let report = Simulation::new().replay(text).run(high_priority_first).unwrap_err();
+        assert_eq!(report.cause(), Cause::Panic);
+    }
 }

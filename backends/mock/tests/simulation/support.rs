@@ -1,4 +1,5 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cokern::net::{TcpListener, TcpStream};
@@ -24,6 +25,16 @@ pub(crate) fn fails(cause: Cause, test: impl Fn(&Sim)) -> Report {
 pub(crate) fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// All that `test` returns in the runs of `simulation`, in order and once each.
+pub(crate) fn outcomes<T: Ord>(simulation: Simulation, test: impl Fn(&Sim) -> T) -> Vec<T> {
+    let seen = RefCell::new(BTreeSet::new());
+    simulation.check(|sim| {
+        let outcome = test(sim);
+        seen.borrow_mut().insert(outcome);
+    });
+    seen.into_inner().into_iter().collect()
 }
 
 /// Runs `count` copies of `body` at once.

@@ -309,7 +309,12 @@ impl Files for OpenFiles {
                 (Node::Directory(index), false) => disk.tree.sync(*index),
                 (Node::Directory(_), true) => {}
             }
-            fails.then(|| self.remark("a fault")).map_or(Ok(()), |()| Err(IO_ERROR))
+            if fails {
+                self.remark("a fault");
+                world.hosts.borrow_mut().set_failed_sync(self.devices.host, true);
+                return Err(IO_ERROR);
+            }
+            Ok(())
         })
     }
 

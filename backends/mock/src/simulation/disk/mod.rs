@@ -120,6 +120,7 @@ impl Disk {
 
     /// Chooses what is left of all that was not synced, and records it. No file is open.
     pub(crate) fn cut_power(&mut self, world: &World, host: usize) {
+        world.hosts.borrow_mut().set_failed_sync(host, false);
         let report =
             |verb, what: &str| world.event(verb, By::Host(host, "disk"), |step| step.quote(what));
         self.tree.cut_power(world, |what, is_kept| {

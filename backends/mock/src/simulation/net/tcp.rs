@@ -30,6 +30,7 @@ pub(super) struct Stream {
     arrived: usize,
     /// Of what this end has written: the bytes that wait for room in the peer's window, those that take
     /// room there as far as this end knows, and those of the latter that it does not know to have arrived.
+    /// The end counts as one more of those.
     unsent: u32,
     in_window: u32,
     unanswered: u32,
@@ -40,6 +41,8 @@ pub(super) struct Stream {
     /// It has shut its writing down. The end waits behind `unsent`.
     stopped_writing: bool,
     got_end: bool,
+    /// Its peer is on its host, where Linux has the answer to a packet by the time the call returns.
+    is_loopback: bool,
     stopped_reading: bool,
     /// It connects to a host name, so it may use either version of IP.
     is_by_name: bool,
@@ -74,7 +77,8 @@ impl Stream {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        self.state == State::Broken || self.has_sent_end() && self.got_end
+        let is_answered = self.unanswered == 0 || self.is_loopback;
+        self.state == State::Broken || self.has_sent_end() && self.got_end && is_answered
     }
 }
 
@@ -209,6 +213,8 @@ impl Network {
         (stream.in_window, stream.unanswered) =
             (stream.in_window + length, stream.unanswered + length);
         let ends = stream.has_sent_end();
+        (stream.unanswered, stream.is_loopback) =
+            (stream.unanswered + u32::from(ends), path.from == path.to);
         if length > 0 {
             self.send_in_order(id, path, Packet::Data { from: id, to: other, length });
         }
@@ -227,16 +233,13 @@ impl Network {
         }
     }
 
-    pub(super) fn end_arrives(&mut self, back: Path, from: usize, to: usize) {
+    pub(super) fn end_arrives(&mut self, back: Path, to: usize) {
         if self.sockets[to].stream.state == State::Broken {
             self.accept_or_reset(back, to);
         } else {
-            self.sockets[from]
-                .stream
-                .blocked_since
-                .take_if(|_| !self.cuts.blocks(back.from, back.to));
             self.sockets[to].stream.got_end = true;
             self.sockets[to].wake(Direction::Read);
+            self.acknowledge(to, 1, 0);
         }
     }
 

@@ -172,7 +172,7 @@ impl Network {
             Packet::Accepted { to } => self.accepted_arrives(back, to),
             Packet::Data { to, length, .. } => self.data_arrives(back, to, length),
             Packet::Acknowledgement { to, arrived, read } => self.acknowledged(to, arrived, read),
-            Packet::End { from, to } => self.end_arrives(back, from, to),
+            Packet::End { to, .. } => self.end_arrives(back, to),
             Packet::Reset { to, .. } => self.reset_arrives(to),
             Packet::Datagram(datagram) => self.datagram_arrives(back, *datagram),
             Packet::Unreachable { to } => self.port_unreachable(to),

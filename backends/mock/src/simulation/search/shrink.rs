@@ -66,7 +66,8 @@ impl Shrinker<'_> {
         let outcome = self.case.run(ChoiceSource::Script(script), Keep::Choices);
         (self.runs, self.steps) = (self.runs + 1, self.steps + outcome.steps);
         let used = script_of(&outcome.choices);
-        let slack = if self.most_length < SHORT && used.len() < self.best.len() { SLACK } else { 0 };
+        let slack =
+            if self.most_length < SHORT && used.len() < self.best.len() { SLACK } else { 0 };
         let better = outcome.fails_like(self.goal)
             && outcome.length <= self.most_length + slack
             && size(&used) < size(&self.best);

@@ -95,6 +95,7 @@ probabilities! {
     /// A disk is full for the length of an outage, from a write on. That write may be cut short.
     full_disks,
     /// A sync fails with `EIO`. As on Linux, the next one succeeds without having saved those bytes.
+    /// Until the host has had a power cut, which shows the loss, one is ten times as likely.
     failed_syncs,
     /// A host's wall clock jumps forward or back by the length of an outage, as it is read.
     clock_steps,
@@ -150,6 +151,11 @@ impl Odds {
 
     pub(crate) const fn one_in(count: u64) -> Self {
         Self(Self::ALWAYS.0 / count)
+    }
+
+    /// What was uncertain stays so, or a choice would change its meaning.
+    pub(crate) fn times(self, factor: u64) -> Self {
+        Self((self.0 * factor).min(Self::ALWAYS.0 - 1).max(self.0))
     }
 
     #[track_caller]

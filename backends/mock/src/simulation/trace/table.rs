@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::Step;
+use super::{Role, Step};
 
 /// Displays a user's text with control characters escaped, so that it cannot break a table or a
 /// terminal.
@@ -34,7 +34,9 @@ impl Step {
 
     fn cells(&self) -> [String; 5] {
         let mut operation = self.operation.to_owned();
-        for part in [&*self.detail, if self.waits { "(waits)" } else { "" }] {
+        // Every call on a disk waits after its effect, so saying that would only be noise.
+        let waits = self.waits && self.role != Role::Effect;
+        for part in [&*self.detail, if waits { "(waits)" } else { "" }] {
             if !part.is_empty() {
                 operation = operation + " " + part;
             }

@@ -16,9 +16,17 @@ use crate::simulation::settings::{OUTAGES, Odds, outage};
 #[derive(Default)]
 pub(crate) struct Hosts {
     numbers: FnvHashMap<Rc<str>, usize>,
-    /// Each name, and whether the host is a server.
-    all: Vec<(Rc<str>, bool)>,
+    all: Vec<Host>,
 }
+
+struct Host {
+    name: Rc<str>,
+    is_server: bool,
+    has_had_failed_sync: bool,
+}
+
+/// What a failed sync has lost shows only after a power cut, so that becomes this many times as likely.
+const CUTS_AFTER_FAILED_SYNC: u64 = 10;
 
 impl Hosts {
     pub(crate) fn len(&self) -> usize {
@@ -37,13 +45,18 @@ impl Hosts {
         }
         let name = Rc::<str>::from(name);
         self.numbers.insert(Rc::clone(&name), self.all.len());
-        self.all.push((name, false));
+        self.all.push(Host { name, is_server: false, has_had_failed_sync: false });
         self.all.len() - 1
     }
 
     /// Only servers stop at random, since only they can be started again.
     pub(crate) fn set_server(&mut self, host: usize, is_server: bool) {
-        self.all[host].1 = is_server;
+        self.all[host].is_server = is_server;
+    }
+
+    /// Set by a failed sync, and cleared by a power cut.
+    pub(crate) fn set_failed_sync(&mut self, host: usize, has_had: bool) {
+        self.all[host].has_had_failed_sync = has_had;
     }
 }
 
@@ -65,7 +78,7 @@ pub(crate) struct Outage {
 
 impl World {
     pub(crate) fn host_name(&self, host: usize) -> Rc<str> {
-        Rc::clone(&self.hosts.borrow().all[host].0)
+        Rc::clone(&self.hosts.borrow().all[host].name)
     }
 
     /// Perhaps has `host` crash or lose power, as it sends or changes its disk. Returns true if that
@@ -112,9 +125,16 @@ impl World {
         odds: Odds,
         ways: u64,
     ) -> Option<u64> {
-        if odds == Odds::NEVER || !self.hosts.borrow().all[host].1 || self.outage.get().is_some() {
+        if odds == Odds::NEVER || self.outage.get().is_some() {
             return None;
         }
+        let odds = match self.hosts.borrow().all[host] {
+            Host { is_server: false, .. } => return None,
+            Host { has_had_failed_sync: true, .. } if stop == Stop::PowerCut => {
+                odds.times(CUTS_AFTER_FAILED_SYNC)
+            }
+            _ => odds,
+        };
         let choice = self.fault(kind, odds, ways)?;
         self.outage.set(Some(Outage { host, stop, length: outage(choice) }));
         self.request_return_to_loop();

@@ -2,11 +2,16 @@
 
 mod distributed;
 mod protocols;
+mod storage;
 mod tasks;
+mod timing;
 
 use cokern_mock::{Cause, Schedule, Sim, Simulation};
 
-use crate::support::{assert_has, fails};
+use crate::support::fails;
+
+/// A name and a replay string on each line, as the first release has saved them.
+const VERSION_1: &str = include_str!("version-1.txt");
 
 fn prove(name: &str, cause: Cause, test: fn(&Sim, bool)) {
     let plain = Simulation::new().schedule(Schedule::Exhaustive { reorderings: 0 }).runs(1);
@@ -22,9 +27,22 @@ fn prove(name: &str, cause: Cause, test: fn(&Sim, bool)) {
     let from = |start| Simulation::new().seeds(start..start + 1000).run(|sim| test(sim, false));
     let most = (0..10).map(|block| from(block * 1000).unwrap_err().runs()).max().unwrap();
     let row = format!("| `{name}` | {} | {most} |", report.runs());
-    assert_has(include_str!("../../../../../docs/simulation.md"), &row);
-
     assert_eq!(Simulation::new().regression(&replay).check(|sim| test(sim, true)).runs(), 1000);
+
+    if let Some((_, old)) =
+        VERSION_1.lines().filter_map(|line| line.split_once(' ')).find(|line| line.0 == name)
+    {
+        let again = Simulation::new().regression(old).run(|sim| test(sim, false)).unwrap_err();
+        assert_eq!(
+            (again.cause(), again.runs()),
+            (cause, 0),
+            "the string of version 1 no longer fails"
+        );
+    }
+    assert!(
+        include_str!("../../../../../docs/simulation.md").contains(&row),
+        "the manual lacks {row}"
+    );
 }
 
 macro_rules! planted {
@@ -53,4 +71,12 @@ planted! {
     distributed::split_brain => Panic,
     distributed::acknowledged_before_durable => Panic,
     distributed::no_reconnect => NoProgress,
+    storage::acknowledged_before_sync => Panic,
+    storage::rename_before_sync => Panic,
+    storage::no_directory_sync => Panic,
+    storage::torn_tail => Panic,
+    storage::retried_failed_sync => Panic,
+    timing::lease_on_the_wall_clock => Panic,
+    timing::paused_leader => Panic,
+    timing::race_between_cores => Panic,
 }
