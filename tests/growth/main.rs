@@ -1,5 +1,7 @@
 //! `growth WORK SIZE` does work whose instructions `.ci/checks/instructions` counts at two sizes.
 
+mod simulated;
+
 use std::time::Duration;
 
 use cokern::{Coroutine, Cx, Instant, Kernel};
@@ -43,7 +45,8 @@ fn main() {
         [work, size] if work == "nest" => (nest, size),
         [work, size] if work == "list" => (list, size),
         [work, size] if work == "sweep" => (sweep, size),
-        _ => panic!("usage: growth nest|list|sweep SIZE"),
+        [work, size] => return simulated::run(work, size.parse().unwrap()),
+        _ => panic!("usage: growth WORK SIZE"),
     };
     let (mut kernel, size) = (Kernel::new(Mock::new()), size.parse().unwrap());
     let task = kernel.spawn(move |cx| work(cx, size)).unwrap();

@@ -104,6 +104,10 @@ pub enum Routine {
     /// server: four hosts, and latencies of 1 to 10 ms. Making and dropping the simulation is timed.
     /// The checksum is the sum of the indices of the runs in which exactly one client won.
     Simulate,
+    /// An operation is one simulated run, with the next random schedule, in which `size` tasks each add
+    /// one to a counter under a lock, four times, and are joined. The checksum is the sum of the indices
+    /// of the runs in which the total is right.
+    SimulateTasks,
     /// A server on one thread answers `size` keep-alive connections from `wrk`, as [`crate::http`]
     /// describes. An operation is one request. The driver does the measuring and the checking.
     Http,
@@ -152,6 +156,7 @@ impl Routine {
             Self::Unstarted => "unstarted",
             Self::IdleAfterDeep => "idle-after-deep",
             Self::Simulate => "simulate",
+            Self::SimulateTasks => "simulate-tasks",
             Self::Http | Self::HttpConnect => "http",
             Self::CServer => "c-server",
             Self::OffTaskMutex => "off-task-mutex",
@@ -244,6 +249,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload::new("spawn-memory", Routine::Unstarted, 20_000, 20_000),
     Workload::new("idle-after-deep", Routine::IdleAfterDeep, 4_000, 4_000),
     Workload::new("simulate", Routine::Simulate, 0, 5_000),
+    Workload::new("simulate-tasks", Routine::SimulateTasks, 4, 20_000),
     Workload::new("http-user-cpu", Routine::Http, 100, 0),
     Workload::new("http-connect", Routine::HttpConnect, 1_000, 20_000),
     Workload::new("c-server-100", Routine::CServer, 100, 50_000),

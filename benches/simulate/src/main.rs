@@ -1,5 +1,6 @@
-//! The login scenario, in cokern's simulator and in turmoil.
+//! The login scenario in cokern's simulator and in turmoil, and a lock in cokern's and in shuttle.
 
+mod counter;
 mod turmoil;
 
 use std::cell::Cell;
@@ -22,5 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Routine::Simulate, ours),
         Entry::new("turmoil", Routine::Simulate, turmoil::tuned),
         Entry::new("turmoil-defaults", Routine::Simulate, turmoil::with_defaults),
+        Entry::new("cokern", Routine::SimulateTasks, counter::ours),
+        Entry::new("shuttle", Routine::SimulateTasks, counter::shuttle),
     ])
 }

@@ -88,7 +88,9 @@ impl Supply {
         pool::prepare_thread()?;
         let geometry = Geometry::of_stack(self.size.get())?;
         let held = self.reserved.get() + self.taken.get();
-        self.spare.set(pool::lock().slabs.reserve(geometry, held / 8 + 4)?);
+        // Many kernels, such as simulated hosts, need only one stack of a size.
+        let wanted = if held == 0 { 1 } else { held / 8 + 4 };
+        self.spare.set(pool::lock().slabs.reserve(geometry, wanted)?);
         self.reserved.update(|reserved| reserved + self.spare.get());
         Ok(())
     }

@@ -94,7 +94,7 @@ impl Waiters {
 }
 
 impl Socket {
-    #[inline]
+    #[inline(always)]
     fn wake(&self, direction: Direction) {
         let queue = self.waiters.of(direction);
         if !queue.is_empty() {

@@ -97,7 +97,8 @@ impl Process {
         let mut next = Some(self.first_thread);
         let indices = std::iter::from_fn(move || {
             let index = next?;
-            next = self.other_threads.borrow().range(index + 1..).next().copied();
+            let others = self.other_threads.borrow();
+            next = if others.is_empty() { None } else { others.range(index + 1..).next().copied() };
             Some(index)
         });
         indices.filter_map(|index| self.threads.get(index))

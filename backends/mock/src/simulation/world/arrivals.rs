@@ -6,12 +6,12 @@
 const WORD: usize = u64::BITS as usize;
 const NO_SLOT: usize = usize::MAX;
 
-#[derive(Default)]
 pub(super) struct Arrivals {
     /// A task, and the step at which it arrived.
     slots: Vec<(usize, u64)>,
     taken: Vec<u64>,
-    /// Entry `n`, counting from 1, has the bits of the `n & -n` words that end with word `n`.
+    /// Entry `n`, counting from 1, has the bits of the `n & -n` words that end with word `n`. The last
+    /// would have them all, and is left out.
     sums: Vec<usize>,
     /// By task.
     slot_of: Vec<usize>,
@@ -23,6 +23,11 @@ fn lowest_bit(number: usize) -> usize {
 }
 
 impl Arrivals {
+    pub(super) fn new() -> Self {
+        let (slots, slot_of) = (Vec::with_capacity(WORD), Vec::with_capacity(16));
+        Self { slots, taken: vec![0], sums: Vec::new(), slot_of, len: 0 }
+    }
+
     /// Makes room for one more task. Tasks are numbered from zero.
     pub(super) fn add_task(&mut self) {
         self.slot_of.push(NO_SLOT);
@@ -109,7 +114,7 @@ impl Arrivals {
         self.taken.clear();
         self.taken.resize(words, 0);
         self.sums.clear();
-        self.sums.resize(words, 0);
+        self.sums.resize(words - 1, 0);
         self.len = 0;
         for slot in 0..self.slots.len() {
             self.slot_of[self.slots[slot].0] = slot;
@@ -124,7 +129,7 @@ fn it_agrees_with_a_list() {
 
     for (seed, tasks) in [(1, 3), (2, 70), (3, 1_000)] {
         let mut rng = SeededRng::new(seed, crate::Schedule::Random);
-        let (mut arrivals, mut list) = (Arrivals::default(), Vec::new());
+        let (mut arrivals, mut list) = (Arrivals::new(), Vec::new());
         (0..tasks).for_each(|_| arrivals.add_task());
         for step in 0..20_000 {
             let task = rng.up_to(tasks - 1) as usize;

@@ -14,7 +14,6 @@ use crate::simulation::choice::{Chooser, Key, SeededRng};
 /// kernel starves no task either, so starving one here would find false bugs.
 const STARVATION_LIMIT: u64 = 128;
 
-#[derive(Default)]
 pub(crate) struct Ready {
     arrivals: Arrivals,
     tasks: Vec<Task>,
@@ -60,6 +59,12 @@ impl Thread {
 }
 
 impl Ready {
+    /// With room for a usual run, since many runs are short.
+    pub(super) fn new() -> Self {
+        let (tasks, threads) = (Vec::with_capacity(16), Vec::with_capacity(8));
+        Self { arrivals: Arrivals::new(), tasks, threads, by_rank: BinaryHeap::new() }
+    }
+
     pub(super) fn add_thread(&mut self) {
         self.threads.push(Thread::default());
     }
@@ -96,7 +101,7 @@ impl Ready {
         self.tasks[task].priority = priority;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, index: usize, step: u64) {
         let task = &mut self.tasks[index];
         let thread = &mut self.threads[task.thread];
@@ -127,7 +132,7 @@ impl Ready {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, index: usize) {
         let task = &mut self.tasks[index];
         let thread = &mut self.threads[task.thread];

@@ -82,7 +82,7 @@ impl State {
             decided: None,
             last_spawn_or_end: 0,
             waits: 0,
-            ready: Ready::default(),
+            ready: Ready::new(),
             tasks: Vec::with_capacity(16),
             current: TEST,
             interrupted: false,
