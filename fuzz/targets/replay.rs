@@ -22,8 +22,8 @@ fn greeting(sim: &Sim) {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // As text, and as the payload of a string whose outside is right.
-    for text in [String::from_utf8_lossy(bytes).into(), format!("cokern1-{}", BASE64.encode(bytes))]
-    {
+    let wrapped = [1, 2].map(|version| format!("cokern{version}-{}", BASE64.encode(bytes)));
+    for text in wrapped.into_iter().chain([String::from_utf8_lossy(bytes).into()]) {
         match text.parse::<Replay>() {
             Ok(replay) => {
                 assert_eq!(replay.to_string().parse(), Ok(replay));

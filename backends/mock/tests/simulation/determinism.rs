@@ -44,7 +44,7 @@ fn fingerprint(seed: u64) -> u64 {
 fn seeds_give_the_same_traces_in_every_process_and_on_every_architecture() {
     let fingerprints = BTreeSet::from_iter((0..100).map(fingerprint));
     assert_eq!(fingerprints.len(), 100);
-    assert_eq!(fingerprints.into_iter().fold(0, u64::wrapping_add), 2_794_837_009_276_599_194);
+    assert_eq!(fingerprints.into_iter().fold(0, u64::wrapping_add), 6_782_520_192_543_414_545);
 }
 
 #[test]

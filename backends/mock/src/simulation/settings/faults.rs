@@ -107,12 +107,12 @@ impl Faults {
         Self::default().loss(0.05).duplication(0.05).stalls(0.02).resets(0.01).partitions(0.01)
     }
 
-    /// [`network`](Self::network), and every other fault: 1% crashes, power cuts, failed syncs and
-    /// clock steps; 0.5% pauses; 5% disk latency; 0.2% `EIO` and full disks; and wall clocks that are up
+    /// [`network`](Self::network), and every other fault: 1% crashes, power cuts and clock steps;
+    /// 0.5% pauses; 5% disk latency; 3% failed syncs; 0.2% `EIO` and full disks; and wall clocks that are up
     /// to 10 s wrong and drift by up to 1%.
     pub fn all() -> Self {
         let hosts = Self::network().crashes(0.01).power_cuts(0.01).pauses(0.005);
-        let disks = hosts.disk_latency(0.05).io_errors(0.002).full_disks(0.002).failed_syncs(0.01);
+        let disks = hosts.disk_latency(0.05).io_errors(0.002).full_disks(0.002).failed_syncs(0.03);
         disks.clock_skew(Duration::from_secs(10)).clock_drift(10_000).clock_steps(0.01)
     }
 

@@ -1,0 +1,5 @@
+//! Sends the tests' calls of `syscall` to `__wrap_syscall`.
+
+fn main() {
+    println!("cargo::rustc-link-arg-tests=-Wl,--wrap=syscall");
+}
