@@ -5,6 +5,7 @@ use std::time::Duration;
 use cokern::kernel::Priority;
 use cokern::net::{TcpListener, TcpStream, UdpSocket};
 use cokern::{Cx, Result};
+use cokern_linux::sync::{Caller, bounded};
 use cokern_linux::{fs, unblock};
 use cokern_mock::{Faults, Schedule, Sim, Simulation};
 
@@ -64,6 +65,30 @@ fn restarts(sim: &Sim, count: usize) {
     }
 }
 
+/// A task that blocks its thread again and again, while many others there are ready.
+fn blocks(sim: &Sim, count: usize) {
+    sim.join(sim.host("host", move |cx| {
+        let (_sender, receiver) = bounded::<()>(0);
+        (0..count).for_each(|_| cx.spawn(|_| ()).unwrap().detach());
+        (0..count).for_each(|_| _ = receiver.recv(Caller::thread_for(TICK)));
+    }));
+}
+
+/// A host that keeps spawning tasks, and is paused while an old one is ready.
+fn pauses(sim: &Sim, count: usize) {
+    sim.host("host", move |cx| {
+        (0..count).try_for_each(|_| cx.spawn(|_| ())?.wait(cx).and(cx.sleep(TICK)))
+    });
+    for _ in 0..count {
+        sim.pause("host");
+        sim.sleep(TICK);
+        sim.resume("host");
+        sim.pause("host");
+        sim.resume("host");
+        sim.sleep(Duration::ZERO);
+    }
+}
+
 fn partitions(sim: &Sim, count: usize) {
     let names = Vec::from_iter((0..(20 * count).isqrt()).map(|host| host.to_string()));
     names.iter().for_each(|name| _ = sim.address(name));
@@ -92,6 +117,8 @@ pub(crate) fn run(work: &str, count: usize) {
         "restarts" => restarts,
         "partitions" => partitions,
         "held" => held,
+        "blocks" => blocks,
+        "pauses" => pauses,
         _ => panic!("there is no work named {work:?}"),
     };
     for schedule in [Schedule::Random, Schedule::Pct { depth: 3 }] {

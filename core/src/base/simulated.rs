@@ -3,10 +3,14 @@
 use core::cell::Cell;
 use core::fmt;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::rc::Rc;
 
 use super::unwind::Defer;
 
-std::thread_local!(static CURRENT: Cell<Option<SimulatedRun>> = const { Cell::new(None) });
+std::thread_local! {
+    static CURRENT: Cell<Option<SimulatedRun>> = const { Cell::new(None) };
+    static HOST: Cell<Option<Rc<str>>> = const { Cell::new(None) };
+}
 
 /// Spares other programs the thread-local, whose first use may allocate in a signal handler.
 static HAS_SIMULATED: AtomicBool = AtomicBool::new(false);
@@ -18,8 +22,8 @@ pub struct SimulatedRun {
     pub number: u64,
     /// Takes what would go to standard error.
     pub report: fn(fmt::Arguments<'_>),
-    /// Writes how to repeat the run. It is called in a signal handler, before an abort.
-    pub describe: fn(&mut dyn fmt::Write) -> fmt::Result,
+    /// For the message of a stack overflow, which ends the process before any report.
+    pub seed: Option<u64>,
 }
 
 impl SimulatedRun {
@@ -36,6 +40,31 @@ impl SimulatedRun {
     #[inline]
     pub fn current() -> Option<Self> {
         if Self::has_been_any() { CURRENT.get() } else { None }
+    }
+
+    /// Names the host whose task is running, and returns the one before.
+    #[inline]
+    pub fn replace_host(name: Option<Rc<str>>) -> Option<Rc<str>> {
+        HOST.replace(name)
+    }
+
+    /// Writes how to repeat the run. It is safe in a signal handler, once a task has run.
+    #[cfg(feature = "libc")]
+    pub(crate) fn describe(self, out: &mut dyn fmt::Write) -> fmt::Result {
+        match self.seed {
+            Some(seed) => writeln!(
+                out,
+                "Simulation failed with seed {seed}. Run it again with COKERN_SEED={seed}."
+            ),
+            None => writeln!(
+                out,
+                "Simulation failed in a replay, a regression or an exhaustive search."
+            ),
+        }?;
+        // The name is not dropped, since freeing is not safe here.
+        let host = core::mem::ManuallyDrop::new(HOST.try_with(Cell::take).ok().flatten());
+        host.iter()
+            .try_for_each(|host| writeln!(out, "The task is on host '{}'.", host.escape_debug()))
     }
 
     /// Whether this process has simulated anything.

@@ -126,6 +126,18 @@ enum Place {
     Simulated(Rc<Cell<Option<Work<'static>>>>),
 }
 
+/// Makes sure that work is gone after its start has failed or panicked, since it may borrow.
+struct Withdraw<'a>(&'a WorkHandle);
+
+impl Drop for Withdraw<'_> {
+    fn drop(&mut self) {
+        if !self.0.withdraw() && !self.0.is_done() {
+            cokern::report(format_args!("a simulated thread runs although its start has failed"));
+            std::process::abort();
+        }
+    }
+}
+
 impl Progress {
     fn new(waker: Waker) -> Arc<Self> {
         let (done, awaits_tasks) = Default::default();
@@ -158,7 +170,9 @@ impl WorkHandle {
         let handle =
             Self { place: Place::Simulated(Rc::clone(&work)), progress: Arc::clone(&progress) };
         let helper = move |_: &Cx| work.take().map(run).map_or((), |()| progress.finish());
-        process.start_thread("helper", Box::new(helper)).inspect_err(|_| _ = handle.withdraw())?;
+        let unless_started = Withdraw(&handle);
+        process.start_thread("helper", Box::new(helper))?;
+        mem::forget(unless_started);
         Ok(handle)
     }
 

@@ -22,7 +22,9 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 /// Runs `f` on a helper thread, while only the calling task blocks. A panic continues in the task.
 ///
 /// As on a new thread, `f` has the caller's signal mask. It runs in the caller's `tracing` span.
-/// In a simulation it runs on a simulated thread and takes no time, but what it does itself is real.
+///
+/// In a simulation `f` runs on a simulated thread and takes no time. What it does itself is real, so a
+/// wait on a `std` lock or channel stops the whole simulation: use [`sync`](crate::sync) there.
 ///
 /// ```
 /// # let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());

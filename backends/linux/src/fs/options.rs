@@ -10,8 +10,8 @@ use libc::{O_CLOEXEC, O_DIRECT, O_DSYNC, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONB
 
 use super::File;
 
-/// The flags that change nothing on a simulated disk.
-const WITHOUT_EFFECT: i32 = O_CLOEXEC | O_DIRECT | O_NOATIME | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK;
+/// The flags that a simulated disk ignores.
+const IGNORED: i32 = O_CLOEXEC | O_DIRECT | O_NOATIME | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK;
 
 /// How to open a file. Each method is as in [`std::fs::OpenOptions`] or its `OpenOptionsExt`.
 ///
@@ -64,7 +64,7 @@ impl OpenOptions {
     }
 
     /// Further flags for the system's `open`. A simulated disk obeys `O_SYNC` and `O_DSYNC`, ignores
-    /// those that would change nothing there, such as `O_DIRECT`, and refuses the rest.
+    /// a few such as `O_NOFOLLOW`, and refuses the rest. It ignores `O_DIRECT`, so it checks no alignment.
     pub fn custom_flags(&mut self, flags: i32) -> &mut Self {
         self.custom_flags = flags;
         self
@@ -102,7 +102,7 @@ impl sealed::Sealed for OpenOptions {
     fn for_machine(&self) -> Result<OpenFlags> {
         let mut flags = self.flags;
         flags.syncs_writes = self.custom_flags & (O_SYNC | O_DSYNC) != 0;
-        let unknown = self.custom_flags & !(O_SYNC | O_DSYNC | WITHOUT_EFFECT);
+        let unknown = self.custom_flags & !(O_SYNC | O_DSYNC | IGNORED);
         if unknown == 0 { Ok(flags) } else { Err(Error::Unsupported) }
     }
 }

@@ -66,7 +66,8 @@ impl RuntimeBuilder {
 
     /// Starts the cores. Each calls `poller` on its own thread.
     ///
-    /// On a simulated host the cores are simulated, and `poller` is not called.
+    /// On a simulated host the cores are simulated, and `poller` is not called. They share the simulation's
+    /// one thread, and so its thread-locals, and switch only at blocking calls.
     ///
     /// # Errors
     /// [`Error::InvalidInput`] for an impossible number of cores, [`Error::TooManyThreads`], the

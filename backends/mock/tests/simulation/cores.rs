@@ -214,3 +214,17 @@ fn a_report_names_the_core_of_a_job_that_panics_and_a_runtime_that_is_leaked() {
     assert_has(report.message(), "'core-0/loop#1'");
     few().check(|sim| drop(alone(sim, |_| Ok(runtime()))));
 }
+
+#[test]
+fn a_thread_that_ignores_errors_is_a_leak_and_hangs_nothing() {
+    let deaf = |sim: &Sim| {
+        let (sender, receiver) = bounded::<()>(0);
+        sim.host(
+            "app",
+            move |_| while (&sender, receiver.recv(Caller::thread_for(ms(100)))).1.is_err() {},
+        );
+        sim.sleep(ms(1));
+    };
+    few().runs(2).check(|sim| (deaf(sim), sim.crash("app")).1);
+    assert_has(fails(Cause::Leak, deaf).message(), "did not end");
+}

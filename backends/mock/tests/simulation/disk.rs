@@ -239,3 +239,46 @@ fn what_would_reach_the_real_machine_is_refused() {
         });
     });
 }
+
+#[test]
+fn a_synced_file_that_is_moved_keeps_a_name() {
+    fn synced(cx: &Cx) -> Result<()> {
+        fs::create_dir(cx, "/d")
+            .and(fs::write(cx, "/d/f", ""))
+            .and(sync(cx, "/d"))
+            .and(sync(cx, "/"))
+    }
+    let one_of_two = [[None, has("")], [has(""), None]];
+    let out = |cx: &Cx| synced(cx).and(fs::rename(cx, "/d/f", "/f")).and(fs::remove_dir(cx, "/d"));
+    assert_eq!(after_a_cut(["/d/f", "/f"], out), one_of_two);
+    let into =
+        |cx: &Cx| synced(cx).and(fs::create_dir(cx, "/n")).and(fs::rename(cx, "/d/f", "/n/f"));
+    assert_eq!(after_a_cut(["/d/f", "/n/f"], into), one_of_two);
+}
+
+#[test]
+fn a_synchronous_write_saves_only_its_own_sectors() {
+    let states = after_a_cut(["/old"], |cx| {
+        File::options().write(true).open(cx, "/old")?.write_at(b"new", 0)?;
+        File::options()
+            .write(true)
+            .custom_flags(libc::O_DSYNC)
+            .open(cx, "/old")?
+            .write_at(b"!", 600)
+            .map(drop)
+    });
+    let ends = states.concat().into_iter().flatten().map(|file| (file[0], file.len(), file[600]));
+    assert_eq!(Vec::from_iter(ends), [(b'n', 601, b'!'), (b'o', 601, b'!')]);
+}
+
+#[test]
+fn a_server_that_gives_up_on_its_disk_is_started_again_and_no_other_is() {
+    few().faults(Faults::none().failed_syncs(0.5)).check(|sim| {
+        sim.server("db", |cx| sync(cx, "/").and_then(|()| fs::write(cx, "/done", "")));
+        sim.server("wrong", |cx| {
+            File::create_new(cx, "/once").map(|_| Err::<(), _>(Error::Full)).unwrap()
+        });
+        sim.sleep(ms(60_000));
+        assert!(sim.read_file("db", "/done").is_ok());
+    });
+}

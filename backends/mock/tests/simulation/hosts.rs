@@ -139,6 +139,20 @@ fn random_pauses_end_by_themselves() {
     assert_eq!(slow, [false, true]);
 }
 
+#[test]
+fn the_end_of_a_random_outage_leaves_the_tests_own_alone() {
+    few().faults(Faults::none().pauses(1.0)).check(|sim| {
+        sim.server("server", echo);
+        let client = sim.host("client", |cx| ask(&TcpStream::connect(cx, "server:1")?, 3));
+        sim.sleep(ms(40));
+        sim.pause("server");
+        sim.sleep(ms(20));
+        let was_finished = client.is_finished();
+        sim.sleep(ms(60_000));
+        assert_eq!(client.is_finished(), was_finished);
+    });
+}
+
 const BUTTON: Source = Source(7);
 
 #[test]

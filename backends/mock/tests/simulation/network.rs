@@ -230,3 +230,22 @@ fn a_report_keeps_an_early_fault_in_a_long_run() {
     crate::support::assert_has(&report, "0 reorderings, 1 fault and 0 choices");
     crate::support::assert_has(&report, "(lost)");
 }
+
+#[test]
+fn the_end_of_a_stream_never_arrives_past_bytes_that_were_lost() {
+    few().latency(ms(10)..=ms(10)).check(|sim| {
+        let reader = sim.host("reader", |cx| {
+            let stream = TcpListener::bind(cx, "0.0.0.0:1")?.accept()?.0;
+            cx.timeout(ms(5_000), || stream.read(&mut [0]))
+        });
+        let test = sim.clone();
+        alone(sim, move |cx| {
+            let stream = TcpStream::connect(cx, "reader:1")?;
+            test.partition("app", "reader");
+            stream.write_all(b"hello").and(cx.sleep(ms(50)))
+        });
+        sim.power_cut("app");
+        sim.heal("app", "reader");
+        assert_eq!(sim.join(reader), Err(Error::TimedOut));
+    });
+}

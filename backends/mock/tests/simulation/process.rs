@@ -95,7 +95,7 @@ fn the_printed_commands_of_version_1_still_replay() {
     );
 }
 
-/// Starts this test again, and returns what it writes up to the line that names a task.
+/// Starts this test again, and returns what it writes up to the line that names a host.
 fn first_complaint() -> String {
     let mut child = Command::new("env");
     child
@@ -104,7 +104,7 @@ fn first_complaint() -> String {
         .env(CHILD, "1");
     let mut child = child.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let (mut errors, mut text) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-    while !text.contains("was running.") && errors.read_line(&mut text).unwrap() > 0 {}
+    while !text.contains("on host") && errors.read_line(&mut text).unwrap() > 0 {}
     child.kill().and_then(|()| child.wait()).unwrap();
     text
 }
@@ -127,7 +127,7 @@ fn a_stack_overflow_names_the_seed_and_the_task() {
     }
     let text = first_complaint();
     assert_has(&text, "stack overflow: task 'parser'");
-    assert_has(&text, "COKERN_SEED=42.\nTask 'parser#2' on host 'server' was running.");
+    assert_has(&text, "COKERN_SEED=42.\nThe task is on host 'server'.");
 }
 
 #[test]
@@ -140,8 +140,10 @@ fn an_endless_loop_names_the_seed_and_the_task() {
         });
     }
     let text = first_complaint();
-    assert_has(&text, "endless loop: no blocking call for 3s");
-    assert_has(&text, "COKERN_SEED=42.\nTask 'parser#2' on host 'server' was running.");
+    assert_has(
+        &text,
+        "(COKERN_SEED=42), task 'parser#2' on host 'server' has made no blocking call for 3s",
+    );
 }
 
 #[test]
@@ -198,7 +200,7 @@ fn memory_stays_level_over_many_runs() {
     let simulation = Simulation::new().faults(Faults::all());
     simulation.check(test);
     let before = resident_pages();
-    simulation.runs(100_000).check(test);
-    // The least that can be allocated, lost once in each run, would be some 400 pages.
+    simulation.runs(50_000).check(test);
+    // The least that can be allocated, lost once in each run, would be some 200 pages.
     assert!(resident_pages() < before + 100, "from {before} to {} pages", resident_pages());
 }

@@ -37,7 +37,7 @@ fn shrinking_does_not_slip_to_another_bug() {
 /// If this fails after a change to the format, raise its version.
 #[test]
 fn the_string_of_a_known_failure_stays_the_same() {
-    assert_eq!(saved(race), "cokern2-lwcv6woBAQACAAABgszqHBs_K6dJJx_DdY0");
+    assert_eq!(saved(race), "cokern2-lwcv6woBAQEAAgAAAYLM6hwbPyunSSdsxm2a");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Result};
 use cokern_linux::fs;
-use cokern_mock::{Cause, Sim, Simulation};
+use cokern_mock::{Cause, Faults, Sim, Simulation};
 
 use crate::support::{alone, assert_has, fails, ms};
 
@@ -84,4 +84,20 @@ fn shrinking_never_makes_a_long_run_longer() {
     let report = fails(Cause::Panic, test);
     let found = Simulation::new().trace(report.seed().unwrap(), test);
     assert_eq!(report.trace().steps().len(), found.steps().len());
+}
+
+#[test]
+fn crashes_that_a_failure_does_not_need_are_shrunk_away() {
+    for start in 0..10 {
+        let simulation = Simulation::new().seeds(start * 100..start * 100 + 100);
+        let report = simulation.faults(Faults::none().crashes(0.3)).run(|sim| {
+            let dice = sim.clone();
+            sim.server("db", move |cx| {
+                assert!(!dice.chance(0.05));
+                (0..5).try_for_each(|_| fs::write(cx, "/log", "entry"))
+            });
+            sim.sleep(ms(600_000));
+        });
+        assert_has(report.unwrap_err(), "0 faults and 1 choice.");
+    }
 }

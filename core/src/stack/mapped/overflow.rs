@@ -46,7 +46,7 @@ fn abort(topic: &str, header: &Header, event: fmt::Arguments<'_>) -> ! {
     #[cfg(feature = "std")]
     if let Some(run) = crate::base::SimulatedRun::current() {
         message.clear();
-        let _ = (run.describe)(&mut message);
+        let _ = run.describe(&mut message);
         write_to_stderr(&message);
     }
     // SAFETY: it is safe in a signal handler.

@@ -103,7 +103,7 @@ impl Pool {
 fn most_dirty_bytes() -> usize {
     // Each simulated host has a stack as large as a main thread's, and the next run needs them again.
     #[cfg(feature = "std")]
-    if crate::base::SimulatedRun::has_been_any() {
+    if crate::base::SimulatedRun::current().is_some() {
         return usize::MAX;
     }
     if c_stacks::are_in_use() { MOST_DIRTY_C_BYTES } else { MOST_DIRTY_BYTES }

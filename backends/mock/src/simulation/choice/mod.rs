@@ -64,7 +64,8 @@ impl Kind {
 /// itself is all zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Actor {
-    /// Which start of a host it belongs to, counting from 1.
+    /// Its host, counting from 1, and which start of that it belongs to, also from 1.
+    pub(crate) host: u32,
     pub(crate) boot: u32,
     /// Which of that process's threads, counting from 0.
     pub(crate) thread: u32,
@@ -72,16 +73,11 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    pub(crate) const TEST: Self = Self { boot: 0, thread: 0, task: 0 };
+    pub(crate) const TEST: Self = Self { host: 0, boot: 0, thread: 0, task: 0 };
 
     /// Makes the choices that belong to a host, whichever task first needs them.
     pub(crate) fn of_host(host: usize) -> Self {
-        Self { task: host as u32 + 1, ..Self::TEST }
-    }
-
-    /// The same for one start of a host.
-    pub(crate) fn of_boot(boot: u32) -> Self {
-        Self { boot, ..Self::TEST }
+        Self { host: host as u32 + 1, ..Self::TEST }
     }
 }
 
@@ -95,8 +91,8 @@ pub(crate) struct Key {
 }
 
 /// In a script, this gives its choices the meaning that they had in version 1 of the replay format:
-/// tasks run in order of arrival whatever their priorities, a crash resets every connection, and a name
-/// has no IPv6 address.
+/// tasks run in order of arrival whatever their priorities, a crash resets every connection, a name has
+/// no IPv6 address, and an actor has no host but counts the starts of all.
 pub(crate) const VERSION_1_RULES: Key = Key { actor: Actor::TEST, kind: Kind::Version1, nth: 0 };
 
 /// A choice as it was made.

@@ -124,6 +124,15 @@ impl Contents {
         self.earlier_lengths.clear();
     }
 
+    /// Saves only `count` bytes at `offset`, which have just been written.
+    pub(super) fn sync_range(&mut self, offset: u64, count: usize) {
+        pieces(offset, count).for_each(|(index, _)| _ = self.unsynced.remove(&index));
+        let (end, latest) = (offset + count as u64, self.length);
+        self.earlier_lengths.iter_mut().for_each(|length| *length = end.max(*length));
+        self.earlier_lengths.dedup();
+        self.earlier_lengths.pop_if(|length| *length == latest);
+    }
+
     pub(super) fn fail_sync(&mut self) {
         self.abandoned.extend(std::mem::take(&mut self.unsynced));
     }

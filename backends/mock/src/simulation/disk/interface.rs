@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::SeekFrom;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -60,6 +60,8 @@ struct Handle {
     node: Node,
     flags: OpenFlags,
     position: u64,
+    /// For reports on a directory. A file knows its own.
+    opened_as: PathBuf,
 }
 
 impl Drop for Handle {
@@ -119,6 +121,11 @@ impl OpenFiles {
         self.devices.world.journal(|journal| journal.remark(what));
     }
 
+    fn note_fault(&self, what: impl std::fmt::Display) {
+        self.remark(what);
+        self.devices.world.hosts.borrow_mut().set_disk_fault(self.devices.host, true);
+    }
+
     fn quote(&self, path: &Path) {
         self.devices.world.journal(|journal| journal.quote(path.display()));
     }
@@ -167,7 +174,7 @@ impl OpenFiles {
         if access != Access::Sync
             && world.fault(Kind::IoError, world.faults.get().io_errors, 1).is_some()
         {
-            self.remark("a fault");
+            self.note_fault("EIO");
             return Err(IO_ERROR);
         }
         effect(&mut self.devices.disk())
@@ -192,15 +199,18 @@ impl OpenFiles {
         else {
             return count;
         };
-        self.remark(format_args!("the disk is full for {:?}", outage(choice)));
+        self.note_fault(format_args!("the disk is full for {:?}", outage(choice)));
         disk.full_until = disk.full_until.max(world.now.get() + outage(choice));
         if choice <= OUTAGES { 0 } else { count / 2 }
     }
 
     fn quote_file(&self, id: FileId) {
         self.devices.world.journal(|journal| {
-            if let Ok(file) = self.handle(id).and_then(|handle| handle.file().cloned()) {
-                journal.quote(&file.borrow().path);
+            if let Ok(handle) = self.handle(id) {
+                match handle.file() {
+                    Ok(file) => journal.quote(&file.borrow().path),
+                    Err(_) => journal.quote(handle.opened_as.display()),
+                }
             }
         });
     }
@@ -212,7 +222,12 @@ impl Files for OpenFiles {
         self.quote(path);
         self.call(cx, wait, if changes { Access::Change } else { Access::Read }, |disk| {
             let now = if changes { self.devices.system_time() } else { UNIX_EPOCH };
-            let handle = Handle { node: disk.open(path, flags, now)?, flags: *flags, position: 0 };
+            let handle = Handle {
+                node: disk.open(path, flags, now)?,
+                flags: *flags,
+                position: 0,
+                opened_as: path.into(),
+            };
             handle.file().iter().for_each(|file| file.borrow_mut().add_users(1));
             self.opened.update(|count| count + 1);
             self.handles.borrow_mut().insert(FileId(self.opened.get()), handle);
@@ -267,7 +282,7 @@ impl Files for OpenFiles {
             let count = disk.write(&file, start, data, self.devices.system_time())?;
             handle.position = offset.map_or(start + count as u64, |_| handle.position);
             if flags.syncs_writes {
-                file.borrow_mut().contents.sync();
+                file.borrow_mut().contents.sync_range(start, count);
             }
             self.devices.world.journal(|journal| journal.moved(&data[..count]));
             Ok(count)
@@ -310,7 +325,7 @@ impl Files for OpenFiles {
                 (Node::Directory(_), true) => {}
             }
             if fails {
-                self.remark("a fault");
+                self.note_fault("EIO");
                 world.hosts.borrow_mut().set_failed_sync(self.devices.host, true);
                 return Err(IO_ERROR);
             }

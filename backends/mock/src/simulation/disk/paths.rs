@@ -134,7 +134,7 @@ impl Disk {
             (self.new_about(kind, mode & UMASKED, now)?, path.display().to_string());
         let text = format!("the creation of {path}");
         let file = File::new(about, path, Rc::clone(&self.used));
-        self.tree.change(vec![place.entry(Some(Node::File(Rc::clone(&file))))?], text, now);
+        self.tree.change(vec![place.entry(Some(Node::File(Rc::clone(&file))))?], &[], text, now);
         Ok(file)
     }
 
@@ -155,7 +155,7 @@ impl Disk {
         let place = place.ok_or(Error::AlreadyExists)?;
         let about = self.new_about(FileKind::Directory, 0o777 & UMASKED, now)?;
         let entry = place.entry(Some(self.tree.add_directory(about)))?;
-        self.tree.change(vec![entry], format!("the creation of {}", path.display()), now);
+        self.tree.change(vec![entry], &[], format!("the creation of {}", path.display()), now);
         Ok(())
     }
 
@@ -170,6 +170,7 @@ impl Disk {
         self.check_removable(&place.found()?, is_directory)?;
         self.tree.change(
             vec![place.entry(None)?],
+            &[],
             format!("the removal of {}", path.display()),
             now,
         );
@@ -204,7 +205,7 @@ impl Disk {
             file.borrow_mut().path = to.display().to_string();
         }
         let text = format!("the rename of {} to {}", from.display(), to.display());
-        self.tree.change(vec![new.entry(Some(node))?, removal], text, now);
+        self.tree.change(vec![new.entry(Some(node))?, removal], &new.directories, text, now);
         Ok(())
     }
 

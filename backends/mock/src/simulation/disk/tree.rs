@@ -2,11 +2,13 @@
 //!
 //! A change is atomic, though a rename has two entries. It outlasts a power cut if one of its
 //! directories has been synced since, and otherwise perhaps. But it never does without the earlier
-//! changes of the same entries, so every file keeps exactly the names that it had at some time.
+//! changes of the same entries, of a directory that it removes, or of the path that it moves something
+//! to. So every file keeps the names that it had at some time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use super::file::{About, FileRef};
 use crate::simulation::choice::Kind;
@@ -38,6 +40,8 @@ pub(super) struct Directory {
     durable: BTreeMap<OsString, Node>,
     /// For each name, the number of its latest change since this was last synced.
     changed: BTreeMap<OsString, u64>,
+    /// The latest change that has given it a name.
+    named_by: Option<u64>,
     /// How many entries stand for it.
     names: u32,
 }
@@ -72,7 +76,14 @@ impl Tree {
     /// An empty one with no name.
     pub(super) fn add_directory(&mut self, about: About) -> Node {
         let (entries, durable, changed) = Default::default();
-        self.directories.push(Directory { about, entries, durable, changed, names: 0 });
+        self.directories.push(Directory {
+            about,
+            entries,
+            durable,
+            changed,
+            named_by: None,
+            names: 0,
+        });
         Node::Directory(self.directories.len() - 1)
     }
 
@@ -84,12 +95,27 @@ impl Tree {
         self.directories[directory].entries.get(name)
     }
 
-    /// Sets `entries` as one change, which a report would call `text`.
-    pub(super) fn change(&mut self, entries: Vec<Entry>, text: String, now: std::time::SystemTime) {
+    /// Sets `entries` as one change, which a report would call `text`. A rename also gives the directories
+    /// of its new `path`.
+    pub(super) fn change(
+        &mut self,
+        entries: Vec<Entry>,
+        path: &[usize],
+        text: String,
+        now: SystemTime,
+    ) {
         self.changes += 1;
-        let mut after = Vec::new();
+        let mut after =
+            Vec::from_iter(path.iter().filter_map(|index| self.directories[*index].named_by));
         for (directory, name, node) in &entries {
-            self.set(*directory, name, node.clone());
+            if let Some(Node::Directory(index)) = node {
+                self.directories[*index].named_by = Some(self.changes);
+            }
+            if let Some(Node::Directory(old)) = self.set(*directory, name, node.clone())
+                && self.directories[old].names == 0
+            {
+                after.extend(self.directories[old].changed.values());
+            }
             let directory = &mut self.directories[*directory];
             directory.about.modified = now;
             after.extend(directory.changed.insert(name.clone(), self.changes));

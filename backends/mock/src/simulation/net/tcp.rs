@@ -41,6 +41,8 @@ pub(super) struct Stream {
     /// It has shut its writing down. The end waits behind `unsent`.
     stopped_writing: bool,
     got_end: bool,
+    /// It has given up on a packet, so none that it sent later can be delivered.
+    pub(super) has_gap: bool,
     /// Its peer is on its host, where Linux has the answer to a packet by the time the call returns.
     is_loopback: bool,
     stopped_reading: bool,
@@ -282,7 +284,9 @@ impl Network {
         if !self.sockets[from].open && self.has_waited(from, RESEND_TIME_WHEN_CLOSED) {
             self.discard_unsent(from);
         }
-        self.sockets[from].stream.state != State::Broken
+        let stream = &mut self.sockets[from].stream;
+        stream.has_gap = stream.state == State::Broken;
+        !stream.has_gap
     }
 
     /// Whether `id` has nothing to send or to resend, which would make its peer answer.

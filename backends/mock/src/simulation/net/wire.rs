@@ -168,6 +168,8 @@ impl Network {
             Packet::Connect { .. } if self.cuts.blocks(back.from, back.to) => {
                 self.cuts.hold(back.from, back.to, (number, path, packet))
             }
+            Packet::Data { from, .. } | Packet::End { from, .. }
+                if self.sockets[from].stream.has_gap => {}
             Packet::Connect { from } => self.connect_arrives(path, back, from),
             Packet::Accepted { to } => self.accepted_arrives(back, to),
             Packet::Data { to, length, .. } => self.data_arrives(back, to, length),

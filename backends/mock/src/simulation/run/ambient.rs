@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use cokern::machine::{SimulatedRun, set_simulated_caller};
 
 use super::cluster::Cluster;
+use crate::simulation::choice::Actor;
 use crate::simulation::world::{Beacon, By};
 
 thread_local!(static CURRENT: RefCell<Option<Rc<Cluster>>> = const { RefCell::new(None) });
@@ -21,7 +22,7 @@ pub(super) fn within<T>(cluster: &Rc<Cluster>, run: impl FnOnce() -> T) -> T {
     static RUNS: AtomicU64 = AtomicU64::new(0);
     set_simulated_caller(|| current()?.threads.running());
     let _entered =
-        SimulatedRun { number: RUNS.fetch_add(1, Relaxed), report, describe: Beacon::describe_own }
+        SimulatedRun { number: RUNS.fetch_add(1, Relaxed), report, seed: Beacon::own().seed() }
             .enter();
     let outer = CURRENT.replace(Some(Rc::clone(cluster)));
     let value = run();
@@ -30,7 +31,8 @@ pub(super) fn within<T>(cluster: &Rc<Cluster>, run: impl FnOnce() -> T) -> T {
 }
 
 fn report(message: fmt::Arguments<'_>) {
-    if let Some(cluster) = current() {
+    // Nothing can wait during a panic, so what is reported then would only mislead.
+    if let Some(cluster) = current().filter(|_| !std::thread::panicking()) {
         let text = message.to_string();
         cluster.world.event("report", By::Caller(None), |step| step.quote(text));
     }
@@ -46,7 +48,7 @@ pub fn fill_random(bytes: &mut [u8]) -> bool {
     match cluster.threads.running() {
         Some(cx) => cx.fill_random(bytes).is_ok(),
         None => {
-            cluster.entropy.fill(&cluster.world, 0, bytes);
+            cluster.entropy.fill(&cluster.world, Actor::TEST, bytes);
             true
         }
     }

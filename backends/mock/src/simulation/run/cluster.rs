@@ -156,8 +156,7 @@ impl Cluster {
         self.world.now.set(now);
         self.network.borrow_mut().deliver();
         self.threads.wake_sleepers(now);
-        let recovered = self.recoveries.borrow_mut().remove(&now);
-        recovered.into_iter().flatten().for_each(|(host, stop)| self.end_outage(host, stop));
+        self.recover(now);
     }
 
     fn busy_since(&self) -> u64 {

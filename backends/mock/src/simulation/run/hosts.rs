@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use cokern::{Cx, JoinHandle};
+use cokern::{Cx, Instant, JoinHandle};
 
 use super::cluster::Cluster;
 use super::process::Process;
+use crate::simulation::choice::Actor;
 use crate::simulation::disk::HostDevices;
 use crate::simulation::world::{By, Outage, Stop};
 
@@ -16,6 +17,9 @@ pub(super) struct HostRecord {
     /// `None` while it is down.
     pub(super) process: Option<Rc<Process>>,
     pub(super) server: Option<Server>,
+    boots: u32,
+    /// When its random outage ends, if it is in one that the test has not taken over.
+    recovers_at: Option<Instant>,
 }
 
 impl Cluster {
@@ -25,7 +29,13 @@ impl Cluster {
             let (world, host) = (Rc::clone(&self.world), self.world.hosts.borrow_mut().add(name));
             let (clocks, disk) = Default::default();
             let devices = Rc::new(HostDevices { world, host, clocks, disk });
-            self.hosts.borrow_mut().push(HostRecord { devices, process: None, server: None });
+            self.hosts.borrow_mut().push(HostRecord {
+                devices,
+                process: None,
+                server: None,
+                boots: 0,
+                recovers_at: None,
+            });
             self.network.borrow_mut().add_node();
             host
         })
@@ -57,17 +67,22 @@ impl Cluster {
         main: impl FnOnce(&Cx) -> T + 'static,
     ) -> (Rc<Process>, JoinHandle<T>) {
         self.network.borrow_mut().power_on(host, false);
-        self.booted.update(|count| count + 1);
-        let (process, task) = Process::start(
-            &self.threads,
-            &self.network,
-            &self.devices(host),
-            self.booted.get(),
-            main,
-        );
+        self.world.hosts.borrow_mut().set_disk_fault(host, false);
+        let (devices, actor) = (self.devices(host), self.next_actor(host));
+        let (process, task) = Process::start(&self.threads, &self.network, &devices, actor, main);
         let earlier = self.hosts.borrow_mut()[host].process.replace(Rc::clone(&process));
         earlier.inspect(|earlier| self.threads.end(earlier));
         (process, task.unwrap_or_else(|error| panic!("cannot start a host: {error}")))
+    }
+
+    fn next_actor(&self, host: usize) -> Actor {
+        let boots = &mut self.hosts.borrow_mut()[host].boots;
+        *boots += 1;
+        self.booted.update(|count| count + 1);
+        match self.world.state.borrow().has_version_1_rules {
+            true => Actor { boot: self.booted.get(), ..Actor::TEST },
+            false => Actor { boot: *boots, ..Actor::of_host(host) },
+        }
     }
 
     /// Starts a server that is down, and returns whether `host` is a server.
@@ -81,6 +96,10 @@ impl Cluster {
     }
 
     pub(super) fn stop(&self, host: usize, how: Stop) {
+        // A pause of a host that is down does nothing, so it must not keep that from coming back.
+        if how != Stop::Pause || self.process(host).is_some() {
+            self.hosts.borrow_mut()[host].recovers_at = None;
+        }
         match how {
             Stop::Crash if self.process(host).is_some() => {
                 self.note("crash", host);
@@ -118,14 +137,23 @@ impl Cluster {
 
     pub(super) fn begin_outage(&self, Outage { host, stop, length }: Outage) {
         self.stop(host, stop);
-        self.recoveries
-            .borrow_mut()
-            .entry(self.world.now.get() + length)
-            .or_default()
-            .push((host, stop));
+        let end = self.world.now.get() + length;
+        self.hosts.borrow_mut()[host].recovers_at = Some(end);
+        self.recoveries.borrow_mut().entry(end).or_default().push((host, stop));
     }
 
-    pub(super) fn end_outage(&self, host: usize, stop: Stop) {
+    /// Ends the random outages that last until `now`.
+    #[inline]
+    pub(super) fn recover(&self, now: Instant) {
+        let due = self.recoveries.borrow_mut().remove(&now);
+        for (host, stop) in due.into_iter().flatten() {
+            if self.hosts.borrow()[host].recovers_at == Some(now) {
+                self.end_outage(host, stop);
+            }
+        }
+    }
+
+    fn end_outage(&self, host: usize, stop: Stop) {
         if stop == Stop::Pause {
             return self.set_paused(host, false);
         }

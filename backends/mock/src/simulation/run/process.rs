@@ -15,6 +15,7 @@ use super::core_loop::CoreLoop;
 use super::sources::Sources;
 use super::thread::{Purpose, Thread};
 use super::threads::Threads;
+use crate::simulation::choice::Actor;
 use crate::simulation::disk::{HostDevices, OpenFiles};
 use crate::simulation::entropy::Entropy;
 use crate::simulation::net::{Interface, Network};
@@ -27,8 +28,8 @@ const THREAD_STACK: usize = if usize::BITS < 64 { 1 << 20 } else { 2 << 20 };
 
 pub(super) struct Process {
     this: Weak<Self>,
-    /// Which start of any host it is, counting from 1.
-    pub(super) number: u32,
+    /// What its tasks' actors have in common.
+    pub(super) actor: Actor,
     pub(super) host_name: Rc<str>,
     pub(super) sockets: Rc<Interface>,
     files: OpenFiles,
@@ -41,6 +42,8 @@ pub(super) struct Process {
     pub(super) first_thread: usize,
     pub(super) other_threads: RefCell<BTreeSet<usize>>,
     started_threads: Cell<u32>,
+    /// Those of them that are not for a core.
+    started_helpers: Cell<u32>,
     /// The tasks that block their threads, by kernel. A task that is taken out gives up.
     blocking: RefCell<BTreeMap<usize, Waker>>,
 
@@ -56,12 +59,12 @@ impl Process {
         threads: &Rc<Threads>,
         network: &Rc<RefCell<Network>>,
         devices: &Rc<HostDevices>,
-        number: u32,
+        actor: Actor,
         main: impl FnOnce(&Cx) -> T + 'static,
     ) -> (Rc<Self>, Result<JoinHandle<T>>) {
         let process = Rc::new_cyclic(|this| Self {
             this: this.clone(),
-            number,
+            actor,
             host_name: devices.world.host_name(devices.host),
             sockets: Rc::new(Interface::new(Rc::clone(network), Rc::clone(devices))),
             files: OpenFiles::new(Rc::clone(devices)),
@@ -72,6 +75,7 @@ impl Process {
             first_thread: threads.next_index(),
             other_threads: RefCell::default(),
             started_threads: Cell::new(0),
+            started_helpers: Cell::new(0),
             blocking: RefCell::default(),
             main_ended: Cell::new(false),
             is_closing: Cell::new(false),
@@ -156,7 +160,7 @@ impl Machine for Process {
     }
 
     fn fill_random(&self, bytes: &mut [u8]) -> Result<()> {
-        self.entropy.fill(self.world(), self.number, bytes);
+        self.entropy.fill(self.world(), self.actor, bytes);
         Ok(())
     }
 
@@ -171,7 +175,8 @@ impl Machine for Process {
 
 impl machine::Process for Process {
     fn start_thread(&self, name: &str, body: Box<dyn FnOnce(&Cx)>) -> Result<()> {
-        let name = &format!("{name}-{}", self.started_threads.get() + 1);
+        self.started_helpers.update(|count| count + 1);
+        let name = &format!("{name}-{}", self.started_helpers.get());
         let thread =
             self.add_thread(Purpose { name, stack_size: Some(THREAD_STACK), is_internal: false })?;
         thread.cx.task().name("main").spawn(body)?.detach();
@@ -190,10 +195,11 @@ impl machine::Process for Process {
 
     fn switch_threads(&self, cx: &Cx, operation: &'static str) {
         if !self.is_dead() && cx.task_id().is_some() {
-            self.world().state.borrow_mut().set_blocking(true);
-            cx.give_way(operation);
-            self.world().state.borrow_mut().set_blocking(false);
+            self.world().state.borrow_mut().begin_thread_call();
         }
+        // Also once it is dead, or a task that ignores errors could never be stopped.
+        cx.give_way(operation);
+        self.world().state.borrow_mut().end_thread_call();
     }
 
     fn block_thread(&self, cx: &Cx, wait: Wait<'_>, done: &mut dyn FnMut() -> bool) -> Result<()> {
@@ -204,12 +210,12 @@ impl machine::Process for Process {
         }
         let kernel = cx.kernel_address();
         self.blocking.borrow_mut().insert(kernel, cx.waker()?);
-        self.world().state.borrow_mut().set_blocking(true);
+        self.world().state.borrow_mut().begin_thread_call();
         let interruption =
             || (!self.blocking.borrow().contains_key(&kernel)).then_some(Err(Error::Cancelled));
         let outcome =
             cx.park_until(&wait.uncancellable(), || done().then_some(Ok(())).or_else(interruption));
-        self.world().state.borrow_mut().set_blocking(false);
+        self.world().state.borrow_mut().end_thread_call();
         self.blocking.borrow_mut().remove(&kernel);
         outcome?
     }

@@ -80,6 +80,12 @@ impl Thread {
         Self { kernel: RefCell::new(kernel), cx, hooks, due: Cell::new(Instant::NEVER) }
     }
 
+    /// Its kernel, and its host's name.
+    #[inline]
+    pub(super) fn identity(&self) -> (Cx, Rc<str>) {
+        (self.cx.clone(), Rc::clone(&self.hooks.process.host_name))
+    }
+
     #[inline]
     pub(super) fn live_tasks(&self) -> usize {
         self.cx.counters().live
@@ -101,8 +107,10 @@ impl Thread {
     pub(super) fn run(&self, task: ReadyTask) -> bool {
         let (world, end) = (&self.hooks.world, self.kernel.borrow_mut().run_lent(task));
         let end = end.expect("a simulation cannot run while its thread is panicking");
-        if let SliceEnd::Parked(wait) = end {
-            world.state.borrow_mut().on_wait(world.now.get(), wait);
+        match end {
+            SliceEnd::Parked(wait) => world.state.borrow_mut().on_wait(world.now.get(), wait),
+            SliceEnd::Finished => world.state.borrow_mut().retire(),
+            SliceEnd::Ready => {}
         }
         let has_ended = matches!(end, SliceEnd::Finished);
         if let Some(driver) = &*self.hooks.driver.borrow() {
@@ -156,7 +164,7 @@ impl Hooks {
         // Ids count from 1, and tasks first become ready in that order, so this is a new task.
         if tasks.len() < number as usize {
             tasks.push(state.add_task(NewTask {
-                actor: Actor { boot: self.process.number, thread: self.number, task: number },
+                actor: Actor { thread: self.number, task: number, ..self.process.actor },
                 thread: self.index,
                 host: &self.process.host_name,
                 name: self.task_name(task.id(), task.name()),

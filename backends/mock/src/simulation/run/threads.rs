@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 
+use cokern::machine::SimulatedRun;
 use cokern::{Cx, Instant};
 
 use super::process::Process;
@@ -54,7 +55,7 @@ impl Threads {
     pub(super) fn remove(&self, index: usize) {
         let thread = self.all.borrow_mut().get_mut(index).and_then(Option::take);
         if let Some(thread) = thread {
-            self.running_on(thread.cx.clone(), || drop(thread));
+            self.running_on(thread.identity(), || drop(thread));
         }
     }
 
@@ -66,9 +67,11 @@ impl Threads {
     }
 
     #[inline]
-    fn running_on<T>(&self, cx: Cx, run: impl FnOnce() -> T) -> T {
-        let outer = self.running.replace(Some(cx));
+    fn running_on<T>(&self, (cx, host): (Cx, Rc<str>), run: impl FnOnce() -> T) -> T {
+        let (outer, outer_host) =
+            (self.running.replace(Some(cx)), SimulatedRun::replace_host(Some(host)));
         let value = run();
+        SimulatedRun::replace_host(outer_host);
         self.running.set(outer);
         value
     }
@@ -129,7 +132,7 @@ impl Threads {
             let index = state().ready.thread_of(task);
             let lent = state().take_lent(task);
             let (lent, thread) = lent.zip(self.get(index)).expect("a ready task has a kernel");
-            let has_ended = self.running_on(thread.cx.clone(), || thread.run(lent));
+            let has_ended = self.running_on(thread.identity(), || thread.run(lent));
             self.collect_from(&thread);
             if has_ended {
                 self.remove_if_done(thread);
@@ -172,7 +175,7 @@ impl Threads {
             while std::mem::take(&mut has_run) {
                 for thread in &threads {
                     for _ in 0..thread.live_tasks().min(left) {
-                        if !self.running_on(thread.cx.clone(), || thread.step_alone()) {
+                        if !self.running_on(thread.identity(), || thread.step_alone()) {
                             break;
                         }
                         (left, has_run) = (left - 1, true);

@@ -101,9 +101,15 @@ impl Replay {
         let kinds = if version == 1 { &Kind::ALL[..=Kind::Crash as usize] } else { Kind::ALL };
         let (steps, mut script) = (small(number())?, Script::new());
         for _ in 0..number()? {
-            let (boot, thread) =
-                (small(number())?, if version == 1 { 0 } else { small(number())? });
-            let actor = Actor { boot, thread, task: small(number())? };
+            let actor = match version {
+                1 => Actor { boot: small(number())?, task: small(number())?, ..Actor::TEST },
+                _ => Actor {
+                    host: small(number())?,
+                    boot: small(number())?,
+                    thread: small(number())?,
+                    task: small(number())?,
+                },
+            };
             let kind = *kinds.get(small(number())? as usize)?;
             script.insert(Key { actor, kind, nth: small(number())? }, number()?);
         }
@@ -132,14 +138,11 @@ fn checksum(version: u32, body: &[u8]) -> [u8; 4] {
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let choices = self.script.iter().flat_map(|(Key { actor, kind, nth }, value)| {
-            [
-                actor.boot.into(),
-                actor.thread.into(),
-                actor.task.into(),
-                *kind as u64,
-                (*nth).into(),
-                *value,
-            ]
+            let Actor { host, boot, thread, task } = *actor;
+            [host, boot, thread, task, *kind as u32, *nth]
+                .map(u64::from)
+                .into_iter()
+                .chain([*value])
         });
         let mut bytes = Vec::from(self.simulation_id.to_le_bytes());
         for number in [self.steps.into(), self.script.len() as u64].into_iter().chain(choices) {

@@ -117,7 +117,7 @@ impl Report {
             let legend = if reorderings.0 > 0 { " (*)" } else { "" };
             writeln!(f, "Shrunk to {reorderings}{legend}, {faults} and {choices}.")?;
         }
-        if steps.len() < trace.steps.len() {
+        if let Some(left_out) = left_out {
             write!(f, "Each line is the last call of a task's turn")?;
             if left_out > 0 {
                 write!(f, ", and {left_out} other lines are left out")?;

@@ -1,7 +1,7 @@
 //! Shrinking: removing and lowering the choices of a failing run while it still fails.
 
 use super::TestCase;
-use crate::simulation::choice::{ChoiceSource, Kind, Script, script_of};
+use crate::simulation::choice::{Actor, ChoiceSource, Key, Kind, Script, script_of};
 use crate::simulation::run::{Keep, Outcome};
 use crate::simulation::world::Verdict;
 
@@ -34,6 +34,7 @@ pub(super) fn shrink(case: &TestCase<'_>, found: &Outcome, goal: &Verdict) -> Sc
     loop {
         let before = size(&shrinker.best);
         shrinker.remove_kinds();
+        shrinker.remove_restarts();
         shrinker.remove_ranges();
         shrinker.remove_pairs();
         shrinker.lower_values();
@@ -102,6 +103,31 @@ impl Shrinker<'_> {
         self.attempt(|script| script.retain(|key, _| !key.kind.is_fault()));
         for &kind in Kind::ALL {
             self.attempt(|script| script.retain(|key, _| key.kind != kind));
+        }
+    }
+
+    /// Tries without each crash or power cut, the latest first. The host then starts once less, so one of
+    /// its starts loses its choices, and those of the later ones move up.
+    fn remove_restarts(&mut self) {
+        let stops = self.best.keys().filter(|key| matches!(key.kind, Kind::Crash | Kind::PowerCut));
+        for stop in Vec::from_iter(stops.rev().copied()) {
+            for gone in [stop.actor.boot, stop.actor.boot.saturating_add(1)] {
+                let moved = |(key, value): (Key, u64)| match key.actor {
+                    _ if key == stop => None,
+                    Actor { host, boot, .. } if host != stop.actor.host || boot < gone => {
+                        Some((key, value))
+                    }
+                    Actor { boot, .. } if boot == gone => None,
+                    actor => {
+                        Some((Key { actor: Actor { boot: actor.boot - 1, ..actor }, ..key }, value))
+                    }
+                };
+                if self.attempt(|script| {
+                    *script = std::mem::take(script).into_iter().filter_map(moved).collect()
+                }) {
+                    break;
+                }
+            }
         }
     }
 

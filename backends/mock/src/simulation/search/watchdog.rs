@@ -38,11 +38,15 @@ fn act(beacon: &Arc<Beacon>, ticks: u32) {
     // The test itself may be waiting for something of its own, so only a task ends the process.
     let aborts = ticks == TICKS_TO_ABORT && beacon.is_in_task();
     if ticks == TICKS_TO_REPORT || aborts {
-        let mut text = format!(
-            "\ncokern: endless loop: no blocking call for {:?}, so no other task can run and no time can pass\n",
-            TICK * ticks
+        let (who, time) = (beacon.runner(), TICK * ticks);
+        let run =
+            beacon.seed().map_or("a replay, a regression or an exhaustive search".into(), |seed| {
+                format!("the run with seed {seed} (COKERN_SEED={seed})")
+            });
+        let text = format!(
+            "\ncokern: in {run}, {who} has made no blocking call for {time:?}. If it is in an endless loop, or \
+             waits for a `std` lock or channel, the simulation cannot go on.\n"
         );
-        _ = beacon.describe(&mut text);
         // Unlike `eprint!`, this is not captured by the test harness, which would never show it.
         _ = io::stderr().write_all(text.as_bytes());
     }

@@ -26,7 +26,8 @@ pub enum Schedule {
     /// Every run with at most this many departures from the plain one, in which tasks run in a
     /// real kernel's order until they wait. The test's own choices and ties are all tried, at no cost.
     ///
-    /// A fault, the highest latency and a read or write of one byte each count as a departure.
+    /// A fault, the highest latency and a read or write of one byte each count as a departure. A
+    /// fault is tried in only one way: the longest outage, and a crash after its call.
     /// [`Summary::is_complete`](crate::Summary::is_complete) says whether the search finished.
     Exhaustive {
         /// The bound. Two is usually enough, and each one more multiplies the runs.

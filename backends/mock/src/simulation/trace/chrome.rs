@@ -66,7 +66,7 @@ fn slice(step: &Step, pid: usize, tid: usize, start: u64) -> Value {
     let (category, prefix) = match step.role {
         _ if step.waits => ("wait", "waits in "),
         Role::Notable => ("event", ""),
-        Role::Call | Role::Effect | Role::Edge => ("call", ""),
+        Role::Call | Role::Effect | Role::Edge | Role::Quiet => ("call", ""),
     };
     json!({
         "ph": "X",

@@ -19,11 +19,13 @@ impl Step {
 }
 
 impl Trace {
-    /// The steps for a report: the causes, and the end of the run. Also returns how many lines were left
-    /// out, of those that [`Trace::condensed`] gives.
-    pub(crate) fn excerpt(&self) -> (Vec<Step>, usize) {
-        if self.steps.len() <= USUAL_LINES {
-            return (self.steps.clone(), 0);
+    /// The steps for a report: the causes, and the end of the run. If they come from
+    /// [`Trace::condensed`], it also returns how many of those were left out.
+    pub(crate) fn excerpt(&self) -> (Vec<Step>, Option<usize>) {
+        let worth_a_line =
+            || self.steps.iter().filter(|step| step.role != Role::Quiet || step.reordered);
+        if worth_a_line().count() <= USUAL_LINES {
+            return (worth_a_line().cloned().collect(), None);
         }
         let lines = self.condensed();
         let mut shown = causes_to_show(&lines);
@@ -32,7 +34,7 @@ impl Trace {
         last_hidden.take(others.max(FEWEST_OTHERS)).for_each(|shown| *shown = true);
         let left_out = shown.iter().filter(|shown| !**shown).count();
         let kept = lines.into_iter().zip(shown).filter_map(|(step, shown)| shown.then_some(step));
-        (kept.collect(), left_out)
+        (kept.collect(), Some(left_out))
     }
 
     /// The notable steps, and the last call of each turn.
@@ -40,7 +42,7 @@ impl Trace {
         let mut kept = Vec::new();
         for turn in self.steps.chunk_by(|a, b| a.turn == b.turn) {
             let has_acted = |step: &Step| match step.role {
-                Role::Edge => false,
+                Role::Edge | Role::Quiet => false,
                 Role::Effect => true,
                 Role::Call | Role::Notable => !step.waits,
             };

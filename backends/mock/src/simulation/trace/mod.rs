@@ -52,8 +52,10 @@ pub struct Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The start or the end of a task, or a step that only repeats another.
+    /// The start or the end of a task.
     Edge,
+    /// A step of cokern's own, or one that only repeats another.
+    Quiet,
     Call,
     /// A call that had its effect before it waited.
     Effect,

@@ -1,5 +1,4 @@
-//! What a simulating thread is doing, for a report that cannot wait for the run to end: that of a stack
-//! overflow, which a signal handler writes, or of an endless loop, which another thread does.
+//! What a simulating thread is doing, for another thread to report if it stops taking steps.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -98,31 +97,18 @@ impl Beacon {
         self.task.load(Relaxed) > 0
     }
 
-    /// Says who runs, and how to repeat that. It neither allocates nor waits.
-    pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        let Ok(details) = self.details.try_lock() else { return Ok(()) };
-        let Details { seed, text, tasks } = &*details;
-        // The seed comes first, since `out` may have no room for long names.
-        match seed {
-            Some(seed) => writeln!(
-                out,
-                "Simulation failed with seed {seed}. Run it again with COKERN_SEED={seed}."
-            ),
-            None => writeln!(
-                out,
-                "Simulation failed in a replay, a regression or an exhaustive search."
-            ),
-        }?;
-        let Some(&([start, a, b, c], number)) = tasks.get(self.task.load(Relaxed).wrapping_sub(1))
-        else {
-            return writeln!(out, "The test itself was running.");
-        };
-        let task = TaskName { thread: &text[a..b], name: &text[b..c], number };
-        writeln!(out, "Task '{}' on host '{}' was running.", Text(task), Text(&text[start..a]))
+    pub(crate) fn seed(&self) -> Option<u64> {
+        self.details().seed
     }
 
-    /// [`Beacon::describe`] for the calling thread.
-    pub(crate) fn describe_own(out: &mut dyn fmt::Write) -> fmt::Result {
-        OWN.try_with(|beacon| beacon.describe(out)).unwrap_or(Ok(()))
+    /// Who is running, as a report names it.
+    pub(crate) fn runner(&self) -> String {
+        let Details { text, tasks, .. } = &*self.details();
+        let Some(&([start, a, b, c], number)) = tasks.get(self.task.load(Relaxed).wrapping_sub(1))
+        else {
+            return "the test itself".into();
+        };
+        let task = TaskName { thread: &text[a..b], name: &text[b..c], number };
+        format!("task '{}' on host '{}'", Text(task), Text(&text[start..a]))
     }
 }

@@ -23,10 +23,13 @@ struct Host {
     name: Rc<str>,
     is_server: bool,
     has_had_failed_sync: bool,
+    /// Since it was last started.
+    has_had_disk_fault: bool,
 }
 
 /// What a failed sync has lost shows only after a power cut, so that becomes this many times as likely.
 const CUTS_AFTER_FAILED_SYNC: u64 = 10;
+const TIME_TO_RESTART: Duration = Duration::from_millis(100);
 
 impl Hosts {
     pub(crate) fn len(&self) -> usize {
@@ -45,13 +48,22 @@ impl Hosts {
         }
         let name = Rc::<str>::from(name);
         self.numbers.insert(Rc::clone(&name), self.all.len());
-        self.all.push(Host { name, is_server: false, has_had_failed_sync: false });
+        self.all.push(Host {
+            name,
+            is_server: false,
+            has_had_failed_sync: false,
+            has_had_disk_fault: false,
+        });
         self.all.len() - 1
     }
 
     /// Only servers stop at random, since only they can be started again.
     pub(crate) fn set_server(&mut self, host: usize, is_server: bool) {
         self.all[host].is_server = is_server;
+    }
+
+    pub(crate) fn set_disk_fault(&mut self, host: usize, has_had: bool) {
+        self.all[host].has_had_disk_fault = has_had;
     }
 
     /// Set by a failed sync, and cleared by a power cut.
@@ -90,6 +102,15 @@ impl World {
         let choice = choose(Stop::Crash, Kind::Crash, faults.crashes)
             .or_else(|| choose(Stop::PowerCut, Kind::PowerCut, faults.power_cuts));
         choice.is_some_and(|choice| choice <= OUTAGES)
+    }
+
+    /// A server's function has returned an error. Giving up is a right answer to a disk that fails, so
+    /// then it is treated as a process that exits and that a supervisor starts again.
+    pub(crate) fn server_has_failed(&self, host: usize) {
+        let Host { is_server, has_had_disk_fault, .. } = self.hosts.borrow().all[host];
+        if is_server && has_had_disk_fault && self.outage.get().is_none() {
+            self.outage.set(Some(Outage { host, stop: Stop::Crash, length: TIME_TO_RESTART }));
+        }
     }
 
     /// Perhaps has `host` pause, and returns whether it does.

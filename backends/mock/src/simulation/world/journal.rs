@@ -102,7 +102,7 @@ impl Journal {
         let says_nothing = std::mem::take(&mut task.has_acted) || task.is_internal;
         task.failed_call.take_if(|_| !says_nothing);
         self.call = Some(self.trace.steps.len());
-        self.add(time, if says_nothing { Role::Edge } else { Role::Call }, operation, place(at))
+        self.add(time, if says_nothing { Role::Quiet } else { Role::Call }, operation, place(at))
     }
 
     #[cold]

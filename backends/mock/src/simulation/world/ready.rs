@@ -32,8 +32,9 @@ struct Task {
     rank: Option<i64>,
     /// Odd while it is in `Ready::arrivals`.
     arrivals: u32,
-    /// The task of its thread that was added before it.
+    /// Its neighbours among the live tasks of its thread.
     older: Option<usize>,
+    newer: Option<usize>,
 }
 
 #[derive(Default)]
@@ -71,8 +72,26 @@ impl Ready {
 
     pub(super) fn add_task(&mut self, thread: usize, rank: Option<i64>) {
         let older = self.threads[thread].newest.replace(self.tasks.len());
-        self.tasks.push(Task { thread, priority: Priority::Normal, rank, arrivals: 0, older });
+        older.inspect(|older| self.tasks[*older].newer = self.threads[thread].newest);
+        self.tasks.push(Task {
+            thread,
+            priority: Priority::Normal,
+            rank,
+            arrivals: 0,
+            older,
+            newer: None,
+        });
         self.arrivals.add_task();
+    }
+
+    /// `task` has ended.
+    pub(super) fn retire(&mut self, task: usize) {
+        let Task { thread, older, newer, .. } = self.tasks[task];
+        older.inspect(|older| self.tasks[*older].newer = newer);
+        match newer {
+            Some(newer) => self.tasks[newer].older = older,
+            None => self.threads[thread].newest = older,
+        }
     }
 
     #[inline]
@@ -162,9 +181,16 @@ impl Ready {
 
     /// Lets only `task` run on its thread, or all again.
     pub(super) fn set_blocking(&mut self, task: usize, blocks: bool, step: u64) {
-        let thread = self.thread_of(task);
-        self.threads[thread].blocked_by = blocks.then_some(task);
-        self.sort_out(thread, step);
+        if self.is_blocking(task) != blocks {
+            let thread = self.thread_of(task);
+            self.threads[thread].blocked_by = blocks.then_some(task);
+            self.sort_out(thread, step);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_blocking(&self, task: usize) -> bool {
+        self.threads[self.thread_of(task)].blocked_by == Some(task)
     }
 
     /// Queues a thread's ready tasks anew, after a change in which of them may run.

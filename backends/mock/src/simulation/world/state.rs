@@ -50,6 +50,7 @@ struct Task {
     /// What runs it, while it is ready.
     lent: Option<ReadyTask>,
     lookup: Lookup,
+    is_in_thread_call: bool,
 }
 
 /// How far a task is in a call that takes a host name as well as an address.
@@ -115,7 +116,14 @@ impl State {
 
     fn push_task(&mut self, actor: Actor, thread: usize, rank: Option<i64>) {
         let drawn = Default::default();
-        self.tasks.push(Task { actor, drawn, call: None, lent: None, lookup: Lookup::None });
+        self.tasks.push(Task {
+            actor,
+            drawn,
+            call: None,
+            lent: None,
+            lookup: Lookup::None,
+            is_in_thread_call: false,
+        });
         self.ready.add_task(thread, rank);
     }
 
@@ -142,9 +150,22 @@ impl State {
         self.ready.set_stopped(thread, stopped, self.steps);
     }
 
-    /// Lets only the current task run on its thread, or all again.
-    pub(crate) fn set_blocking(&mut self, blocks: bool) {
-        self.ready.set_blocking(self.current, blocks, self.steps);
+    /// The current task begins a call that blocks its whole thread. The thread's other tasks are held back
+    /// until it makes another kind of call, or ends: before that they could not run anyway.
+    pub(crate) fn begin_thread_call(&mut self) {
+        self.tasks[self.current].is_in_thread_call = true;
+        self.ready.set_blocking(self.current, true, self.steps);
+    }
+
+    pub(crate) fn end_thread_call(&mut self) {
+        self.tasks[self.current].is_in_thread_call = false;
+    }
+
+    #[inline]
+    fn free_thread(&mut self) {
+        if self.ready.is_blocking(self.current) && !self.tasks[self.current].is_in_thread_call {
+            self.ready.set_blocking(self.current, false, self.steps);
+        }
     }
 
     /// Whether the current task's `connect` or `send_to` was given a host name.
@@ -163,6 +184,7 @@ impl State {
     /// Returns whether to preempt the current task before `call`.
     #[inline]
     pub(super) fn on_call(&mut self, call: Call, may_have_woken: bool, now: Instant) -> bool {
+        self.free_thread();
         let (caller, Call { operation, location, .. }) = (self.current, call);
         let task = &mut self.tasks[caller];
         // A lookup inside another call is not a second point at which to switch.
@@ -225,6 +247,7 @@ impl State {
     /// Records that the current task has parked.
     #[inline]
     pub(crate) fn on_wait(&mut self, now: Instant, wait: Suspension) {
+        self.free_thread();
         let (task, site) = (&mut self.tasks[self.current], (wait.operation, wait.location));
         let is_other = task.call.replace(site).is_none_or(|call| call.0 != wait.operation);
         task.lookup = Lookup::None;
@@ -235,7 +258,13 @@ impl State {
         }
     }
 
-    /// Records that the current task has ended.
+    /// Call it after the current task's last slice.
+    pub(crate) fn retire(&mut self) {
+        self.free_thread();
+        self.ready.retire(self.current);
+    }
+
+    /// Records that the current task's function has ended.
     pub(crate) fn on_end(&mut self, now: Instant) {
         (self.last_spawn_or_end, self.length) = (self.steps, self.length + 1);
         self.journal.iter_mut().for_each(|journal| journal.end(now));

@@ -128,8 +128,11 @@ impl Sim {
     }
 
     /// Adds a host that runs `main` again whenever it is restarted. Only such hosts suffer random
-    /// [crashes](crate::Faults::crashes), power cuts and pauses. What `main` captures survives them. If it
-    /// returns, reports show its result.
+    /// [crashes](crate::Faults::crashes), power cuts and pauses. What `main` captures survives them,
+    /// but a lock that a crashed task holds stays locked, and a channel may still serve that task.
+    ///
+    /// If `main` returns, reports show its result. If that is an `Err` and its disk has had a random fault,
+    /// the host is restarted 100 ms later, as by a supervisor.
     ///
     /// # Panics
     /// As [`host`](Sim::host).
@@ -137,7 +140,13 @@ impl Sim {
     pub fn server<T: fmt::Debug>(&self, name: &str, main: impl Fn(&Cx) -> T + 'static) {
         let (host, world, at) =
             (self.vacant_host(name), Rc::clone(&self.0.world), Location::caller());
-        let server = Rc::new(move |cx: &Cx| note_result(&world, cx, at, &main(cx)));
+        let server = Rc::new(move |cx: &Cx| {
+            let result = main(cx);
+            note_result(&world, cx, at, &result);
+            if format!("{result:?}").starts_with("Err(") {
+                world.server_has_failed(host);
+            }
+        });
         self.0.set_server(host, Some(Rc::clone(&server) as _));
         self.0.boot(host, move |cx| server(cx)).1.detach();
     }
