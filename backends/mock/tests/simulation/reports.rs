@@ -1,10 +1,12 @@
 //! A report shows what a failure needs, however much else went on.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Result};
 use cokern_linux::fs;
+use cokern_linux::sync::{Caller, Semaphore};
 use cokern_mock::{Cause, Faults, Sim, Simulation};
 
 use crate::support::{alone, assert_has, fails, ms};
@@ -58,6 +60,19 @@ fn random_bytes_and_lengths_that_decide_nothing_leave_a_replay() {
     assert_has(&report, "0 reorderings, 1 fault");
     let replay = Simulation::new().replay(&report.replay().unwrap().to_string());
     assert_eq!(replay.run(test).unwrap_err().cause(), Cause::Panic);
+}
+
+#[test]
+fn joins_and_calls_that_block_a_thread_show_where_the_program_makes_them() {
+    let trace = Simulation::new().trace(0, |sim| {
+        alone(sim, |cx| {
+            cx.spawn(|_| ())?.join(cx).unwrap();
+            Semaphore::new(1).acquire(Caller::thread()).map(drop)
+        });
+    });
+    let files =
+        trace.steps().iter().filter_map(|step| step.location.as_ref()).map(|place| &place.0);
+    assert_eq!(BTreeSet::from_iter(files), [&file!().to_owned()].into());
 }
 
 #[test]

@@ -113,7 +113,10 @@ impl Cx {
     pub(crate) unsafe fn begin_unchecked(&self, operation: &'static str) -> Result<TaskPtr> {
         // SAFETY: as in `begin`.
         unsafe {
-            self.blockable().inspect(|&task| _ = self.scheduler().count_call(task, operation))
+            // Not in a closure, which would hide the caller's location.
+            let task = self.blockable()?;
+            self.scheduler().count_call(task, operation);
+            Ok(task)
         }
     }
 
