@@ -6,7 +6,8 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(switch, values(any()))");
-    println!("cargo::rustc-check-cfg=cfg(annotated, frame_pointers, mainline, stack_limit)");
+    println!("cargo::rustc-check-cfg=cfg(annotated, apx, frame_pointers, mainline)");
+    println!("cargo::rustc-check-cfg=cfg(has_fpu, sibling_switch, stack_limit)");
 
     let target = var("TARGET");
     println!("cargo::rustc-cfg=switch=\"{}\"", switch(&target));
@@ -16,11 +17,17 @@ fn main() {
     if target.starts_with("thumbv7") || target.contains("m.main") {
         println!("cargo::rustc-cfg=mainline");
     }
+    if target.starts_with("thumbv7em") && target.ends_with("hf") {
+        println!("cargo::rustc-cfg=sibling_switch");
+    }
     let annotated = ["ASAN", "TSAN", "VALGRIND"].iter().any(|tool| has_feature(tool));
     if annotated && var("CARGO_CFG_TARGET_OS") == "linux" {
         println!("cargo::rustc-cfg=annotated");
     }
     let flags = var("CARGO_ENCODED_RUSTFLAGS");
+    if switch(&target) == "x86_64" && uses_apx(&target, &flags) {
+        println!("cargo::rustc-cfg=apx");
+    }
     let shadow_stack = |flag: &str| {
         flag.contains("cf-protection=")
             || flag.contains("branch-protection=") && flag.contains("gcs")
@@ -32,6 +39,31 @@ fn main() {
         !flags.contains("shadow-call-stack"),
         "cokern does not switch the register of a ShadowCallStack, so tasks would return into each other"
     );
+}
+
+/// Whether the compiler uses APX's registers. Stable Rust has no `cfg` for that, and `target-cpu=native`
+/// does not tell, so this compiles a function that keeps many values live, and reads the result.
+fn uses_apx(target: &str, flags: &str) -> bool {
+    let chooses = |flag: &&str| flag.contains("target-cpu=") || flag.contains("target-feature=");
+    let choices: Vec<_> = flags.split('\x1f').filter(chooses).collect();
+    if choices.is_empty() {
+        return false;
+    }
+    let source = format!("{}/many_values.rs", var("OUT_DIR"));
+    let loads: String = (0..24).map(|n| format!("let v{n} = *from[{n}]; ")).collect();
+    let stores: String = (0..24).map(|n| format!("*to[{n}] = v{n}; ")).collect();
+    let parameters = "from: &[*const u64; 24], to: &[*mut u64; 24]";
+    let text =
+        format!("#![no_std] #[no_mangle] pub unsafe fn copy({parameters}) {{ {loads}{stores} }}");
+    std::fs::write(&source, text).expect("OUT_DIR is writable");
+    let mut rustc = Command::new(var("RUSTC"));
+    for choice in choices {
+        rustc.args(["-C", &choice[choice.find("target-").unwrap_or(0)..]]);
+    }
+    rustc.args([&source, "-O", "--crate-type=lib", "--target", target, "--emit=asm=-"]);
+    // If the compiler cannot say, take the switch that is right either way.
+    let output = rustc.output().ok().filter(|output| output.status.success());
+    output.is_none_or(|output| String::from_utf8_lossy(&output.stdout).contains("r16"))
 }
 
 /// Turns off the hardware shadow stack, which would fault after the first switch. The linker marks

@@ -7,7 +7,7 @@
 /// It is known on Cortex-M and on 32-bit RISC-V in machine mode, and false everywhere else.
 #[inline(always)]
 pub fn in_critical_section() -> bool {
-    #[allow(unused_mut, reason = "hosted targets have nothing to read")]
+    #[allow(unused_mut, unused_assignments, reason = "only firmware has anything to read")]
     let mut masked = 0_usize;
     #[cfg(switch = "cortex_m")]
     // SAFETY: only reads registers.
@@ -17,7 +17,7 @@ pub fn in_critical_section() -> bool {
             ".if {mainline}",
             "mrs {1}, basepri; orrs {0}, {1}; mrs {1}, faultmask; orrs {0}, {1}",
             ".endif",
-            inout(reg) masked,
+            out(reg) masked,
             out(reg) _,
             mainline = const cfg!(mainline) as u8,
             options(nomem, nostack),
@@ -29,7 +29,7 @@ pub fn in_critical_section() -> bool {
     unsafe {
         core::arch::asm!(
             "csrr {0}, mstatus; not {0}, {0}; andi {0}, {0}, 8",
-            inout(reg) masked,
+            out(reg) masked,
             options(nomem, nostack),
         );
     }

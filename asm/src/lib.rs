@@ -22,5 +22,5 @@ mod context;
 mod critical;
 
 pub use arch::{STACK_ALIGN, STACK_OVERHEAD, prefetch, stack_pointer};
-pub use context::{Context, Entry, Parent, switch, switch_sharing};
+pub use context::{Context, Entry, Parent, switch, switch_sharing, switch_siblings};
 pub use critical::in_critical_section;

@@ -4,6 +4,9 @@
 //! The switch is a call, because `bl` records in the return address whether to resume in Arm or
 //! Thumb code. Programs unwind by the tables of Arm's exception-handling ABI and debuggers by
 //! DWARF, so `root` has both.
+//!
+//! With the soft-float ABI the compiler may not know of `d8` to `d15`, though C built with
+//! `-mfloat-abi=softfp` uses them. The switch then saves them itself, if the processor has them.
 
 #![allow(unsafe_code)]
 
@@ -76,6 +79,52 @@ unsafe extern "C" fn swap() {
     )
 }
 
+/// [`swap`], which also keeps `d8` to `d15` if `r3` is not zero.
+#[cfg(not(target_abi = "eabihf"))]
+#[unsafe(naked)]
+unsafe extern "C" fn swap_keeping_float() {
+    naked_asm!(
+        ".fnstart",
+        "cmp r3, #0",
+        "beq {swap}",
+        ".fpu vfpv2",
+        ".save {{r11, lr}}",
+        "push {{r11, lr}}",
+        ".vsave {{d8-d15}}",
+        "vpush {{d8-d15}}",
+        "bl {swap}",
+        "vpop {{d8-d15}}",
+        "pop {{r11, lr}}",
+        "bx lr",
+        ".fnend",
+        swap = sym swap,
+    )
+}
+
+/// Not zero if there are floating-point registers, and they may be used.
+#[cfg(not(target_abi = "eabihf"))]
+#[inline]
+fn float_registers() -> usize {
+    cfg_select! {
+        any(target_os = "linux", target_os = "android") => {
+            use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+            unsafe extern "C" {
+                safe fn getauxval(kind: usize) -> usize;
+            }
+            const AT_HWCAP: usize = 16;
+            const HWCAP_VFP: usize = 1 << 6;
+            /// Zero until it has been read.
+            static CAPABILITIES: AtomicUsize = AtomicUsize::new(0);
+            if CAPABILITIES.load(Relaxed) == 0 {
+                CAPABILITIES.store(getauxval(AT_HWCAP) | 1, Relaxed);
+            }
+            CAPABILITIES.load(Relaxed) & HWCAP_VFP
+        }
+        // Other systems have no such query. There the compiler has to be told of the unit.
+        _ => 0,
+    }
+}
+
 #[inline(always)]
 pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
     let reply;
@@ -84,7 +133,12 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
     unsafe {
         asm!(
             "bl {swap}",
+            #[cfg(target_abi = "eabihf")]
             swap = sym swap,
+            #[cfg(not(target_abi = "eabihf"))]
+            swap = sym swap_keeping_float,
+            #[cfg(not(target_abi = "eabihf"))]
+            in("r3") float_registers(),
             in("r1") save,
             in("r2") to,
             inlateout("r0") message => reply,

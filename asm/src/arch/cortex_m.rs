@@ -3,15 +3,16 @@
 //! Prepared stacks use the process stack pointer. The main stack pointer stays at the switch frame
 //! of the context that left the main stack. Interrupt handlers run below that, so a prepared stack
 //! needs room for just one exception frame. The processor does not align the main stack for those
-//! handlers, so the switch frame has four words, to keep it 8-byte aligned, even where the last is
-//! unused.
+//! handlers, so the switch frame has four words, to keep it 8-byte aligned, even where the last only
+//! repeats `r7`.
 //!
 //! On v8-M that word holds `PSPLIM`, the limit of the process stack. No instruction sets the limit
 //! and the stack pointer together, and an interrupt between the two would be checked against the
 //! wrong limit. So the switch moves to the main stack while it sets both.
 //!
-//! The switch is a call, to save flash. Where there is a floating-point unit, the compiler saves
-//! `d8` to `d15` because they are declared clobbered.
+//! The switch is a call, to save flash. With the hard-float ABI, the compiler saves `d8` to `d15`
+//! because they are declared clobbered. With the soft-float one it may not know of them, though C
+//! built with `-mfloat-abi=softfp` uses them, so the switch asks the processor.
 
 #![allow(unsafe_code)]
 
@@ -33,9 +34,9 @@ pub(crate) unsafe fn first_frame(
     data: *mut (),
 ) -> *mut u8 {
     // `PSPLIM` ignores its three lowest bits, so adding 7 rounds the limit up.
-    let limit = stack.start.wrapping_add(7).cast();
+    let last = if cfg!(stack_limit) { stack.start.wrapping_add(7).cast() } else { link.cast() };
     // SAFETY: the caller vouches for the memory.
-    unsafe { super::push(stack.end, [link.cast(), root as *mut (), data, limit, entry as *mut ()]) }
+    unsafe { super::push(stack.end, [link.cast(), root as *mut (), data, last, entry as *mut ()]) }
 }
 
 #[unsafe(naked)]
@@ -86,7 +87,6 @@ unsafe extern "C" fn swap() {
         "isb",
         "3: mov sp, r2",
         "pop {{r2, r3, r6, r7}}",
-        "mov r7, r2",
         "bx r3",
     )
 }
@@ -123,18 +123,58 @@ unsafe extern "C" fn swap() {
     )
 }
 
-#[inline(always)]
-pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
-    let reply;
-    // SAFETY: `to` is a switch frame. Whoever continues this context restores r6, r7 and sp from
-    // the frame that `swap` pushes; all other registers are declared clobbered.
-    unsafe {
+/// [`swap`] between two prepared stacks, where the choice of stack pointer stays as it is.
+#[cfg(sibling_switch)]
+#[unsafe(naked)]
+unsafe extern "C" fn swap_siblings() {
+    naked_asm!(
+        "push {{r6, r7}}",
+        "push {{r7, lr}}",
+        "str sp, [r1]",
+        "mov sp, r2",
+        "pop {{r2, r3, r6, r7}}",
+        "bx r3",
+    )
+}
+
+/// [`swap`], which also keeps `d8` to `d15` if a floating-point unit is turned on.
+#[cfg(all(mainline, not(target_abi = "eabihf")))]
+#[unsafe(naked)]
+unsafe extern "C" fn swap_keeping_float() {
+    naked_asm!(
+        ".cfi_sections .debug_frame",
+        ".cfi_startproc",
+        // CPACR. Bit 20 allows access to the unit, and reads as zero without one.
+        "movw r3, #0xed88",
+        "movt r3, #0xe000",
+        "ldr r3, [r3]",
+        "lsls r3, r3, #11",
+        "it pl",
+        "bpl.w {swap}",
+        "push {{r7, lr}}",
+        ".cfi_def_cfa_offset 8",
+        ".cfi_offset lr, -4",
+        // `vpush {d8-d15}` and `vpop {d8-d15}`, which the assembler refuses for this target.
+        ".inst.w 0xed2d8b10",
+        ".cfi_def_cfa_offset 72",
+        "bl {swap}",
+        ".inst.w 0xecbd8b10",
+        ".cfi_def_cfa_offset 8",
+        "pop {{r7, pc}}",
+        ".cfi_endproc",
+        swap = sym swap,
+    )
+}
+
+/// Calls `$swap`, with `$r0` as the operand for that register.
+macro_rules! call {
+    ($swap:path, $save:expr, $to:expr, $($r0:tt)+) => {
         asm!(
             "bl {swap}",
-            swap = sym swap,
-            inlateout("r1") save => _,
-            inlateout("r2") to => _,
-            inlateout("r0") message => reply,
+            swap = sym $swap,
+            inlateout("r1") $save => _,
+            inlateout("r2") $to => _,
+            $($r0)+,
             // Spelt out, because `clobber_abi` draws a warning for registers that Cortex-M lacks.
             lateout("r3") _, lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _,
             lateout("r10") _, lateout("r11") _, lateout("r12") _, lateout("lr") _,
@@ -142,9 +182,26 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
             lateout("d4") _, lateout("d5") _, lateout("d6") _, lateout("d7") _,
             lateout("d8") _, lateout("d9") _, lateout("d10") _, lateout("d11") _,
             lateout("d12") _, lateout("d13") _, lateout("d14") _, lateout("d15") _,
-        );
-    }
+        )
+    };
+}
+
+#[inline(always)]
+pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
+    #[cfg(all(mainline, not(target_abi = "eabihf")))]
+    use swap_keeping_float as swap;
+    let reply;
+    // SAFETY: `to` is a switch frame. Whoever continues this context restores r6, r7 and sp from
+    // the frame that `swap` pushes; all other registers are declared clobbered.
+    unsafe { call!(swap, save, to, inlateout("r0") message => reply) };
     reply
+}
+
+#[cfg(sibling_switch)]
+#[inline(always)]
+pub(crate) unsafe fn switch_siblings(save: *mut *mut u8, to: *mut u8) {
+    // SAFETY: as in `switch`, whose frame this shares. Both stacks use the process stack pointer.
+    unsafe { call!(swap_siblings, save, to, lateout("r0") _) }
 }
 
 /// An address in the caller's stack frame.

@@ -13,6 +13,8 @@ mod native;
 
 #[cfg(all(switch = "x86_64", not(annotated)))]
 pub(crate) use native::switch_sharing;
+#[cfg(sibling_switch)]
+pub(crate) use native::switch_siblings;
 pub(crate) use native::{FRAME_BIAS, first_frame, switch};
 pub use native::{STACK_ALIGN, prefetch, stack_pointer};
 

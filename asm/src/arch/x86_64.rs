@@ -22,6 +22,9 @@
 //!
 //! The switch ends in `jmp`. A `call` or `ret` would unbalance the processor's return predictor and
 //! cost a misprediction each time.
+//!
+//! Inline assembly cannot name APX's `r16` to `r31`. A call does clobber them, so where the compiler
+//! uses them, the switch is a function that is never inlined.
 
 #![allow(unsafe_code)]
 
@@ -115,7 +118,8 @@ macro_rules! switch {
 ///
 /// # Safety
 /// As for [`crate::switch`].
-#[inline(always)]
+#[cfg_attr(apx, inline(never))]
+#[cfg_attr(not(apx), inline(always))]
 pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
     // SAFETY: `to` is a switch frame. Whoever continues this context restores rbx, rbp and rsp
     // from the frame pushed here; all other registers are declared clobbered.
@@ -127,7 +131,8 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
 /// # Safety
 /// As for [`crate::switch_sharing`].
 #[cfg(not(annotated))]
-#[inline(always)]
+#[cfg_attr(apx, inline(never))]
+#[cfg_attr(not(apx), inline(always))]
 pub(crate) unsafe fn switch_sharing(
     save: *mut *mut u8,
     to: *mut u8,

@@ -159,3 +159,19 @@ pub unsafe fn switch_sharing<T>(
         return switch(from, to, message);
     }
 }
+
+/// [`switch_sharing`] between two children of one parent, which is shorter on some processors. The
+/// message that `to` gets is arbitrary.
+///
+/// # Safety
+/// As for [`switch_sharing`]. The caller runs on a prepared stack, and so does `to`.
+#[inline(always)]
+pub unsafe fn switch_siblings<T>(from: &Context, to: &Context, _shared: &T) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(sibling_switch)]
+        arch::switch_siblings(from.frame.as_ptr(), to.frame.get());
+        #[cfg(not(sibling_switch))]
+        switch_sharing(from, to, ptr::null_mut(), _shared);
+    }
+}

@@ -81,7 +81,7 @@ unsafe extern "C" fn probe(data: *const (), f: extern "C" fn(*const ()), seed: u
         r"mov r3, \r; eors r3, r2; orrs r0, r3; subs r2, #1; pop {{r3}}; mov \r, r3",
         ".endr",
         "bx lr",
-        float = const cfg!(target_abi = "eabihf") as u8,
+        float = const cfg!(any(target_abi = "eabihf", has_fpu)) as u8,
     );
     #[cfg(target_arch = "riscv32")]
     naked_asm!(
