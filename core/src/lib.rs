@@ -33,6 +33,7 @@
 //! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, `ThreadBound`, reports on standard error, and `tracing` spans that stay with their task. |
 //! | `anyhow` | `?` turns a [`Rejected`] into an `anyhow::Error`. `std` turns this on. |
 //! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
+//! | `defmt` | `defmt::Format` for errors, instants and dumps. |
 //! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |
 //!
@@ -87,9 +88,9 @@ pub mod pausable;
 
 #[cfg(feature = "std")]
 pub use base::ThreadBound;
-#[doc(hidden)]
-pub use base::report;
 pub use base::{Deadlock, Elapsed, Error, Failure, Instant, Panic, Rejected, Result, Shared};
+#[doc(hidden)]
+pub use base::{LARGE_FRAME, probe_stack, report};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};
 pub use poller::Poller;

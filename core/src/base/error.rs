@@ -49,6 +49,20 @@ macro_rules! errors {
             }
         }
 
+        #[cfg(feature = "defmt")]
+        impl defmt::Format for Error {
+            fn format(&self, f: defmt::Formatter<'_>) {
+                let text = match *self {
+                    $(Self::$own => defmt::intern!($own_text),)*
+                    $(Self::$name => defmt::intern!($text),)*
+                    Self::Os(code) => return defmt::write!(f, "os error {=i32}", code),
+                    #[cfg(feature = "std")]
+                    Self::Lagged(missed) => return defmt::write!(f, "missed {=u32} messages", missed),
+                };
+                defmt::write!(f, "{=istr}", text);
+            }
+        }
+
         #[cfg(feature = "libc")]
         impl Error {
             /// The error that an `errno` value stands for.

@@ -34,6 +34,8 @@ flags! {
     LISTINGS,
     /// A guard that hears of every switch: 140.
     SWITCHING_GUARDS,
+    /// Any other guard. This one saves no flash: it tells that some stacks are unknown to the first kind.
+    OTHER_GUARDS,
     /// A coroutine-local: 44.
     LOCALS,
     /// A kernel that is closed, as each is before it is dropped: 120.

@@ -7,7 +7,7 @@ use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 
 use crate::base::unwind::Defer;
-use crate::base::{Error, Result};
+use crate::base::{Error, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::{Cx, WakeUser};
 
 impl Cx {
@@ -18,7 +18,16 @@ impl Cx {
     /// As [any blocking call](Cx#errors-of-blocking-calls). The future has the last word, and is
     /// then dropped; pass a pinned reference to keep it.
     #[track_caller]
+    #[cfg_attr(microcontroller, inline(always))]
     pub fn block_on<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
+        probe_stack(LARGE_FRAME.max(size_of::<F::IntoFuture>() + 128));
+        self.poll_to_end(future)
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    #[cfg_attr(not(microcontroller), inline(always))]
+    #[track_caller]
+    fn poll_to_end<F: IntoFuture>(&self, future: F) -> Result<F::Output> {
         self.checkpoint("block_on")?;
         let took_wake = Cell::new(false);
         // This call may be inside the poll of another future, to which a wake that it took may belong.

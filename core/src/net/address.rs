@@ -3,7 +3,7 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use core::time::Duration;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::{Cx, Wait};
 use sealed::{Sealed, Target};
 
@@ -132,10 +132,14 @@ fn with_addresses<T>(
     host: impl ToSocketAddrs,
     f: impl FnOnce(&[SocketAddr]) -> Result<T>,
 ) -> Result<T> {
+    probe_stack(LARGE_FRAME);
     match host.target()? {
         Target::One(address) => f(&[address]),
         Target::Many(list) => f(list),
-        Target::Name(host, port) => with_resolved(cx, host, port, f),
+        Target::Name(host, port) => {
+            probe_stack(size_of::<List>() + LARGE_FRAME);
+            with_resolved(cx, host, port, f)
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use core::panic::Location;
 use core::time::Duration;
 
 use super::{Direction, Shutdown, Socket, SocketId, SocketOption, Sockets, TcpStream};
-use crate::base::{Error, Instant, Result};
+use crate::base::{Error, Instant, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::{Cx, Wait};
 
 /// In a drain, a peer that has sent nothing for this long counts as idle. Without the pause, a request
@@ -24,8 +24,10 @@ impl Socket {
     ) -> Result<T> {
         let cx = self.cx();
         cx.checkpoint(wait.operation())?;
-        cx.until_drain(|| self.in_turn(Direction::Read, wait, &call))
-            .unwrap_or_else(|| self.accept_in_drain(&wait, &call))
+        cx.until_drain(|| self.in_turn(Direction::Read, wait, &call)).unwrap_or_else(|| {
+            probe_stack(LARGE_FRAME);
+            self.accept_in_drain(&wait, &call)
+        })
     }
 
     /// Closing resets the connections in the queue, so it takes them all first.
@@ -48,6 +50,7 @@ impl Socket {
     }
 
     /// [`Socket::accept`] for a `call` that does not wait.
+    #[cfg_attr(microcontroller, inline(never))]
     pub fn try_accept<T>(
         &self,
         call: impl FnOnce(&dyn Sockets, &Cx, SocketId) -> Result<T>,
@@ -87,7 +90,10 @@ impl Socket {
         );
         match read {
             Some(outcome) => outcome.map(Some),
-            None => self.read_in_drain(operation, buffer),
+            None => {
+                probe_stack(LARGE_FRAME);
+                self.read_in_drain(operation, buffer)
+            }
         }
     }
 
@@ -126,8 +132,18 @@ impl TcpStream {
     /// As [any socket call](super#errors). One that is cancelled or times out leaves the stream open,
     /// with its writing side ended.
     #[track_caller]
+    #[cfg_attr(microcontroller, inline(always))]
     pub fn close_gracefully(&self) -> Result<()> {
-        let (socket, mut discarded) = (self.as_ref(), [0; 512]);
+        probe_stack(LARGE_FRAME);
+        self.discard_and_close()
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    #[cfg_attr(not(microcontroller), inline(always))]
+    #[track_caller]
+    fn discard_and_close(&self) -> Result<()> {
+        let (socket, mut discarded) =
+            (self.as_ref(), [0; if cfg!(microcontroller) { 32 } else { 512 }]);
         let is_acknowledged = |sockets: &dyn Sockets, cx: &Cx, id| {
             // If the backend cannot tell, the peer's silence has to do.
             Ok(sockets.option(cx, id, SocketOption::Unacknowledged).unwrap_or(0) == 0)

@@ -7,7 +7,7 @@ use core::hint::cold_path;
 
 use super::Direction::{self, Read, Write};
 use super::Socket;
-use crate::base::{Error, Instant, Result};
+use crate::base::{Error, Instant, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::Wait;
 
 /// The state of a `read_exact` or a `write_all` that was given up halfway.
@@ -150,6 +150,14 @@ impl Socket {
     #[inline]
     #[track_caller]
     pub fn read_exact(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
+        probe_stack(LARGE_FRAME);
+        self.fill(operation, buffer)
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    #[cfg_attr(not(microcontroller), inline(always))]
+    #[track_caller]
+    fn fill(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
         self.transfer(Read, operation, |sockets, cx, id, wait| {
             // Kept bytes are copied only once the rest has come, so a retry costs only what is new.
             let (start, rest) = buffer.split_at_mut(self.partial.kept()?.min(buffer.len()));

@@ -7,7 +7,7 @@ use core::time::Duration;
 use super::address::{connect_to_any, try_each};
 use super::methods::option_methods;
 use super::{BindOptions, Socket, ToSocketAddrs};
-use crate::base::{Error, Result};
+use crate::base::{Error, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::{Cx, Wait};
 use crate::socket_methods;
 
@@ -47,6 +47,7 @@ impl TcpListener {
     /// connection. Nor has one that runs out of descriptors or memory: pause before the next.
     #[track_caller]
     pub fn accept(&self) -> Result<(TcpStream, SocketAddr)> {
+        probe_stack(LARGE_FRAME);
         self.accept_as(Wait::new("TcpListener::accept"))
     }
 
@@ -55,12 +56,14 @@ impl TcpListener {
     /// # Errors
     /// [`Error::WouldBlock`] if no connection is there; otherwise as [`accept`](Self::accept).
     pub fn try_accept(&self) -> Result<(TcpStream, SocketAddr)> {
+        probe_stack(LARGE_FRAME);
         self.0.try_accept(|sockets, cx, id| {
             let (id, peer) = sockets.try_accept(cx, id)?;
             Ok((TcpStream(Socket::new(cx, id)), peer))
         })
     }
 
+    #[cfg_attr(microcontroller, inline(never))]
     #[track_caller]
     fn accept_as(&self, wait: Wait<'_>) -> Result<(TcpStream, SocketAddr)> {
         self.0.accept(wait, |sockets, cx, id, wait| {
@@ -74,7 +77,10 @@ impl TcpListener {
     #[track_caller]
     pub fn incoming(&self) -> impl Iterator<Item = Result<TcpStream>> {
         let wait = Wait::new("TcpListener::accept");
-        until_stopped(self.0.cx(), move || self.accept_as(wait).map(|(stream, _)| stream))
+        until_stopped(self.0.cx(), move || {
+            probe_stack(LARGE_FRAME);
+            self.accept_as(wait).map(|(stream, _)| stream)
+        })
     }
 }
 
@@ -114,10 +120,12 @@ impl TcpStream {
     /// otherwise as [`lookup_host`](super::lookup_host). Cancellation abandons the attempt.
     #[track_caller]
     pub fn connect(cx: &Cx, address: impl ToSocketAddrs) -> Result<Self> {
+        probe_stack(LARGE_FRAME);
         Self::connect_as(cx, address, &Wait::new("TcpStream::connect"))
     }
 
     #[track_caller]
+    #[cfg_attr(microcontroller, inline(never))]
     fn connect_as(cx: &Cx, address: impl ToSocketAddrs, wait: &Wait<'_>) -> Result<Self> {
         cx.checkpoint(wait.operation())?;
         let id = connect_to_any(cx, address, |address| cx.sockets()?.connect(cx, address, wait))?;

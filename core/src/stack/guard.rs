@@ -37,10 +37,11 @@ pub unsafe trait Guard: Any + Sync {
     /// Guards `stack` from now on, and returns the one that was guarded until now.
     ///
     /// This is called from outside the stack: with it just before a switch to it, and with the
-    /// returned value just after control comes back.
+    /// returned value just after control comes back. See also
+    /// [`allows_hand_over`](Guard::allows_hand_over).
     ///
     /// # Safety
-    /// The calls are paired in that way.
+    /// The calls are made in that way.
     unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded>;
 
     /// Whether [`protect`](Guard::protect) needs calling. If not, switches are faster. The answer
@@ -49,14 +50,33 @@ pub unsafe trait Guard: Any + Sync {
     fn follows_switches(&self) -> bool {
         true
     }
+
+    /// Whether, on firmware, a task may call [`protect`](Guard::protect) with the next task's stack,
+    /// and switch straight to that. Its own is then unguarded for a switch frame and one interrupt.
+    /// Otherwise every switch goes through the kernel's loop. The answer must never change.
+    #[inline]
+    fn allows_hand_over(&self) -> bool {
+        false
+    }
+
+    /// On firmware, a task of this guard has called the kernel with its stack pointer below `stack`.
+    /// Either a frame has jumped the guard, or the caller is on a stack that has been protected since.
+    /// In the first case this should stop the program.
+    ///
+    /// # Safety
+    /// `stack` is that of the running task.
+    unsafe fn check_jump(&self, stack: Guarded) {
+        let _ = stack;
+    }
 }
 
 /// Notes `usage::SWITCHING_GUARDS` if `guard` has to be told of switches. Call it before `guard` gets
 /// a stack. It is inlined so that it compiles to nothing for other guards.
 #[inline(always)]
 pub(crate) fn note_guard(guard: &dyn Guard) {
-    if usage::TRACKED && guard.follows_switches() {
-        usage::SWITCHING_GUARDS.note();
+    if usage::TRACKED {
+        if guard.follows_switches() { &usage::SWITCHING_GUARDS } else { &usage::OTHER_GUARDS }
+            .note();
     }
 }
 
@@ -118,6 +138,40 @@ impl Header {
         }
         value
     }
+
+    /// Moves the guard to this task, from the one that hands over to it.
+    ///
+    /// # Safety
+    /// Both have the same guard, which allows that. The switch follows.
+    #[inline(always)]
+    pub(crate) unsafe fn take_over_guard(&self) {
+        if let Some(guard) = self.switching_guard() {
+            // SAFETY: as the caller promises.
+            unsafe { guard.protect(Some(Guarded(self.innermost().into()))) };
+        }
+    }
+
+    /// Lets the guard of this running task find out whether the caller's frame has jumped it.
+    #[inline]
+    pub(crate) fn check_jump(&self) {
+        // A guard cannot know of a stack that it was not told of, nor of a handler's.
+        if let Some(guard) = self.switching_guard().filter(|_| !usage::OTHER_GUARDS.possible())
+            && cokern_asm::stack_pointer() < self.innermost().low().addr()
+            && !cokern_asm::in_critical_section()
+        {
+            // SAFETY: the task is running, so its innermost stack is alive.
+            unsafe { guard.check_jump(Guarded(self.innermost().into())) };
+        }
+    }
+}
+
+/// Whether both are absent, or are the same object.
+#[inline]
+pub(crate) fn is_same_guard(guard: Option<&dyn Guard>, other: Option<&dyn Guard>) -> bool {
+    // Guards of no size can have the same address.
+    let identity =
+        |guard: &dyn Guard| (NonNull::from(guard).cast::<()>(), (guard as &dyn Any).type_id());
+    guard.map(identity) == other.map(identity)
 }
 
 /// No guard at all.

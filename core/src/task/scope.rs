@@ -11,7 +11,9 @@ use core::ptr::NonNull;
 
 use super::entry::Supervisor;
 use super::{JoinHandle, TaskBuilder};
-use crate::base::{Error, Failure, Instant, Panic, Rejected, Result, unwind};
+use crate::base::{
+    Error, Failure, Instant, LARGE_FRAME, Panic, Rejected, Result, probe_stack, unwind,
+};
 use crate::kernel::{Cx, Group, Member, TaskPtr, Wait, WaitQueue};
 
 /// Spawns tasks that may borrow what outlives the scope. See [`Cx::scope`].
@@ -59,7 +61,19 @@ impl Cx {
     /// When `body` or a child panics, all children are cancelled. Once they have ended the panic
     /// continues here, unless it was a child's and a `join` has returned it.
     #[track_caller]
+    #[cfg_attr(microcontroller, inline(always))]
     pub fn scope<'env, T>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+    ) -> T {
+        probe_stack(LARGE_FRAME);
+        self.run_scope(body)
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    #[cfg_attr(not(microcontroller), inline(always))]
+    #[track_caller]
+    fn run_scope<'env, T>(
         &self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     ) -> T {

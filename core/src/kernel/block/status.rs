@@ -216,13 +216,6 @@ impl Task {
         usage::PRIORITIES.possible() && self.is(Status::HIGH | Status::LOW)
     }
 
-    /// Whether its guard has to hear of every switch. On firmware a priority counts too: an interrupt
-    /// may wake the task at any moment, and only the loop looks in the inbox.
-    #[inline(always)]
-    pub(in crate::kernel) fn needs_loop(&self) -> bool {
-        self.header.switching_guard().is_some() || cfg!(bare_metal) && self.has_priority()
-    }
-
     /// Whether making it ready takes more than a push: it has a priority, or has been trimmed.
     #[inline(always)]
     pub(in crate::kernel) fn needs_more_than_push(&self) -> bool {

@@ -83,6 +83,7 @@ impl Cx {
 
     #[cold]
     fn why_not_blockable(&self) -> Error {
+        self.scheduler().check_jump();
         if unwind::panicking() && self.task_id().is_some() {
             Error::Panicking
         } else if self.scheduler().has_shut_down() {

@@ -7,7 +7,7 @@ use core::{fmt, slice};
 
 use super::Cx;
 use crate::base::unwind::Defer;
-use crate::base::{Error, Result};
+use crate::base::{Error, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::block::{TaskPtr, Wait};
 use crate::kernel::queues::Entry;
 use crate::poller::{Interest, Source};
@@ -43,7 +43,16 @@ impl Cx {
     /// The poller's, if it cannot watch the source; [`Error::InvalidInput`] for an empty interest;
     /// otherwise as [any blocking call](Cx#errors-of-blocking-calls).
     #[track_caller]
+    #[cfg_attr(microcontroller, inline(always))]
     pub fn wait(&self, source: Source, interest: Interest) -> Result<Interest> {
+        probe_stack(LARGE_FRAME);
+        self.wait_on(source, interest)
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    #[cfg_attr(not(microcontroller), inline(always))]
+    #[track_caller]
+    fn wait_on(&self, source: Source, interest: Interest) -> Result<Interest> {
         self.checkpoint("wait")?;
         let mut watcher = Watcher::new(source, interest);
         self.park_on(&Wait::new("wait"), slice::from_mut(&mut watcher))?;

@@ -77,3 +77,10 @@ impl fmt::Display for Dump<'_> {
         self.cx.scheduler().dump(self.most_tasks, self.backtraces).fmt(f)
     }
 }
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Dump<'_> {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        self.cx.scheduler().log_dump(f, self.most_tasks);
+    }
+}

@@ -53,7 +53,9 @@ impl RunQueue {
     /// As [`RunQueue::push`].
     #[inline(always)]
     pub(in crate::kernel) unsafe fn rotate(&self, task: TaskPtr) -> Option<TaskPtr> {
-        let (front, back) = self.front.get().zip(self.back.get())?;
+        let front = self.front.get()?;
+        // SAFETY: `push` and `push_front` set it with the front, and nothing clears it.
+        let back = unsafe { self.back.get().unwrap_unchecked() };
         task.queue_link().set(None);
         back.queue_link().set(Some(task));
         self.back.set(Some(task));

@@ -1,4 +1,7 @@
 //! The text of dumps and deadlock reports.
+//!
+//! The functions that write a line are kept apart, and copy no name, so that none has a frame that
+//! could jump a microcontroller's guard.
 
 #![allow(unsafe_code)]
 
@@ -6,25 +9,18 @@ use core::fmt;
 #[cfg(feature = "std")]
 use std::string::{String, ToString};
 
-use super::listing::Name;
-use super::{Scheduler, TaskReport};
+use super::Scheduler;
+use super::listing::HeldTask;
 use crate::base::{Deadlock, Instant};
 use crate::inspect::{State, Suspension, TaskId};
+use crate::kernel::block::TaskPtr;
 
 /// In an error or a report.
 pub(super) const MOST_TASKS_SHOWN: usize = 100;
-/// A dump looks this far for the name of a task that is waited for, so that it stays linear.
-const NAME_SEARCH: usize = 1024;
 
 impl Scheduler {
     /// A line for each of the oldest `most` tasks, perhaps with its backtrace.
     pub(in crate::kernel) fn dump(&self, most: usize, _backtraces: bool) -> impl fmt::Display {
-        let name_of = move |id| {
-            self.tasks(|tasks| {
-                let task = tasks.iter().take(NAME_SEARCH).find(|task| task.id() == id)?;
-                task.header().name().try_into().ok()
-            })
-        };
         fmt::from_fn(move |f| {
             let (mut tasks, now) = (self.listing(), self.read_clock());
             for _ in 0..most {
@@ -32,7 +28,7 @@ impl Scheduler {
                 // Taken first: writing may block, and the task end meanwhile.
                 #[cfg(feature = "std")]
                 let backtrace = _backtraces.then(|| self.backtrace(task)).flatten();
-                write_task(f, &task.report(), now, &name_of)?;
+                write_task(f, task, now, &|id| self.find_for_name(id))?;
                 #[cfg(feature = "std")]
                 backtrace.map_or(Ok(()), |text| f.write_str(&text))?;
             }
@@ -63,12 +59,14 @@ impl Scheduler {
 impl Scheduler {
     /// The lines of a short dump for the `chosen` tasks alone, which name each other in full.
     pub(super) fn describe(&self, chosen: &std::collections::BTreeSet<TaskId>) -> String {
-        let tasks =
-            std::vec::Vec::from_iter(self.listing().filter(|task| chosen.contains(&task.id)));
-        let name_of = |id| tasks.iter().find(|task| task.id == id)?.name().try_into().ok();
+        let mut listing = self.listing();
+        let tasks = core::iter::from_fn(|| listing.next_task());
+        let tasks = std::vec::Vec::from_iter(tasks.filter(|task| chosen.contains(&task.id())));
+        let find = |id| tasks.iter().copied().find(|task| task.id() == id).map(HeldTask::new);
+        // Writing to a string runs no task, so these all stay live.
         let lines = fmt::from_fn(|f| {
             let mut shown = tasks.iter().take(MOST_TASKS_SHOWN);
-            shown.try_for_each(|task| write_task(f, task, self.now(), &name_of))?;
+            shown.try_for_each(|&task| write_task(f, task, self.now(), &find))?;
             write_rest(f, tasks.len().saturating_sub(MOST_TASKS_SHOWN))
         });
         lines.to_string()
@@ -76,7 +74,7 @@ impl Scheduler {
 
     /// The backtrace of a parked task, which does not have to run for that: it is captured on a
     /// scratch stack, whose bottom frame tells the unwinder that the task has called it.
-    fn backtrace(&self, task: crate::kernel::block::TaskPtr) -> Option<String> {
+    fn backtrace(&self, task: TaskPtr) -> Option<String> {
         // Reading debug information takes more stack than a task may have left.
         let scratch = task.is_parked().then(|| self.stacks.take(Some(1 << 20)))?.ok()?;
         let capture = || {
@@ -108,38 +106,58 @@ fn without_capturing_frames(mut text: String) -> String {
     text
 }
 
+/// Finds a task that another waits for.
+type Find<'a> = &'a dyn Fn(TaskId) -> Option<HeldTask>;
+
+/// The caller keeps the control block of `task`. Writing may block, and the task end meanwhile, so
+/// all but its name is read first.
+#[inline(never)]
 fn write_task(
     f: &mut fmt::Formatter<'_>,
-    task: &TaskReport,
+    task: TaskPtr,
     now: Instant,
-    name_of: &dyn Fn(TaskId) -> Option<Name>,
+    find: Find<'_>,
 ) -> fmt::Result {
-    write!(f, "{}", Label(task.id, task.name()))?;
-    match task.state {
-        State::Suspended(suspension) => write_suspension(f, suspension, now, name_of),
-        State::InSyscall(name) => write!(f, ": in system call {name}"),
-        State::Running => f.write_str(": running"),
-        _ => f.write_str(": ready"),
-    }?;
-    if task.cancelled {
+    let (stack, cancelled) = (task.stack_use(), task.is_cancelled());
+    write_state(f, task, now, find)?;
+    if cancelled {
         f.write_str(", cancelled")?;
     }
-    write!(f, " (stack: {} of {} bytes", task.stack_used, task.stack_size)?;
-    if let Some(mark) = task.stack_high_water_mark {
+    write!(f, " (stack: {} of {} bytes", stack.used, stack.size)?;
+    if let Some(mark) = stack.high_water_mark {
         write!(f, ", at most {mark}")?;
     }
     f.write_str(")\n")
 }
 
+#[inline(never)]
+fn write_state(
+    f: &mut fmt::Formatter<'_>,
+    task: TaskPtr,
+    now: Instant,
+    find: Find<'_>,
+) -> fmt::Result {
+    let state = task.state();
+    fmt::Display::fmt(&Label(task.id(), task.header().name()), f)?;
+    match &state {
+        State::Suspended(suspension) => write_suspension(f, suspension, now, find),
+        State::InSyscall(name) => write!(f, ": in system call {name}"),
+        State::Running => f.write_str(": running"),
+        _ => f.write_str(": ready"),
+    }
+}
+
+#[inline(never)]
 fn write_suspension(
     f: &mut fmt::Formatter<'_>,
-    wait: Suspension,
+    wait: &Suspension,
     now: Instant,
-    name_of: &dyn Fn(TaskId) -> Option<Name>,
+    find: Find<'_>,
 ) -> fmt::Result {
+    let awaited = wait.task.and_then(find);
     write!(f, ": waits in {}", wait.operation)?;
     if let Some(id) = wait.task {
-        write!(f, " for {}", Label(id, &name_of(id).unwrap_or_default()))?;
+        write!(f, " for {}", Label(id, awaited.as_ref().map_or("", HeldTask::name)))?;
     }
     if let Some(source) = wait.source {
         write!(f, " on source {}", source.0)?;
@@ -159,8 +177,20 @@ fn write_rest(f: &mut fmt::Formatter<'_>, count: usize) -> fmt::Result {
 pub struct Label<'a>(pub TaskId, pub &'a str);
 
 impl fmt::Display for Label<'_> {
+    #[inline(never)]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task {}", self.0)?;
-        if self.1.is_empty() { Ok(()) } else { write!(f, " '{}'", self.1.escape_debug()) }
+        if self.1.is_empty() {
+            return Ok(());
+        }
+        // By characters, since escaping the whole string takes a large frame.
+        f.write_str(" '")?;
+        for character in self.1.chars() {
+            match character.escape_debug() {
+                escape if escape.len() > 1 => fmt::Display::fmt(&escape, f)?,
+                _ => fmt::Write::write_char(f, character)?,
+            }
+        }
+        f.write_str("'")
     }
 }

@@ -1,7 +1,7 @@
 //! The loop: poll, run what is ready, repeat.
 //!
 //! Tasks mostly hand over directly. The loop gets control when none is ready, when one ends and when
-//! a poll is due. Whatever has to be told or asked at every switch (a listener, a policy, a guard, a
+//! a poll is due. Whatever has to be told or asked at every switch (a listener, a policy, most guards, a
 //! step's budget, a `tracing` subscriber) turns direct hand-overs off, and is handled here. So does a
 //! task with a priority, while it is ready or running.
 //!

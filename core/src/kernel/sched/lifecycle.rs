@@ -50,9 +50,16 @@ impl Scheduler {
         }
     }
 
+    /// Whether `task` rules out direct hand-overs. On firmware a priority does: an interrupt may wake
+    /// the task at any moment, and only the loop looks in the inbox.
+    #[inline(always)]
+    pub(super) fn needs_loop(&self, task: TaskPtr) -> bool {
+        self.stacks.guard_needs_loop(task.header()) || cfg!(bare_metal) && task.has_priority()
+    }
+
     #[inline(always)]
     fn count_need_for_loop(&self, task: TaskPtr) {
-        if task.needs_loop() {
+        if self.needs_loop(task) {
             self.need_loop.update(|count| count + 1);
             self.pace.allow_direct(false);
         }
@@ -155,7 +162,7 @@ impl Scheduler {
             // SAFETY: as above.
             unsafe { task.header().discard_frames() };
         }
-        if task.needs_loop() {
+        if self.needs_loop(task) {
             self.need_loop.update(|count| count - 1);
         }
     }
@@ -189,7 +196,7 @@ impl TaskPtr {
     pub(crate) fn set_priority(self, priority: Priority) {
         usage::PRIORITIES.note();
         let scheduler = self.scheduler();
-        scheduler.need_loop.update(|count| count - usize::from(self.needs_loop()));
+        scheduler.need_loop.update(|count| count - usize::from(scheduler.needs_loop(self)));
         self.reprioritize(priority);
         scheduler.count_need_for_loop(self);
         if self.has_priority() {

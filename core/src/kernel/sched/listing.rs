@@ -6,12 +6,12 @@ use core::fmt;
 
 use super::Scheduler;
 use crate::base::unwind::Defer;
-use crate::base::usage;
+use crate::base::{probe_stack, usage};
 use crate::inspect::{State, TaskId};
-use crate::kernel::block::{Priority, TaskPtr, TaskWaker};
+use crate::kernel::block::{Priority, TaskList, TaskPtr, TaskWaker};
 use crate::stack::MAX_NAME;
 
-pub(super) type Name = heapless::String<MAX_NAME>;
+type Name = heapless::String<MAX_NAME>;
 
 /// What a kernel has done. The totals wrap after `usize::MAX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,25 +71,60 @@ impl TaskPtr {
         }
     }
 
-    pub(super) fn report(self) -> TaskReport {
+    /// Only for a task that has not ended.
+    #[inline(never)]
+    pub(super) fn stack_use(self) -> StackUse {
         let (header, stack) = (self.header(), self.header().innermost());
         let here = header.is_running();
         let pointer =
             if here { cokern_asm::stack_pointer() } else { self.context().stack_pointer() };
-        TaskReport {
+        let free = if stack.has_stack() { stack.room_below(pointer) } else { stack.size() };
+        StackUse {
+            size: stack.size(),
+            used: stack.size().saturating_sub(free),
+            high_water_mark: header.high_water_mark(),
+        }
+    }
+
+    #[cfg_attr(microcontroller, inline(never))]
+    pub(super) fn report(self) -> TaskReport {
+        let stack = self.stack_use();
+        let mut report = TaskReport {
             id: self.id(),
-            name: header.name().try_into().unwrap_or_default(),
+            name: Name::new(),
             state: self.state(),
             priority: self.priority(),
             cancelled: self.is_cancelled(),
-            stack_size: stack.size(),
-            stack_used: if stack.has_stack() {
-                stack.size().saturating_sub(stack.room_below(pointer))
-            } else {
-                0
-            },
-            stack_high_water_mark: header.high_water_mark(),
-        }
+            stack_size: stack.size,
+            stack_used: stack.used,
+            stack_high_water_mark: stack.high_water_mark,
+        };
+        // Every name fits. Filling it in place saves a copy on the stack.
+        _ = report.name.push_str(self.header().name());
+        report
+    }
+}
+
+/// The fields of a [`TaskReport`] that concern its stack.
+pub(super) struct StackUse {
+    pub(super) size: usize,
+    pub(super) used: usize,
+    pub(super) high_water_mark: Option<usize>,
+}
+
+/// Keeps a task's control block readable, even if the task ends.
+pub(super) struct HeldTask {
+    task: TaskPtr,
+    _reference: TaskWaker,
+}
+
+impl HeldTask {
+    pub(super) fn new(task: TaskPtr) -> Self {
+        Self { task, _reference: task.waker() }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.task.header().name()
     }
 }
 
@@ -111,6 +146,14 @@ impl Scheduler {
 
     pub(in crate::kernel) fn listing(&self) -> Tasks<'_> {
         Tasks { scheduler: self, last: None, newest: self.last_id.get() }
+    }
+
+    /// The task with `id`, if it is among the oldest. The limit keeps a dump linear.
+    pub(super) fn find_for_name(&self, id: TaskId) -> Option<HeldTask> {
+        let find = |tasks: &mut TaskList| {
+            tasks.iter().take(1024).find(|task| task.id() == id).map(TaskPtr::from)
+        };
+        self.tasks(find).map(HeldTask::new)
     }
 
     /// Shows the calling task as being in the system call `name`, until the result is dropped.
@@ -135,8 +178,8 @@ impl Scheduler {
 /// See [`Cx::tasks`](crate::Cx::tasks).
 pub struct Tasks<'a> {
     scheduler: &'a Scheduler,
-    /// The task that it gave last, and a reference that keeps its control block readable.
-    last: Option<(TaskPtr, TaskWaker)>,
+    /// The task that it gave last.
+    last: Option<HeldTask>,
     newest: usize,
 }
 
@@ -147,7 +190,9 @@ impl Tasks<'_> {
         let age = |number: usize| scheduler.last_id.get().wrapping_sub(number);
         let age_of = |id: TaskId| age(id.0.get());
         let task = scheduler.tasks(|tasks| {
-            let Some((last, _)) = self.last else { return tasks.front().get().map(TaskPtr::from) };
+            let Some(HeldTask { task: last, .. }) = self.last else {
+                return tasks.front().get().map(TaskPtr::from);
+            };
             // If that task has ended, it has left the list. The bookmark is then near its place.
             let start = Some(last).filter(|task| !task.is_finished()).or(scheduler.bookmark.get());
             let mut place = match start {
@@ -167,7 +212,7 @@ impl Tasks<'_> {
         let task = task.filter(|task| age_of(task.id()) >= age(self.newest))?;
         usage::LISTINGS.note();
         scheduler.bookmark.set(Some(task));
-        self.last = Some((task, task.waker()));
+        self.last = Some(HeldTask::new(task));
         Some(task)
     }
 }
@@ -176,6 +221,7 @@ impl Iterator for Tasks<'_> {
     type Item = TaskReport;
 
     fn next(&mut self) -> Option<TaskReport> {
+        probe_stack(size_of::<TaskReport>() + 64);
         self.next_task().map(TaskPtr::report)
     }
 }

@@ -3,6 +3,8 @@
 mod alerts;
 mod cancel;
 mod drain;
+#[cfg(feature = "defmt")]
+mod dump_defmt;
 mod dump_text;
 mod event_loop;
 mod hook;

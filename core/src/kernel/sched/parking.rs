@@ -89,6 +89,9 @@ impl Scheduler {
             let next = 'next: {
                 if self.pace.spend_directly(1) {
                     if let Some(next) = self.ready.rotate(task) {
+                        if cfg!(bare_metal) {
+                            return self.yield_to(task, next);
+                        }
                         break 'next Some(next);
                     }
                     // Firmware would rather save the flash, and leaves these to the next poll.
@@ -171,13 +174,36 @@ impl Scheduler {
         let to = match &next {
             Some(next) => {
                 // SAFETY: the switch follows.
-                unsafe { self.make_current(*next) };
+                unsafe { self.pass_to(*next) };
                 next.context()
             }
             None => self.event_loop.context(),
         };
         // SAFETY: invariant 3. The loop too is stopped while a task runs.
         unsafe { cokern_asm::switch_sharing(task.context(), to, ptr::null_mut(), self) };
+    }
+
+    /// [`Scheduler::hand_over`] with the shorter switch, which elsewhere is not worth its flash.
+    #[inline(always)]
+    unsafe fn yield_to(&self, task: TaskPtr, next: TaskPtr) {
+        // SAFETY: invariant 3. Without mapped stacks, every task has one.
+        unsafe {
+            self.pass_to(next);
+            cokern_asm::switch_siblings(task.context(), next.context(), self);
+        }
+    }
+
+    /// # Safety
+    /// A direct hand-over to `next` is allowed, and follows.
+    #[inline(always)]
+    unsafe fn pass_to(&self, next: TaskPtr) {
+        // SAFETY: as the caller promises. No task `needs_loop`, so all have the same guard.
+        unsafe {
+            self.make_current(next);
+            if cfg!(bare_metal) {
+                next.header().take_over_guard();
+            }
+        }
     }
 
     /// # Safety

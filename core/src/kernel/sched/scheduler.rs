@@ -57,7 +57,7 @@ pub(crate) struct Scheduler {
     pub(super) stacks: Stacks,
 
     pub(super) ranked: Ranked<RunQueue>,
-    /// Live tasks that [need the loop](crate::kernel::block::Task::needs_loop) at every switch.
+    /// Live tasks that [need the loop](Self::needs_loop) at every switch.
     pub(super) need_loop: Cell<usize>,
     /// A live task near the one that a listing gave last.
     pub(super) bookmark: Cell<Option<TaskPtr>>,
@@ -220,6 +220,16 @@ impl Scheduler {
     #[inline(always)]
     pub(crate) unsafe fn task_here(&self) -> Option<TaskPtr> {
         self.current.get().filter(|task| task.header().is_running())
+    }
+
+    /// For a call that was not made on the running task's stack, perhaps because it has overflowed.
+    #[inline(always)]
+    pub(in crate::kernel) fn check_jump(&self) {
+        if cfg!(bare_metal)
+            && let Some(task) = self.current.get()
+        {
+            task.header().check_jump();
+        }
     }
 
     /// The clock as last read.

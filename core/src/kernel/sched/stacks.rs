@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, usage};
 #[cfg(feature = "libc")]
 use crate::stack::mapped::Cache;
-use crate::stack::{Block, Guard, Stack, StoragePool, TaskStorage, note_guard};
+use crate::stack::{
+    Block, Guard, Header, Stack, StoragePool, TaskStorage, is_same_guard, note_guard,
+};
 
 pub(crate) struct Stacks {
     guard: Option<&'static dyn Guard>,
@@ -29,6 +31,18 @@ impl Stacks {
     pub(in crate::kernel) fn set_guard(&mut self, guard: &'static dyn Guard) {
         note_guard(guard);
         self.guard = Some(guard);
+    }
+
+    /// Whether the guard of a task with `header` rules out direct hand-overs. On firmware, one that
+    /// allows them does so if every task has it, which is judged by the kernel's own.
+    #[inline(always)]
+    pub(super) fn guard_needs_loop(&self, header: &Header) -> bool {
+        if !cfg!(bare_metal) || !usage::SWITCHING_GUARDS.possible() {
+            return header.switching_guard().is_some();
+        }
+        let shared =
+            self.guard.filter(|guard| guard.follows_switches() && guard.allows_hand_over());
+        !is_same_guard(header.switching_guard(), shared)
     }
 
     /// Takes `storage` as a stack, under the kernel's guard.
