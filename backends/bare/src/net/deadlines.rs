@@ -4,9 +4,8 @@ use core::time::Duration;
 
 use cokern::Instant;
 use smoltcp::socket::tcp::{self, State};
-use smoltcp::socket::udp;
 
-use super::table::{Protocol, Role, Session, Table};
+use super::table::{Protocol, Role, Session, Slot, Table};
 
 /// How long a peer may take to answer: twice smoltcp's longest pause between retransmissions.
 pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,7 +21,7 @@ impl<const N: usize> Table<N> {
         for slot in &mut self.slots {
             let session = &mut slot.session;
             if slot.protocol == Protocol::Udp {
-                limit_datagram(self.sockets.get_mut(slot.handle), session, now);
+                limit_datagram(session, now);
             } else {
                 let socket = self.sockets.get_mut(slot.handle);
                 limit_silence(socket, session, now);
@@ -34,10 +33,13 @@ impl<const N: usize> Table<N> {
 
     /// When [`apply_deadlines`](Self::apply_deadlines) next has something to do.
     pub(super) fn next_deadline(&self, now: Instant) -> Instant {
-        let deadlines = self.slots.iter().flat_map(|slot| {
-            [slot.session.abort_at, slot.session.discard_at, slot.session.fin_overdue_at]
-        });
-        deadlines.flatten().filter(|time| *time > now).min().unwrap_or(Instant::NEVER)
+        let mut next = Instant::NEVER;
+        for Slot { session, .. } in &self.slots {
+            for deadline in [&session.abort_at, &session.discard_at, &session.fin_overdue_at] {
+                next = deadline.filter(|time| *time > now).map_or(next, |time| time.min(next));
+            }
+        }
+        next
     }
 }
 
@@ -94,19 +96,10 @@ fn limit_reset(socket: &mut tcp::Socket<'_>, role: Role, session: &mut Session, 
     }
 }
 
-/// Discards a datagram that could not be sent in time.
-fn limit_datagram(socket: &mut udp::Socket<'_>, session: &mut Session, now: Instant) {
-    if !is_due(session.discard_at, now) {
-        return;
+/// Gives up on a datagram that could not be sent in time.
+fn limit_datagram(session: &mut Session, now: Instant) {
+    if is_due(session.discard_at, now) {
+        session.give_up_datagram();
+        session.send_failed = true;
     }
-    // smoltcp discards a datagram only on `close`, which also discards those received. Do not lose
-    // them over an empty datagram that was probably sent.
-    if session.unsent.is_none() && socket.can_send() && socket.can_recv() {
-        session.discard_at = Some(now + SEND_LIMIT);
-        return;
-    }
-    let endpoint = socket.endpoint();
-    socket.close();
-    _ = socket.bind(endpoint);
-    (session.unsent, session.discard_at) = (None, None);
 }

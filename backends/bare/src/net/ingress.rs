@@ -1,37 +1,48 @@
-//! Receiving a packet. Its destination port is read before smoltcp sees it, so that a free socket
-//! can first be made to listen on that port.
+//! Receiving a packet. Its addresses are read before smoltcp sees it, so that a free socket
+//! can first be made to listen on its port.
 
 use smoltcp::phy::{Device, DeviceCapabilities, PacketMeta, RxToken, TxToken};
 use smoltcp::time::Instant;
-use smoltcp::wire::{Ipv4Packet, Ipv6Packet, TcpPacket};
+use smoltcp::wire::{IpEndpoint, Ipv4Packet, Ipv6Packet, TcpPacket};
 
-use super::table::Table;
+use super::egress::Token;
+use super::table::{Ends, Table};
 
 impl<const N: usize> Table<N> {
     /// Handles one packet, and returns whether there was one.
+    #[inline(never)]
     pub(super) fn receive_packet(&mut self, now: Instant, device: &mut impl Device) -> bool {
         let capabilities = device.capabilities();
         let link_header = capabilities.max_transmission_unit - capabilities.ip_mtu();
         let Some((packet, reply)) = device.receive(now) else { return false };
         let meta = packet.meta();
         packet.consume(|bytes| {
-            self.listen_on_free(bytes.get(link_header..).and_then(destination_port));
-            let mut one_packet =
-                OnePacketDevice { tokens: Some((Packet { bytes, meta }, reply)), capabilities };
+            self.listen_on_free(bytes.get(link_header..).and_then(ends).as_ref());
+            let mut one_packet = OnePacketDevice {
+                tokens: Some((Packet { bytes, meta }, Token(Some(reply)))),
+                capabilities,
+            };
             self.interface.poll_ingress_single(now, &mut one_packet, &mut self.sockets);
         });
         true
     }
 }
 
-/// The destination port of `packet`, read as if it were TCP. The protocol is not checked: a wrong
-/// port only changes which listener gets a free socket first.
-fn destination_port(packet: &[u8]) -> Option<u16> {
-    let segment = match packet.first()? >> 4 {
-        4 => Ipv4Packet::new_checked(packet).ok()?.payload(),
-        _ => Ipv6Packet::new_checked(packet).ok()?.payload(),
+/// The ends of `packet`, read as if it were TCP. The protocol is not checked: the ends only decide
+/// which sockets listen, and that does not matter to another protocol.
+#[inline(never)]
+fn ends(packet: &[u8]) -> Option<Ends> {
+    let (to, from, segment) = if packet.first()? >> 4 == 4 {
+        let packet = Ipv4Packet::new_checked(packet).ok()?;
+        (packet.dst_addr().into(), packet.src_addr().into(), packet.payload())
+    } else {
+        let packet = Ipv6Packet::new_checked(packet).ok()?;
+        (packet.dst_addr().into(), packet.src_addr().into(), packet.payload())
     };
-    Some(TcpPacket::new_checked(segment).ok()?.dst_port())
+    let segment = TcpPacket::new_checked(segment).ok()?;
+    let (local, remote) =
+        (IpEndpoint::new(to, segment.dst_port()), IpEndpoint::new(from, segment.src_port()));
+    Some(Ends { local, remote })
 }
 
 /// A device that hands smoltcp one packet, already received, and the token for its reply.
@@ -63,7 +74,7 @@ impl<'p, T: TxToken> Device for OnePacketDevice<'p, T> {
     }
 }
 
-struct Packet<'p> {
+pub(super) struct Packet<'p> {
     bytes: &'p [u8],
     meta: PacketMeta,
 }

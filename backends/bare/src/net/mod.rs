@@ -10,7 +10,8 @@
 //! - A peer that owes an answer for two minutes is given up, which reads as a reset. So is one that
 //!   takes nothing from a closed stream for that long.
 //! - Sending a datagram blocks until the device has it. One that cannot leave in three seconds, as
-//!   when its neighbour is absent, is dropped without an error, and so are the socket's unread ones.
+//!   when its neighbour is absent, fails with [`Error::HostUnreachable`]; after a `try_send_to`, the
+//!   socket's next send does. A send that fails, is cancelled or times out has sent nothing.
 //! - Datagrams are not fragmented: one that exceeds the MTU or the socket's buffer fails with
 //!   [`Error::InvalidInput`]. Broadcasts are sent whether or not `set_broadcast` was called.
 //! - smoltcp asks for one neighbour a second. So a connection that is trying to reach an absent one
@@ -20,6 +21,7 @@
 //!   address stands for both IP versions.
 
 mod deadlines;
+mod egress;
 mod ingress;
 mod options;
 mod sockets;
@@ -29,8 +31,8 @@ use core::cell::RefCell;
 use core::fmt;
 
 use cokern::kernel::{Wait, WaitQueue};
-use cokern::{Cx, Error, Instant, Result, Signal};
-use smoltcp::iface::{Interface, PollResult, SocketSet};
+use cokern::{Cx, Error, Instant, LARGE_FRAME, Result, Signal, probe_stack};
+use smoltcp::iface::{Interface, SocketSet, SocketStorage};
 use smoltcp::phy::Device;
 
 use table::Table;
@@ -52,11 +54,13 @@ impl<const N: usize> Network<N> {
     ///
     /// # Errors
     /// [`Error::Full`] if there are more than `N` such sockets.
+    #[inline(always)]
     pub fn new(
         interface: Interface,
         sockets: SocketSet<'static>,
         activity: &'static Signal,
     ) -> Result<Self> {
+        probe_stack(size_of::<Self>() + 128);
         let table = RefCell::new(Table::new(interface, sockets)?);
         Ok(Self { table, activity, waiters: WaitQueue::new() })
     }
@@ -93,19 +97,22 @@ impl<const N: usize> Network<N> {
 
     /// Sends what is queued and receives at most one packet. Returns `None` if a packet moved, and
     /// otherwise the time at which to poll again.
-    fn poll_once(&self, now: Instant, device: &mut impl Device) -> Option<Instant> {
+    fn poll_once<D: Device>(&self, now: Instant, device: &mut D) -> Option<Instant> {
         let table = &mut *self.table.borrow_mut();
         let stamp = smoltcp::time::Instant::from_micros((now.as_nanos() / 1000) as i64);
         table.interface.poll_maintenance(stamp);
         table.apply_deadlines(now);
-        let sent = table.interface.poll_egress(stamp, device, &mut table.sockets);
-        let sent = sent != PollResult::None;
-        table.recycle(sent, now);
+        // This covers the frames of `egress` and `ingress`. Sending a packet takes more.
+        probe_stack(size_of::<Interface>() + size_of::<SocketStorage<'_>>() + LARGE_FRAME * 2);
+        table.drop_given_up::<D>(stamp);
+        let sent = table.send_packets(stamp, device);
+        table.note_sent::<D>(stamp);
+        table.recycle(now);
         let received = table.receive_packet(stamp, device);
         if sent || received {
             return None;
         }
-        let due = match table.interface.poll_at(stamp, &table.sockets) {
+        let due = match table.next_due::<D>(stamp) {
             // A packet is due but could not be sent. Retry soon: the device may have no interrupt
             // for "room to send".
             Some(due) if due <= stamp => now + core::time::Duration::from_millis(1),

@@ -1,10 +1,11 @@
 //! The socket calls.
 
 use core::net::{Ipv4Addr, SocketAddr};
+use core::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::{BindOptions, Direction, Readiness, Shutdown, SocketId, SocketOption, Sockets};
-use cokern::{Cx, Error, Instant, Result};
+use cokern::{Cx, Error, Instant, Result, probe_stack};
 use smoltcp::socket::tcp::{self, State};
 use smoltcp::socket::udp;
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpEndpoint, UDP_HEADER_LEN};
@@ -13,6 +14,8 @@ use super::Network;
 use super::deadlines::{PEER_TIMEOUT, SEND_LIMIT};
 use super::options::Options;
 use super::table::{Listener, Protocol, Role, Table, Unsent, endpoint};
+
+const ONE_TURN: Duration = Duration::from_millis(10);
 
 impl<const N: usize> Sockets for Network<N> {
     fn listen(&self, cx: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
@@ -140,13 +143,15 @@ impl<const N: usize> Sockets for Network<N> {
         wait: &Wait<'_>,
     ) -> Result<usize> {
         self.retry(cx, wait, |table| table.queue_datagram(id, data, target, cx.now()))?;
-        // Wait until the device has it, so that a later `close` can free the socket at once. If
-        // this wait is cancelled or times out, the datagram is still sent.
-        _ = self.retry(cx, wait, |table| match table.slot(id)?.session.unsent {
-            Some(_) => Err(Error::WouldBlock),
-            None => Ok(()),
+        let sent = |table: &mut Table<N>| table.slot(id)?.session.check_sent();
+        let outcome = self.retry(cx, wait, sent).or_else(|error| {
+            if matches!(error, Error::Cancelled | Error::TimedOut) {
+                self.last_try_to_send(cx, id, error)
+            } else {
+                Err(error)
+            }
         });
-        Ok(data.len())
+        outcome.map(|()| data.len())
     }
 
     fn readiness(
@@ -204,6 +209,28 @@ impl<const N: usize> Sockets for Network<N> {
     }
 }
 
+impl<const N: usize> Network<N> {
+    /// Gives the network's task one turn to send the datagram of a call that has been interrupted
+    /// with `error`, since a send that need not wait succeeds even then. Otherwise withdraws it.
+    #[inline(never)]
+    fn last_try_to_send(&self, cx: &Cx, id: SocketId, error: Error) -> Result<()> {
+        // The limit is for a network whose task has ended.
+        let turn = Wait::new("UdpSocket::send_to").uncancellable().until(cx.now() + ONE_TURN);
+        self.activity.raise();
+        _ = self.waiters.wait(cx, &turn);
+        self.activity.raise();
+        let table = &mut *self.table.borrow_mut();
+        let session = &mut table.slot(id)?.session;
+        session.check_sent().map_err(|failure| {
+            if failure != Error::WouldBlock {
+                return failure;
+            }
+            session.give_up_datagram();
+            error
+        })
+    }
+}
+
 fn check(options: &BindOptions) -> Result<()> {
     if options.reuse_port || options.only_v6 == Some(true) {
         Err(Error::Unsupported)
@@ -223,21 +250,33 @@ impl<const N: usize> Table<N> {
         Ok(self.open(index, local.into(), Some(peer)))
     }
 
-    /// The slot and the two ends of the connection that has waited longest at a listener.
-    fn oldest_connection(&self, listener: usize) -> Option<(usize, (IpEndpoint, IpEndpoint))> {
+    /// The slot of the connection that has waited longest at a listener.
+    fn oldest_connection(&self, listener: usize) -> Option<usize> {
         let role = Role::Backlog(listener);
-        let waiting = self.slots.iter().enumerate().filter(|(_, slot)| slot.role == role);
-        let connected = waiting.filter_map(|(index, slot)| {
-            let socket = self.sockets.get::<tcp::Socket>(slot.handle);
-            let ends = socket.local_endpoint().zip(socket.remote_endpoint());
-            Some((slot.session.arrived?, index, ends.filter(|_| socket.may_send())?))
+        let waiting = self.slots.iter().enumerate().filter(|(_, slot)| {
+            slot.role == role && self.sockets.get::<tcp::Socket>(slot.handle).may_send()
         });
-        connected.min_by_key(|one| one.0).map(|(_, index, ends)| (index, ends))
+        let arrivals = waiting.filter_map(|(index, slot)| Some((slot.session.arrived?, index)));
+        arrivals.min().map(|(_, index)| index)
     }
 
+    #[inline(always)]
     fn accept(&mut self, id: SocketId, now: Instant) -> Result<(SocketId, SocketAddr)> {
+        probe_stack(256);
+        self.take_oldest_connection(id, now)
+    }
+
+    #[inline(never)]
+    fn take_oldest_connection(
+        &mut self,
+        id: SocketId,
+        now: Instant,
+    ) -> Result<(SocketId, SocketAddr)> {
         let (listener, Listener { options, .. }) = self.listener(id)?;
-        let (index, (local, peer)) = self.oldest_connection(listener).ok_or(Error::WouldBlock)?;
+        let index = self.oldest_connection(listener).ok_or(Error::WouldBlock)?;
+        let socket = self.sockets.get::<tcp::Socket>(self.slots[index].handle);
+        let (local, peer) =
+            socket.local_endpoint().zip(socket.remote_endpoint()).ok_or(Error::WouldBlock)?;
         let stream = self.open(index, local.into(), Some(peer.into()));
         self.set_options(stream, options, now).map(|()| (stream, peer.into()))
     }
@@ -307,7 +346,7 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// Queues at most one datagram: smoltcp can discard a stuck one only with its whole queue.
+    /// Queues at most one datagram: behind a stuck one, others would be stuck too.
     fn queue_datagram(
         &mut self,
         id: SocketId,
@@ -315,7 +354,7 @@ impl<const N: usize> Table<N> {
         target: Option<SocketAddr>,
         now: Instant,
     ) -> Result<()> {
-        let mtu = self.mtu;
+        let (mtu, has_ipv4) = (self.mtu, self.interface.ipv4_addr().is_some());
         let (socket, session) = self.datagrams(id)?;
         let target = target.or(session.peer).ok_or(Error::NotConnected)?;
         // smoltcp panics on a packet with one IPv4 and one IPv6 address.
@@ -327,9 +366,11 @@ impl<const N: usize> Table<N> {
         if mixed || oversized {
             return Err(Error::InvalidInput);
         }
-        if session.unsent.is_some() {
-            return Err(Error::WouldBlock);
+        // smoltcp would drop it in silence.
+        if target.is_ipv4() && local.is_none() && !has_ipv4 {
+            return Err(Error::HostUnreachable);
         }
+        session.check_sent()?;
         socket.send_slice(data, IpEndpoint::from(target)).map_err(|error| match error {
             udp::SendError::BufferFull => Error::WouldBlock,
             udp::SendError::Unaddressable => Error::InvalidInput,

@@ -11,7 +11,7 @@ use heapless::Vec;
 use smoltcp::iface::{Interface, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::State;
 use smoltcp::socket::{Socket, tcp, udp};
-use smoltcp::wire::IpListenEndpoint;
+use smoltcp::wire::{IpEndpoint, IpListenEndpoint};
 
 use super::options::Options;
 
@@ -37,8 +37,10 @@ pub(super) enum Protocol {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unsent {
     Bytes,
-    /// Of length zero. smoltcp counts queued bytes, so it cannot show whether this has been sent.
+    /// Of length zero. smoltcp counts queued bytes, so it takes more to see whether this has been sent.
     Empty,
+    /// It is to be dropped before smoltcp next sends.
+    GivenUp,
 }
 
 /// The state of one connection or UDP binding. It is reset when the socket is freed.
@@ -52,6 +54,8 @@ pub(super) struct Session {
     pub(super) finished: bool,
     pub(super) options: Options,
     pub(super) unsent: Option<Unsent>,
+    /// A datagram could not leave in time, and no call has said so yet.
+    pub(super) send_failed: bool,
     /// The bytes, FIN included, that a closing stream had unacknowledged at the last check.
     pub(super) unacknowledged: Option<usize>,
     /// When keep-alive was turned on.
@@ -64,6 +68,20 @@ pub(super) struct Session {
     pub(super) discard_at: Option<Instant>,
     /// When the connection came in. `accept` takes the oldest.
     pub(super) arrived: Option<Instant>,
+}
+
+impl Session {
+    pub(super) fn give_up_datagram(&mut self) {
+        (self.unsent, self.discard_at) = (Some(Unsent::GivenUp), None);
+    }
+
+    /// Whether the last datagram has left. It reports a failure once.
+    pub(super) fn check_sent(&mut self) -> Result<()> {
+        if core::mem::take(&mut self.send_failed) {
+            return Err(Error::HostUnreachable);
+        }
+        if self.unsent.is_some() { Err(Error::WouldBlock) } else { Ok(()) }
+    }
 }
 
 pub(super) struct Slot {
@@ -82,6 +100,12 @@ pub(super) struct Listener {
     pub(super) generation: u32,
 }
 
+/// Those of a TCP packet that has arrived.
+pub(super) struct Ends {
+    pub(super) local: IpEndpoint,
+    pub(super) remote: IpEndpoint,
+}
+
 /// A `SocketId` with an index below `N` names a slot; one from `N` to `2 * N - 1` names a listener.
 pub(super) struct Table<const N: usize> {
     pub(super) interface: Interface,
@@ -94,6 +118,7 @@ pub(super) struct Table<const N: usize> {
 }
 
 impl<const N: usize> Table<N> {
+    #[inline(never)]
     pub(super) fn new(interface: Interface, sockets: SocketSet<'static>) -> Result<Self> {
         let mut slots = Vec::new();
         for (handle, socket) in sockets.iter() {
@@ -216,9 +241,8 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    /// Clears the datagrams that have been sent, and frees the sockets that have finished. `sent`
-    /// is whether smoltcp has just sent any packet.
-    pub(super) fn recycle(&mut self, sent: bool, now: Instant) {
+    /// Frees the sockets that have finished.
+    pub(super) fn recycle(&mut self, now: Instant) {
         self.streams(|slot, socket| {
             let done = socket.remote_endpoint().is_none()
                 || slot.role == Role::Closing && socket.state() == State::TimeWait;
@@ -229,18 +253,8 @@ impl<const N: usize> Table<N> {
             }
         });
         for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
-            let socket = self.sockets.get_mut::<udp::Socket>(slot.handle);
-            let session = &mut slot.session;
-            match session.unsent {
-                Some(Unsent::Bytes) if socket.send_queue() == 0 => {
-                    (session.unsent, session.discard_at) = (None, None);
-                }
-                // The packet may have been another socket's, so keep `discard_at` in case.
-                Some(Unsent::Empty) if sent => session.unsent = None,
-                _ => {}
-            }
-            if slot.role == Role::Closing && session.unsent.is_none() {
-                socket.close();
+            if slot.role == Role::Closing && slot.session.unsent.is_none() {
+                self.sockets.get_mut::<udp::Socket>(slot.handle).close();
                 slot.release();
             }
         }
@@ -257,10 +271,26 @@ impl<const N: usize> Table<N> {
         });
     }
 
+    fn is_connected(&self, ends: &Ends) -> bool {
+        self.slots.iter().filter(|slot| slot.protocol == Protocol::Tcp).any(|slot| {
+            let socket = self.sockets.get::<tcp::Socket>(slot.handle);
+            socket.is_open()
+                && socket.local_endpoint() == Some(ends.local)
+                && socket.remote_endpoint() == Some(ends.remote)
+        })
+    }
+
     /// Makes a free socket listen for each listener whose backlog has room, starting with the one
-    /// on `port`. One each is enough, since only one packet is received before they are freed
-    /// again.
-    pub(super) fn listen_on_free(&mut self, port: Option<u16>) {
+    /// that the packet with these `ends` is for. One each is enough, since only one packet is
+    /// received before they are freed again.
+    #[inline(never)]
+    pub(super) fn listen_on_free(&mut self, ends: Option<&Ends>) {
+        // smoltcp gives a repeated SYN to the first socket that will have it, even one that listens.
+        // That would then reset the connection which the first SYN made.
+        if ends.is_some_and(|ends| self.is_connected(ends)) {
+            return;
+        }
+        let port = ends.map(|ends| ends.local.port);
         let all = self.listeners.iter().enumerate();
         let all = all.filter_map(|(index, listener)| Some((index, listener.as_ref()?)));
         let wanted = |(_, listener): &(usize, &Listener)| Some(listener.address.port()) == port;
