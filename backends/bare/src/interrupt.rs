@@ -4,6 +4,11 @@
 //! [`source`]. An interrupt that fires while no task waits is remembered, once. The handler still has
 //! to quieten its device.
 
+#![allow(unsafe_code)]
+
+use core::ptr;
+use core::task::{RawWaker, RawWakerVTable, Waker};
+
 use cokern::poller::Source;
 use portable_atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -15,6 +20,18 @@ static FIRED: [AtomicU32; COUNT as usize / 32] = [const { AtomicU32::new(0) }; _
 /// Set by an interrupt, the waker or a new watch. The poller then checks `FIRED` and does not
 /// sleep.
 pub(crate) static WOKEN: AtomicBool = AtomicBool::new(false);
+
+/// A waker that sets [`WOKEN`].
+#[inline]
+pub(crate) fn waker() -> Waker {
+    fn wake(_: *const ()) {
+        WOKEN.store(true, Ordering::Release);
+    }
+    static TABLE: RawWakerVTable =
+        RawWakerVTable::new(|data| RawWaker::new(data, &TABLE), wake, wake, |_| ());
+    // SAFETY: the functions ignore the data, and are safe anywhere.
+    unsafe { Waker::new(ptr::null(), &TABLE) }
+}
 
 /// The source for [`Cx::wait`](cokern::Cx::wait) that [`fire`] makes ready.
 pub const fn source(number: u16) -> Source {

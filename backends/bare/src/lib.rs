@@ -25,9 +25,13 @@ mod adapters;
 #[cfg(feature = "smoltcp")]
 pub mod net;
 
+#[cfg(any(feature = "embedded-hal-async", feature = "embedded-io-async"))]
+pub use adapters::Blocking;
 #[cfg(feature = "embedded-hal")]
 pub use adapters::Delay;
+#[cfg(any(feature = "embedded-hal-async", feature = "embedded-io"))]
+pub use adapters::ParkingError;
 #[cfg(feature = "embedded-io")]
-pub use adapters::{Parking, ParkingError, QueueReader};
+pub use adapters::{Parking, QueueReader};
 pub use queue::Queue;
 pub use tickless::Tickless;

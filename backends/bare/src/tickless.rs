@@ -1,9 +1,7 @@
 //! The poller.
 
-#![allow(unsafe_code)]
-
-use core::task::{RawWaker, RawWakerVTable, Waker};
-use core::{fmt, ptr};
+use core::fmt;
+use core::task::Waker;
 
 use cokern::net::Sockets;
 use cokern::poller::{Events, Poller, Source, Timeout, Watch};
@@ -33,7 +31,8 @@ pub struct Tickless<T, const WATCHES: usize = 8> {
 }
 
 impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
-    /// A poller on `timer`, which idles with `wfi`.
+    /// A poller on `timer`, which idles with `wfi` if the timer
+    /// [can end that](Timer::wakes_from_sleep), and otherwise spins.
     ///
     /// # Panics
     /// If the timer's frequency is zero.
@@ -42,11 +41,12 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
     pub fn new(timer: T) -> Self {
         let frequency = timer.frequency();
         assert!(frequency != 0, "the timer's frequency is zero");
+        let idle: fn(_, _) = if timer.wakes_from_sleep() { |_, _| cpu::wait() } else { |_, _| () };
         Self {
             timer,
             nanos_per_tick: Ratio::new(NANOS_PER_SECOND, frequency),
             ticks_per_nano: Ratio::new(frequency, NANOS_PER_SECOND),
-            idle: |_, _| cpu::wait(),
+            idle,
             watches: [None; WATCHES],
             network: None,
         }
@@ -76,12 +76,15 @@ impl<T: Timer, const WATCHES: usize> Tickless<T, WATCHES> {
         cpu::masked(|| {
             let ticks = self.timer.ticks();
             let now = self.nanos_per_tick.of(ticks);
-            if WOKEN.load(Ordering::Relaxed) || deadline.as_nanos() <= now {
+            if deadline.as_nanos() <= now {
                 return;
             }
             let nanos = (deadline.as_nanos() - now - 1) % LONGEST_ALARM_NANOS;
             self.timer.set_alarm(ticks + self.ticks_per_nano.of(nanos) + 1);
-            (self.idle)(Instant::from_nanos(now), deadline);
+            // Checked last, since setting the alarm may use a waker.
+            if !WOKEN.load(Ordering::Relaxed) {
+                (self.idle)(Instant::from_nanos(now), deadline);
+            }
             self.timer.clear_alarm();
         });
     }
@@ -131,13 +134,7 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
     }
 
     fn waker(&self) -> Waker {
-        fn wake(_: *const ()) {
-            WOKEN.store(true, Ordering::Release);
-        }
-        static TABLE: RawWakerVTable =
-            RawWakerVTable::new(|data| RawWaker::new(data, &TABLE), wake, wake, |_| ());
-        // SAFETY: the functions ignore the data, and are safe anywhere.
-        unsafe { Waker::new(ptr::null(), &TABLE) }
+        interrupt::waker()
     }
 }
 

@@ -22,7 +22,7 @@ pub static KERNEL: KernelStorage<Poller> = KernelStorage::new();
 #[inline(always)]
 pub fn poller() -> Poller {
     // SAFETY: nothing else uses SysTick.
-    Tickless::new(unsafe { SysTick::new(HERTZ) })
+    Tickless::new(unsafe { SysTick::new(HERTZ) }.counts_in_sleep())
 }
 
 /// Embassy's tasks have no guard, so by default cokern's have none either.

@@ -39,7 +39,7 @@ fn blink(cx: &Cx) -> Result<()> {
 fn main() -> ! {
     board::init();
     // SAFETY: nothing else uses SysTick.
-    let poller = Tickless::new(unsafe { SysTick::new(board::HERTZ) });
+    let poller = Tickless::new(unsafe { SysTick::new(board::HERTZ) }.counts_in_sleep());
     let mut kernel = Kernel::builder(poller).guard(&GUARD).build_in(&KERNEL).unwrap();
     kernel
         .task()

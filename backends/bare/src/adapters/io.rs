@@ -3,10 +3,11 @@
 use core::convert::Infallible;
 use core::{fmt, iter};
 
+use cokern::Cx;
 use cokern::poller::Interest;
-use cokern::{Cx, Error};
-use embedded_io::{ErrorKind, ErrorType, Read, ReadReady, Write, WriteReady};
+use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
 
+use super::ParkingError;
 use crate::Queue;
 
 /// Makes a device that would spin, such as a HAL's serial port, park the task instead.
@@ -84,37 +85,6 @@ where
 
     fn flush(&mut self) -> Result<(), Self::Error> {
         self.when_ready(Interest::WRITABLE, D::write_ready, D::flush)
-    }
-}
-
-/// Why a call on a [`Parking`] device or a [`QueueReader`] failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ParkingError<E> {
-    /// The device failed.
-    Device(E),
-    /// As [any blocking call](Cx#errors-of-blocking-calls).
-    Wait(Error),
-}
-
-impl<E: fmt::Display> fmt::Display for ParkingError<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Device(error) => error.fmt(f),
-            Self::Wait(error) => error.fmt(f),
-        }
-    }
-}
-
-impl<E: core::error::Error> core::error::Error for ParkingError<E> {}
-
-impl<E: embedded_io::Error> embedded_io::Error for ParkingError<E> {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Device(error) => error.kind(),
-            Self::Wait(Error::TimedOut) => ErrorKind::TimedOut,
-            Self::Wait(_) => ErrorKind::Other,
-        }
     }
 }
 

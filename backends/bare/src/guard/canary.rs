@@ -6,12 +6,12 @@ use core::ops::Range;
 
 use cokern::stack::{Guard, Guarded};
 
-use super::{Current, Handler, report};
+use super::{Current, Handler, has_jumped, report};
 
 type Pattern = [u32; 8];
 const PATTERN: Pattern = [0xc0ca_feed; 8];
 
-static CURRENT: Current = Current::none();
+pub(super) static CURRENT: Current = Current::none();
 
 /// A pattern below each stack, checked whenever its task stops running. For chips with nothing
 /// better, such as v6-M.
@@ -73,5 +73,12 @@ unsafe impl Guard for Canary {
     unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded> {
         // SAFETY: the stack that is being replaced is alive, and went through `prepare`.
         CURRENT.0.replace(stack).inspect(|left| unsafe { check(*left, self.handler) })
+    }
+
+    unsafe fn check_jump(&self, stack: Guarded) {
+        if has_jumped() {
+            // SAFETY: the running task's stack is alive.
+            unsafe { report(stack, self.handler) }
+        }
     }
 }

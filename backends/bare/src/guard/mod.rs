@@ -8,7 +8,8 @@
 //! | [`Canary`] | any without a stack-limit register | a write to the 32 bytes below the stack, at the next switch | 32 bytes |
 //!
 //! Thumb and RISC-V code has no stack probes, so a large frame can jump over a region or a canary.
-//! That is why only `StackLimit` is safe to make. None of them guards the main stack.
+//! That is why only `StackLimit` is safe to make. The others still report such a frame if it makes a
+//! blocking call. None of them guards the main stack.
 
 #![allow(unsafe_code)]
 
@@ -48,6 +49,13 @@ impl fmt::Display for Overflow<'_> {
     }
 }
 
+#[cfg(feature = "defmt")]
+impl defmt::Format for Overflow<'_> {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(f, "{=str:?} overflowed its stack of {=usize} bytes", self.name, self.size);
+    }
+}
+
 /// Called on an overflow, perhaps inside a fault handler. It logs, resets or halts.
 pub type Handler = fn(Overflow<'_>) -> !;
 
@@ -69,6 +77,36 @@ impl Current {
     const fn none() -> Self {
         Self(Cell::new(None))
     }
+
+    fn contains(&self, address: usize) -> bool {
+        // SAFETY: the current stack is alive.
+        self.0.get().is_some_and(|stack| unsafe {
+            address.wrapping_sub(stack.limit().addr()) < stack.size()
+        })
+    }
+}
+
+/// Whether the caller is on none of the stacks that guards have been told of, although a task runs.
+fn has_jumped() -> bool {
+    let currents = [
+        &canary::CURRENT,
+        #[cfg(armv7m)]
+        &mpu::CURRENT,
+        #[cfg(target_arch = "riscv32")]
+        &pmp::CURRENT,
+    ];
+    let here = 0_u8;
+    !currents.iter().any(|current| current.contains((&raw const here).addr()))
+}
+
+/// Faults on the region below `stack`, so that the overflow is handled as any other, off this stack.
+///
+/// # Safety
+/// `stack` is alive, and its guard took at least a byte.
+#[cfg(any(armv7m, target_arch = "riscv32"))]
+unsafe fn touch_region(stack: Guarded) {
+    // SAFETY: as the caller promises. The limit lies directly above the region.
+    unsafe { stack.limit().sub(1).cast::<core::mem::MaybeUninit<u8>>().read_volatile() };
 }
 
 /// The bytes from `start` to the end of the first region of `size` that is aligned to its size.

@@ -8,7 +8,7 @@ use cokern::stack::{Guard, Guarded};
 use cortex_m::asm::{dsb, isb};
 use cortex_m::peripheral::{MPU, SCB};
 
-use super::{Current, Handler, report, through_aligned_region};
+use super::{Current, Handler, has_jumped, report, through_aligned_region, touch_region};
 
 /// Room for the frame that overflowed, and an exception frame below it. That takes 108 bytes, of
 /// which the processor may write only the lowest 32, so those must fall in the region too.
@@ -25,7 +25,7 @@ const STACKING_FAILED: u32 = 0b11 << 4;
 /// `CFSR`: `MMFAR` holds the address of a refused access.
 const ADDRESS_KNOWN: u32 = 1 << 7;
 
-static CURRENT: Current = Current::none();
+pub(super) static CURRENT: Current = Current::none();
 
 /// Forbids access to 256 bytes below the running stack, with the MPU's last region.
 ///
@@ -85,5 +85,19 @@ unsafe impl Guard for Mpu {
         dsb();
         isb();
         CURRENT.0.replace(stack)
+    }
+
+    // What the leaving task still pushes, at most 88 bytes and an exception frame, fits its own region.
+    // If it does reach that, the task faults when it next runs.
+    #[inline]
+    fn allows_hand_over(&self) -> bool {
+        true
+    }
+
+    unsafe fn check_jump(&self, stack: Guarded) {
+        if has_jumped() {
+            // SAFETY: the running task's stack is alive, and went through `prepare`.
+            unsafe { touch_region(stack) }
+        }
     }
 }

@@ -11,9 +11,9 @@ use core::ops::Range;
 
 use cokern::stack::{Guard, Guarded};
 use portable_atomic::{AtomicUsize, Ordering};
-use riscv::register::{Permission, Range as Match, mcause, mtval, pmpaddr0, pmpaddr1, pmpcfg0};
+use riscv::register::{mcause, mtval, pmpaddr0, pmpaddr1, pmpaddr2, pmpcfg0};
 
-use super::{Current, Handler, canary, report, through_aligned_region};
+use super::{Current, Handler, canary, has_jumped, report, through_aligned_region, touch_region};
 
 /// Room for two 128-byte frames: one that wrote only above the limit, and the next, which faults.
 const REGION: usize = 256;
@@ -27,11 +27,11 @@ const MPP: usize = 0b11 << 11;
 /// `mcause` of a refused load, and of a refused store.
 const ACCESS_FAULTS: [usize; 2] = [5, 7];
 
-static CURRENT: Current = Current::none();
+pub(super) static CURRENT: Current = Current::none();
 /// The main stack's pointer at the switch to a guarded stack. The overflow handler runs there.
 static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 
-/// Forbids access to 256 bytes below the running stack, with PMP entries 0 and 1.
+/// Forbids access to 256 bytes below the running stack, with PMP entries 0 to 2.
 ///
 /// The exception handler must call [`Pmp::on_fault`] first. Interrupt handlers run unchecked on
 /// the stack that they interrupt, so the region also holds a [`Canary`](super::Canary)'s pattern.
@@ -39,7 +39,10 @@ static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 /// While a guarded stack runs, its loads and stores are made as in user mode. A device or a bus
 /// filter that accepts only machine mode would fault, or ignore them.
 ///
-/// Entry 1 allows every other access, for good, and so overrides all later entries, even locked ones.
+/// The entries allow every other access, for good, and so override all later ones, even if locked.
+///
+/// # Panics
+/// Preparing a stack panics if entry 0 or 1 is missing or locked. Some bootloaders lock them all.
 #[derive(Debug)]
 pub struct Pmp {
     handler: Handler,
@@ -52,7 +55,7 @@ impl Pmp {
     /// No function that could overflow has a frame of over 128 bytes, and every stack has room for
     /// the interrupt handlers. An exception takes at most 256 bytes of stack before it calls
     /// [`on_fault`](Self::on_fault). The chip has user mode, and all memory and devices that tasks
-    /// use accept accesses from it. PMP entries 0 and 1 are free, with a granule of at most 256
+    /// use accept accesses from it. PMP entries 0 to 2 are unused, with a granule of at most 256
     /// bytes. There is no virtual memory, whose caches may keep an old entry. Only one hart uses
     /// this type.
     pub const unsafe fn new(handler: Handler) -> Self {
@@ -69,8 +72,13 @@ impl Pmp {
 
         let Some(stack) = CURRENT.0.get() else { return };
         // SAFETY: the current stack is alive.
-        let depth = unsafe { stack.limit() }.addr().wrapping_sub(mtval::read());
-        if ACCESS_FAULTS.contains(&mcause::read().bits()) && (1..=REGION).contains(&depth) {
+        let limit = unsafe { stack.limit() }.addr();
+        let has_overflowed = match mtval::read() {
+            // Some processors, such as the RP2350's, give no address. The trap is on the faulting stack.
+            0 => stack_pointer() < limit,
+            address => (1..=REGION).contains(&limit.wrapping_sub(address)),
+        };
+        if ACCESS_FAULTS.contains(&mcause::read().bits()) && has_overflowed {
             // SAFETY: the main stack is unused below that pointer, and the handler never returns.
             unsafe {
                 asm!(
@@ -85,9 +93,68 @@ impl Pmp {
     }
 }
 
+/// `pmpcfg0`: three adjacent ranges, of which the middle one is forbidden. This is the first choice,
+/// since on some processors, such as the ESP32-C3's, entries must not overlap.
+const ADJACENT: usize =
+    (TOP_OF_RANGE | ALL_ACCESS) << 16 | TOP_OF_RANGE << 8 | TOP_OF_RANGE | ALL_ACCESS;
+/// `pmpcfg0`: a forbidden block inside one that covers everything. This is for processors without
+/// ranges, such as the RP2350's, and those with only two free entries.
+const OVERLAPPING: usize = (ALIGNED_BLOCK | ALL_ACCESS) << 8 | ALIGNED_BLOCK;
+const ALL_ACCESS: usize = 0b111;
+const TOP_OF_RANGE: usize = 1 << 3;
+const ALIGNED_BLOCK: usize = 3 << 3;
+/// `pmpcfg0`: entries 0 to 2.
+const OURS: usize = 0xff_ffff;
+
+/// Chooses the entries' layout, by what the processor accepts, unless that has been done.
+///
+/// # Safety
+/// The entries are ours.
+unsafe fn configure_entries() {
+    let current = || pmpcfg0::read().bits & OURS;
+    let request = |layout: usize| {
+        // SAFETY: as the caller promises. The entries apply to nothing until `protect` sets `MPRV`.
+        unsafe { asm!("csrw pmpcfg0, {}", in(reg) pmpcfg0::read().bits & !OURS | layout) };
+    };
+    let is_overlapping = || current() & 0xffff == OVERLAPPING;
+    if current() != ADJACENT && !is_overlapping() {
+        request(ADJACENT);
+        if current() != ADJACENT {
+            request(OVERLAPPING);
+            assert!(is_overlapping(), "the first PMP entries are locked or missing: use `Canary`");
+        }
+    }
+}
+
+/// # Safety
+/// The entries have been configured, and `MPRV` is clear.
+unsafe fn forbid_below(limit: usize) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if pmpcfg0::read().bits & OURS == ADJACENT {
+            pmpaddr0::write((limit - REGION) >> 2);
+            pmpaddr1::write(limit >> 2);
+            pmpaddr2::write(usize::MAX);
+        } else {
+            pmpaddr0::write((limit - REGION / 2 - 1) >> 2);
+            pmpaddr1::write(usize::MAX);
+        }
+    }
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mv {}, sp", out(reg) pointer, options(nomem, nostack)) };
+    pointer
+}
+
 // SAFETY: the caller of `new` vouches for the frame sizes and the hardware.
 unsafe impl Guard for Pmp {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
+        // SAFETY: the entries are ours.
+        unsafe { configure_entries() };
         let above_trap_frames = memory.start.wrapping_add(TRAP_FRAMES);
         let taken = TRAP_FRAMES + through_aligned_region(above_trap_frames, REGION);
         if taken <= memory.end.addr() - memory.start.addr() {
@@ -99,25 +166,27 @@ unsafe impl Guard for Pmp {
 
     unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded> {
         let left = CURRENT.0.replace(stack);
-        // SAFETY: both stacks are alive and went through `prepare`. The entries are ours: the first
-        // covers only what `prepare` took, and the second allows all else.
+        // SAFETY: both stacks are alive and went through `prepare`. The entries are ours: they forbid
+        // only what `prepare` took.
         unsafe {
             asm!("csrc mstatus, {}", in(reg) MPRV);
             if let Some(left) = left {
                 canary::check(left, self.handler);
             } else {
-                let pointer;
-                asm!("mv {}, sp", out(reg) pointer, options(nomem, nostack));
-                MAIN_STACK.store(pointer, Ordering::Relaxed);
+                MAIN_STACK.store(stack_pointer(), Ordering::Relaxed);
             }
             if let Some(stack) = stack {
-                pmpaddr0::write((stack.limit().addr() - REGION / 2 - 1) >> 2);
-                pmpaddr1::write(usize::MAX);
-                pmpcfg0::set_pmp(0, Match::NAPOT, Permission::NONE, false);
-                pmpcfg0::set_pmp(1, Match::NAPOT, Permission::RWX, false);
+                forbid_below(stack.limit().addr());
                 asm!("csrc mstatus, {}; csrs mstatus, {}", in(reg) MPP, in(reg) MPRV);
             }
         }
         left
+    }
+
+    unsafe fn check_jump(&self, stack: Guarded) {
+        if has_jumped() {
+            // SAFETY: the running task's stack is alive, and went through `prepare`.
+            unsafe { touch_region(stack) }
+        }
     }
 }

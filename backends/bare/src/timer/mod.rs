@@ -1,10 +1,14 @@
 //! The hardware clock behind [`Tickless`](crate::Tickless).
 
+#[cfg(feature = "embassy-time-driver")]
+mod embassy;
 #[cfg(target_arch = "riscv32")]
 mod machine;
 #[cfg(target_arch = "arm")]
 mod systick;
 
+#[cfg(feature = "embassy-time-driver")]
+pub use embassy::EmbassyTimer;
 #[cfg(target_arch = "riscv32")]
 pub use machine::MachineTimer;
 #[cfg(target_arch = "arm")]
@@ -29,6 +33,13 @@ pub trait Timer {
     /// Called after each wait, before interrupts are unmasked. A timer that withdraws its interrupt
     /// here needs no handler for the alarm.
     fn clear_alarm(&mut self) {}
+
+    /// Whether the count goes on in `wfi`, and the alarm ends that. If not, an idle kernel spins. It
+    /// is read once.
+    #[inline]
+    fn wakes_from_sleep(&self) -> bool {
+        true
+    }
 }
 
 /// A conversion between ticks and nanoseconds. It multiplies, because a 64-bit division costs

@@ -29,14 +29,22 @@ static EXTENSION: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 ///
 /// The `SysTick` exception's handler must call [`SysTick::on_interrupt`]. It runs at each alarm and
 /// every 2²⁴ cycles; if interrupts stay masked for longer than that, time is lost. So are a few
-/// cycles at each alarm. On many chips SysTick stops in deep sleep.
+/// cycles at each alarm.
+///
+/// Some chips, such as the nRF52, the nRF91 and the i.MX RT, stop SysTick in a plain `wfi`, and a
+/// program cannot find that out. So an idle kernel spins, unless you call
+/// [`counts_in_sleep`](Self::counts_in_sleep).
 #[derive(Debug)]
 pub struct SysTick {
     frequency: u32,
+    counts_in_sleep: bool,
 }
 
 impl SysTick {
     /// Starts the timer, on a processor that runs at `frequency` hertz.
+    ///
+    /// # Panics
+    /// If the chip has no SysTick, as the nRF51 does not.
     ///
     /// # Safety
     /// Nothing else uses SysTick, and no other core uses this type.
@@ -49,7 +57,19 @@ impl SysTick {
             registers.cvr.write(0);
             registers.csr.write(RUNNING);
         }
-        Self { frequency }
+        // Only the smallest cores can lack it. Its registers then read as zero.
+        if cfg!(not(any(armv7m, armv8m_main))) {
+            assert!(registers.rvr.read() != 0, "this chip has no SysTick: use another timer");
+        }
+        Self { frequency, counts_in_sleep: false }
+    }
+
+    /// Lets an idle kernel sleep, on a chip where SysTick goes on counting in `wfi`: STM32 and
+    /// RP2040 do, outside their deep sleep.
+    #[inline]
+    #[must_use]
+    pub fn counts_in_sleep(self) -> Self {
+        Self { counts_in_sleep: true, ..self }
     }
 
     /// Accounts for the period that has ended. Call it from the `SysTick` handler.
@@ -74,6 +94,11 @@ impl Timer for SysTick {
 
     fn set_alarm(&mut self, ticks: u64) {
         end_period_by(ticks);
+    }
+
+    #[inline]
+    fn wakes_from_sleep(&self) -> bool {
+        self.counts_in_sleep
     }
 }
 
