@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use cokern::Error;
 use cokern::stack::Stack;
-use cokern_bare::guard::Canary;
+use cokern_bare::guard::{self, Overflow};
 
 use crate::status::{Result, required};
 
@@ -20,8 +20,27 @@ unsafe extern "C" {
     pub fn cokern_fatal(message: *const c_char) -> !;
 }
 
+/// cbindgen:ignore
+#[cfg(stack_limit)]
+static GUARD: guard::StackLimit = guard::StackLimit::new(overflowed);
+/// cbindgen:ignore
+#[cfg(not(stack_limit))]
 // SAFETY: the manual makes the caller responsible for stack sizes, and allows only one core.
-static GUARD: Canary = unsafe { Canary::new(|overflow| stop(format_args!("{overflow}"))) };
+static GUARD: guard::Canary = unsafe { guard::Canary::new(overflowed) };
+
+fn overflowed(overflow: Overflow<'_>) -> ! {
+    stop(format_args!("{overflow}"))
+}
+
+/// Freestanding only: call this first in the `HardFault` handler, and in `UsageFault` if that is
+/// enabled. If the fault is a task's stack overflow, as it can be on Armv8-M mainline, this calls
+/// `cokern_fatal`. Otherwise it returns.
+#[unsafe(no_mangle)]
+#[allow(unreachable_pub, reason = "the header declares it")]
+pub extern "C" fn cokern_on_fault() {
+    #[cfg(stack_limit)]
+    GUARD.on_fault();
+}
 
 /// Memory that the C caller has lent us. It is `'static` only by the header's contract: the caller
 /// keeps it until everything made in it has been freed.

@@ -1,4 +1,4 @@
-// A whole firmware image in C, for a Cortex-M4F, with no heap and no C library. It reports through
+// A whole firmware image in C, for a Cortex-M4F or a Cortex-M33, with no heap and no C library. It reports through
 // semihosting. Its last task overflows its stack on purpose.
 #include <cokern.h>
 
@@ -114,5 +114,10 @@ static void reset(void) {
   cokern_fatal("the overflow went unnoticed");
 }
 
+static void fault(void) {
+  cokern_on_fault();
+  cokern_fatal("a fault that is no overflow");
+}
+
 extern char stack_top[];
-__attribute__((section(".vectors"), used)) static void *const vectors[16] = {stack_top, reset, [15] = tick};
+__attribute__((section(".vectors"), used)) static void *const vectors[16] = {stack_top, reset, [3] = fault, [15] = tick};
