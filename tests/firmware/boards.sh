@@ -2,14 +2,18 @@
 
 # Sets `target` and `qemu` for a board.
 select_board() {
-  qemu=(qemu-system-arm -machine "$1")
+  qemu=(qemu-system-arm -machine "${1%-softfp}")
+  [[ $1 != riscv* ]] || qemu=(qemu-system-riscv32 -machine virt -bios none)
   case $1 in
     microbit) target=thumbv6m-none-eabi ;;
+    mps2-an385) target=thumbv7m-none-eabi ;;
     mps2-an386) target=thumbv7em-none-eabihf ;;
+    mps2-an386-softfp) target=thumbv7em-none-eabi ;;
     mps2-an505) target=thumbv8m.main-none-eabihf ;;
-    riscv32-virt) target=riscv32imac-unknown-none-elf qemu=(qemu-system-riscv32 -machine virt -bios none) ;;
+    riscv32-virt) target=riscv32imac-unknown-none-elf ;;
+    riscv32imc-virt) target=riscv32imc-unknown-none-elf qemu+=(-cpu 'rv32,a=false,f=false,d=false') ;;
     *)
-      echo "usage: $0 microbit|mps2-an386|mps2-an505|riscv32-virt" >&2
+      echo "usage: $0 microbit|mps2-an385|mps2-an386|mps2-an386-softfp|mps2-an505|riscv32-virt|riscv32imc-virt" >&2
       exit 2
       ;;
   esac

@@ -1,13 +1,15 @@
-//! Each target stands for one board: this names it, and hands its memory map to the linker.
+//! Each target stands for a board: this names it, and hands its memory map to the linker.
 
 use std::env;
 
 fn main() {
-    let board = match env::var("TARGET").expect("Cargo sets TARGET").as_str() {
+    let target = env::var("TARGET").expect("Cargo sets TARGET");
+    let board = match target.as_str() {
         "thumbv6m-none-eabi" => "microbit",
-        "thumbv7em-none-eabihf" => "mps2-an386",
+        // The AN385 is the same board with a Cortex-M3.
+        "thumbv7em-none-eabihf" | "thumbv7em-none-eabi" | "thumbv7m-none-eabi" => "mps2-an386",
         "thumbv8m.main-none-eabihf" => "mps2-an505",
-        "riscv32imac-unknown-none-elf" => "riscv32-virt",
+        "riscv32imac-unknown-none-elf" | "riscv32imc-unknown-none-elf" => "riscv32-virt",
         other => panic!("no board has the target {other}; use tests/firmware/run"),
     };
     let directory = env::var("OUT_DIR").expect("Cargo sets OUT_DIR");
@@ -20,7 +22,10 @@ fn main() {
     println!("cargo::rustc-link-arg=--defsym=STATICS={statics}");
     println!("cargo::rustc-link-arg=-Tlink.x");
     println!("cargo::rustc-check-cfg=cfg(board, values(any()))");
-    println!("cargo::rustc-check-cfg=cfg(optimised)");
+    println!("cargo::rustc-check-cfg=cfg(optimised, has_fpu)");
+    if target.starts_with("thumbv7em") || target.ends_with("hf") {
+        println!("cargo::rustc-cfg=has_fpu");
+    }
     if env::var("OPT_LEVEL").is_ok_and(|level| level != "0") {
         println!("cargo::rustc-cfg=optimised");
     }

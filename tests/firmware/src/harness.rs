@@ -28,7 +28,7 @@ const SMALL: usize = if cfg!(optimised) { 1024 } else { 8192 };
 #[repr(C)]
 // So that aligning a guard's region leaves no room to spare.
 #[cfg_attr(not(board = "microbit"), repr(align(256)))]
-pub struct Padded([u8; 512], pub TaskStorage<SMALL>);
+pub struct Padded([u8; if cfg!(board = "microbit") { 512 } else { 2048 }], pub TaskStorage<SMALL>);
 
 pub static SPARE: Padded = Padded([0; _], TaskStorage::new());
 
@@ -98,7 +98,7 @@ pub fn returned() {
 pub fn on_overflow(overflow: Overflow<'_>) -> ! {
     let wanted = matches!(expected(), Ending::Overflow(name) if name == overflow.name);
     assert!(wanted && overflow.size >= 256, "{overflow}");
-    if !cfg!(board = "microbit") {
+    if !cfg!(board = "microbit") && overflow.name != "jumper" {
         // SAFETY: these are references. Only a volatile read sees what an overflow has written.
         let intact = SPARE.0.iter().all(|byte| unsafe { core::ptr::read_volatile(byte) } == 0);
         assert!(intact, "memory below the storage is damaged");

@@ -32,6 +32,10 @@ fn alarm(offset: usize) -> Register {
 }
 
 pub fn init() {
+    // With the soft-float ABI, start-up code leaves the floating-point unit off.
+    if cfg!(has_fpu) {
+        Register(0xe000_ed88).write(0xf << 20); // CPACR
+    }
     if cfg!(board = "microbit") {
         alarm(0x508).write(3); // BITMODE: 32 bits
         alarm(0x510).write(0); // PRESCALER
@@ -43,7 +47,7 @@ pub fn init() {
 
 pub fn timer() -> Timer {
     // SAFETY: a test has one at a time.
-    unsafe { Timer::new(FREQUENCY) }
+    unsafe { Timer::new(FREQUENCY) }.counts_in_sleep()
 }
 
 pub(super) fn set_alarm(nanos: u32) {

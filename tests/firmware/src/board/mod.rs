@@ -6,6 +6,8 @@ mod chip;
 
 use core::cell::Cell;
 
+#[cfg(target_arch = "riscv32")]
+pub use chip::HIDE_FAULT_ADDRESS;
 pub use chip::{FREQUENCY, GUARD, Timer, init, timer};
 use critical_section::Mutex;
 

@@ -2,6 +2,7 @@
 
 use cokern_bare::guard::Pmp;
 pub use cokern_bare::timer::MachineTimer as Timer;
+use portable_atomic::{AtomicBool, Ordering::Relaxed};
 use riscv::interrupt::Interrupt;
 use riscv::register::{mcause, mepc, mie};
 
@@ -10,6 +11,9 @@ use crate::harness::on_overflow;
 
 // SAFETY: only the overflow tests overflow, with small frames.
 pub static GUARD: Pmp = unsafe { Pmp::new(on_overflow) };
+
+/// Makes the processor like the RP2350's, whose `mtval` is always zero.
+pub static HIDE_FAULT_ADDRESS: AtomicBool = AtomicBool::new(false);
 
 pub const FREQUENCY: u32 = 10_000_000;
 
@@ -60,6 +64,10 @@ fn external() {
 
 #[unsafe(export_name = "ExceptionHandler")]
 fn exception(_: &riscv_rt::TrapFrame) -> ! {
+    if HIDE_FAULT_ADDRESS.load(Relaxed) {
+        // SAFETY: nothing relies on the register.
+        unsafe { core::arch::asm!("csrw mtval, zero") };
+    }
     GUARD.on_fault();
     other_exception()
 }

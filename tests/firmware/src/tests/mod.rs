@@ -1,7 +1,11 @@
 //! The tests, by subject.
 
 mod adapters;
+#[cfg(not(board = "microbit"))]
+mod async_drivers;
 mod critical;
+#[cfg(not(board = "microbit"))]
+mod embassy;
 mod interrupts;
 mod net;
 mod overflow;
@@ -32,5 +36,9 @@ pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
         tasks::TESTS,
         toolkit::TESTS,
         adapters::TESTS,
+        #[cfg(not(board = "microbit"))]
+        async_drivers::TESTS,
+        #[cfg(not(board = "microbit"))]
+        embassy::TESTS,
     ]
 };

@@ -82,7 +82,116 @@ tests!(
         });
     }
 
-    #[cfg(board = "mps2-an386")]
+    #[cfg(optimised)]
+    fn a_frame_that_has_jumped_the_guard_is_reported_at_its_first_blocking_call() {
+        #[inline(never)]
+        fn jump(cx: &Cx) {
+            const BYTES: usize = if cfg!(board = "microbit") { 1120 } else { 1500 };
+            let untouched = core::mem::MaybeUninit::<[u8; BYTES]>::uninit();
+            black_box(&untouched);
+            _ = black_box(cx.checkpoint("jump"));
+            black_box(&untouched);
+        }
+        run(|cx| {
+            expect(Ending::Overflow("jumper"));
+            cx.task()
+                .name("jumper")
+                .storage(&SPARE.1)
+                .measure_stack()
+                .spawn(jump)
+                .unwrap()
+                .detach();
+        });
+    }
+
+    fn a_blocking_call_from_a_coroutine_on_a_lower_stack_is_not_taken_for_a_jump() {
+        run(|cx| {
+            // A task's stack comes from the main stack, which lies above the statics or, on the
+            // micro:bit, below them. One of these two is therefore lower than its resumer.
+            let storage = TaskStorage::<{ STACK / 2 }>::new();
+            // SAFETY: the coroutine ends before the storage.
+            let own = unsafe { forever(&storage) }.claim(&board::GUARD).unwrap();
+            let resume = |cx: &Cx, stack| {
+                let cx = cx.clone();
+                let body = move |_: &Yielder<(), ()>, ()| cx.yield_now();
+                let mut coroutine = CoroutineBuilder::new().stack(stack).build(body).unwrap();
+                let ended = coroutine.resume(());
+                assert!(matches!(ended, Ok(cokern::Resumed::Returned(Err(Error::WrongContext)))));
+            };
+            resume(cx, SPARE.1.claim(&board::GUARD).unwrap());
+            cx.task().storage(&SPARE.1).spawn(move |cx| resume(cx, own)).unwrap().join(cx).unwrap();
+        });
+    }
+
+    #[cfg(not(board = "microbit"))]
+    fn a_task_with_another_guard_leaves_the_others_guarded() {
+        run(|cx| {
+            static OTHER: TaskStorage<STACK> = TaskStorage::new();
+            // SAFETY: its task only yields.
+            let stack = OTHER.claim(unsafe { cokern::stack::Unguarded::promise() }).unwrap();
+            let turns = |cx: &Cx| (0..300).for_each(|_| cx.yield_now().unwrap());
+            cx.task().stack(stack).spawn(move |cx| [(); 2].map(|()| turns(cx))).unwrap().detach();
+            let task = cx.task().name("runaway").storage(&SPARE.1).spawn(move |cx| {
+                turns(cx);
+                expect(Ending::Overflow("runaway"));
+                runaway();
+            });
+            task.unwrap().detach();
+        });
+    }
+
+    #[cfg(not(board = "microbit"))]
+    fn the_guard_follows_a_task_that_is_handed_over_to() {
+        run(|cx| {
+            let other = |cx: &Cx| while cx.yield_now().is_ok() {};
+            cx.spawn(other).unwrap().detach();
+            let task = cx.task().name("runaway").storage(&SPARE.1).spawn(|cx| {
+                // By now strides are long, so this turn does not come from the loop.
+                (0..41).for_each(|_| cx.yield_now().unwrap());
+                expect(Ending::Overflow("runaway"));
+                runaway();
+            });
+            task.unwrap().detach();
+        });
+    }
+
+    #[cfg(board = "riscv32-virt")]
+    fn an_overflow_is_reported_by_a_processor_that_gives_no_address() {
+        board::HIDE_FAULT_ADDRESS.store(true, portable_atomic::Ordering::Relaxed);
+        a_coroutine_is_guarded_without_a_kernel();
+    }
+
+    #[cfg(board = "riscv32-virt")]
+    fn without_an_address_another_fault_is_still_no_overflow() {
+        board::HIDE_FAULT_ADDRESS.store(true, portable_atomic::Ordering::Relaxed);
+        another_fault_is_not_taken_for_an_overflow();
+    }
+
+    #[cfg(board = "riscv32-virt")]
+    fn the_entries_do_not_overlap_where_the_processor_has_ranges() {
+        use riscv::register::{Range, pmpaddr0, pmpaddr1, pmpaddr2, pmpcfg0};
+        run(|_| {
+            assert!((0..3).all(|entry| pmpcfg0::read().into_config(entry).range == Range::TOR));
+            assert!(pmpaddr0::read() < pmpaddr1::read() && pmpaddr1::read() < pmpaddr2::read());
+        });
+    }
+
+    #[cfg(board = "riscv32-virt")]
+    fn two_entries_are_enough_where_they_may_overlap() {
+        // SAFETY: it locks entry 2, which matches nothing.
+        unsafe { core::arch::asm!("csrs pmpcfg0, {}", in(reg) 0x80_0000) };
+        a_coroutine_is_guarded_without_a_kernel();
+    }
+
+    #[cfg(board = "riscv32-virt")]
+    fn locked_entries_are_refused() {
+        // SAFETY: it locks entry 0, which matches nothing.
+        unsafe { core::arch::asm!("csrs pmpcfg0, {}", in(reg) 0x80) };
+        expect(Ending::Panic("locked or missing"));
+        _ = SPARE.1.claim(&board::GUARD);
+    }
+
+    #[cfg(all(board = "mps2-an386", has_fpu))]
     fn an_exception_frame_below_the_largest_allowed_frame_cannot_jump_the_region() {
         run(|cx| {
             let task = cx.task().name("deep").storage(&SPARE.1).spawn(|cx| {
@@ -93,7 +202,7 @@ tests!(
                 // large, and the processor writes only the lowest words of that.
                 unsafe {
                     core::arch::asm!(
-                        "vmov s0, {0}; mov sp, {0}; 2: b 2b",
+                        ".fpu vfpv3-d16; vmov s0, {0}; mov sp, {0}; 2: b 2b",
                         in(reg) (limit & !255) - 120,
                         options(noreturn),
                     )
@@ -134,6 +243,61 @@ tests!(
         coroutine.resume(()).unwrap();
     }
 
+    #[cfg(all(optimised, not(board = "microbit")))]
+    fn a_task_that_only_dumps_needs_less_than_a_kibibyte() {
+        run(|cx| {
+            let dump = |cx: &Cx| {
+                use core::fmt::Write;
+                struct Lines(usize);
+                impl Write for Lines {
+                    fn write_str(&mut self, text: &str) -> core::fmt::Result {
+                        self.0 += text.bytes().filter(|byte| *byte == b'\n').count();
+                        Ok(())
+                    }
+                }
+                let mut lines = Lines(0);
+                write!(lines, "{}", cx.dump()).unwrap();
+                assert_eq!(lines.0, 2);
+            };
+            let task = cx.task().name("dumper").measure_stack().spawn(dump).unwrap();
+            cx.timeout(crate::harness::MILLISECOND * 99, || task.wait(cx)).unwrap();
+            let used = task.stack_high_water_mark().unwrap();
+            assert!(used < 1024, "{used}");
+        });
+    }
+
+    #[cfg(all(optimised, not(board = "microbit")))]
+    fn a_future_that_does_not_fit_is_stopped_before_its_frame_jumps_the_guard() {
+        struct Large;
+        impl IntoFuture for Large {
+            type Output = ();
+            type IntoFuture = Buffered;
+            fn into_future(self) -> Buffered {
+                Buffered(core::mem::MaybeUninit::uninit())
+            }
+        }
+        struct Buffered(core::mem::MaybeUninit<[u8; 1500]>);
+        impl Future for Buffered {
+            type Output = ();
+            fn poll(
+                self: core::pin::Pin<&mut Self>,
+                _: &mut core::task::Context<'_>,
+            ) -> core::task::Poll<()> {
+                black_box(&self.0);
+                core::task::Poll::Ready(())
+            }
+        }
+        run(|cx| {
+            expect(Ending::Overflow("large"));
+            cx.task()
+                .name("large")
+                .storage(&SPARE.1)
+                .spawn(|cx| cx.block_on(Large))
+                .unwrap()
+                .detach();
+        });
+    }
+
     fn another_fault_is_not_taken_for_an_overflow() {
         run(|_| {
             expect(Ending::Panic("no overflow"));
@@ -171,7 +335,7 @@ tests!(
             let task = cx.task().measure_stack().spawn(body).unwrap();
             board::interrupt_after(5_000_000, || SIGNAL.raise());
             task.wait(cx).unwrap();
-            let exception_frame = if cfg!(target_abi = "eabihf") { 108 } else { 36 };
+            let exception_frame = if cfg!(has_fpu) { 108 } else { 36 };
             let used = task.stack_high_water_mark().unwrap();
             assert!(used + exception_frame <= 512, "{used}");
         });

@@ -77,6 +77,37 @@ tests!(
         });
     }
 
+    #[cfg(target_arch = "arm")]
+    fn plain_systick_does_not_rely_on_waking_the_core() {
+        // SAFETY: it is the test's only timer.
+        run_on::<STACK, 1>(Poller::new(unsafe { board::Timer::new(board::FREQUENCY) }), |cx| {
+            // As on an nRF52, SysTick now cannot end a `wfi`. This other interrupt does, too late.
+            // SAFETY: it only turns off SysTick's interrupt.
+            unsafe { (*cortex_m::peripheral::SYST::PTR).csr.write(0b101) };
+            static SLEPT: AtomicU32 = AtomicU32::new(0);
+            board::interrupt_after(50_000_000, || assert_eq!(SLEPT.load(Relaxed), 1, "it hung"));
+            cx.sleep(20 * MILLISECOND).unwrap();
+            SLEPT.store(1, Relaxed);
+        });
+    }
+
+    #[cfg(target_arch = "riscv32")]
+    fn with_a_clic_the_alarm_is_enabled_there_and_only_while_idle() {
+        // QEMU has no CLIC, so a byte stands in for its register, and the kernel spins.
+        static ENABLE: portable_atomic::AtomicU8 = portable_atomic::AtomicU8::new(0);
+        // SAFETY: the byte is static.
+        let timer = unsafe { board::timer().with_clic(ENABLE.as_ptr()) };
+        assert!(timer.wakes_from_sleep());
+        let poller = Poller::new(timer).idle_with(|_, _| {
+            assert!(ENABLE.load(Relaxed) == 1 && !riscv::register::mie::read().mtimer());
+            IDLES.fetch_add(1, Relaxed);
+        });
+        run_on::<STACK, 1>(poller, |cx| {
+            cx.sleep(MILLISECOND).unwrap();
+            assert!(IDLES.load(Relaxed) > 0 && ENABLE.load(Relaxed) == 0);
+        });
+    }
+
     fn the_longest_sleep_can_be_cancelled() {
         run(|cx| {
             let sleeper = cx.spawn(|cx| cx.sleep(Duration::MAX)).unwrap();

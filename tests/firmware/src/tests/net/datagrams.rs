@@ -4,7 +4,7 @@ use cokern::net::UdpSocket;
 use cokern::{Cx, Error};
 use portable_atomic::Ordering::Relaxed;
 
-use super::loopback::{ETHERNET, MTU, run};
+use super::loopback::{ETHERNET, JAMMED, MTU, run};
 use super::{SECOND, assert_falls_silent, at};
 use crate::harness::{MILLISECOND, tests};
 
@@ -18,32 +18,60 @@ fn bind(cx: &Cx, port: u16) -> UdpSocket {
 }
 
 tests!(
-    fn a_datagram_for_an_absent_neighbour_is_dropped_and_the_next_is_sent() {
+    fn a_datagram_for_an_absent_neighbour_fails_and_those_received_are_kept() {
         ETHERNET.store(true, Relaxed);
         run::<0, 2>(|cx| {
             let (sender, receiver) = (bind(cx, 1), bind(cx, 2));
-            for lost in [&b"lost"[..], b""] {
+            for (lost, absent) in
+                [(&b"lost"[..], "127.0.0.2:2"), (b"", "127.0.0.2:2"), (b"6", "[::2]:2")]
+            {
+                receiver.send_to(b"kept", at("127.0.0.1:1")).unwrap();
                 let start = cx.now();
-                assert_eq!(sender.send_to(lost, at("127.0.0.2:2")), Ok(lost.len()));
-                assert_eq!(sender.send_to(b"x", at("127.0.0.1:2")), Ok(1));
-                assert_eq!(receiver.recv_from(&mut [0; 4]), Ok((1, at("127.0.0.1:1"))));
+                assert!(sender.send_to(lost, at(absent)) == Err(Error::HostUnreachable));
+                assert!(sender.send_to(b"x", at("127.0.0.1:2")) == Ok(1));
+                assert!(receiver.recv(&mut [0; 4]) == Ok(1) && sender.recv(&mut [0; 4]) == Ok(4));
                 assert!(cx.now() - start < 5 * SECOND);
             }
-            assert_eq!(
-                (receiver.send_to(b"x", at("127.0.0.1:1")), sender.recv(&mut [0])),
-                (Ok(1), Ok(1))
-            );
         });
     }
 
-    fn a_datagram_outlasts_its_call_and_an_empty_one_is_dropped_amid_other_traffic() {
+    fn a_send_that_times_out_says_so_and_never_leaves() {
+        run::<0, 2>(|cx| {
+            let (sender, receiver) = (bind(cx, 1), bind(cx, 2));
+            for late in [&b"late"[..], b""] {
+                receiver.send_to(b"kept", at("127.0.0.1:1")).unwrap();
+                JAMMED.store(true, Relaxed);
+                let sent = cx.timeout(MILLISECOND, || sender.send_to(late, at("127.0.0.1:2")));
+                assert!(sent == Err(Error::TimedOut));
+                JAMMED.store(false, Relaxed);
+                assert!(receiver.recv(&mut [0]) == Err(Error::TimedOut));
+                assert!(sender.recv(&mut [0; 4]) == Ok(4));
+            }
+        });
+    }
+
+    fn a_send_that_need_not_wait_succeeds_after_a_timeout() {
+        run::<0, 2>(|cx| {
+            let socket = bind(cx, 1);
+            socket.send_to(b"", at("127.0.0.1:9")).unwrap();
+            let sent = cx.timeout(MILLISECOND, || {
+                assert!(cx.sleep(SECOND).is_err());
+                socket.send_to(b"bye", at("127.0.0.1:1"))
+            });
+            assert!(sent == Ok(3) && socket.recv(&mut [0; 4]) == Ok(3));
+        });
+    }
+
+    fn the_next_send_tells_of_an_empty_datagram_that_was_dropped_amid_other_traffic() {
         ETHERNET.store(true, Relaxed);
         run::<0, 2>(|cx| {
             let (sender, other) = (bind(cx, 1), bind(cx, 2));
             other.send_to(b"x", at("127.0.0.1:2")).unwrap();
-            assert_eq!(cx.timeout(MILLISECOND, || sender.send_to(b"", at("127.0.0.2:2"))), Ok(0));
+            assert!(sender.try_send_to(b"", at("127.0.0.2:2")) == Ok(0));
             other.send_to(b"x", at("127.0.0.1:2")).unwrap();
             assert_falls_silent(cx);
+            let send = || sender.send_to(b"x", at("127.0.0.1:2"));
+            assert!(send() == Err(Error::HostUnreachable) && send() == Ok(1));
         });
     }
 
@@ -75,7 +103,7 @@ tests!(
         run::<0, 2>(|cx| {
             static BYTES: [u8; MTU] = [0; MTU];
             let socket = bind(cx, 1);
-            for (target, headers) in [("[::1]:1", 14 + 40 + 8), ("127.0.0.1:1", 14 + 20 + 8)] {
+            for (target, headers) in [("[ff02::1]:1", 14 + 40 + 8), ("127.0.0.1:1", 14 + 20 + 8)] {
                 let (send, most) =
                     (|count| socket.send_to(&BYTES[..count], at(target)), MTU - headers);
                 assert!(send(most + 1) == Err(Error::InvalidInput) && send(most) == Ok(most));

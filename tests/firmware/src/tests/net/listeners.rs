@@ -30,6 +30,42 @@ tests!(
         run::<2, 2>(|cx| share_one_socket(cx, &["127.0.0.1:81"]));
     }
 
+    #[cfg(not(board = "microbit"))]
+    fn a_repeated_syn_leaves_its_connection_alone_when_an_earlier_socket_is_free() {
+        run::<4, 4>(|cx| {
+            let listener = TcpListener::bind(cx, at("0.0.0.0:81")).unwrap();
+            let connect = || TcpStream::connect(cx, at("127.0.0.1:81")).unwrap();
+            let earlier = (connect(), listener.accept().unwrap());
+            super::loopback::KEEP_NEXT.store(true, Relaxed);
+            let (client, server) = (connect(), listener.accept().unwrap().0);
+            drop(earlier);
+            cx.sleep(200 * SECOND).unwrap();
+            super::loopback::repeat_kept();
+            cx.sleep(SECOND).unwrap();
+            client.write_all(b"x").unwrap();
+            assert_eq!(cx.timeout(10 * SECOND, || server.read(&mut [0])), Ok(1));
+        });
+    }
+
+    #[cfg(not(board = "microbit"))]
+    fn with_slaac_a_lost_packet_is_still_sent_again() {
+        ETHERNET.store(true, Relaxed);
+        super::loopback::SLAAC.store(true, Relaxed);
+        run::<2, 2>(|cx| {
+            // Until SLAAC has given up asking for a router.
+            for _ in 0..30 {
+                cx.sleep(SECOND).unwrap();
+                drop(TcpListener::bind(cx, at("0.0.0.0:81")));
+            }
+            let (client, server) = pair(cx);
+            LOSE_EVERY.store(1, Relaxed);
+            client.write_all(b"x").unwrap();
+            cx.sleep(SECOND / 100).unwrap();
+            LOSE_EVERY.store(u32::MAX, Relaxed);
+            assert_eq!(cx.timeout(10 * SECOND, || server.read(&mut [0])), Ok(1));
+        });
+    }
+
     fn connections_inherit_options_and_their_sockets_forget_them() {
         run::<2, 2>(|cx| {
             let listener = TcpListener::bind(cx, at("0.0.0.0:81")).unwrap();

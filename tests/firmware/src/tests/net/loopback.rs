@@ -26,6 +26,24 @@ pub static JAMMED: AtomicBool = AtomicBool::new(false);
 /// Makes the device an Ethernet, on which an address must answer before it is sent anything.
 pub static ETHERNET: AtomicBool = AtomicBool::new(false);
 
+/// Makes the device keep the next packet that it sends, and receive that again on [`repeat_kept`].
+#[cfg(not(board = "microbit"))]
+pub static KEEP_NEXT: AtomicBool = AtomicBool::new(false);
+#[cfg(not(board = "microbit"))]
+static KEPT: cokern_bare::Queue<Packet, 1> = cokern_bare::Queue::new();
+#[cfg(not(board = "microbit"))]
+static REPEAT: AtomicBool = AtomicBool::new(false);
+/// Turns on SLAAC, and gives the interface a link-local address in place of `::1`.
+#[cfg(not(board = "microbit"))]
+pub static SLAAC: AtomicBool = AtomicBool::new(false);
+
+#[cfg(not(board = "microbit"))]
+pub fn repeat_kept() {
+    assert_eq!(KEPT.len(), 1);
+    REPEAT.store(true, Relaxed);
+    ACTIVITY.raise();
+}
+
 static ACTIVITY: Signal = Signal::new();
 
 #[derive(Default)]
@@ -40,6 +58,10 @@ impl Device for Loopback {
     type TxToken<'a> = &'a mut Self;
 
     fn receive(&mut self, _: Instant) -> Option<(Packet, &mut Self)> {
+        #[cfg(not(board = "microbit"))]
+        if REPEAT.swap(false, Relaxed) {
+            return Some((KEPT.try_pop().unwrap(), self));
+        }
         Some((self.packets.pop_front()?, self))
     }
 
@@ -65,6 +87,10 @@ impl TxToken for &mut Loopback {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
         let mut bytes = Vec::from_iter((0..length).map(|_| 0));
         let result = write(&mut bytes);
+        #[cfg(not(board = "microbit"))]
+        if KEEP_NEXT.swap(false, Relaxed) {
+            KEPT.try_push(Packet(bytes.clone())).unwrap();
+        }
         if !(SENT.fetch_add(1, Relaxed) + 1).is_multiple_of(LOSE_EVERY.load(Relaxed)) {
             assert!(self.packets.push_back(Packet(bytes)).is_ok());
         }
@@ -106,10 +132,19 @@ fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
     } else {
         HardwareAddress::Ip
     });
+    let ipv6 = IpCidr::new(IpAddress::v6(0, 0, 0, 0, 0, 0, 0, 1), 128);
+    #[cfg(not(board = "microbit"))]
+    let (config, ipv6) = {
+        let mut config = config;
+        config.slaac = SLAAC.load(Relaxed);
+        let link_local = IpCidr::new(IpAddress::v6(0xfe80, 0, 0, 0, 0, 0, 0, 1), 64);
+        let address = if config.slaac { link_local } else { ipv6 };
+        (config, address)
+    };
     let mut interface = Interface::new(config, &mut Loopback::default(), Instant::ZERO);
     interface.update_ip_addrs(|addresses| {
         addresses.push(IpCidr::new(IpAddress::v4(127, 0, 0, 1), 8)).unwrap();
-        addresses.push(IpCidr::new(IpAddress::v6(0, 0, 0, 0, 0, 0, 0, 1), 128)).unwrap();
+        addresses.push(ipv6).unwrap();
     });
     Network::new(interface, sockets, &ACTIVITY).unwrap()
 }
