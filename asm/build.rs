@@ -7,7 +7,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(switch, values(any()))");
     println!("cargo::rustc-check-cfg=cfg(annotated, apx, frame_pointers, mainline)");
-    println!("cargo::rustc-check-cfg=cfg(has_fpu, sibling_switch, stack_limit)");
+    println!("cargo::rustc-check-cfg=cfg(asks_for_float, has_fpu, sibling_switch, stack_limit)");
 
     let target = var("TARGET");
     println!("cargo::rustc-cfg=switch=\"{}\"", switch(&target));
@@ -19,6 +19,9 @@ fn main() {
     }
     if target.starts_with("thumbv7em") && target.ends_with("hf") {
         println!("cargo::rustc-cfg=sibling_switch");
+    }
+    if switch(&target) == "arm" && target.contains("-linux-") && !target.ends_with("hf") {
+        println!("cargo::rustc-cfg=asks_for_float");
     }
     let annotated = ["ASAN", "TSAN", "VALGRIND"].iter().any(|tool| has_feature(tool));
     if annotated && var("CARGO_CFG_TARGET_OS") == "linux" {

@@ -6,7 +6,7 @@
 //! DWARF, so `root` has both.
 //!
 //! With the soft-float ABI the compiler may not know of `d8` to `d15`, though C built with
-//! `-mfloat-abi=softfp` uses them. The switch then saves them itself, if the processor has them.
+//! `-mfloat-abi=softfp` uses them. On Linux the switch then saves them itself, if the processor has them.
 
 #![allow(unsafe_code)]
 
@@ -80,7 +80,7 @@ unsafe extern "C" fn swap() {
 }
 
 /// [`swap`], which also keeps `d8` to `d15` if `r3` is not zero.
-#[cfg(not(target_abi = "eabihf"))]
+#[cfg(asks_for_float)]
 #[unsafe(naked)]
 unsafe extern "C" fn swap_keeping_float() {
     naked_asm!(
@@ -102,53 +102,54 @@ unsafe extern "C" fn swap_keeping_float() {
 }
 
 /// Not zero if there are floating-point registers, and they may be used.
-#[cfg(not(target_abi = "eabihf"))]
+#[cfg(asks_for_float)]
 #[inline]
 fn float_registers() -> usize {
-    cfg_select! {
-        any(target_os = "linux", target_os = "android") => {
-            use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-            unsafe extern "C" {
-                safe fn getauxval(kind: usize) -> usize;
-            }
-            const AT_HWCAP: usize = 16;
-            const HWCAP_VFP: usize = 1 << 6;
-            /// Zero until it has been read.
-            static CAPABILITIES: AtomicUsize = AtomicUsize::new(0);
-            if CAPABILITIES.load(Relaxed) == 0 {
-                CAPABILITIES.store(getauxval(AT_HWCAP) | 1, Relaxed);
-            }
-            CAPABILITIES.load(Relaxed) & HWCAP_VFP
-        }
-        // Other systems have no such query. There the compiler has to be told of the unit.
-        _ => 0,
+    use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    unsafe extern "C" {
+        safe fn getauxval(kind: usize) -> usize;
     }
+    const AT_HWCAP: usize = 16;
+    const HWCAP_VFP: usize = 1 << 6;
+    /// Zero until it has been read.
+    static CAPABILITIES: AtomicUsize = AtomicUsize::new(0);
+    if CAPABILITIES.load(Relaxed) == 0 {
+        CAPABILITIES.store(getauxval(AT_HWCAP) | 1, Relaxed);
+    }
+    CAPABILITIES.load(Relaxed) & HWCAP_VFP
 }
 
 #[inline(always)]
 pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
-    let reply;
+    /// The call, with its operands that depend on the floating-point ABI.
+    macro_rules! call {
+        ($swap:path, $($float:tt)*) => {{
+            let reply;
+            asm!(
+                "bl {swap}",
+                swap = sym $swap,
+                in("r1") save,
+                in("r2") to,
+                inlateout("r0") message => reply,
+                lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _, lateout("r10") _,
+                $($float)*
+                clobber_abi("C"),
+            );
+            reply
+        }};
+    }
     // SAFETY: `to` is a switch frame. Whoever continues this context restores r6, r7, r11 and sp
-    // from the frame that `swap` pushes; all other registers are declared clobbered.
+    // from the frame that `swap` pushes; all other registers are saved or declared clobbered.
     unsafe {
-        asm!(
-            "bl {swap}",
-            #[cfg(target_abi = "eabihf")]
-            swap = sym swap,
-            #[cfg(not(target_abi = "eabihf"))]
-            swap = sym swap_keeping_float,
-            #[cfg(not(target_abi = "eabihf"))]
-            in("r3") float_registers(),
-            in("r1") save,
-            in("r2") to,
-            inlateout("r0") message => reply,
-            lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _, lateout("r10") _,
+        #[cfg(asks_for_float)]
+        return call!(swap_keeping_float, in("r3") float_registers(),);
+        #[cfg(not(asks_for_float))]
+        call!(
+            swap,
             lateout("d8") _, lateout("d9") _, lateout("d10") _, lateout("d11") _,
             lateout("d12") _, lateout("d13") _, lateout("d14") _, lateout("d15") _,
-            clobber_abi("C"),
-        );
+        )
     }
-    reply
 }
 
 /// An address in the caller's stack frame.
