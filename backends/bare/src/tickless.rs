@@ -118,7 +118,9 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
             Timeout::At(deadline) => self.sleep_until(deadline),
             Timeout::Never => self.sleep_until(Instant::NEVER),
         }
-        if WOKEN.swap(false, Ordering::Acquire) {
+        if WATCHES == 0 {
+            WOKEN.store(false, Ordering::Relaxed);
+        } else if WOKEN.swap(false, Ordering::Acquire) {
             for place in &mut self.watches {
                 if let Some(watch) = place.take_if(|watch| interrupt::take(watch.source())) {
                     events.push(watch, watch.interest());

@@ -26,15 +26,36 @@ pub(crate) fn update(word: &AtomicUsize, change: impl Fn(usize) -> usize) -> usi
     }
 }
 
+/// Adds `amount`, wrapping, and returns what `word` was. On a microcontroller all callers share one
+/// copy, with the strongest of their orderings.
+#[inline(always)]
+pub(crate) fn add(word: &AtomicUsize, amount: usize, order: Ordering) -> usize {
+    #[inline(never)]
+    fn shared(word: &AtomicUsize, amount: usize) -> usize {
+        word.fetch_add(amount, Ordering::AcqRel)
+    }
+    if cfg!(bare_metal) { shared(word, amount) } else { word.fetch_add(amount, order) }
+}
+
+/// Sets `bits`, acquiring and releasing, and returns what `word` was.
+#[cfg_attr(bare_metal, inline(never))]
+#[cfg_attr(not(bare_metal), inline(always))]
+pub(crate) fn set_bits(word: &AtomicUsize, bits: usize) -> usize {
+    word.fetch_or(bits, Ordering::AcqRel)
+}
+
 /// Gives up `amount` of a count of references, and returns whether that was all of it. The caller
 /// then sees everything that the other holders did.
 ///
 /// # Safety
 /// `count` is valid until the subtraction, and afterwards too if it was the last.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn release(count: *const AtomicUsize, amount: usize) -> bool {
     // SAFETY: as the caller promises.
     unsafe {
+        if cfg!(bare_metal) {
+            return add(&*count, amount.wrapping_neg(), Ordering::AcqRel) == amount;
+        }
         let last = (*count).fetch_sub(amount, Ordering::Release) == amount;
         if last {
             // A load, since ThreadSanitizer does not understand a fence.

@@ -32,9 +32,11 @@ flags! {
     NESTING,
     /// A listing of tasks: 24.
     LISTINGS,
+    /// A guard other than `Unguarded`: 200.
+    GUARDS,
     /// A guard that hears of every switch: 140.
     SWITCHING_GUARDS,
-    /// Any other guard. This one saves no flash: it tells that some stacks are unknown to the first kind.
+    /// One that does not. This flag saves no flash: it tells that some stacks are unknown to the first kind.
     OTHER_GUARDS,
     /// A coroutine-local: 44.
     LOCALS,

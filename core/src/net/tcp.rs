@@ -143,7 +143,10 @@ impl TcpStream {
         timeout: Duration,
     ) -> Result<Self> {
         let wait = Wait::new("TcpStream::connect");
-        cx.timeout(timeout, || Self::connect_as(cx, address, &wait))
+        cx.timeout(timeout, || {
+            probe_stack(LARGE_FRAME);
+            Self::connect_as(cx, address, &wait)
+        })
     }
 
     /// The address of the other end.

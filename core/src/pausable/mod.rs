@@ -181,7 +181,7 @@ impl JobPool {
             return Err(Error::Full);
         }
         let stack = match &self.0.stacks {
-            Stacks::Lent(storage, guard) => storage.claim(0, *guard),
+            Stacks::Lent(storage, guard) => storage.claim(0, crate::stack::NotedGuard::new(*guard)),
             #[cfg(feature = "libc")]
             Stacks::Mapped { size, idle } => {
                 idle.borrow_mut().pop().map_or_else(|| Stack::new(*size), Ok)

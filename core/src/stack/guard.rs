@@ -68,15 +68,41 @@ pub unsafe trait Guard: Any + Sync {
     unsafe fn check_jump(&self, stack: Guarded) {
         let _ = stack;
     }
+
+    /// Whether none of its methods needs calling.
+    #[doc(hidden)]
+    #[inline]
+    fn does_nothing(&self) -> bool {
+        false
+    }
 }
 
-/// Notes `usage::SWITCHING_GUARDS` if `guard` has to be told of switches. Call it before `guard` gets
-/// a stack. It is inlined so that it compiles to nothing for other guards.
-#[inline(always)]
-pub(crate) fn note_guard(guard: &dyn Guard) {
-    if usage::TRACKED {
-        if guard.follows_switches() { &usage::SWITCHING_GUARDS } else { &usage::OTHER_GUARDS }
-            .note();
+/// A guard whose usage flags have been noted. It holds nothing for [`Unguarded`], so that firmware
+/// without a guard has no code for one.
+#[derive(Clone, Copy)]
+pub(crate) struct NotedGuard(Option<&'static dyn Guard>);
+
+impl NotedGuard {
+    /// It is inlined so that, for a known guard, only its own flags are noted.
+    #[inline(always)]
+    pub(crate) fn new(guard: &'static dyn Guard) -> Self {
+        if usage::TRACKED && guard.follows_switches() {
+            usage::SWITCHING_GUARDS.note();
+        } else {
+            usage::OTHER_GUARDS.note();
+        }
+        if guard.does_nothing() {
+            return Self::NONE;
+        }
+        usage::GUARDS.note();
+        Self(Some(guard))
+    }
+
+    pub(crate) const NONE: Self = Self(None);
+
+    #[inline(always)]
+    pub(crate) fn get(self) -> Option<&'static dyn Guard> {
+        self.0.filter(|_| usage::GUARDS.possible())
     }
 }
 
@@ -165,15 +191,6 @@ impl Header {
     }
 }
 
-/// Whether both are absent, or are the same object.
-#[inline]
-pub(crate) fn is_same_guard(guard: Option<&dyn Guard>, other: Option<&dyn Guard>) -> bool {
-    // Guards of no size can have the same address.
-    let identity =
-        |guard: &dyn Guard| (NonNull::from(guard).cast::<()>(), (guard as &dyn Any).type_id());
-    guard.map(identity) == other.map(identity)
-}
-
 /// No guard at all.
 #[derive(Debug)]
 pub struct Unguarded(());
@@ -201,5 +218,10 @@ unsafe impl Guard for Unguarded {
     #[inline]
     fn follows_switches(&self) -> bool {
         false
+    }
+
+    #[inline]
+    fn does_nothing(&self) -> bool {
+        true
     }
 }

@@ -25,7 +25,7 @@ use core::{slice, str};
 
 use cokern_asm::STACK_ALIGN;
 
-use super::{Guard, MAX_NAME};
+use super::{Guard, MAX_NAME, NotedGuard};
 use crate::base::unwind::Outcome;
 use crate::base::{Error, Result, usage};
 
@@ -39,7 +39,7 @@ const PAINT: usize = usize::from_ne_bytes([0xA5; size_of::<usize>()]);
 pub(super) enum Origin {
     #[cfg(feature = "libc")]
     Mapped,
-    Lent(&'static dyn Guard),
+    Lent(NotedGuard),
 }
 
 /// What runs on a stack.
@@ -103,7 +103,7 @@ impl Header {
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(super) fn new(memory: Range<*mut u8>, origin: Origin) -> Self {
         let followed = usage::SWITCHING_GUARDS.possible()
-            && matches!(origin, Origin::Lent(guard) if guard.follows_switches());
+            && matches!(origin, Origin::Lent(guard) if guard.get().is_some_and(Guard::follows_switches));
         Self {
             inner: Cell::new(None),
             locals: Cell::new(None),
@@ -294,7 +294,7 @@ impl Header {
         let followed =
             usage::SWITCHING_GUARDS.possible() && self.marks.get().contains(Marks::FOLLOWED);
         match self.origin {
-            Origin::Lent(guard) if followed => Some(guard),
+            Origin::Lent(guard) if followed => guard.get(),
             _ => None,
         }
     }

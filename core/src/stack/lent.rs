@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use cokern_asm::{Context, STACK_ALIGN};
 
 use super::header::MIN_FRAMES;
-use super::{Guard, Guarded, Header, Origin, Stack, note_guard};
+use super::{Guard, Guarded, Header, NotedGuard, Origin, Stack};
 use crate::base::{Claim, Error, Result};
 
 /// The least that satisfies every user of [`Block::holds`](super::Block::holds).
@@ -63,15 +63,11 @@ impl<const BYTES: usize> TaskStorage<BYTES> {
     /// [`Error::NoStorage`] if it is in use; [`Error::StackTooSmall`].
     #[inline]
     pub fn claim(&'static self, guard: &'static dyn Guard) -> Result<Stack> {
-        note_guard(guard);
-        // SAFETY: it has just been noted.
-        unsafe { self.claim_noted(guard) }
+        self.claim_noted(NotedGuard::new(guard))
     }
 
-    /// # Safety
-    /// `guard` has been through [`note_guard`].
     #[inline]
-    pub(crate) unsafe fn claim_noted(&'static self, guard: &'static dyn Guard) -> Result<Stack> {
+    pub(crate) fn claim_noted(&'static self, guard: NotedGuard) -> Result<Stack> {
         let start = self.memory.get().cast::<u8>();
         // SAFETY: the memory is static, and belongs to whoever holds the lease.
         unsafe { lend(NonNull::from(&self.lease), start..start.add(BYTES), guard) }
@@ -92,12 +88,13 @@ impl<const BYTES: usize> fmt::Debug for TaskStorage<BYTES> {
 
 /// An array of [`TaskStorage`], whatever its sizes.
 pub(crate) trait StoragePool {
-    fn claim(&'static self, least_size: usize, guard: &'static dyn Guard) -> Result<Stack>;
+    fn claim(&'static self, least_size: usize, guard: NotedGuard) -> Result<Stack>;
 }
 
 impl<const BYTES: usize, const COUNT: usize> StoragePool for [TaskStorage<BYTES>; COUNT] {
-    fn claim(&'static self, least_size: usize, guard: &'static dyn Guard) -> Result<Stack> {
-        let mut claims = self.iter().filter(|_| least_size <= BYTES).map(|one| one.claim(guard));
+    fn claim(&'static self, least_size: usize, guard: NotedGuard) -> Result<Stack> {
+        let mut claims =
+            self.iter().filter(|_| least_size <= BYTES).map(|one| one.claim_noted(guard));
         claims.find(|claim| !matches!(claim, Err(Error::NoStorage))).ok_or(Error::NoStorage)?
     }
 }
@@ -111,7 +108,7 @@ impl Stack {
         memory: &'static mut [MaybeUninit<u8>],
         guard: &'static dyn Guard,
     ) -> Result<Self> {
-        note_guard(guard);
+        let guard = NotedGuard::new(guard);
         let Range { start, end } = memory.as_mut_ptr_range();
         let (start, end) = (start.cast::<u8>(), end.cast::<u8>());
         let lease = end.addr().saturating_sub(size_of::<Lease>()) & !(align_of::<Lease>() - 1);
@@ -126,18 +123,13 @@ impl Stack {
 }
 
 /// # Safety
-/// `lease` and `memory` are valid for good, and `memory` is used only under the lease. `guard` has
-/// been noted.
-unsafe fn lend(
-    lease: NonNull<Lease>,
-    memory: Range<*mut u8>,
-    guard: &'static dyn Guard,
-) -> Result<Stack> {
+/// `lease` and `memory` are valid for good, and `memory` is used only under the lease.
+unsafe fn lend(lease: NonNull<Lease>, memory: Range<*mut u8>, guard: NotedGuard) -> Result<Stack> {
     let header = lease.cast::<Header>();
     // SAFETY: the lease is valid.
     unsafe { &(*lease.as_ptr()).claim }.take()?;
     // SAFETY: the claim makes the memory ours.
-    let taken = unsafe { guard.prepare(memory.clone()) };
+    let taken = guard.get().map_or(0, |guard| unsafe { guard.prepare(memory.clone()) });
     let high = memory.end.addr() & !(STACK_ALIGN - 1);
     let size = high.saturating_sub(memory.start.addr()).saturating_sub(taken) & !(STACK_ALIGN - 1);
     // SAFETY: the claim makes the record ours too.
@@ -148,7 +140,7 @@ unsafe fn lend(
         }
         let usable = memory.start.with_addr(high - size)..memory.start.with_addr(high);
         header.write(Header::new(usable, Origin::Lent(guard)));
-        guard.prepared(Guarded(header));
+        guard.get().inspect(|guard| guard.prepared(Guarded(header)));
         Ok(Stack::from_raw(header))
     }
 }

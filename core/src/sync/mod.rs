@@ -8,6 +8,7 @@ mod barrier;
 mod condvar;
 mod interval;
 mod mutex;
+mod ring;
 mod rw_lock;
 mod semaphore;
 mod signal;

@@ -5,13 +5,13 @@
 
 #![allow(unsafe_code)]
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::Cell;
 use core::fmt;
+use core::ptr::NonNull;
 
-use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
-
-use crate::base::Result;
+use super::ring::{Link, Ring};
 use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
+use crate::base::{Error, Result};
 use crate::kernel::{Cx, TaskWaker, Wait};
 
 const LOCKED: usize = 1;
@@ -35,7 +35,7 @@ const RAISE: usize = 2;
 /// ```
 pub struct Signal {
     state: AtomicUsize,
-    waiters: UnsafeCell<LinkedList<Waiters>>,
+    waiters: Ring,
     /// Written with each use of the list, for loom to check that the lock orders them.
     #[cfg(loom)]
     witness: loom::cell::UnsafeCell<()>,
@@ -46,8 +46,10 @@ unsafe impl Sync for Signal {}
 // SAFETY: a signal that can be moved is not borrowed, so its list is empty.
 unsafe impl Send for Signal {}
 
+#[repr(C)]
 pub(crate) struct Waiter {
-    link: LinkedListLink,
+    /// First, so that its address is the waiter's.
+    link: Link,
     waker: Cell<Option<TaskWaker>>,
     /// The last thing that a raiser touches.
     granted: AtomicBool,
@@ -55,11 +57,7 @@ pub(crate) struct Waiter {
 
 impl Waiter {
     pub(crate) fn new(waker: TaskWaker) -> Self {
-        Self {
-            link: LinkedListLink::new(),
-            waker: Cell::new(Some(waker)),
-            granted: AtomicBool::new(false),
-        }
+        Self { link: Link::new(), waker: Cell::new(Some(waker)), granted: AtomicBool::new(false) }
     }
 
     pub(crate) fn is_granted(&self) -> bool {
@@ -67,23 +65,17 @@ impl Waiter {
     }
 }
 
-intrusive_adapter!(Waiters = UnsafeRef<Waiter>: Waiter { link => LinkedListLink });
-
 impl Signal {
     /// A signal that is not raised.
     #[cfg(not(loom))]
     pub const fn new() -> Self {
-        Self { state: AtomicUsize::new(0), waiters: UnsafeCell::new(LinkedList::new(Waiters::NEW)) }
+        Self { state: AtomicUsize::new(0), waiters: Ring::new() }
     }
 
     /// The same, but loom's types cannot be made in a constant.
     #[cfg(loom)]
     pub fn new() -> Self {
-        Self {
-            state: AtomicUsize::new(0),
-            waiters: UnsafeCell::default(),
-            witness: Default::default(),
-        }
+        Self { state: AtomicUsize::new(0), waiters: Ring::new(), witness: Default::default() }
     }
 
     /// Raises the signal. It never waits for a task or for another raiser.
@@ -122,14 +114,11 @@ impl Signal {
         // we run on the task.
         unsafe {
             task.header().without_suspending(|| self.enlist(&waiter));
-            while !waiter.is_granted() {
-                if let Err(error) = cx.check_interruption(task) {
-                    return if self.withdraw(&waiter) { Ok(()) } else { Err(error) };
-                }
+            while !waiter.is_granted() && cx.check_interruption(task).is_ok() {
                 cx.scheduler().park(task, &wait);
             }
+            if self.withdraw(&waiter) { Ok(()) } else { Err(Error::Cancelled) }
         }
-        Ok(())
     }
 
     /// Queues `waiter`, which is granted at once if the signal is raised.
@@ -141,7 +130,7 @@ impl Signal {
         self.lock();
         // SAFETY: we hold the lock; the caller vouches for the waiter.
         unsafe {
-            (*self.waiters.get()).push_back(UnsafeRef::from_raw(waiter));
+            self.waiters.push_back(NonNull::from(waiter).cast());
             self.unlock();
         }
     }
@@ -151,7 +140,8 @@ impl Signal {
     /// # Safety
     /// `waiter` was enlisted here, and has not been withdrawn.
     pub(crate) unsafe fn withdraw(&self, waiter: &Waiter) -> bool {
-        if waiter.is_granted() {
+        // Firmware would rather save the flash.
+        if !cfg!(bare_metal) && waiter.is_granted() {
             return true;
         }
         self.lock();
@@ -159,21 +149,22 @@ impl Signal {
         // SAFETY: we hold the lock, and a waiter is in the list until it is granted.
         unsafe {
             if !granted {
-                (*self.waiters.get()).cursor_mut_from_ptr(waiter).remove();
+                self.waiters.remove(&waiter.link);
             }
             self.unlock();
         }
         granted
     }
 
+    #[inline(always)]
     fn try_lock(&self) -> bool {
-        atomic::update(&self.state, |state| state | LOCKED) & LOCKED == 0
+        atomic::set_bits(&self.state, LOCKED) & LOCKED == 0
     }
 
     fn lock(&self) {
         while !self.try_lock() {
-            // Only reads, which do not get in the holder's way.
-            while self.state.load(Ordering::Relaxed) & LOCKED != 0 {
+            // Only reads, which do not get in the holder's way. Firmware would rather save the flash.
+            while !cfg!(bare_metal) && self.state.load(Ordering::Relaxed) & LOCKED != 0 {
                 atomic::relax();
             }
         }
@@ -189,15 +180,18 @@ impl Signal {
         loop {
             #[cfg(loom)]
             self.witness.with_mut(|_| {});
-            // SAFETY: we hold the lock until the `update` below.
-            let waiters = unsafe { &mut *self.waiters.get() };
-            let first = if !waiters.is_empty() && self.take() { waiters.pop_front() } else { None };
-            let waker = first.and_then(|waiter| {
+            let waker = self.waiters.front().filter(|_| self.take()).and_then(|link| {
+                // SAFETY: we hold the lock until the `update` below, and a waiter stays in place until
+                // it is granted.
+                let waiter = unsafe {
+                    self.waiters.remove(link.as_ref());
+                    link.cast::<Waiter>().as_ref()
+                };
                 let waker = waiter.waker.take();
                 waiter.granted.store(true, Ordering::Release);
                 waker
             });
-            let others = !waiters.is_empty();
+            let others = self.waiters.front().is_some();
             // Raises that nobody waits for merge.
             let most = if others { usize::MAX } else { RAISE };
             let raised = atomic::update(&self.state, |state| (state & !LOCKED).min(most)) >= RAISE;

@@ -20,10 +20,9 @@ const RUNNING: u32 = 0b111;
 /// Set when the count reaches zero. Reading it, or writing the count, clears it.
 const WRAPPED: u32 = 1 << 16;
 
-/// The upper part of the clock: ticks from the end of the first period to the end of the current
-/// one, low half first. Masking interrupts keeps the halves consistent. They are atomic only
+/// The upper part of the clock: the tick at which the current period ends, low half first. Masking interrupts keeps the halves consistent. They are atomic only
 /// because safe code can call `on_interrupt` on any core.
-static EXTENSION: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
+static PERIOD_END: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 /// The timer that most Cortex-M cores have, counting the processor's clock.
 ///
@@ -55,6 +54,8 @@ impl SysTick {
         unsafe {
             registers.rvr.write(FULL_PERIOD - 1);
             registers.cvr.write(0);
+            // No wrap is pending now, so the handler would change nothing.
+            extend(FULL_PERIOD as i32);
             registers.csr.write(RUNNING);
         }
         // Only the smallest cores can lack it. Its registers then read as zero.
@@ -149,19 +150,14 @@ fn count_wrap() -> bool {
     wrapped
 }
 
-/// The tick at which the current period ends.
 fn period_end() -> u64 {
-    extension().wrapping_add(FULL_PERIOD.into())
-}
-
-fn extension() -> u64 {
-    u64::from(EXTENSION[1].load(Relaxed)) << 32 | u64::from(EXTENSION[0].load(Relaxed))
+    u64::from(PERIOD_END[1].load(Relaxed)) << 32 | u64::from(PERIOD_END[0].load(Relaxed))
 }
 
 fn extend(ticks: i32) {
-    let sum = extension().wrapping_add_signed(ticks.into());
-    EXTENSION[0].store(sum as u32, Relaxed);
-    EXTENSION[1].store((sum >> 32) as u32, Relaxed);
+    let sum = period_end().wrapping_add_signed(ticks.into());
+    PERIOD_END[0].store(sum as u32, Relaxed);
+    PERIOD_END[1].store((sum >> 32) as u32, Relaxed);
 }
 
 fn registers() -> &'static syst::RegisterBlock {

@@ -52,7 +52,7 @@ impl Remote {
     }
 
     pub(super) fn add_reference(&self) {
-        if self.state.fetch_add(REFERENCE, Ordering::Relaxed) > isize::MAX as usize {
+        if atomic::add(&self.state, REFERENCE, Ordering::Relaxed) > isize::MAX as usize {
             unwind::abort(&"too many wakers were leaked");
         }
     }
@@ -116,7 +116,7 @@ impl Inbox {
 
     pub(super) fn hold(&self) {
         // Each holder takes memory, so the count cannot overflow.
-        self.holders.fetch_add(1, Ordering::Relaxed);
+        atomic::add(&self.holders, 1, Ordering::Relaxed);
     }
 
     /// # Safety
@@ -147,9 +147,8 @@ impl Inbox {
         let remote = unsafe { Remote::of(task) };
         // Release, for the loop to see what led to this wake even if the task is queued already.
         // Acquire, so that the loop has read `next` before it is written again.
-        if remote.state.fetch_or(QUEUED, Ordering::AcqRel) & QUEUED == 0 && !self.push(task, remote)
-        {
-            remote.state.fetch_sub(QUEUED, Ordering::Release);
+        if atomic::set_bits(&remote.state, QUEUED) & QUEUED == 0 && !self.push(task, remote) {
+            atomic::add(&remote.state, QUEUED.wrapping_neg(), Ordering::Release);
         }
     }
 
@@ -239,7 +238,7 @@ impl Inbox {
             unsafe {
                 let remote = Remote::of(task);
                 oldest = remote.next.load(Ordering::Relaxed);
-                remote.state.fetch_add(REFERENCE - QUEUED, Ordering::AcqRel);
+                atomic::add(&remote.state, REFERENCE - QUEUED, Ordering::AcqRel);
                 receive(TaskPtr::from_raw(task));
                 drop(TaskWaker::from_raw(task));
             }

@@ -270,6 +270,19 @@ impl Task {
         self.deadline.get()
     }
 
+    /// The deadline of a task that is not parked, which only a timeout or a drain can set.
+    #[inline(always)]
+    pub(in crate::kernel) fn region_deadline(&self) -> Instant {
+        let may_have_one = usage::TIMEOUTS.possible() || usage::DRAINS.possible();
+        if may_have_one { self.deadline() } else { Instant::NEVER }
+    }
+
+    /// Whether that deadline has come.
+    #[inline(always)]
+    pub(in crate::kernel) fn is_overdue(&self, now: Instant) -> bool {
+        (usage::TIMEOUTS.possible() || usage::DRAINS.possible()) && self.deadline() <= now
+    }
+
     /// # Safety
     /// The task is not in the sleep set (invariant 5).
     #[inline(always)]

@@ -136,7 +136,7 @@ impl Cx {
     /// Whether `task` is cancelled or past its deadline, by the clock as last read.
     #[inline(always)]
     pub(super) fn must_stop(&self, task: TaskPtr) -> bool {
-        task.is_cancelled_unshielded() || task.deadline() <= self.scheduler().now()
+        task.is_cancelled_unshielded() || task.is_overdue(self.scheduler().now())
     }
 
     /// Fails if `task` must stop, and records that for `Region::has_expired`.
@@ -243,7 +243,7 @@ impl Cx {
             // SAFETY: `begin` has shown that we run on the task.
             unsafe { self.scheduler().park(task, &wait) };
             // However late the task runs, a timeout that was due first has still expired first.
-            if deadline <= self.scheduler().now().min(task.deadline()) {
+            if deadline <= self.scheduler().now().min(task.region_deadline()) {
                 return Ok(());
             }
             self.check_interruption(task)?;

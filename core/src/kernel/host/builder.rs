@@ -154,7 +154,11 @@ impl<P: Poller + 'static> KernelBuilder<P> {
                 KernelMemory::clear(memory.as_ptr());
             }
             Ok(self.build_at(memory, |inbox| {
-                (*KernelMemory::<P>::of(inbox).cast::<KernelStorage<P>>().as_ptr()).claim.release();
+                if usage::TEAR_DOWN.possible() {
+                    (*KernelMemory::<P>::of(inbox).cast::<KernelStorage<P>>().as_ptr())
+                        .claim
+                        .release();
+                }
             }))
         }
     }

@@ -93,7 +93,7 @@ impl Pace {
             if nanos < QUICK_STRIDE_NANOS { (stride * 2 + 1).min(longest_stride) } else { 0 };
         self.stride.set(next);
         let units_left = self.units_until_poll.replace(0);
-        let go_on = units_left > stride + 1 && now < next_timer.min(self.poll_due.get());
+        let go_on = units_left > stride + 1 && now < next_timer && now < self.poll_due.get();
         if go_on {
             self.units_until_poll.set(units_left - (stride + 1));
             self.credit.set(next);

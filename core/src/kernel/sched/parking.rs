@@ -24,7 +24,7 @@ impl Scheduler {
     /// [`Scheduler::park`], which takes `units` from the stride: none if the call has just taken one.
     #[inline(always)]
     pub(crate) unsafe fn park_charging(&self, units: u32, task: TaskPtr, wait: &Wait<'_>) {
-        let (deadline, external) = (task.deadline(), wait.is_external());
+        let (deadline, external) = (task.region_deadline(), wait.is_external());
         let wake_at = wait.wake_time(deadline);
         // Firmware always makes the two calls below, since this test costs flash.
         let timed = cfg!(bare_metal) || wake_at != Instant::NEVER || deadline != Instant::NEVER;

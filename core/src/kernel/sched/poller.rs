@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::{RefCell, RefMut};
+use core::ptr::NonNull;
 
 use super::Scheduler;
 use crate::base::{Error, Instant, Result, usage};
@@ -59,11 +60,20 @@ fn enter<P>(poller: &RefCell<P>) -> Result<RefMut<'_, P>> {
 }
 
 impl Scheduler {
+    #[inline(always)]
+    fn poller(&self) -> Option<NonNull<dyn DynPoller>> {
+        let poller = self.poller.get();
+        // SAFETY: a scheduler is attached before anything reaches it, and only dropping its kernel
+        // detaches it.
+        unsafe { core::hint::assert_unchecked(usage::TEAR_DOWN.possible() || poller.is_some()) };
+        poller
+    }
+
     /// Calls the poller, unless it is gone.
     #[inline(always)]
     pub(super) fn with_poller<T>(&self, f: impl FnOnce(&dyn DynPoller) -> Result<T>) -> Result<T> {
         // SAFETY: the pointer is cleared before the poller is dropped, and one in a call is leaked.
-        f(unsafe { self.poller.get().ok_or(Error::Closed)?.as_ref() })
+        f(unsafe { self.poller().ok_or(Error::Closed)?.as_ref() })
     }
 
     /// Fails once the `Kernel` has been dropped.
@@ -76,8 +86,9 @@ impl Scheduler {
         if let Ok(now) = self.with_poller(|poller| Ok(poller.now()))
             && now > self.now.get()
         {
-            // The clock stops short of `NEVER`.
-            self.now.set(Instant::from_nanos(now.as_nanos() - u64::from(now == Instant::NEVER)));
+            // The clock stops short of `NEVER`. Only a virtual one gets there.
+            let is_never = !cfg!(bare_metal) && now == Instant::NEVER;
+            self.now.set(Instant::from_nanos(now.as_nanos() - u64::from(is_never)));
         }
         self.now.get()
     }

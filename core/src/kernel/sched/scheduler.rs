@@ -13,7 +13,7 @@ use super::drain::Drain;
 use super::hook::Hook;
 use super::poller::DynPoller;
 use super::stacks::Stacks;
-use crate::base::{self, Instant, Shared, unwind};
+use crate::base::{self, Instant, Shared, unwind, usage};
 use crate::inspect::{Listener, State, Subject, TaskId};
 use crate::kernel::block::{InSpawnOrder, TaskList, TaskPtr};
 use crate::kernel::queues::{Pace, Policy, Ranked, RunQueue, Sleepers, WaitSet, no_sleepers};
@@ -173,16 +173,24 @@ impl Scheduler {
 
     #[inline(always)]
     pub(super) fn configure(&mut self, poller: &impl Poller, settings: Settings) {
-        (self.sockets, self.stacks) = (poller.sockets(), settings.stacks);
-        self.machine = settings.machine;
+        // A blank scheduler has none of these, and not storing an absent one saves flash.
+        if let Some(sockets) = poller.sockets() {
+            self.sockets = Some(sockets);
+        }
+        self.stacks.configure(settings.stacks);
+        if settings.machine.is_some() {
+            self.machine = settings.machine;
+        }
         #[cfg(any(feature = "std", feature = "libc"))]
         {
             self.has_virtual_clock = poller.is_virtual();
         }
         #[cfg(feature = "std")]
         super::spans::listen_for_subscribers();
-        self.listener.replace(settings.listener);
-        self.policy.replace(settings.policy);
+        if usage::HOOKS.possible() {
+            self.listener.replace(settings.listener);
+            self.policy.replace(settings.policy);
+        }
     }
 
     #[inline(always)]

@@ -1,16 +1,16 @@
 //! Where a kernel gets stacks and control blocks.
 
-#![allow(unsafe_code)]
+use core::ptr;
 
 use crate::base::{Error, Result, usage};
 #[cfg(feature = "libc")]
 use crate::stack::mapped::Cache;
-use crate::stack::{
-    Block, Guard, Header, Stack, StoragePool, TaskStorage, is_same_guard, note_guard,
-};
+use crate::stack::{Block, Guard, Header, NotedGuard, Stack, StoragePool, TaskStorage};
 
 pub(crate) struct Stacks {
-    guard: Option<&'static dyn Guard>,
+    guard: NotedGuard,
+    /// Not an `Option`, whose `None` would not be all zeros in a blank scheduler.
+    has_guard: bool,
     pub(in crate::kernel) pool: Option<&'static dyn StoragePool>,
     #[cfg(feature = "libc")]
     pub(in crate::kernel) cache: Cache,
@@ -20,7 +20,8 @@ impl Stacks {
     #[inline(always)]
     pub(super) const fn new() -> Self {
         Self {
-            guard: None,
+            guard: NotedGuard::NONE,
+            has_guard: false,
             pool: None,
             #[cfg(feature = "libc")]
             cache: Cache::new(),
@@ -29,8 +30,28 @@ impl Stacks {
 
     #[inline(always)]
     pub(in crate::kernel) fn set_guard(&mut self, guard: &'static dyn Guard) {
-        note_guard(guard);
-        self.guard = Some(guard);
+        (self.guard, self.has_guard) = (NotedGuard::new(guard), true);
+    }
+
+    /// Gives blank stacks the builder's `settings`.
+    #[inline(always)]
+    pub(super) fn configure(&mut self, settings: Self) {
+        if usage::GUARDS.possible() {
+            self.guard = settings.guard;
+        }
+        if settings.pool.is_some() {
+            self.pool = settings.pool;
+        }
+        self.has_guard = settings.has_guard;
+        #[cfg(feature = "libc")]
+        {
+            self.cache = settings.cache;
+        }
+    }
+
+    #[inline(always)]
+    fn guard(&self) -> Result<NotedGuard> {
+        if self.has_guard { Ok(self.guard) } else { Err(Error::Unguarded) }
     }
 
     /// Whether the guard of a task with `header` rules out direct hand-overs. On firmware, one that
@@ -40,9 +61,15 @@ impl Stacks {
         if !cfg!(bare_metal) || !usage::SWITCHING_GUARDS.possible() {
             return header.switching_guard().is_some();
         }
+        self.differs_from_shared_guard(header)
+    }
+
+    #[inline(never)]
+    fn differs_from_shared_guard(&self, header: &Header) -> bool {
         let shared =
-            self.guard.filter(|guard| guard.follows_switches() && guard.allows_hand_over());
-        !is_same_guard(header.switching_guard(), shared)
+            self.guard.get().filter(|guard| guard.follows_switches() && guard.allows_hand_over());
+        // Two copies of a vtable would only cost speed.
+        header.switching_guard().map(ptr::from_ref) != shared.map(ptr::from_ref)
     }
 
     /// Takes `storage` as a stack, under the kernel's guard.
@@ -51,15 +78,14 @@ impl Stacks {
         &self,
         storage: &'static TaskStorage<BYTES>,
     ) -> Result<Stack> {
-        // SAFETY: `set_guard` has noted it.
-        unsafe { storage.claim_noted(self.guard.ok_or(Error::Unguarded)?) }
+        storage.claim_noted(self.guard()?)
     }
 
     /// A stack of at least `size` bytes, or of the kernel's default size.
     #[inline]
     pub(crate) fn take(&self, size: Option<usize>) -> Result<Stack> {
         if let Some(pool) = self.pool {
-            return pool.claim(size.unwrap_or(0), self.guard.ok_or(Error::Unguarded)?);
+            return pool.claim(size.unwrap_or(0), self.guard()?);
         }
         #[cfg(feature = "libc")]
         return self.cache.stack(size);
