@@ -21,6 +21,9 @@ fn main() {
     let statics = if env::var_os("CARGO_FEATURE_NET").is_some() { 1024 } else { 3840 };
     println!("cargo::rustc-link-arg=--defsym=STATICS={statics}");
     println!("cargo::rustc-link-arg=-Tlink.x");
+    if env::var_os("CARGO_FEATURE_DEFMT").is_some() {
+        println!("cargo::rustc-link-arg=-Tdefmt.x");
+    }
     println!("cargo::rustc-check-cfg=cfg(board, values(any()))");
     println!("cargo::rustc-check-cfg=cfg(optimised, has_fpu)");
     if target.starts_with("thumbv7em") || target.ends_with("hf") {
