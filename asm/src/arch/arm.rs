@@ -119,7 +119,10 @@ fn float_registers() -> usize {
     CAPABILITIES.load(Relaxed) & HWCAP_VFP
 }
 
-#[inline(always)]
+// With the soft-float ABI the compiler refuses floating-point clobbers, even those of `clobber_abi`.
+// If it does use those registers, it takes a call to clobber the ones that the switch does not keep.
+#[cfg_attr(asks_for_float, inline(never))]
+#[cfg_attr(not(asks_for_float), inline(always))]
 pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
     /// The call, with its operands that depend on the floating-point ABI.
     macro_rules! call {
@@ -128,12 +131,11 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
             asm!(
                 "bl {swap}",
                 swap = sym $swap,
-                in("r1") save,
-                in("r2") to,
+                inlateout("r1") save => _,
+                inlateout("r2") to => _,
                 inlateout("r0") message => reply,
                 lateout("r4") _, lateout("r5") _, lateout("r8") _, lateout("r9") _, lateout("r10") _,
                 $($float)*
-                clobber_abi("C"),
             );
             reply
         }};
@@ -142,12 +144,16 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
     // from the frame that `swap` pushes; all other registers are saved or declared clobbered.
     unsafe {
         #[cfg(asks_for_float)]
-        return call!(swap_keeping_float, in("r3") float_registers(),);
+        return call!(
+            swap_keeping_float,
+            inlateout("r3") float_registers() => _, lateout("r12") _, lateout("lr") _,
+        );
         #[cfg(not(asks_for_float))]
         call!(
             swap,
             lateout("d8") _, lateout("d9") _, lateout("d10") _, lateout("d11") _,
             lateout("d12") _, lateout("d13") _, lateout("d14") _, lateout("d15") _,
+            clobber_abi("C"),
         )
     }
 }

@@ -14,6 +14,7 @@ use core::ptr::null_mut;
 use cokern_asm::{Context, Parent, switch};
 
 #[link(name = "c")]
+#[link(name = "gcc_s")]
 unsafe extern "C" {
     safe fn abort() -> !;
 }
