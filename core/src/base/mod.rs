@@ -9,6 +9,8 @@ mod defmt;
 mod elapsed;
 mod error;
 mod failure;
+#[cfg(feature = "std")]
+mod per_run;
 mod probe;
 mod rejected;
 mod report;
@@ -26,6 +28,8 @@ pub(crate) use critical::assert_may_switch;
 pub use elapsed::Elapsed;
 pub use error::{Error, Result};
 pub use failure::{Deadlock, Failure, Panic};
+#[cfg(feature = "std")]
+pub use per_run::PerRun;
 pub use probe::{LARGE_FRAME, probe_stack};
 pub use rejected::Rejected;
 pub use report::report;
@@ -33,6 +37,10 @@ pub use shared::Shared;
 pub(crate) use shared::shared_from_implementers;
 #[cfg(feature = "std")]
 pub use simulated::SimulatedRun;
+#[cfg(feature = "std")]
+pub(crate) use simulated::interrupt_point;
+#[cfg(feature = "std")]
+pub use simulated::set_interrupt_point;
 #[cfg(feature = "std")]
 pub use thread_bound::ThreadBound;
 pub use time::Instant;

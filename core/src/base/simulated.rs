@@ -73,3 +73,19 @@ impl SimulatedRun {
         HAS_SIMULATED.load(Relaxed)
     }
 }
+
+std::thread_local!(static INTERRUPT_POINT: Cell<fn()> = const { Cell::new(|| ()) });
+
+/// In this thread's simulated runs, makes `point` hear of each place where firmware is about to raise
+/// or lower a signal, so that it can play an interrupt there.
+pub fn set_interrupt_point(point: fn()) {
+    INTERRUPT_POINT.set(point);
+}
+
+/// It runs user code.
+#[inline]
+pub(crate) fn interrupt_point() {
+    if SimulatedRun::current().is_some() {
+        INTERRUPT_POINT.get()();
+    }
+}

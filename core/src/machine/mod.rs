@@ -24,10 +24,10 @@ pub use process::{CoreFunction, KernelLoop, Process, SignalHandler};
 #[doc(hidden)]
 pub use process::{set_simulated_caller, simulated_caller, simulated_run};
 
+use crate::base::{Error, Result, shared_from_implementers};
 #[cfg(feature = "std")]
 #[doc(hidden)]
-pub use crate::base::SimulatedRun;
-use crate::base::{Error, Result, shared_from_implementers};
+pub use crate::base::{PerRun, SimulatedRun, set_interrupt_point};
 use crate::kernel::Cx;
 
 /// Given to [`KernelBuilder::machine`](crate::kernel::KernelBuilder::machine). Neither

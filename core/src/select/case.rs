@@ -343,7 +343,7 @@ impl<'a> Case<'a> {
         match self.kind {
             // SAFETY: the operation's invariant.
             Kind::Local(operation) => unsafe { operation.target.attempt(operation.slot) },
-            Kind::Signal(signal) if !signal.take() => Err(Error::WouldBlock),
+            Kind::Signal(signal) if !signal.lower() => Err(Error::WouldBlock),
             Kind::Event(event) => event.attempt(),
             _ => Ok(()),
         }

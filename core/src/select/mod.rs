@@ -263,7 +263,7 @@ impl Cx {
                 case.signal_waiter().filter(|(_, waiter)| waiter.is_granted())
                 && *winner.get_or_insert(index) != index
             {
-                signal.raise();
+                signal.pass_on();
             }
         }
         if winner.is_some() {

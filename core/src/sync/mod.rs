@@ -8,7 +8,6 @@ mod barrier;
 mod condvar;
 mod interval;
 mod mutex;
-mod ring;
 mod rw_lock;
 mod semaphore;
 mod signal;

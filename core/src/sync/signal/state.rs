@@ -1,4 +1,4 @@
-//! A flag that any thread or interrupt can raise.
+//! The state of a signal, and the protocol by which any thread or interrupt changes it.
 //!
 //! The waiters are a list under a lock that only tasks wait for. A raiser that finds it taken just
 //! counts its raise, and the holder passes that on as it unlocks.
@@ -6,34 +6,18 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::fmt;
 use core::ptr::NonNull;
 
 use super::ring::{Link, Ring};
 use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
-use crate::base::{Error, Result};
-use crate::kernel::{Cx, TaskWaker, Wait};
+use crate::kernel::TaskWaker;
 
 const LOCKED: usize = 1;
 /// The other bits count raises. There is more than one only while they are being passed on.
 const RAISE: usize = 2;
 
-/// Wakes a task from another task, thread, signal handler or interrupt.
-///
-/// Each raise ends one [`wait`](Signal::wait), that of the task which has waited longest. With
-/// nobody waiting the signal stays raised, and further raises merge into one. Whatever was written
-/// before a raise can be read after the wait.
-///
-/// ```
-/// static DONE: cokern::Signal = cokern::Signal::new();
-///
-/// let mut kernel = cokern::Kernel::new(cokern_mock::Mock::new());
-/// let task = kernel.spawn(|cx| DONE.wait(cx))?;
-/// std::thread::spawn(|| DONE.raise());
-/// kernel.join(task)??;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub struct Signal {
+/// Whether a signal is raised, and who waits for it.
+pub(super) struct State {
     state: AtomicUsize,
     waiters: Ring,
     /// Written with each use of the list, for loom to check that the lock orders them.
@@ -42,9 +26,9 @@ pub struct Signal {
 }
 
 // SAFETY: the list and its waiters are used only under `LOCKED`, and hold nothing but wakers.
-unsafe impl Sync for Signal {}
+unsafe impl Sync for State {}
 // SAFETY: a signal that can be moved is not borrowed, so its list is empty.
-unsafe impl Send for Signal {}
+unsafe impl Send for State {}
 
 #[repr(C)]
 pub(crate) struct Waiter {
@@ -53,11 +37,20 @@ pub(crate) struct Waiter {
     waker: Cell<Option<TaskWaker>>,
     /// The last thing that a raiser touches.
     granted: AtomicBool,
+    /// In a simulation, the state that it is enlisted with, which this keeps alive. No raiser uses it.
+    #[cfg(feature = "std")]
+    pub(super) simulated: core::cell::OnceCell<std::sync::Arc<State>>,
 }
 
 impl Waiter {
     pub(crate) fn new(waker: TaskWaker) -> Self {
-        Self { link: Link::new(), waker: Cell::new(Some(waker)), granted: AtomicBool::new(false) }
+        Self {
+            link: Link::new(),
+            waker: Cell::new(Some(waker)),
+            granted: AtomicBool::new(false),
+            #[cfg(feature = "std")]
+            simulated: Default::default(),
+        }
     }
 
     pub(crate) fn is_granted(&self) -> bool {
@@ -65,24 +58,20 @@ impl Waiter {
     }
 }
 
-impl Signal {
+impl State {
     /// A signal that is not raised.
     #[cfg(not(loom))]
-    pub const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self { state: AtomicUsize::new(0), waiters: Ring::new() }
     }
 
     /// The same, but loom's types cannot be made in a constant.
     #[cfg(loom)]
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { state: AtomicUsize::new(0), waiters: Ring::new(), witness: Default::default() }
     }
 
-    /// Raises the signal. It never waits for a task or for another raiser.
-    ///
-    /// Have a Unix signal handler that calls it run on the thread of the waiting task. On any other,
-    /// the task can end first, and this call then frees its stack, which is not safe in a handler.
-    pub fn raise(&self) {
+    pub(super) fn raise(&self) {
         if atomic::update(&self.state, |state| state.saturating_add(RAISE) | LOCKED) & LOCKED == 0 {
             // SAFETY: we have just taken the lock.
             unsafe { self.unlock() };
@@ -90,43 +79,20 @@ impl Signal {
     }
 
     /// Lowers the signal, and returns whether it was raised.
-    pub fn take(&self) -> bool {
+    pub(super) fn take(&self) -> bool {
         atomic::update(&self.state, |state| state.checked_sub(RAISE).unwrap_or(state)) >= RAISE
     }
 
-    pub(crate) fn is_raised(&self) -> bool {
+    pub(super) fn is_raised(&self) -> bool {
         self.state.load(Ordering::Relaxed) >= RAISE
-    }
-
-    /// Blocks until the signal is raised, and lowers it.
-    ///
-    /// # Errors
-    /// As [any blocking call](Cx#errors-of-blocking-calls). A raise is then left for the next wait.
-    #[track_caller]
-    pub fn wait(&self, cx: &Cx) -> Result<()> {
-        // SAFETY: user code runs only inside `without_suspending`.
-        let task = unsafe { cx.begin("Signal::wait") }?;
-        if self.take() {
-            return Ok(());
-        }
-        let (waiter, wait) = (Waiter::new(task.waker()), Wait::new("Signal::wait").external());
-        // SAFETY: nothing here unwinds, so the waiter is granted or withdrawn in time. `begin` has shown that
-        // we run on the task.
-        unsafe {
-            task.header().without_suspending(|| self.enlist(&waiter));
-            while !waiter.is_granted() && cx.check_interruption(task).is_ok() {
-                cx.scheduler().park(task, &wait);
-            }
-            if self.withdraw(&waiter) { Ok(()) } else { Err(Error::Cancelled) }
-        }
     }
 
     /// Queues `waiter`, which is granted at once if the signal is raised.
     ///
     /// # Safety
-    /// `waiter` is new, and stays in place until it is granted or [withdrawn](Signal::withdraw).
+    /// `waiter` is new, and stays in place until it is granted or [withdrawn](State::withdraw).
     #[inline(always)]
-    pub(crate) unsafe fn enlist(&self, waiter: &Waiter) {
+    pub(super) unsafe fn enlist(&self, waiter: &Waiter) {
         self.lock();
         // SAFETY: we hold the lock; the caller vouches for the waiter.
         unsafe {
@@ -139,7 +105,7 @@ impl Signal {
     ///
     /// # Safety
     /// `waiter` was enlisted here, and has not been withdrawn.
-    pub(crate) unsafe fn withdraw(&self, waiter: &Waiter) -> bool {
+    pub(super) unsafe fn withdraw(&self, waiter: &Waiter) -> bool {
         // Firmware would rather save the flash.
         if !cfg!(bare_metal) && waiter.is_granted() {
             return true;
@@ -203,17 +169,5 @@ impl Signal {
                 return;
             }
         }
-    }
-}
-
-impl Default for Signal {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signal").field("raised", &self.is_raised()).finish_non_exhaustive()
     }
 }
