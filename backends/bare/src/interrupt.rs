@@ -4,34 +4,10 @@
 //! [`source`]. An interrupt that fires while no task waits is remembered, once. The handler still has
 //! to quieten its device.
 
-#![allow(unsafe_code)]
-
-use core::ptr;
-use core::task::{RawWaker, RawWakerVTable, Waker};
-
 use cokern::poller::Source;
-use portable_atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// Interrupt numbers are below this.
 pub const COUNT: u16 = 512;
-
-static FIRED: [AtomicU32; COUNT as usize / 32] = [const { AtomicU32::new(0) }; _];
-
-/// Set by an interrupt, the waker or a new watch. The poller then checks `FIRED` and does not
-/// sleep.
-pub(crate) static WOKEN: AtomicBool = AtomicBool::new(false);
-
-/// A waker that sets [`WOKEN`].
-#[inline]
-pub(crate) fn waker() -> Waker {
-    fn wake(_: *const ()) {
-        WOKEN.store(true, Ordering::Release);
-    }
-    static TABLE: RawWakerVTable =
-        RawWakerVTable::new(|data| RawWaker::new(data, &TABLE), wake, wake, |_| ());
-    // SAFETY: the functions ignore the data, and are safe anywhere.
-    unsafe { Waker::new(ptr::null(), &TABLE) }
-}
 
 /// The source for [`Cx::wait`](cokern::Cx::wait) that [`fire`] makes ready.
 pub const fn source(number: u16) -> Source {
@@ -41,22 +17,25 @@ pub const fn source(number: u16) -> Source {
 /// Makes the interrupt's source ready. Safe to call from any handler.
 ///
 /// # Panics
-/// If `number` is not below [`COUNT`].
+/// If `number` is not below [`COUNT`]. On a host, unless the caller is in a simulation that has a
+/// `simulation::Chip`.
 #[inline]
+#[cfg_attr(not(target_os = "none"), track_caller)]
 pub fn fire(number: u16) {
     assert!(number < COUNT, "interrupt numbers are below 512");
-    let (word, bit) = flag(source(number));
-    word.fetch_or(bit, Ordering::Release);
-    WOKEN.store(true, Ordering::Release);
+    cfg_select! {
+        target_os = "none" => crate::fired::set(source(number)),
+        feature = "simulation" => crate::simulation::fire(source(number)),
+        _ => panic!("on a host, interrupts need cokern-bare's feature `simulation`"),
+    }
 }
 
-/// Whether the source has fired since the last call.
-pub(crate) fn take(source: Source) -> bool {
-    let (word, bit) = flag(source);
-    word.fetch_and(!bit, Ordering::Acquire) & bit != 0
-}
-
-#[inline]
-fn flag(Source(number): Source) -> (&'static AtomicU32, u32) {
-    (&FIRED[number as usize / 32 % FIRED.len()], 1 << (number % 32))
+/// Runs `f`, which interrupts cannot split. In a simulation, one may come just before or after it.
+#[inline(always)]
+#[cfg_attr(not(target_os = "none"), track_caller)]
+pub(crate) fn indivisible<T>(f: impl FnOnce() -> T) -> T {
+    cfg_select! {
+        all(not(target_os = "none"), feature = "simulation") => crate::simulation::access(f),
+        _ => f(),
+    }
 }

@@ -5,20 +5,35 @@
 //! stack has a [`guard`].
 //!
 //! The program supplies start-up code and a `critical-section` implementation, and runs privileged:
-//! on RISC-V, in machine mode. On targets with an operating system this crate is empty.
+//! on RISC-V, in machine mode.
+//!
+//! On a host there is no poller, timer or guard. The rest builds there, and with the feature
+//! `simulation` it runs in cokern's simulator, where a test plays the interrupts.
 #![doc = include_str!("example.md")]
 #![no_std]
-// On a hosted target the crate is empty, so the links above do not resolve.
+// On a host, some of the links above do not resolve.
 #![cfg_attr(not(target_os = "none"), allow(rustdoc::broken_intra_doc_links))]
-#![cfg(target_os = "none")]
 
+#[cfg(not(target_os = "none"))]
+extern crate std;
+
+#[cfg(target_os = "none")]
 mod cpu;
 
+#[cfg(target_os = "none")]
 pub mod guard;
+#[cfg(target_os = "none")]
 pub mod timer;
+
+#[cfg(target_os = "none")]
+mod fired;
+#[cfg(all(not(target_os = "none"), feature = "simulation"))]
+pub mod simulation;
+mod statics;
 
 pub mod interrupt;
 mod queue;
+#[cfg(target_os = "none")]
 mod tickless;
 
 mod adapters;
@@ -34,4 +49,7 @@ pub use adapters::ParkingError;
 #[cfg(feature = "embedded-io")]
 pub use adapters::{Parking, QueueReader};
 pub use queue::Queue;
+#[cfg(not(target_os = "none"))]
+pub use statics::Afresh;
+#[cfg(target_os = "none")]
 pub use tickless::Tickless;

@@ -7,11 +7,18 @@ use cokern::{Cx, Error, Rejected, Result, Signal};
 use critical_section::Mutex;
 use heapless::Deque;
 
+use crate::interrupt::indivisible;
+
+type Values<T, const N: usize> = Mutex<RefCell<Deque<T, N>>>;
+
 /// A first-in, first-out queue of at most `N` values, for any number of tasks and interrupts.
 ///
-/// Interrupts use the `try_` methods, which never wait. It needs no compare-and-swap.
+/// Interrupts use the `try_` methods, which never wait. It needs no compare-and-swap. In a
+/// simulation it starts empty in each run, even if it is a `static`.
 pub struct Queue<T, const N: usize> {
-    values: Mutex<RefCell<Deque<T, N>>>,
+    values: Values<T, N>,
+    #[cfg(not(target_os = "none"))]
+    simulated: cokern::machine::PerRun<Values<T, N>>,
     has_value: Signal,
     has_room: Signal,
 }
@@ -19,16 +26,23 @@ pub struct Queue<T, const N: usize> {
 impl<T, const N: usize> Queue<T, N> {
     /// An empty queue. `N` must not be zero.
     pub const fn new() -> Self {
-        let values = Mutex::new(RefCell::new(Deque::new()));
-        Self { values, has_value: Signal::new(), has_room: Signal::new() }
+        Self {
+            values: Mutex::new(RefCell::new(Deque::new())),
+            #[cfg(not(target_os = "none"))]
+            simulated: cokern::machine::PerRun::new(),
+            has_value: Signal::new(),
+            has_room: Signal::new(),
+        }
     }
 
     /// The number of values in it.
+    #[cfg_attr(not(target_os = "none"), track_caller)]
     pub fn len(&self) -> usize {
-        critical_section::with(|cs| self.values.borrow_ref(cs).len())
+        self.with_values(|values| values.len())
     }
 
     /// Whether it holds no value.
+    #[cfg_attr(not(target_os = "none"), track_caller)]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -37,6 +51,7 @@ impl<T, const N: usize> Queue<T, N> {
     ///
     /// # Errors
     /// Hands it back with [`Error::WouldBlock`] if the queue is full.
+    #[cfg_attr(not(target_os = "none"), track_caller)]
     pub fn try_push(&self, value: T) -> Result<(), Rejected<T>> {
         let pushed = self.change(|values| values.push_back(value));
         pushed.map_err(|value| Rejected::new(value, Error::WouldBlock))
@@ -46,6 +61,7 @@ impl<T, const N: usize> Queue<T, N> {
     ///
     /// # Errors
     /// [`Error::WouldBlock`] if the queue is empty.
+    #[cfg_attr(not(target_os = "none"), track_caller)]
     pub fn try_pop(&self) -> Result<T> {
         self.change(Deque::pop_front).ok_or(Error::WouldBlock)
     }
@@ -84,13 +100,23 @@ impl<T, const N: usize> Queue<T, N> {
         }
     }
 
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), track_caller)]
+    fn with_values<R>(&self, f: impl FnOnce(&mut Deque<T, N>) -> R) -> R {
+        let values = &self.values;
+        #[cfg(not(target_os = "none"))]
+        let simulated = self.simulated.current(|| Mutex::new(RefCell::new(Deque::new())));
+        #[cfg(not(target_os = "none"))]
+        let values = simulated.as_deref().unwrap_or(values);
+        indivisible(|| critical_section::with(|cs| f(&mut values.borrow_ref_mut(cs))))
+    }
+
     /// Runs `f` and, if the length changed, wakes one reader and one writer that can now proceed.
     /// Two raises of a signal can merge into one, so each woken task's own change wakes the next.
+    #[cfg_attr(not(target_os = "none"), track_caller)]
     fn change<R>(&self, f: impl FnOnce(&mut Deque<T, N>) -> R) -> R {
-        let (before, result, after) = critical_section::with(|cs| {
-            let mut values = self.values.borrow_ref_mut(cs);
-            (values.len(), f(&mut values), values.len())
-        });
+        let (before, result, after) =
+            self.with_values(|values| (values.len(), f(values), values.len()));
         if after != before && after > 0 {
             self.has_value.raise();
         }

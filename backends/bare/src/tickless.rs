@@ -8,9 +8,9 @@ use cokern::poller::{Events, Poller, Source, Timeout, Watch};
 use cokern::{Error, Instant, Result, Shared};
 use portable_atomic::Ordering;
 
-use crate::cpu;
-use crate::interrupt::{self, WOKEN};
+use crate::fired::{self, WOKEN};
 use crate::timer::{Ratio, Timer};
+use crate::{cpu, interrupt};
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
 /// About 36 years, whose ticks fit 64 bits at any frequency. A later deadline gets an early,
@@ -122,7 +122,7 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
             WOKEN.store(false, Ordering::Relaxed);
         } else if WOKEN.swap(false, Ordering::Acquire) {
             for place in &mut self.watches {
-                if let Some(watch) = place.take_if(|watch| interrupt::take(watch.source())) {
+                if let Some(watch) = place.take_if(|watch| fired::take(watch.source())) {
                     events.push(watch, watch.interest());
                 }
             }
@@ -136,7 +136,7 @@ impl<T: Timer, const WATCHES: usize> Poller for Tickless<T, WATCHES> {
     }
 
     fn waker(&self) -> Waker {
-        interrupt::waker()
+        fired::waker()
     }
 }
 

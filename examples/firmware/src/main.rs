@@ -1,19 +1,14 @@
-//! A shell on the serial port, beside a blinking LED.
+//! Starts the two tasks on the board.
 
 #![no_std]
 #![no_main]
 
-mod board;
-mod shell;
-
-use core::sync::atomic::{AtomicU32, Ordering};
-use core::time::Duration;
-
-use cokern::{Cx, Kernel, KernelStorage, Result, TaskStorage};
+use cokern::{Kernel, KernelStorage, TaskStorage};
 use cokern_bare::Tickless;
 use cokern_bare::guard::Mpu;
 use cokern_bare::timer::SysTick;
 use cortex_m_rt::{ExceptionFrame, entry, exception};
+use shell::{blink, board};
 
 static KERNEL: KernelStorage<Tickless<SysTick>> = KernelStorage::new();
 static BLINK_STACK: TaskStorage<1536> = TaskStorage::new();
@@ -21,19 +16,6 @@ static SHELL_STACK: TaskStorage<4096> = TaskStorage::new();
 
 // SAFETY: the stacks are ample (the shell's `tasks` shows their use), and the MPU is otherwise free.
 static GUARD: Mpu = unsafe { Mpu::new(|overflow| panic!("{overflow}")) };
-
-static BLINK_MILLIS: AtomicU32 = AtomicU32::new(500);
-static BLINKS: AtomicU32 = AtomicU32::new(0);
-
-fn blink(cx: &Cx) -> Result<()> {
-    loop {
-        for on in [true, false] {
-            board::set_led(on);
-            cx.sleep(Duration::from_millis(BLINK_MILLIS.load(Ordering::Relaxed).into()))?;
-        }
-        BLINKS.fetch_add(1, Ordering::Relaxed);
-    }
-}
 
 #[entry]
 fn main() -> ! {
@@ -52,6 +34,16 @@ fn main() -> ! {
     let shell = kernel.task().name("shell").storage(&SHELL_STACK).measure_stack().spawn(shell::run);
     kernel.join(shell.unwrap()).unwrap().unwrap();
     semihosting::process::exit(0)
+}
+
+/// With a chip's own crate, these would be two `#[interrupt]` functions.
+#[exception]
+unsafe fn DefaultHandler(number: i16) {
+    match number {
+        0 => board::on_received(),
+        1 => board::on_sent(),
+        _ => panic!("unexpected interrupt {number}"),
+    }
 }
 
 #[exception]

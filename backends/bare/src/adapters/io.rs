@@ -9,6 +9,7 @@ use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
 
 use super::ParkingError;
 use crate::Queue;
+use crate::interrupt::indivisible;
 
 /// Makes a device that would spin, such as a HAL's serial port, park the task instead.
 ///
@@ -41,7 +42,7 @@ impl<D: ErrorType, F: FnMut(&Cx, &mut D, Interest) -> cokern::Result<()>> Parkin
         transfer: impl FnOnce(&mut D) -> Result<T, D::Error>,
     ) -> Result<T, ParkingError<D::Error>> {
         self.cx.checkpoint("Parking").map_err(ParkingError::Wait)?;
-        while !is_ready(&mut self.device).map_err(ParkingError::Device)? {
+        while !indivisible(|| is_ready(&mut self.device)).map_err(ParkingError::Device)? {
             (self.park)(&self.cx, &mut self.device, interest).map_err(ParkingError::Wait)?;
         }
         transfer(&mut self.device).map_err(ParkingError::Device)

@@ -3,7 +3,7 @@
 use embassy_time_driver::TICK_HZ;
 
 use super::Timer;
-use crate::interrupt;
+use crate::fired;
 
 /// The program's `embassy-time-driver`: the low-power timer of `embassy-nrf`, `embassy-stm32`,
 /// `embassy-rp`, `esp-rtos` and others.
@@ -32,6 +32,6 @@ impl Timer for EmbassyTimer {
 
     fn set_alarm(&mut self, ticks: u64) {
         // If that time has come, the driver uses the waker at once, and raises no interrupt.
-        embassy_time_driver::schedule_wake(ticks, &interrupt::waker());
+        embassy_time_driver::schedule_wake(ticks, &fired::waker());
     }
 }
