@@ -18,7 +18,7 @@ fn main() {
     println!("cargo::rerun-if-changed=memory");
     println!("cargo::rustc-link-search={directory}");
     // On the micro:bit, what the statics leave is the main stack, where the network tests keep all.
-    let statics = if env::var_os("CARGO_FEATURE_NET").is_some() { 1024 } else { 3840 };
+    let statics = if env::var_os("CARGO_FEATURE_NET").is_some() { 800 } else { 3840 };
     println!("cargo::rustc-link-arg=--defsym=STATICS={statics}");
     println!("cargo::rustc-link-arg=-Tlink.x");
     if env::var_os("CARGO_FEATURE_DEFMT").is_some() {

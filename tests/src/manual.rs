@@ -13,6 +13,7 @@ pages! {
     Readme "README.md"
     Cores "docs/cores.md"
     Embedding "docs/embedding.md"
+    FirmwareTesting "docs/firmware-testing.md"
     Hosts "docs/hosts.md"
     Linux "docs/linux.md"
     Simulation "docs/simulation.md"

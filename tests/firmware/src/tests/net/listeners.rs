@@ -48,15 +48,17 @@ tests!(
     }
 
     #[cfg(not(board = "microbit"))]
-    fn with_slaac_a_lost_packet_is_still_sent_again() {
+    fn with_slaac_no_timer_is_missed() {
         ETHERNET.store(true, Relaxed);
         super::loopback::SLAAC.store(true, Relaxed);
         run::<2, 2>(|cx| {
-            // Until SLAAC has given up asking for a router.
-            for _ in 0..30 {
-                cx.sleep(SECOND).unwrap();
-                drop(TcpListener::bind(cx, at("0.0.0.0:81")));
-            }
+            cx.sleep(6 * SECOND).unwrap();
+            assert_eq!(
+                super::loopback::SENT.load(Relaxed),
+                2,
+                "it asks for a router every 4 seconds"
+            );
+            super::loopback::advertise_router();
             let (client, server) = pair(cx);
             LOSE_EVERY.store(1, Relaxed);
             client.write_all(b"x").unwrap();

@@ -44,6 +44,21 @@ pub fn repeat_kept() {
     ACTIVITY.raise();
 }
 
+/// Receives the advertisement of a router that offers nothing, after which SLAAC has no timer.
+#[cfg(not(board = "microbit"))]
+pub fn advertise_router() {
+    use smoltcp::wire::{Icmpv6Packet, Ipv6Address};
+    let [from, to] = [0xfe80, 0xff02].map(|prefix| Ipv6Address::new(prefix, 0, 0, 0, 0, 0, 0, 1));
+    let mut advertisement = [0; 16];
+    advertisement[0] = 134;
+    Icmpv6Packet::new_unchecked(&mut advertisement).fill_checksum(&from, &to);
+    let ethernet = [0x33, 0x33, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x86, 0xdd];
+    let ipv6 = [0x60, 0, 0, 0, 0, 16, 58, 255];
+    let parts = [&ethernet[..], &ipv6, &from.octets(), &to.octets(), &advertisement];
+    KEPT.try_push(Packet(parts.into_iter().flatten().copied().collect())).unwrap();
+    repeat_kept();
+}
+
 static ACTIVITY: Signal = Signal::new();
 
 #[derive(Default)]
