@@ -77,10 +77,14 @@ pub unsafe trait Guard: Any + Sync {
     }
 }
 
-/// A guard whose usage flags have been noted. It holds nothing for [`Unguarded`], so that firmware
-/// without a guard has no code for one.
+/// A guard whose usage flags have been noted. Without mapped stacks it holds nothing for
+/// [`Unguarded`], so that firmware without a guard has no code for one. With them it is never null,
+/// which lets a header tell a mapped stack at no cost in size.
 #[derive(Clone, Copy)]
-pub(crate) struct NotedGuard(Option<&'static dyn Guard>);
+pub(crate) struct NotedGuard(
+    #[cfg(feature = "libc")] &'static dyn Guard,
+    #[cfg(not(feature = "libc"))] Option<&'static dyn Guard>,
+);
 
 impl NotedGuard {
     /// It is inlined so that, for a known guard, only its own flags are noted.
@@ -95,14 +99,24 @@ impl NotedGuard {
             return Self::NONE;
         }
         usage::GUARDS.note();
-        Self(Some(guard))
+        cfg_select! {
+            feature = "libc" => Self(guard),
+            _ => Self(Some(guard)),
+        }
     }
 
-    pub(crate) const NONE: Self = Self(None);
+    pub(crate) const NONE: Self = cfg_select! {
+        feature = "libc" => Self(&Unguarded(())),
+        _ => Self(None),
+    };
 
     #[inline(always)]
     pub(crate) fn get(self) -> Option<&'static dyn Guard> {
-        self.0.filter(|_| usage::GUARDS.possible())
+        let guard = cfg_select! {
+            feature = "libc" => Some(self.0),
+            _ => self.0,
+        };
+        guard.filter(|_| usage::GUARDS.possible())
     }
 }
 

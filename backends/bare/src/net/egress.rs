@@ -21,7 +21,7 @@ impl<const N: usize> Table<N> {
     /// Sends what is queued, and returns whether any packet left.
     #[inline(never)]
     pub(super) fn send_packets(&mut self, now: Instant, device: &mut impl Device) -> bool {
-        let mut outlet = Outlet(Some(device));
+        let mut outlet = Outlet::Device(device);
         self.interface.poll_egress(now, &mut outlet, &mut self.sockets) != PollResult::None
     }
 
@@ -31,7 +31,7 @@ impl<const N: usize> Table<N> {
         for slot in self.slots.iter_mut().filter(|slot| slot.protocol == Protocol::Udp) {
             if slot.session.unsent.take_if(|unsent| *unsent == Unsent::GivenUp).is_some() {
                 isolate::<D, _>(self.sockets.get_mut(slot.handle), |interface, alone| {
-                    interface.poll_egress(now, &mut Outlet::<D>(None), alone)
+                    interface.poll_egress(now, &mut Outlet::<D>::Sink(SINK_MTU), alone)
                 });
             }
         }
@@ -70,14 +70,20 @@ impl<const N: usize> Table<N> {
         // SLAAC may be on. smoltcp 0.14 then gives no time unless both it and the sockets have one.
         // So ask for the sockets' alone, and look after SLAAC's once a second.
         let soon = now + smoltcp::time::Duration::from_secs(1);
-        let due = with_idle_interface::<D, _>(|interface| interface.poll_at(now, &self.sockets));
+        let due = with_idle_interface::<D, _>(self.mtu?, |interface| {
+            interface.poll_at(now, &self.sockets)
+        });
         Some(due.map_or(soon, |due| due.min(soon)))
     }
 }
 
 #[inline(never)]
-fn with_idle_interface<D: Device, T>(f: impl FnOnce(&mut Interface) -> T) -> T {
-    f(&mut Interface::new(Config::new(HardwareAddress::Ip), &mut Outlet::<D>(None), Instant::ZERO))
+fn with_idle_interface<D: Device, T>(mtu: usize, f: impl FnOnce(&mut Interface) -> T) -> T {
+    f(&mut Interface::new(
+        Config::new(HardwareAddress::Ip),
+        &mut Outlet::<D>::Sink(mtu),
+        Instant::ZERO,
+    ))
 }
 
 /// Calls `f` with an idle interface, and a set that has only `socket`.
@@ -90,7 +96,7 @@ fn isolate<D: Device, T>(
     let mut storage = [SocketStorage::EMPTY];
     let mut alone = SocketSet::new(&mut storage[..]);
     let handle = alone.add(mem::replace(socket, udp::Socket::new(no_buffer(), no_buffer())));
-    let value = with_idle_interface::<D, _>(|interface| f(interface, &mut alone));
+    let value = with_idle_interface::<D, _>(SINK_MTU, |interface| f(interface, &mut alone));
     let placeholder = udp::Socket::new(no_buffer(), no_buffer());
     let moved = mem::replace(alone.get_mut::<udp::Socket>(handle), placeholder);
     // SAFETY: this is the socket that was put in. Its buffers are still the static ones, since `f`
@@ -99,9 +105,13 @@ fn isolate<D: Device, T>(
     value
 }
 
-/// The program's device or, with `None`, one that drops all it is given. They are one type so that
+/// The program's device, or one that drops all it is given. They are one type so that
 /// smoltcp's code for sending is in flash only once.
-struct Outlet<'d, D>(Option<&'d mut D>);
+enum Outlet<'d, D> {
+    Device(&'d mut D),
+    /// With its MTU, which is [`SINK_MTU`] whenever it is sent to.
+    Sink(usize),
+}
 
 impl<D: Device> Device for Outlet<'_, D> {
     type RxToken<'a>
@@ -118,18 +128,21 @@ impl<D: Device> Device for Outlet<'_, D> {
     }
 
     fn transmit(&mut self, now: Instant) -> Option<Self::TxToken<'_>> {
-        match &mut self.0 {
-            Some(device) => device.transmit(now).map(|token| Token(Some(token))),
-            None => Some(Token(None)),
+        match self {
+            Self::Device(device) => device.transmit(now).map(|token| Token(Some(token))),
+            Self::Sink(_) => Some(Token(None)),
         }
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
-        self.0.as_ref().map(|device| device.capabilities()).unwrap_or_else(|| {
-            let mut capabilities = DeviceCapabilities::default();
-            (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, SINK_MTU);
-            capabilities
-        })
+        match self {
+            Self::Device(device) => device.capabilities(),
+            Self::Sink(mtu) => {
+                let mut capabilities = DeviceCapabilities::default();
+                (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, *mtu);
+                capabilities
+            }
+        }
     }
 }
 
