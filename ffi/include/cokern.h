@@ -224,6 +224,15 @@ extern "C" {
 extern void cokern_fatal(const char *message);
 #endif
 
+#if !defined(__linux__)
+/**
+ * Freestanding only: call this first in the `HardFault` handler, and in `UsageFault` if that is
+ * enabled. If the fault is a task's stack overflow, as it can be on Armv8-M mainline, this calls
+ * `cokern_fatal`. Otherwise it returns.
+ */
+void cokern_on_fault(void);
+#endif
+
 /**
  * Reports, from `poll`, that a watch is `ready`, which ends it. The other three arguments are those
  * that `watch` was given. An error or a hang-up counts as ready in every way.
