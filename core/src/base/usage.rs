@@ -16,35 +16,35 @@ macro_rules! flags {
 }
 
 flags! {
-    /// A listener or a policy: 1,108 bytes.
+    /// A listener or a policy: 1,136 bytes.
     HOOKS,
-    /// A task with a priority: 272.
+    /// A task with a priority: 336.
     PRIORITIES,
-    /// A wait on a source: 48.
+    /// A wait on a source: 44.
     SOURCES,
-    /// A timeout: 44.
+    /// A timeout: 136.
     TIMEOUTS,
-    /// A host that steps a kernel: 164.
+    /// A host that steps a kernel: 168.
     STEPS,
-    /// A wait for a task to end: 128.
+    /// A wait for a task to end: 92.
     JOINS,
-    /// A stack that counts as part of another: 164.
+    /// A stack that counts as part of another: 156.
     NESTING,
     /// A listing of tasks: 24.
     LISTINGS,
-    /// A guard other than `Unguarded`: 200.
+    /// A guard other than `Unguarded`: 180.
     GUARDS,
-    /// A guard that hears of every switch: 140.
+    /// A guard that hears of every switch: 60.
     SWITCHING_GUARDS,
     /// One that does not. This flag saves no flash: it tells that some stacks are unknown to the first kind.
     OTHER_GUARDS,
-    /// A coroutine-local: 44.
+    /// A coroutine-local: 48.
     LOCALS,
-    /// A kernel that is closed, as each is before it is dropped: 120.
+    /// A kernel that is closed, as each is before it is dropped: 104.
     CLOSING,
-    /// A drain: 124.
+    /// A drain: 216.
     DRAINS,
-    /// The end of a kernel: 1,840.
+    /// The end of a kernel: 1,576.
     TEAR_DOWN,
 }
 
