@@ -136,16 +136,16 @@ impl Node<'_> {
             (Call::Append { .. }, _) if is_stale => self.send(from, Call::Refused { length }),
             _ if is_stale => {}
             (Call::Campaign { end }, _) => {
-                if self.storage.state.vote.is_none_or(|vote| vote == from)
-                    && end >= self.place(length)
-                {
+                let is_free = self.storage.state.vote.is_none_or(|vote| vote == from);
+                if is_free && end >= self.place(length) {
                     self.storage.set_term(term, Some(from))?;
                     self.send(from, Call::Vote);
                     self.be_patient()?;
                 }
             }
             (Call::Vote, Role::Candidate { votes }) => {
-                if votes.insert(from) && votes.len() > count / 2 {
+                votes.insert(from);
+                if votes.len() > count / 2 {
                     self.role = Role::Leader { next: vec![length; count], matched: vec![0; count] };
                     // Entries of earlier terms are committed only along with one of this term.
                     self.propose(None)?;

@@ -306,6 +306,7 @@ impl Network {
             SocketOption::Ttl => 64,
             SocketOption::MulticastTtl | SocketOption::MulticastLoop => 1,
             SocketOption::RecvBufferSize | SocketOption::SendBufferSize => self.buffer_size,
+            SocketOption::Unacknowledged => self.sockets[id].stream.unacknowledged(),
             _ => 0,
         })
     }

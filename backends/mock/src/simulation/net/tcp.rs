@@ -70,6 +70,10 @@ impl Stream {
         self.arrived > 0 || self.has_no_more_input() || !self.backlog.is_empty()
     }
 
+    pub(super) fn unacknowledged(&self) -> u32 {
+        self.unsent + self.unanswered
+    }
+
     fn has_no_more_input(&self) -> bool {
         self.got_end || self.stopped_reading || self.state == State::Broken
     }
