@@ -29,3 +29,6 @@ pub use simulation::{
     Cause, Faults, Host, Replay, ReplayError, Report, Schedule, Sim, Simulation, Step, Summary,
     Trace, fill_random,
 };
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use simulation::{Guest, HostAccess, SocketObserver, SocketState};

@@ -22,6 +22,8 @@ mod settings;
 mod trace;
 mod world;
 
+pub use net::{SocketObserver, SocketState};
+pub use run::{Guest, HostAccess};
 pub use run::{Host, Sim, fill_random};
 pub use search::{Replay, ReplayError, Report, Simulation, Summary};
 pub use settings::{Faults, Schedule};

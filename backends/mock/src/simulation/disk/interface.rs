@@ -109,6 +109,17 @@ impl OpenFiles {
         self.handles.take();
     }
 
+    pub(crate) fn set_status(
+        &self,
+        id: FileId,
+        mode: Option<u32>,
+        modified: Option<SystemTime>,
+    ) -> Result<FileStatus> {
+        let (mut disk, handle) = (self.devices.disk(), self.handle(id)?);
+        disk.set_status(&handle.node, mode, modified);
+        Ok(disk.status_of(&handle.node))
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.is_closed.get() { Err(Error::Cancelled) } else { Ok(()) }
     }

@@ -7,6 +7,7 @@ mod contents;
 mod file;
 mod interface;
 mod paths;
+mod status;
 mod tree;
 
 use std::cell::{Cell, RefCell};
@@ -61,6 +62,11 @@ impl Default for Disk {
 impl Disk {
     pub(crate) fn set_size(&mut self, bytes: u64) {
         self.size = bytes / SECTOR;
+    }
+
+    /// Its size, and how much of that is free, in bytes.
+    pub(crate) fn space(&self) -> [u64; 2] {
+        [self.size * SECTOR, self.room() * SECTOR]
     }
 
     pub(crate) fn end_outage(&mut self) {

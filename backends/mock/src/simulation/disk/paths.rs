@@ -216,6 +216,24 @@ impl Disk {
         Ok(entries.map(|(name, node)| (name.clone(), self.status_of(node).kind)).collect())
     }
 
+    /// Makes the directories of `path` that are missing, and syncs their names.
+    pub(crate) fn provide_directory(&mut self, path: &Path) -> Result<()> {
+        for directory in Vec::from_iter(path.ancestors()).into_iter().rev() {
+            if self.find(directory).is_err() {
+                self.create_dir(directory, SystemTime::UNIX_EPOCH)?;
+                self.sync_name(directory)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the last name of `path` outlast a power cut, and no other of its directory.
+    pub(crate) fn sync_name(&mut self, path: &Path) -> Result<()> {
+        let place = self.walk(path)?;
+        place.name.inspect(|name| self.tree.sync_name(place.parent(), name));
+        Ok(())
+    }
+
     /// The test's own read.
     pub(crate) fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
         let Node::File(file) = self.find(path)? else { return Err(Error::IsADirectory) };

@@ -91,6 +91,10 @@ impl Tree {
         &self.directories[index]
     }
 
+    pub(super) fn about_mut(&mut self, index: usize) -> &mut About {
+        &mut self.directories[index].about
+    }
+
     pub(super) fn get(&self, directory: usize, name: &OsStr) -> Option<&Node> {
         self.directories[directory].entries.get(name)
     }
@@ -148,8 +152,18 @@ impl Tree {
     }
 
     pub(super) fn sync(&mut self, directory: usize) {
-        let mut wanted =
-            Vec::from_iter(std::mem::take(&mut self.directories[directory].changed).into_values());
+        let changed = std::mem::take(&mut self.directories[directory].changed);
+        self.save_all(changed.into_values().collect());
+    }
+
+    /// Syncs one name of a directory.
+    pub(super) fn sync_name(&mut self, directory: usize, name: &OsStr) {
+        let change = self.directories[directory].changed.remove(name);
+        self.save_all(change.into_iter().collect());
+    }
+
+    /// Saves the changes with these numbers, and those that they depend on.
+    fn save_all(&mut self, mut wanted: Vec<u64>) {
         let mut changes = BTreeMap::new();
         while let Some(number) = wanted.pop() {
             if let Some(change) = self.pending.remove(&number) {

@@ -8,7 +8,7 @@ use cokern::machine::{LocalAddress, LocalKind};
 use cokern::net::{Direction, Shutdown};
 use cokern::{Error, Result};
 
-use super::{Network, Protocol};
+use super::{Network, Protocol, SocketState};
 
 /// Linux's default sizes: of a pipe, of a write to one that is never split, and of a socket's buffer.
 const PIPE_SIZE: usize = 64 << 10;
@@ -45,6 +45,14 @@ pub(super) struct Endpoint {
     blocked: Vec<usize>,
     /// By direction: this end or its peer has shut that down.
     is_shut: [bool; 2],
+}
+
+impl Endpoint {
+    pub(super) fn observe(&self) -> SocketState {
+        let [has_input_ended, has_output_ended] = self.is_shut;
+        let available = self.datagrams.front().map_or(self.bytes.len(), |(length, _)| *length);
+        SocketState { has_input_ended, has_output_ended, available, ..SocketState::default() }
+    }
 }
 
 impl Network {

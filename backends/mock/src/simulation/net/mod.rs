@@ -4,6 +4,7 @@ mod address;
 mod interface;
 mod local;
 mod local_interface;
+mod observation;
 mod partition;
 mod tcp;
 mod udp;
@@ -22,6 +23,7 @@ use super::settings::Settings;
 use super::world::World;
 pub(crate) use address::{ipv4_of, ipv6_of};
 pub(crate) use interface::Interface;
+pub use observation::{SocketObserver, SocketState};
 
 const FIRST_FREE_PORT: u16 = 49152;
 const BLOCK: usize = 16;
@@ -75,6 +77,7 @@ struct Socket {
     waiters: Waiters,
     /// Where selects wait, by direction. Made on first use.
     selects: [OnceCell<Rc<WaitQueue>>; 2],
+    observer: Option<SocketObserver>,
     stream: tcp::Stream,
     datagrams: udp::Inbox,
     endpoint: Option<Box<local::Endpoint>>,
@@ -102,6 +105,9 @@ impl Socket {
         }
         if let Some(selects) = self.selects[direction as usize].get() {
             selects.notify_all();
+        }
+        if let Some(observer) = &self.observer {
+            observer(direction);
         }
     }
 
@@ -235,6 +241,7 @@ impl Network {
             error: None,
             waiters: Waiters { block, index },
             selects: Default::default(),
+            observer: None,
             stream: tcp::Stream::default(),
             datagrams: udp::Inbox::default(),
             endpoint: None,
@@ -285,6 +292,7 @@ impl Network {
             Protocol::Local => self.close_local(id),
         }
         self.sockets[id].wake_all();
+        self.sockets[id].observer = None;
     }
 
     /// Whether a call in `direction` would not wait. It makes no choice.

@@ -10,7 +10,7 @@ use cokern::net::{Direction, Shutdown, SocketOption};
 use cokern::{Error, Instant, Result};
 
 use super::wire::{Event, Packet, Path};
-use super::{Network, Protocol};
+use super::{Network, Protocol, SocketState};
 use crate::simulation::choice::Kind;
 
 /// When a connection that found the backlog full is tried again.
@@ -72,6 +72,16 @@ impl Stream {
 
     pub(super) fn unacknowledged(&self) -> u32 {
         self.unsent + self.unanswered
+    }
+
+    pub(super) fn observe(&self, has_peer: bool) -> SocketState {
+        SocketState {
+            is_connecting: has_peer && self.state == State::Unconnected,
+            has_input_ended: self.has_no_more_input(),
+            has_output_ended: self.stopped_writing || self.state == State::Broken,
+            available: self.arrived,
+            ..SocketState::default()
+        }
     }
 
     fn has_no_more_input(&self) -> bool {
@@ -299,7 +309,7 @@ impl Network {
         stream.state == State::Connected && stream.unsent == 0 && stream.unanswered == 0
     }
 
-    fn fail_stream(&mut self, id: usize, error: Error) {
+    pub(super) fn fail_stream(&mut self, id: usize, error: Error) {
         if self.sockets[id].stream.state != State::Broken {
             self.discard_unsent(id);
             self.sockets[id].error = Some(error);

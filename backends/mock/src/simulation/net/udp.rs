@@ -39,6 +39,10 @@ impl Inbox {
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
+
+    pub(super) fn next_length(&self) -> usize {
+        self.queue.front().map_or(0, |(_, bytes)| bytes.len())
+    }
 }
 
 impl Network {

@@ -4,6 +4,7 @@ mod ambient;
 mod cluster;
 mod core_loop;
 mod ending;
+mod guest;
 mod hosts;
 mod process;
 mod sim;
@@ -20,6 +21,7 @@ use super::settings::Settings;
 use super::trace::Trace;
 use super::world::{Verdict, World, panics};
 pub use ambient::fill_random;
+pub use guest::{Guest, HostAccess};
 pub use sim::{Host, Sim};
 
 /// How much is kept of a run. Each costs more than the one before.

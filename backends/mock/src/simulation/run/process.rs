@@ -12,6 +12,7 @@ use cokern::machine::{self, CoreFunction, Files, LocalSockets, Machine, SignalHa
 use cokern::{Cx, Error, Instant, JoinHandle, Result};
 
 use super::core_loop::CoreLoop;
+use super::guest::Guest;
 use super::sources::Sources;
 use super::thread::{Purpose, Thread};
 use super::threads::Threads;
@@ -32,10 +33,11 @@ pub(super) struct Process {
     pub(super) actor: Actor,
     pub(super) host_name: Rc<str>,
     pub(super) sockets: Rc<Interface>,
-    files: OpenFiles,
+    pub(super) files: OpenFiles,
     entropy: Entropy,
     pub(super) sources: RefCell<Sources>,
     handlers: RefCell<Vec<sync::Weak<SignalHandler>>>,
+    pub(super) guest: RefCell<Option<Weak<dyn Guest>>>,
 
     pub(super) threads: Rc<Threads>,
     /// Indices into `threads`.
@@ -71,6 +73,7 @@ impl Process {
             entropy: Entropy::default(),
             sources: RefCell::default(),
             handlers: RefCell::default(),
+            guest: RefCell::default(),
             threads: Rc::clone(threads),
             first_thread: threads.next_index(),
             other_threads: RefCell::default(),
@@ -127,6 +130,7 @@ impl Process {
     /// Makes all its later calls fail, and its timers never fire.
     pub(super) fn mark_dead(&self) {
         self.is_dead.set(true);
+        self.guest().inspect(|guest| guest.kill());
         self.sockets.close_all();
         self.files.close_all();
         self.threads().for_each(|thread| thread.due.set(Instant::NEVER));
@@ -137,8 +141,15 @@ impl Process {
         self.blocking.take().into_values().map(Waker::wake).count() > 0
     }
 
+    pub(super) fn guest(&self) -> Option<Rc<dyn Guest>> {
+        self.guest.borrow().as_ref()?.upgrade()
+    }
+
     /// Returns whether it has caught the signal.
     pub(super) fn signal(&self, number: i32) -> bool {
+        if let Some(guest) = self.guest() {
+            return guest.signal(number);
+        }
         self.handlers.borrow_mut().retain(|handler| handler.strong_count() > 0);
         let handlers =
             Vec::from_iter(self.handlers.borrow().iter().filter_map(sync::Weak::upgrade));

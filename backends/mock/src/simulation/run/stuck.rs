@@ -31,7 +31,9 @@ pub(super) fn list(processes: &[Rc<Process>]) -> String {
         if let Some(other) = thread.cx.tasks().find(|other| Some(other.id) == wait.task) {
             _ = write!(text, " for '{}'", Text(thread.hooks.task_name(other.id, other.name())));
         }
-        if let Some((file, line)) = journal::place(wait.location) {
+        // The place of a call by a real program is not known.
+        let location = wait.location.filter(|_| thread.hooks.process.guest().is_none());
+        if let Some((file, line)) = journal::place(location) {
             _ = write!(text, " at {file}:{line}");
         }
     }

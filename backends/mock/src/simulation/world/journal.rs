@@ -31,6 +31,8 @@ struct Task {
     name: String,
     /// Its steps are cokern's own, and reports leave them out.
     is_internal: bool,
+    /// Its calls are those of a real program, whose source is not known.
+    omits_locations: bool,
     /// Its last call had its effect before it waited.
     has_acted: bool,
     /// The step of its last call, if that has failed.
@@ -69,7 +71,18 @@ impl Step {
 
 impl Journal {
     pub(super) fn add_task(&mut self, host: String, name: String, is_internal: bool) {
-        self.tasks.push(Task { host, name, is_internal, has_acted: false, failed_call: None });
+        self.tasks.push(Task {
+            host,
+            name,
+            is_internal,
+            omits_locations: false,
+            has_acted: false,
+            failed_call: None,
+        });
+    }
+
+    pub(crate) fn omit_locations(&mut self) {
+        self.tasks[self.current].omits_locations = true;
     }
 
     /// Adds a step of the current task.
@@ -87,7 +100,7 @@ impl Journal {
             task: task.name.clone(),
             operation,
             detail: String::new(),
-            location,
+            location: location.filter(|_| !task.omits_locations),
             waits: false,
             role,
             reordered: false,
@@ -165,6 +178,20 @@ impl Journal {
     pub(crate) fn failed(&mut self, error: Error) {
         self.describe(format_args!("fails: {error:?}"));
         self.tasks[self.current].failed_call = self.call.filter(|_| error != Error::Cancelled);
+    }
+
+    /// Keeps the running task's call from standing for its turn in a report.
+    pub(crate) fn mark_minor(&mut self) {
+        self.change_call(|call| {
+            call.role = if call.role == Role::Call { Role::Edge } else { call.role }
+        });
+    }
+
+    /// As `failed`, unless that has been noted already.
+    pub(crate) fn failed_once(&mut self, error: Error) {
+        if self.tasks[self.current].failed_call != self.call {
+            self.failed(error);
+        }
     }
 
     /// Notes that the running task's call has had its effect, and will now wait.

@@ -20,6 +20,10 @@ pub enum Cause {
     Divergence,
     /// A replay string or an environment variable cannot be used.
     InvalidInput,
+    /// A program that `cokern-process` runs ended when the test did not expect that.
+    Exit,
+    /// A program that `cokern-process` runs could not be started, or made a call that is not simulated.
+    Unsupported,
 }
 
 /// How a run failed.

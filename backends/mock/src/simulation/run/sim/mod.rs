@@ -2,6 +2,7 @@
 
 mod choices;
 mod devices;
+mod guests;
 mod outages;
 
 use std::any::Any;
@@ -163,30 +164,40 @@ impl Sim {
     /// As [`join`](Sim::join), but the run fails if that takes more than `limit` of virtual time.
     #[track_caller]
     pub fn join_within<T>(&self, host: Host<T>, limit: Duration) -> T {
-        let (cluster, name) = (self.control(), Text(&host.process.host_name));
+        let name = &host.process.host_name;
         assert!(
             host.is_finished() || !host.process.is_dead(),
-            "host '{name}' has crashed, so it never returns"
+            "host '{}' has crashed, so it never returns",
+            Text(name)
         );
-        let halt =
-            or_unwind(cluster.advance(self.now() + limit, u64::MAX, &mut |_| host.is_finished()));
-        if let Ok(Ok(value)) = host.main.try_join() {
-            return value;
+        let halt = self.run_hosts(limit, &mut |_| host.is_finished());
+        match host.main.try_join() {
+            Ok(Ok(value)) => value,
+            _ => self.fail_to_join(name, halt, limit),
         }
+    }
+
+    #[track_caller]
+    fn run_hosts(&self, limit: Duration, done: &mut dyn FnMut(bool) -> bool) -> Halt {
+        or_unwind(self.control().advance(self.now() + limit, u64::MAX, done))
+    }
+
+    fn fail_to_join<T>(&self, host: &str, halt: Halt, limit: Duration) -> T {
+        let name = Text(host);
         let (cause, text) = match halt {
             Halt::Idle => (Cause::Deadlock, format!("deadlock: nothing can wake host '{name}':")),
             _ => (Cause::NoProgress, format!("host '{name}' did not finish within {limit:?}:")),
         };
         // The list has a limit, and should not lack the host that is waited for.
-        let mut processes = cluster.processes();
-        processes.sort_by_key(|process| !Rc::ptr_eq(process, &host.process));
-        or_unwind(Err(cluster.fail(cause, &text, &processes)))
+        let mut processes = self.0.processes();
+        processes.sort_by_key(|process| *process.host_name != *host);
+        or_unwind(Err(self.0.fail(cause, &text, &processes)))
     }
 
     /// Runs all hosts for `duration` of virtual time. `Duration::MAX` runs them until all is idle.
     #[track_caller]
     pub fn sleep(&self, duration: Duration) {
-        or_unwind(self.control().advance(self.now() + duration, u64::MAX, &mut |_| false));
+        self.run_hosts(duration, &mut |_| false);
     }
 
     /// The virtual time, which starts at zero. It is every host's [`Cx::now`], unless the test has
