@@ -21,7 +21,7 @@ pub trait Guest {
     /// The test sends it a signal. Returns false if that kills it.
     fn signal(&self, number: i32) -> bool;
 
-    /// Its host has crashed, or the run is over.
+    /// Its host has crashed, or the run is over. Its sockets and files take no more calls.
     fn kill(&self);
 }
 

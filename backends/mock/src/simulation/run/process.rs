@@ -130,9 +130,9 @@ impl Process {
     /// Makes all its later calls fail, and its timers never fire.
     pub(super) fn mark_dead(&self) {
         self.is_dead.set(true);
-        self.guest().inspect(|guest| guest.kill());
         self.sockets.close_all();
         self.files.close_all();
+        self.guest().inspect(|guest| guest.kill());
         self.threads().for_each(|thread| thread.due.set(Instant::NEVER));
     }
 
