@@ -21,6 +21,21 @@ pub fn check_then_set(redis: &mut Lines, key: &str, value: &str) -> Result<bool>
 /// One run, with a server that makes its accounts with `create`.
 pub fn two_clients_want_one_name(sim: &Sim, create: Create) {
     sim.host("store", store);
+    register_twice(sim, create);
+}
+
+/// The same with the real `redis-server`, in place of the store below.
+#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+pub fn with_real_redis(sim: &Sim, create: Create) {
+    use cokern_process::Processes;
+
+    let mut redis = std::process::Command::new("redis-server");
+    redis.args(["--protected-mode", "no", "--save", ""]);
+    sim.process("store", redis);
+    register_twice(sim, create);
+}
+
+fn register_twice(sim: &Sim, create: Create) {
     sim.host("login", move |cx| {
         login::serve(cx, &TcpListener::bind(cx, "0.0.0.0:7000")?, "store:6379", create)
     });
