@@ -70,7 +70,11 @@ impl Launcher {
         match calls::serve_process(&process) {
             _ if host.is_dead() => {}
             Ending::Exited(status) => {
-                if !(self.may_exit.get() || status.success() && process.was_signalled.get()) {
+                let is_expected =
+                    self.may_exit.get() || status.success() && process.was_signalled.get();
+                if !is_expected && !status.success() && host.excuse_failure() {
+                    return Summary(Some(*status));
+                } else if !is_expected {
                     fail(
                         Cause::Exit,
                         format!("ended unexpectedly, with {status}\n{}", last_lines()),

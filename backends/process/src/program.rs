@@ -56,7 +56,8 @@ impl Program {
     /// Lets the program end, in any way and at any time, without failing the run.
     ///
     /// Otherwise it may end only during a [`wait`](Self::wait), or successfully after a
-    /// [signal](Sim::signal) from the test.
+    /// [signal](Sim::signal) from the test. One that fails after a random fault of its disk is restarted,
+    /// as a [`server`](Sim::server) is.
     #[allow(clippy::return_self_not_must_use)]
     pub fn expect_exit(self) -> Self {
         self.launcher.may_exit.set(true);

@@ -80,7 +80,7 @@ impl Tracee {
         self.pin.take();
         let mut child = self.child.borrow_mut();
         _ = child.kill();
-        self.statuses.take().map(Statuses::finish);
+        self.statuses.take().into_iter().for_each(Statuses::finish);
         self.listener.take();
         child.wait().unwrap_or(ExitStatus::from_raw(libc::SIGKILL))
     }

@@ -44,6 +44,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "each thread has one, in a `Cell`")]
 enum State {
     Running,
     /// It waits for the answer to the notification with this id.

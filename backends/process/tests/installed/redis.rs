@@ -73,7 +73,7 @@ fn its_keys_expire_in_virtual_time_and_it_shuts_down_on_a_signal() {
 #[test]
 fn it_repeats_exactly_under_all_faults() {
     Simulation::new().runs(10).faults(Faults::all()).twice().check(|sim| {
-        // It exits if it cannot write its file.
+        // It exits if a power cut tears a write that it has not acknowledged.
         start(sim, "always").expect_exit();
         let counts =
             (0..10).filter_map(|_| ask(sim, "INCR visits").strip_prefix(':')?.parse().ok());

@@ -127,17 +127,16 @@ fn a_spinning_thread_is_reported_and_dies_with_the_test() {
         (format!("spins-{}", std::process::id()), Command::new(env::current_exe().unwrap()));
     let mut inner = inner_run(own, DEEDS.to_str().unwrap(), &format!("spin {tag}"));
     let mut test = inner.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let lines = BufReader::new(test.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let report = Vec::from_iter(lines.skip_while(|line| !line.contains("endless loop")).take(3));
+    let mut lines = BufReader::new(test.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let report = lines.find(|line| line.contains("'main'")).unwrap();
     // On a busy machine, the report can come before the program has started.
     while count_processes(&tag) == 0 && test.try_wait().unwrap().is_none() {
         thread::sleep(Duration::from_millis(10));
     }
     assert_eq!(test.try_wait().unwrap(), None);
     test.kill().and_then(|()| test.wait()).unwrap();
-    assert!(
-        report[1].contains("with seed 7") && report[2] == "Task 'main' on host 'a' was running."
-    );
+    let wanted = "(COKERN_SEED=7), task 'main' on host 'a' has made no blocking call";
+    assert!(report.contains(wanted), "{report}");
     let is_gone = (0..6_000).any(|_| {
         thread::sleep(Duration::from_millis(10));
         count_processes(&tag) == 0

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use cokern_mock::{Cause, Simulation};
+use cokern_mock::{Cause, Faults, Simulation};
 use cokern_process::Processes;
 
 use crate::support::{command, deed, failure};
@@ -42,6 +42,18 @@ fn the_test_gets_the_status_and_both_streams() {
         assert_eq!(sim.process("a", deed(&["abort"])).wait().signal(), Some(libc::SIGABRT));
         assert_eq!(sim.process("a", deed(&["fault"])).wait().signal(), Some(libc::SIGSEGV));
         assert_eq!(program.status().and_then(|status| status.code()), Some(3));
+    });
+}
+
+#[test]
+fn a_program_that_gives_up_on_a_faulty_disk_is_restarted() {
+    Simulation::new().runs(1).faults(Faults::none().io_errors(1.0)).check(|sim| {
+        sim.write_file("a", "/file", "readable").unwrap();
+        let cat = sim.process("a", command("cat", &["/file"]));
+        sim.sleep(SECOND / 4);
+        assert_eq!(cat.stderr().matches("Input/output error").count(), 3);
+        sim.stop_faults();
+        assert_eq!((cat.wait().code(), &*cat.stdout()), (Some(0), "readable"));
     });
 }
 

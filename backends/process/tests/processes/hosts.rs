@@ -18,7 +18,7 @@ static STATIC_CLIENT: LazyLock<PathBuf> =
 static SERVER: LazyLock<PathBuf> =
     LazyLock::new(|| build("server", "rustc", &["--edition=2024", "server.rs"]));
 
-/// `.ci/checks/processes` asks for more seeds with `COKERN_SEED`.
+/// `.ci/checks/processes long` asks for more seeds with `COKERN_SEED`.
 fn simulation() -> Simulation {
     [&CLIENT, &STATIC_CLIENT, &SERVER].into_iter().for_each(|program| _ = LazyLock::force(program));
     Simulation::new().runs(10)

@@ -42,9 +42,9 @@ impl HostAccess {
         &self.0.host_name
     }
 
-    /// Which start of any host this is, counting from 1.
+    /// Tells this start from the host's others. It counts from 1.
     pub fn start_number(&self) -> u32 {
-        self.0.number
+        self.0.actor.boot
     }
 
     /// Whether it has crashed, or the run is over.
@@ -62,6 +62,12 @@ impl HostAccess {
         let world = self.0.world();
         let hosts = 0..world.hosts.borrow().len();
         hosts.map(|host| (world.host_name(host), [ipv4_of(host), ipv6_of(host)])).collect()
+    }
+
+    /// The program has given up. If its disk has had a random fault, this has the host restarted as a
+    /// [`server`](crate::Sim::server) would be, and returns true.
+    pub fn excuse_failure(&self) -> bool {
+        self.0.world().server_has_failed(self.0.devices().host)
     }
 
     /// Fails the run.

@@ -105,12 +105,14 @@ impl World {
     }
 
     /// A server's function has returned an error. Giving up is a right answer to a disk that fails, so
-    /// then it is treated as a process that exits and that a supervisor starts again.
-    pub(crate) fn server_has_failed(&self, host: usize) {
+    /// then it is treated as a process that exits and that a supervisor starts again. Returns whether it has
+    /// had such a fault.
+    pub(crate) fn server_has_failed(&self, host: usize) -> bool {
         let Host { is_server, has_had_disk_fault, .. } = self.hosts.borrow().all[host];
         if is_server && has_had_disk_fault && self.outage.get().is_none() {
             self.outage.set(Some(Outage { host, stop: Stop::Crash, length: TIME_TO_RESTART }));
         }
+        has_had_disk_fault
     }
 
     /// Perhaps has `host` pause, and returns whether it does.
