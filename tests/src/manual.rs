@@ -20,3 +20,8 @@ pages! {
     Tasks "docs/tasks.md"
     Toolkit "docs/toolkit.md"
 }
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+pages! {
+    Processes "docs/processes.md"
+}

@@ -172,7 +172,7 @@ fn write_bytes(
         }
         Object::Output(stream) => {
             call.process.host.moved(bytes);
-            call.process.output.borrow_mut().write(*stream, bytes);
+            call.process.output.borrow_mut().write(*stream, bytes)?;
             Ok(bytes.len())
         }
         Object::Device(Device::Full) => fail(libc::ENOSPC),

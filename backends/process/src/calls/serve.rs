@@ -95,7 +95,8 @@ fn serve_call(process: &Rc<Process>, thread: &Rc<Thread>, request: Request) -> R
                 (None, Some(number)) => format!("system call {number}"),
                 (None, None) => "a system call of 32-bit code".into(),
             };
-            process.end(Ending::Refused(format!("called {name}, which is not simulated: {why}")));
+            process
+                .end(Ending::Refused(format!("called {name}, which cannot be simulated: {why}")));
             return Err(Stop::Ended);
         }
         Err(_) => return outcome.map(drop),

@@ -1,5 +1,9 @@
 //! What a program has written to its standard output and error.
 
+use crate::stop::{Result, refuse};
+
+/// It is held in memory, so a program that writes without end has to be stopped.
+const MOST_BYTES: usize = 64 << 20;
 /// A report shows this many lines, and this many characters of each.
 const LAST_LINES: usize = 20;
 const LONGEST_LINE: usize = 300;
@@ -23,9 +27,16 @@ impl Output {
         self.recent.clear();
     }
 
-    pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) {
+    pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) -> Result<()> {
+        if self.bytes(stream).len() + bytes.len() > MOST_BYTES {
+            return refuse(format!(
+                "more than {} MiB of output would have to be kept",
+                MOST_BYTES >> 20
+            ));
+        }
         self.streams[stream as usize].extend(bytes);
         self.recent.extend(bytes);
+        Ok(())
     }
 
     pub(crate) fn bytes(&self, stream: Stream) -> &[u8] {

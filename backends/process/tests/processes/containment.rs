@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use cokern_mock::{Cause, Simulation};
 use cokern_process::Processes;
 
-use crate::support::{DEEDS, Scratch, command, deed, failure};
+use crate::support::{DEEDS, Scratch, build, command, deed, failure};
 
 /// How many live processes have `tag` among their arguments.
 fn count_processes(tag: &str) -> usize {
@@ -23,15 +23,16 @@ fn calls_that_are_not_simulated_fail_the_run_by_name() {
     for (arguments, wanted) in [
         (
             &["fork"][..],
-            "called `clone`, which is not simulated: a host has one process, so the program cannot fork",
+            "called `clone`, which cannot be simulated: a host has one process, so the program cannot fork",
         ),
         (&["system"], "cannot fork or spawn"),
         (
             &["share"],
-            "called `mmap`, which is not simulated: it asks for a shared mapping of a file",
+            "called `mmap`, which cannot be simulated: it asks for a shared mapping of a file",
         ),
-        (&["call", &shared_memory], "called `shmdt`, which is not simulated"),
-        (&["call", "9999"], "called system call 9999, which is not simulated"),
+        (&["call", &shared_memory], "called `shmdt`, which cannot be simulated"),
+        (&["flood"], "called `write`, which cannot be simulated: more than 64 MiB of output"),
+        (&["call", "9999"], "called system call 9999, which cannot be simulated"),
     ] {
         let report = failure(|sim| _ = sim.process("a", deed(arguments)).wait());
         assert!(
@@ -39,6 +40,24 @@ fn calls_that_are_not_simulated_fail_the_run_by_name() {
             "{report}"
         );
     }
+}
+
+#[test]
+fn calls_with_nonsense_arguments_never_upset_the_simulator() {
+    let program = build("nonsense", "cc", &["nonsense.c"]);
+    let mut calls = 0;
+    for seed in 0..40 {
+        // The program may end in any way, or get stuck, so the verdict does not matter.
+        let trace = Simulation::new().step_limit(3_000).trace(seed, |sim| {
+            sim.process("a", command(&program, &[])).wait_within(Duration::from_secs(10));
+        });
+        assert!(
+            trace.steps().iter().all(|step| step.operation != "panic"),
+            "seed {seed}:\n{trace}"
+        );
+        calls += trace.steps().len();
+    }
+    assert!(calls > 10_000, "{calls}");
 }
 
 #[test]

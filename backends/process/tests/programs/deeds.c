@@ -86,6 +86,7 @@ int main(int count, char **arguments) {
     if (IS("system")) return system("true");
     if (IS("call")) syscall(atol(arguments[2]), -1, 0, 0, 0, 0, 0);
     if (IS("share")) mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, open("/a", O_RDWR | O_CREAT, 0666), 0);
+    if (IS("flood")) write(1, calloc(65, 1 << 20), 65 << 20);
     if (IS("abort")) abort();
     if (IS("fault")) *(volatile int *)(long)count = 0;
     if (IS("exit")) {

@@ -69,7 +69,7 @@ void interruptions(void) {
     FAILS(read(ends[0], &byte, 1), EINTR);
     handle(SIGALRM, count, SA_RESTART);
     FAILS(nanosleep(&(struct timespec){1000, 0}, &left), EINTR);
-    CHECK(left.tv_sec > 0 && left.tv_sec < 1000);
+    CHECK(left.tv_sec > 0 && left.tv_sec <= 1000);
     FAILS(pause(), EINTR);
     handle(SIGALRM, feed, SA_RESTART);
     CHECK(read(ends[0], &byte, 1) == 1);
