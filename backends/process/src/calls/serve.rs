@@ -44,6 +44,7 @@ pub(super) fn serve_thread(process: &Rc<Process>, thread: &Rc<Thread>) {
             match thread.real.next_event()? {
                 Event::Call(request) => serve_call(process, thread, request)?,
                 Event::ReadsCounter(with_processor) => {
+                    signals::undo_forced_fault(process, thread)?;
                     thread.real.give_counter(read_counter(process, thread)?, with_processor)?
                 }
                 Event::Fault(signal) => signals::take_fault(process, thread, signal)?,

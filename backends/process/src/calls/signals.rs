@@ -95,6 +95,24 @@ pub(super) fn take_fault(process: &Process, thread: &Thread, number: i32) -> Res
     thread.real.go_on(number)
 }
 
+/// `rdtsc` is caught as a `SIGSEGV`. If the thread blocks that signal, the kernel has unblocked it and
+/// dropped its handler, which this undoes.
+pub(super) fn undo_forced_fault(process: &Process, thread: &Thread) -> Result<()> {
+    if !thread.blocks(libc::SIGSEGV) {
+        return Ok(());
+    }
+    if process.signals.borrow().effect(libc::SIGSEGV) == Effect::Handled {
+        let Action { handler, flags, restorer, mask } =
+            process.signals.borrow().action(libc::SIGSEGV);
+        let words = [handler as u64, (flags as u32).into(), restorer, mask];
+        let action = thread.real.below_stack(bytemuck::bytes_of(&words))?;
+        thread
+            .real
+            .execute(libc::SYS_rt_sigaction, [libc::SIGSEGV as u64, action, 0, SET_SIZE, 0, 0])?;
+    }
+    thread.real.set_signal_mask(thread.mask.get())
+}
+
 fn read_set(call: &Call<'_>, address: u64, size: u64) -> Result<u64> {
     require(size == SET_SIZE, EINVAL)?;
     Ok(call.memory.read::<u64>(address)? & !UNBLOCKABLE)
@@ -111,9 +129,11 @@ pub(super) fn use_mask(call: &Call<'_>, address: u64, size: u64) -> Result<()> {
 pub(super) fn set_action(call: &Call<'_>) -> Result<u64> {
     let number = call.int(0);
     require((1..=LAST_SIGNAL).contains(&number) && call.args[3] == SET_SIZE, EINVAL)?;
-    if let Some([handler, flags, _, mask]) = call.memory.read_optional::<[u64; 4]>(call.args[1])? {
+    if let Some([handler, flags, restorer, mask]) =
+        call.memory.read_optional::<[u64; 4]>(call.args[1])?
+    {
         require(bit(number) & UNBLOCKABLE == 0, EINVAL)?;
-        let action = Action { handler: handler as usize, flags: flags as i32, mask };
+        let action = Action { handler: handler as usize, flags: flags as i32, restorer, mask };
         call.process.signals.borrow_mut().set_action(number, action);
     }
     Err(Stop::Passed)

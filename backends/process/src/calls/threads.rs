@@ -67,7 +67,7 @@ pub(super) fn exit(call: &Call<'_>) -> Result<u64> {
     }
     // The first thread only stays in its call, since the process's memory is reached through its id.
     if thread.id != process.id {
-        thread.real.exit()?;
+        thread.real.exit(&call.request)?;
     }
     process.threads.borrow_mut().remove(&thread.id);
     if thread.exit_futex.get() != 0 && call.memory.write(thread.exit_futex.get(), 0_u32).is_ok() {

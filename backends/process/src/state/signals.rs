@@ -55,6 +55,7 @@ impl Signal {
 pub(crate) struct Action {
     pub(crate) handler: usize,
     pub(crate) flags: i32,
+    pub(crate) restorer: u64,
     pub(crate) mask: u64,
 }
 

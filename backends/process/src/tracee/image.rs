@@ -50,11 +50,10 @@ impl RealThread {
         // There is no call to repeat yet, so the first instruction is made one for a moment.
         let first_word = tracee.read::<u64>(start.rip)?;
         sys::poke(self.id, start.rip, u16::from_le_bytes(CALL_INSTRUCTION).into())?;
-        self.set_stopped(libc::user_regs_struct { rip: start.rip + 2, ..start });
+        self.call_site.set(start.rip);
         let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
         let descriptor = self.execute(libc::SYS_seccomp, [mode.into(), flags, program, 0, 0, 0])?;
         sys::poke(self.id, start.rip, first_word)?;
-        self.set_stopped(start);
         Ok(descriptor as i32)
     }
 

@@ -25,12 +25,15 @@ pub(crate) struct Request {
     /// `None` for a call of 32-bit code.
     pub(crate) number: Option<u32>,
     pub(crate) arguments: [u64; 6],
+    /// The address of its instruction.
+    site: u64,
 }
 
 impl Request {
     pub(super) fn new(data: &libc::seccomp_data) -> Self {
         let number = filter::is_native(data.arch).then_some(data.nr as u32);
-        Self { number, arguments: data.args }
+        let site = data.instruction_pointer.wrapping_sub(CALL_INSTRUCTION.len() as u64);
+        Self { number, arguments: data.args, site }
     }
 }
 
@@ -57,11 +60,13 @@ pub(crate) struct RealThread {
     pub(crate) tracee: Rc<Tracee>,
     pub(super) id: pid_t,
     state: Cell<State>,
+    /// Where it has made its last call. The simulator's own calls use the same instruction.
+    pub(super) call_site: Cell<u64>,
 }
 
 impl RealThread {
     pub(super) fn new(tracee: Rc<Tracee>, id: pid_t) -> Self {
-        Self { tracee, id, state: Cell::new(State::Running) }
+        Self { tracee, id, state: Cell::new(State::Running), call_site: Cell::new(0) }
     }
 
     /// Waits while it runs.
@@ -70,6 +75,7 @@ impl RealThread {
             match self.tracee.await_halt(self.id)? {
                 Halt::Call(id, request) => {
                     self.state.set(State::InCall(id));
+                    self.call_site.set(request.site);
                     return Ok(Event::Call(request));
                 }
                 Halt::Traced(signal) => match self.fault(signal)? {
@@ -178,7 +184,7 @@ impl RealThread {
     /// Stops it, so that it will make its call again.
     pub(crate) fn rewind(&self, request: &Request) -> Result<()> {
         let (registers, rax) = (self.stop()?, request.number.unwrap_or(0).into());
-        self.set_stopped(user_regs_struct { rax, rip: registers.rip - 2, ..registers });
+        self.set_stopped(user_regs_struct { rax, rip: request.site, ..registers });
         Ok(())
     }
 
@@ -223,6 +229,11 @@ impl RealThread {
         Ok(sys::signal_mask(self.id)?)
     }
 
+    pub(crate) fn set_signal_mask(&self, mask: u64) -> Result<()> {
+        self.stop()?;
+        Ok(sys::set_signal_mask(self.id, mask)?)
+    }
+
     /// Gives the real process a copy of `file` as its descriptor `number`, for the call that it is in.
     pub(crate) fn lend(&self, file: BorrowedFd<'_>, number: u32) -> Result<()> {
         let State::InCall(id) = self.state.get() else { return Err(Stop::Ended) };
@@ -245,8 +256,7 @@ impl RealThread {
 
     fn execute_raw(&self, number: c_long, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> Result<i64> {
         let own = self.stop()?;
-        let (rip, rax, orig_rax) =
-            (own.rip - CALL_INSTRUCTION.len() as u64, number as u64, NO_CALL);
+        let (rip, rax, orig_rax) = (self.call_site.get(), number as u64, NO_CALL);
         let call = user_regs_struct { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..own };
         sys::set_registers(self.id, call)?;
         sys::resume_to_call(self.id)?;
@@ -270,15 +280,16 @@ impl RealThread {
     pub(crate) fn start_thread(&self, arguments: [u64; 6]) -> Result<Self> {
         let id = self.execute(libc::SYS_clone, arguments)?;
         let new = Self::new(Rc::clone(&self.tracee), id as pid_t);
+        new.call_site.set(self.call_site.get());
         // It has inherited the flags that the kernel was given, which are not the program's.
         new.set_stopped(user_regs_struct { rdi: self.stop()?.rdi, ..new.await_stop()? });
         Ok(new)
     }
 
     /// Has the kernel carry out its `exit`, and waits until it is gone. It is not the first thread.
-    pub(crate) fn exit(&self) -> Result<()> {
+    pub(crate) fn exit(&self, request: &Request) -> Result<()> {
         if !self.answer(None)? {
-            self.rewind(&Request { number: Some(libc::SYS_exit as u32), arguments: [0; 6] })?;
+            self.rewind(request)?;
             self.go_on(0)?;
         }
         loop {

@@ -88,6 +88,9 @@ static void leave(int number, siginfo_t *info, void *context) {
 void faults(void) {
     volatile char *page = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     handle(SIGSEGV, leave, 0);
+    sigset_t set = block(SIGSEGV), before_unblocking;
+    CHECK(__builtin_ia32_rdtsc() != 0 && sigprocmask(SIG_UNBLOCK, &set, &before_unblocking) == 0);
+    CHECK(sigismember(&before_unblocking, SIGSEGV));
     sigsetjmp(escape, 1);
     if (handled < 2) page[5] = 1;
     CHECK(handled == 2 && address == page + 5);
