@@ -29,6 +29,8 @@ pub(super) struct Call<'a> {
     pub(super) has_stepped: Cell<bool>,
     /// It may have let another thread go on.
     pub(super) has_woken: Cell<bool>,
+    /// The last path that it has looked up in vain. The disk never hears of that, so cannot trace it.
+    pub(super) missing: Cell<Option<PathBuf>>,
 }
 
 impl<'a> Call<'a> {
@@ -39,8 +41,8 @@ impl<'a> Call<'a> {
         request: Request,
     ) -> Self {
         let (cx, memory, args) = (&process.cx, &*process.tracee, request.arguments);
-        let (has_stepped, has_woken) = Default::default();
-        Self { process, thread, cx, memory, name, request, args, has_stepped, has_woken }
+        let (has_stepped, has_woken, missing) = Default::default();
+        Self { process, thread, cx, memory, name, request, args, has_stepped, has_woken, missing }
     }
 
     /// An argument of type `int`, whose upper half is undefined.
@@ -113,7 +115,11 @@ impl<'a> Call<'a> {
         } else {
             return fail(libc::ENOTDIR);
         };
-        self.process.resolve(&base, &path, follows)
+        let place = self.process.resolve(&base, &path, follows);
+        if !place.as_ref().is_ok_and(|place| !place.entry.is_missing()) {
+            self.missing.set(Some(path));
+        }
+        place
     }
 
     /// Repeats `attempt` until it gives a value, or until `deadline`. Between attempts it waits for what

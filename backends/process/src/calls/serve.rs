@@ -87,6 +87,8 @@ fn serve_call(process: &Rc<Process>, thread: &Rc<Thread>, request: Request) -> R
     match &outcome {
         Ok(_) | Err(Stop::Passed | Stop::Interrupted) => {}
         Err(Stop::Errno(code)) if call.has_stepped.get() => {
+            let missing = call.missing.take().filter(|_| *code == libc::ENOENT);
+            missing.inspect(|path| process.host.quote(path.display()));
             process.host.failed(Error::from_errno(*code))
         }
         Err(Stop::Errno(_)) => {}

@@ -17,7 +17,8 @@ fn sqlite(sim: &Sim, commands: &[&str]) -> Program {
 /// Moves money between two tables, which lie in different pages, and cuts the power at some point.
 fn transfer_and_cut_power(sim: &Sim, synchronous: &str) {
     let setting = format!("PRAGMA synchronous={synchronous}");
-    let create = "PRAGMA synchronous=EXTRA; BEGIN; CREATE TABLE a AS SELECT 100 AS x; CREATE TABLE b AS SELECT 0 AS x; COMMIT";
+    let create = "PRAGMA synchronous=EXTRA; BEGIN; CREATE TABLE a AS SELECT 100 AS x; \
+                  CREATE TABLE b AS SELECT 0 AS x; COMMIT";
     assert!(sqlite(sim, &[create]).wait().success());
 
     // Each call on the disk takes time, so that the cut can come between any two.

@@ -64,6 +64,13 @@ fn calls_are_traced_like_a_tasks() {
 }
 
 #[test]
+fn a_trace_names_the_file_that_is_missing() {
+    let remove = |sim: &Sim| _ = sim.process("a", command("unlink", &["/nowhere"])).wait();
+    let trace = Simulation::new().trace(0, remove).to_string();
+    assert!(trace.contains("/nowhere fails: NotFound"), "{trace}");
+}
+
+#[test]
 fn a_program_talks_to_a_task() {
     simulation().check(|sim| {
         sim.host("task", |cx| {

@@ -43,8 +43,10 @@ void threads(void) {
     static pthread_t workers[WORKERS], first;
     void *result;
     pthread_barrier_init(&barrier, NULL, WORKERS);
-    for (long index = 0; index < WORKERS; index++) CHECK(pthread_create(&workers[index], NULL, work, (void *)index) == 0);
-    for (int index = 0; index < WORKERS; index++) CHECK(pthread_join(workers[index], &result) == 0 && (long)result != getpid());
+    for (long index = 0; index < WORKERS; index++)
+        CHECK(pthread_create(&workers[index], NULL, work, (void *)index) == 0);
+    for (int index = 0; index < WORKERS; index++)
+        CHECK(pthread_join(workers[index], &result) == 0 && (long)result != getpid());
     CHECK(total == 123 && gettid() == getpid());
 
     struct timespec now;
