@@ -5,6 +5,7 @@ mod relay;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use cokern::machine::{SignalHandler, simulated_caller};
@@ -137,6 +138,10 @@ enum Catcher {
     System(Subscription),
     Simulated(Arc<SignalHandler>),
 }
+
+// A simulated handler only sends to the listener's channel, as the system's does.
+impl UnwindSafe for Catcher {}
+impl RefUnwindSafe for Catcher {}
 
 impl fmt::Debug for Catcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
