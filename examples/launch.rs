@@ -8,8 +8,8 @@ use std::time::Duration;
 use cokern::Cx;
 use cokern::net::{BindOptions, TcpListener};
 use cokern_epoll::Epoll;
-use cokern_linux::sync::Caller;
-use cokern_linux::{Runtime, StopSignals};
+use cokern_os::sync::Caller;
+use cokern_os::{Runtime, StopSignals};
 use cokern_uring::Uring;
 
 use crate::server::{Service, serve};

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use cokern::{Cx, Error, Result};
-use cokern_linux::fs::{self, File};
+use cokern_os::fs::{self, File};
 use serde::{Deserialize, Serialize};
 
 use crate::message::Entry;

@@ -20,7 +20,7 @@ fn with_server(service: Service, client: impl FnOnce(SocketAddr) + Send + 'stati
         let listener = TcpListener::bind(cx, "127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         cx.spawn(move |cx| serve(cx, &listener, service)).unwrap().detach();
-        cokern_linux::unblock(cx, move || client(address)).unwrap();
+        cokern_os::unblock(cx, move || client(address)).unwrap();
     };
     cokern_epoll::run(test).unwrap();
 }

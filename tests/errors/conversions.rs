@@ -10,8 +10,8 @@ use cokern::pausable::JobPool;
 use cokern::pool::Pool;
 use cokern::sync::{Condvar, Mutex};
 use cokern::{Coroutine, Cx, Error, Failure, Kernel, Rejected, Yielder, channel};
-use cokern_linux::runtime::{self, Runtime};
 use cokern_mock::Mock;
+use cokern_os::runtime::{self, Runtime};
 
 /// Makes every call that can reject a value, with one that is as unfit for a box as the call allows.
 macro_rules! every_rejection_converts {
@@ -62,7 +62,7 @@ macro_rules! every_rejection_converts {
                 runtime.job().spawn(captures())?.detach();
                 pool.submit(cx, captures())?.detach();
                 pool.try_submit(captures())?.detach();
-                let (sender, _receiver) = cokern_linux::sync::bounded(1);
+                let (sender, _receiver) = cokern_os::sync::bounded(1);
                 sender.send(cx, Cell::new(borrowed))?;
                 Ok(sender.try_send(Cell::new(borrowed))?)
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Error};
-use cokern_linux::FdExt;
+use cokern_os::FdExt;
 use rustix::event::{PollFd, PollFlags, poll};
 use tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
 use tungstenite::protocol::Role;

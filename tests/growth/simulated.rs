@@ -5,9 +5,9 @@ use std::time::Duration;
 use cokern::kernel::Priority;
 use cokern::net::{TcpListener, TcpStream, UdpSocket};
 use cokern::{Cx, Result};
-use cokern_linux::sync::{Caller, bounded};
-use cokern_linux::{fs, unblock};
 use cokern_mock::{Faults, Schedule, Sim, Simulation};
+use cokern_os::sync::{Caller, bounded};
+use cokern_os::{fs, unblock};
 
 const TICK: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);

@@ -8,9 +8,9 @@ use std::{fs, iter, mem, ptr};
 
 use cokern::inspect::State;
 use cokern::{Cx, Error};
-use cokern_linux::process::{Command, Stdio};
-use cokern_linux::sync::Caller;
-use cokern_linux::{FdExt, Runtime};
+use cokern_os::process::{Command, Stdio};
+use cokern_os::sync::Caller;
+use cokern_os::{FdExt, Runtime};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{
@@ -209,7 +209,7 @@ fn a_child_has_only_three_blocking_descriptors(cx: &Cx) {
 }
 
 fn a_child_that_ends_with_its_parent_outlives_idle_helpers(cx: &Cx) {
-    cokern_linux::blocking::set_idle_timeout(Duration::ZERO);
+    cokern_os::blocking::set_idle_timeout(Duration::ZERO);
     let mut command = shell("sleep 0.2");
     let end_with_parent = || {
         // SAFETY: it takes no pointer.

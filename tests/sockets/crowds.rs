@@ -7,8 +7,8 @@ use std::thread;
 
 use cokern::poller::Interest;
 use cokern::{Budget, Cx, Error, Kernel};
-use cokern_linux::unix::UnixStream;
-use cokern_linux::{FdExt, wait_fd};
+use cokern_os::unix::UnixStream;
+use cokern_os::{FdExt, wait_fd};
 use rustix::event::epoll;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

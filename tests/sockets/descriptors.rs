@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use cokern::net::TcpStream;
 use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error};
-use cokern_linux::{FdExt, wait_fd};
+use cokern_os::{FdExt, wait_fd};
 
 use crate::harness::{LinuxPoller, MOMENT, assert_idle, pair, run};
 use crate::process::in_child;

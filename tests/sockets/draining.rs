@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Error, Result};
-use cokern_linux::unix::{UnixListener, UnixStream};
+use cokern_os::unix::{UnixListener, UnixStream};
 
 use crate::harness::{MOMENT, PATIENCE, Scratch, bytes, connect, fill, listen, pair};
 

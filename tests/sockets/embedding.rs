@@ -9,7 +9,7 @@ use cokern::kernel::Wait;
 use cokern::net::{TcpListener, TcpStream};
 use cokern::poller::{Interest, Timeout};
 use cokern::{Budget, Error, JoinHandle, Kernel};
-use cokern_linux::{FdExt, wait_fd};
+use cokern_os::{FdExt, wait_fd};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::harness::{LinuxPoller, MOMENT, PATIENCE, pair};

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use cokern::{Cx, Error};
-use cokern_linux::fs::File;
+use cokern_os::fs::File;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::harness::{ENDINGS, LinuxPoller, MOMENT, Scratch, bytes, end_by, run};
@@ -108,13 +108,10 @@ fn a_read_of_a_pipe_can_be_given_up_and_loses_nothing(cx: &Cx) {
 fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
     let [unread, unwritten] = [(); 2].map(|()| Scratch::fifo());
     assert_eq!(
-        cx.timeout(MOMENT, || cokern_linux::fs::write(cx, &unread.0, "x")),
+        cx.timeout(MOMENT, || cokern_os::fs::write(cx, &unread.0, "x")),
         Err(Error::TimedOut)
     );
-    assert_eq!(
-        cx.timeout(MOMENT, || cokern_linux::fs::read(cx, &unwritten.0)),
-        Err(Error::TimedOut)
-    );
+    assert_eq!(cx.timeout(MOMENT, || cokern_os::fs::read(cx, &unwritten.0)), Err(Error::TimedOut));
     // Nothing is left of either to pair with the next peer, whichever end comes first.
     for (path, delays, text) in [
         (&unread, [MOMENT, Duration::ZERO], "through"),
@@ -122,11 +119,10 @@ fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
         (&unread, [MOMENT; 2], ""),
     ] {
         cx.scope(|scope| {
-            let write =
-                |cx: &Cx| cx.sleep(delays[0]).and(cokern_linux::fs::write(cx, &path.0, text));
+            let write = |cx: &Cx| cx.sleep(delays[0]).and(cokern_os::fs::write(cx, &path.0, text));
             scope.spawn(move |cx| write(cx).unwrap()).unwrap().detach();
             cx.sleep(delays[1]).unwrap();
-            assert_eq!(cokern_linux::fs::read_to_string(cx, &path.0).unwrap(), text);
+            assert_eq!(cokern_os::fs::read_to_string(cx, &path.0).unwrap(), text);
         });
     }
 }
@@ -176,7 +172,7 @@ fn a_change_that_is_given_up_never_lands_later(cx: &Cx) {
     for round in 0..600 {
         let limit = Duration::from_micros(round % 100);
         let change = || match round % 2 {
-            0 => cokern_linux::fs::write(cx, &path.0, "stale"),
+            0 => cokern_os::fs::write(cx, &path.0, "stale"),
             _ => File::create(cx, &path.0).map(drop),
         };
         _ = cx.timeout(limit, change);

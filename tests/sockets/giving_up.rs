@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use cokern::net::{BindOptions, TcpListener, TcpStream, lookup_host};
 use cokern::{Cx, Error};
-use cokern_linux::FdExt;
-use cokern_linux::unix::UnixStream;
+use cokern_os::FdExt;
+use cokern_os::unix::UnixStream;
 
 use crate::harness::{ENDINGS, MOMENT, PATIENCE, end_by, fill, listen, pair};
 

@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use cokern::net::UdpSocket;
 use cokern::{Cx, select};
-use cokern_linux::FdExt;
-use cokern_linux::unix::UnixStream;
 use cokern_mock::Simulation;
+use cokern_os::FdExt;
+use cokern_os::unix::UnixStream;
 use rustix::io::{Errno, read, write};
 use rustix::net::sockopt;
 

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use cokern::{Cx, Error};
-use cokern_linux::fs::File;
-use cokern_linux::unix::UnixStream;
+use cokern_os::fs::File;
+use cokern_os::unix::UnixStream;
 use fastrand::Rng;
 
 use crate::harness::{Scratch, bytes};

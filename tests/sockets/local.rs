@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use cokern::net::Shutdown;
 use cokern::{Cx, Error};
-use cokern_linux::unix::{UnixDatagram, UnixListener, UnixStream};
-use cokern_linux::{FdExt, PipeReader, PipeWriter, pipe};
+use cokern_os::unix::{UnixDatagram, UnixListener, UnixStream};
+use cokern_os::{FdExt, PipeReader, PipeWriter, pipe};
 
 use crate::harness::{MOMENT, Scratch, assert_idle, bytes, fill};
 

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use cokern::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
 use cokern::poller::Interest;
 use cokern::{Budget, Cx, Error, Failure, Kernel};
-use cokern_linux::unix::UnixStream;
-use cokern_linux::{FdExt, pipe, wait_fd};
+use cokern_os::unix::UnixStream;
+use cokern_os::{FdExt, pipe, wait_fd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{LinuxPoller, MOMENT, connect, listen, open_descriptors, pair, run};

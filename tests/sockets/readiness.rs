@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use cokern::net::{Direction, Shutdown, Socket, TcpStream, UdpSocket};
 use cokern::{Cx, Error, Kernel, Result, channel, select};
-use cokern_linux::unix::{UnixDatagram, UnixListener, UnixStream};
-use cokern_linux::{FdExt, PipeReader, pipe};
 use cokern_mock::Simulation;
+use cokern_os::unix::{UnixDatagram, UnixListener, UnixStream};
+use cokern_os::{FdExt, PipeReader, pipe};
 
 use crate::harness::{
     LinuxPoller, MOMENT, PATIENCE, Scratch, assert_idle, bytes, connect, fill, listen, pair, run,

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use cokern::net::{BindOptions, Shutdown, TcpListener, TcpStream};
 use cokern::poller::Interest;
 use cokern::{Cx, Error};
-use cokern_linux::{FdExt, wait_fd};
+use cokern_os::{FdExt, wait_fd};
 use rustix::net::{SendFlags, sockopt};
 
 use crate::harness::{LinuxPoller, MOMENT, assert_idle, connect, fill, listen, pair, run};

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use cokern::Cx;
-use cokern_linux::sync::Caller;
-use cokern_linux::{Runtime, unblock, unblock_scoped};
+use cokern_os::sync::Caller;
+use cokern_os::{Runtime, unblock, unblock_scoped};
 use support::passes_in_child;
 use tracing::span::{Attributes, Id};
 use tracing::{Span, Subscriber, info_span};

@@ -26,5 +26,5 @@ pub use poller::Epoll;
 /// If the poller or the task cannot be made, `main` panics, or tasks are stuck, before or after
 /// its end.
 pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
-    cokern_linux::driver::run(Epoll::new()?, main)
+    cokern_os::driver::run(Epoll::new()?, main)
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use cokern::Result;
 use cokern::poller::Timeout;
-use cokern_linux::driver::{above_standard_streams, os};
+use cokern_os::driver::{above_standard_streams, os};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::ring::Ring;

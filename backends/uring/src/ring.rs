@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cokern::kernel::SingleWaiter;
 use cokern::{Error, Result};
-use cokern_linux::driver::{Notifier, Origin, Timer, avoiding_standard_streams};
+use cokern_os::driver::{Notifier, Origin, Timer, avoiding_standard_streams};
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 

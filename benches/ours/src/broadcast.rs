@@ -1,7 +1,7 @@
 //! A message to many receivers.
 
 use cokern::Cx;
-use cokern_linux::sync::broadcast::{self, Receiver, Sender};
+use cokern_os::sync::broadcast::{self, Receiver, Sender};
 use harness::{Audience, Params, ProcessorTime, Sample};
 
 use crate::{cores, tasks};

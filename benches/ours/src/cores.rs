@@ -2,8 +2,8 @@
 
 use cokern::Cx;
 use cokern_epoll::Epoll;
-use cokern_linux::runtime::{Handle, Runtime};
-use cokern_linux::sync::{self, Caller};
+use cokern_os::runtime::{Handle, Runtime};
+use cokern_os::sync::{self, Caller};
 use harness::{Params, Sample, Stopwatch};
 
 pub fn run(cores: u64, routine: impl FnOnce(&Cx, &Handle) -> Sample + Send + 'static) -> Sample {

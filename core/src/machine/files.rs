@@ -61,7 +61,7 @@ pub struct FileStatus {
     pub modified: SystemTime,
 }
 
-/// A disk, behind `cokern_linux::fs`. Each call does what its namesake in `std::fs` does.
+/// A disk, behind `cokern_os::fs`. Each call does what its namesake in `std::fs` does.
 ///
 /// The caller has already made the [checkpoint](Cx::checkpoint). The implementer owes:
 ///

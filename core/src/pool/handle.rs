@@ -129,7 +129,7 @@ impl<T> Ends<JobArm> for JobHandle<T> {
 }
 
 impl<'a> Case<'a> {
-    /// The job of a [`JobHandle`], or of `cokern-linux`'s, has finished. Its result stays in the
+    /// The job of a [`JobHandle`], or of `cokern-os`'s, has finished. Its result stays in the
     /// handle.
     pub fn job<T>(job: &'a impl Ends<JobArm, Value = T>) -> Self {
         job.case()

@@ -242,7 +242,7 @@ impl<'a> Case<'a> {
     /// Receives a message into `slot`. If the channel is closed and empty, it happens too and leaves
     /// `slot` empty. While `slot` is full it never happens.
     ///
-    /// It takes a [`Receiver`], or one of `cokern-linux`'s: that of a channel across threads; that of
+    /// It takes a [`Receiver`], or one of `cokern-os`'s: that of a channel across threads; that of
     /// a broadcast, whose slot gets the message or [`Error::Lagged`]; or signals of the system.
     pub fn recv<T>(
         receiver: &'a impl Exchange<RecvArm, Value = T>,
@@ -259,7 +259,7 @@ impl<'a> Case<'a> {
         sender.case(slot)
     }
 
-    /// A receiver of `cokern-linux`'s `watch` has a value that it has not seen, and marks that as
+    /// A receiver of `cokern-os`'s `watch` has a value that it has not seen, and marks that as
     /// seen. `slot` is used as for [`recv`](Self::recv).
     pub fn changed(
         receiver: &'a impl Exchange<ChangedArm, Value = ()>,
@@ -268,7 +268,7 @@ impl<'a> Case<'a> {
         receiver.case(slot)
     }
 
-    /// Takes a permit of `cokern-linux`'s `Semaphore`. `slot` is used as for [`recv`](Self::recv).
+    /// Takes a permit of `cokern-os`'s `Semaphore`. `slot` is used as for [`recv`](Self::recv).
     pub fn acquire<P>(
         semaphore: &'a impl Exchange<AcquireArm, Value = P>,
         slot: &'a mut Option<P>,
@@ -278,7 +278,7 @@ impl<'a> Case<'a> {
 
     /// The task of a [`JoinHandle`] has ended. Its result stays in the handle.
     ///
-    /// It also takes `cokern-linux`'s `JobHandle`, and its `WaitGroup`, whose count has to be zero.
+    /// It also takes `cokern-os`'s `JobHandle`, and its `WaitGroup`, whose count has to be zero.
     pub fn join<T>(task: &'a impl Ends<JoinArm, Value = T>) -> Self {
         task.case()
     }

@@ -15,7 +15,7 @@
 /// | [`changed(&receiver)`](crate::select::Case::changed) | `Ok(())`, or `Err(Error::Closed)` |
 /// | [`acquire(&semaphore)`](crate::select::Case::acquire) | `Ok(permit)`, or `Err(Error::Closed)` |
 /// | [`join(&task)`](crate::select::Case::join), [`job(&job)`](crate::select::Case::job) | `()` |
-/// | [`signal(&signal)`](crate::select::Case::signal) | `()`; from `cokern-linux`'s `Signals` or `StopSignals`, the one that came |
+/// | [`signal(&signal)`](crate::select::Case::signal) | `()`; from `cokern-os`'s `Signals` or `StopSignals`, the one that came |
 /// | [`readable(&socket)`](crate::select::Case::readable), [`writable(&socket)`](crate::select::Case::writable) | `()` |
 /// | [`draining(cx)`](crate::select::Case::draining) | `()` |
 /// | [`deadline(instant)`](crate::select::Case::deadline) | `()` |

@@ -12,7 +12,7 @@ use cokern::poller::Interest;
 use cokern_ffi::io::{self, Backoff, Call, WatchList};
 use cokern_ffi::status::{Errno, Result};
 use cokern_ffi::sys::{self, checked};
-use cokern_linux::driver::PrivateFd;
+use cokern_os::driver::PrivateFd;
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
 use crate::interpose::{errno, forward, hooked_on, interpose, is_hooked, only_if, or_errno};

@@ -91,7 +91,7 @@ unsafe fn drive<T>(
 
 #[cfg(target_os = "linux")]
 fn epoll() -> Result<cokern_epoll::Epoll> {
-    cokern_linux::driver::PrivateFd::prefer_high_numbers();
+    cokern_os::driver::PrivateFd::prefer_high_numbers();
     Ok(cokern_epoll::Epoll::new()?)
 }
 

@@ -4,7 +4,7 @@
 use core::cell::Cell;
 use core::ffi::c_int;
 
-use cokern_linux::driver::{Hint, Series};
+use cokern_os::driver::{Hint, Series};
 
 use super::calls::{is_unix, option};
 use super::changes::{some_socket_has_a_low_water_mark, version};

@@ -18,7 +18,7 @@ pub(crate) use changes::{
     closes, has_listened, ignoring_changes, note_close, some_socket_has_a_low_water_mark,
 };
 pub use changes::{note_change, note_listen, note_option, some_socket_lingers};
-pub use cokern_linux::driver::retry_without_nesting;
+pub use cokern_os::driver::retry_without_nesting;
 pub(crate) use drain_tracker::Backlog;
 pub(crate) use process::{has_forked, record_process_id};
 pub use process::{is_vfork_child, note_fork, origin};

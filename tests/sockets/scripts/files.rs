@@ -4,8 +4,8 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use cokern::{Cx, Error, Result};
-use cokern_linux::fs::{self, File, Metadata};
 use cokern_mock::Simulation;
+use cokern_os::fs::{self, File, Metadata};
 use fastrand::Rng;
 
 use super::difference;

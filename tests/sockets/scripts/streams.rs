@@ -8,9 +8,9 @@ use std::time::Duration;
 use cokern::net::{Shutdown, TcpListener, TcpStream};
 use cokern::{Cx, Result};
 use cokern_epoll::Epoll;
-use cokern_linux::FdExt;
-use cokern_linux::unix::UnixStream;
 use cokern_mock::{Faults, Sim, Simulation};
+use cokern_os::FdExt;
+use cokern_os::unix::UnixStream;
 use fastrand::Rng;
 
 use super::difference;

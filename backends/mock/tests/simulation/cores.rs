@@ -6,10 +6,10 @@ use std::thread;
 
 use cokern::net::{BindOptions, TcpListener, TcpStream};
 use cokern::{Cx, Error, Failure, Instant, Kernel, Result};
-use cokern_linux::runtime::Pool;
-use cokern_linux::sync::{Caller, Mutex, bounded};
-use cokern_linux::{Runtime, SignalKind, StopSignals, unblock, unblock_scoped};
 use cokern_mock::{Cause, Faults, Mock, Sim};
+use cokern_os::runtime::Pool;
+use cokern_os::sync::{Caller, Mutex, bounded};
+use cokern_os::{Runtime, SignalKind, StopSignals, unblock, unblock_scoped};
 
 use crate::support::{alone, ask, assert_has, fails, few, ms, outcomes};
 

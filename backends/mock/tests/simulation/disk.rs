@@ -4,8 +4,8 @@
 use std::io::Write;
 
 use cokern::{Cx, Error, Instant, Result};
-use cokern_linux::fs::{self, File};
 use cokern_mock::{Faults, Sim, Simulation};
+use cokern_os::fs::{self, File};
 
 use crate::support::{alone, few, ms, outcomes};
 
@@ -230,9 +230,9 @@ fn what_would_reach_the_real_machine_is_refused() {
                 File::from_std(cx, real()).read_at(&mut [0], 0).map(drop),
                 File::from_std(cx, real()).sync_all(),
                 File::open_with(cx, "/dev/zero", std::fs::File::options().read(true)).map(drop),
-                cokern_linux::wait_fd(cx, real(), cokern::poller::Interest::READABLE).map(drop),
-                cokern_linux::process::Command::new("true").status(cx).map(drop),
-                <cokern_linux::PipeReader as cokern_linux::FdExt>::from_fd(cx, real()).map(drop),
+                cokern_os::wait_fd(cx, real(), cokern::poller::Interest::READABLE).map(drop),
+                cokern_os::process::Command::new("true").status(cx).map(drop),
+                <cokern_os::PipeReader as cokern_os::FdExt>::from_fd(cx, real()).map(drop),
             ];
             assert_eq!(refusals, [Err(Error::Unsupported); 6]);
             Ok(())

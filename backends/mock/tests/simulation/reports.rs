@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Result};
-use cokern_linux::fs;
-use cokern_linux::sync::{Caller, Semaphore};
 use cokern_mock::{Cause, Faults, Sim, Simulation};
+use cokern_os::fs;
+use cokern_os::sync::{Caller, Semaphore};
 
 use crate::support::{alone, assert_has, fails, ms};
 

@@ -9,7 +9,7 @@ use core::time::Duration;
 use cokern::Instant;
 use cokern::kernel::Watcher;
 use cokern::poller::{Interest, Source};
-use cokern_linux::driver::Hint;
+use cokern_os::driver::Hint;
 
 use super::backoff::Backoff;
 use super::lifecycle::Call;

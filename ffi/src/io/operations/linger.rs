@@ -5,7 +5,7 @@
 use core::ffi::c_int;
 use std::os::fd::BorrowedFd;
 
-use cokern_linux::driver::{PrivateFd, duplicate_high};
+use cokern_os::driver::{PrivateFd, duplicate_high};
 
 use crate::io::call::Call;
 use crate::sys;

@@ -10,7 +10,7 @@
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
 
-use cokern_linux::driver::PrivateFd;
+use cokern_os::driver::PrivateFd;
 
 use super::held_fd::{first_duplicate_in, move_holds};
 use crate::status::Result;

@@ -15,7 +15,7 @@ use core::task::Waker;
 use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::{Mutex, PoisonError};
 
-use cokern_linux::driver::duplicate_high;
+use cokern_os::driver::duplicate_high;
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
 use super::registration::Registration;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cokern::Cx;
-use cokern_linux::{unblock, unblock_scoped};
+use cokern_os::{unblock, unblock_scoped};
 use postgres::{Client, NoTls};
 
 use crate::on_each_backend;
@@ -71,7 +71,7 @@ fn queries_on_helpers_overlap() {
 #[test]
 fn a_query_on_a_helper_runs_on_when_its_task_is_cancelled() {
     on_each_backend(|cx| {
-        let (mut gate, (sender, answers)) = (Gate::close(cx, 2)?, cokern_linux::sync::bounded(1));
+        let (mut gate, (sender, answers)) = (Gate::close(cx, 2)?, cokern_os::sync::bounded(1));
         let task = cx.spawn(|cx| unblock(cx, move || sender.try_send(pass(2)).unwrap()))?;
         gate.await_waiters(cx, 1)?;
         task.cancel();

@@ -9,7 +9,7 @@ use anyhow::Result;
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Error};
 use cokern_clients::transport;
-use cokern_linux::unblock;
+use cokern_os::unblock;
 use ureq::Agent;
 use ureq::config::Config;
 

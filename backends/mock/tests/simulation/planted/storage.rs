@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cokern::{Cx, Error, Result};
-use cokern_linux::fs::{self, File};
 use cokern_mock::{Faults, Sim};
+use cokern_os::fs::{self, File};
 
 use crate::support::ms;
 

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cokern::{Cx, Instant, Result};
-use cokern_linux::Runtime;
-use cokern_linux::sync::Mutex;
 use cokern_mock::{Mock, Sim};
+use cokern_os::Runtime;
+use cokern_os::sync::Mutex;
 
 use crate::support::{alone, ms};
 
