@@ -32,7 +32,7 @@ suite! {
     linux without_a_spare_descriptor_no_child_is_lost,
     linux writing_to_a_dead_child_is_an_error,
     linux two_thousand_children_share_a_few_threads,
-    host a_pinned_core_starts_unpinned_children_and_a_shutdown_kills_them,
+    native a_pinned_core_starts_unpinned_children_and_a_shutdown_kills_them(poller),
 }
 
 fn shell(script: &str) -> Command {

@@ -59,7 +59,7 @@ impl<P: LinuxPoller> Fixture for Pairs<P> {
 }
 
 suite! {
-    host the_poller_keeps_the_contract,
+    native the_poller_keeps_the_contract(poller),
 }
 
 fn the_poller_keeps_the_contract<P: LinuxPoller>(poller: fn() -> P) {

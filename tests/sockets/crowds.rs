@@ -17,7 +17,7 @@ use crate::harness::{LinuxPoller, MOMENT};
 suite! {
     linux replies_that_came_in_time_are_no_timeouts_after_a_stall,
     linux sockets_beyond_the_rings_share_are_served_closed_and_cancelled,
-    host a_host_that_waits_for_edges_misses_no_event,
+    native a_host_that_waits_for_edges_misses_no_event(poller),
 }
 
 fn pairs(cx: &Cx, count: usize) -> (Vec<Rc<UnixStream>>, Vec<Peer>) {

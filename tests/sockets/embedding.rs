@@ -51,11 +51,11 @@ pub(crate) fn connected<P: LinuxPoller>(
 }
 
 suite! {
-    host the_descriptor_shows_timers_yields_and_files,
-    host the_descriptor_shows_sockets_and_wakes_from_threads,
-    host a_timer_that_is_no_longer_needed_does_not_show,
-    host the_host_can_close_a_socket_between_steps,
-    host a_socket_blocks_only_in_a_task_and_outlives_its_kernel,
+    native the_descriptor_shows_timers_yields_and_files(poller),
+    native the_descriptor_shows_sockets_and_wakes_from_threads(poller),
+    native a_timer_that_is_no_longer_needed_does_not_show(poller),
+    native the_host_can_close_a_socket_between_steps(poller),
+    native a_socket_blocks_only_in_a_task_and_outlives_its_kernel(poller),
 }
 
 fn the_descriptor_shows_timers_yields_and_files<P: LinuxPoller>(poller: fn() -> P) {

@@ -23,10 +23,10 @@ suite! {
     linux buffered_writers_are_flushed_however_their_task_ends,
     linux a_timed_out_writer_stops_and_leaves_whole_lines,
     linux one_large_write_leaves_room_for_the_flush,
-    host a_buffered_writer_is_flushed_after_its_kernel_has_gone,
+    native a_buffered_writer_is_flushed_after_its_kernel_has_gone(poller),
     linux a_change_that_is_given_up_never_lands_later,
     linux direct_reads_and_writes_move_the_position,
-    host at_the_limit_on_threads_a_call_works_or_says_so,
+    native at_the_limit_on_threads_a_call_works_or_says_so(poller),
 }
 
 fn create(cx: &Cx, path: &Scratch) -> File {

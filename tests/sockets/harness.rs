@@ -1,6 +1,5 @@
 //! Running one test on each backend, and what several tests need.
 
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,49 +11,70 @@ use cokern::{Cx, Error, Kernel, Poller};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Only a broken test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for the other tasks to park.
 pub(crate) const MOMENT: Duration = Duration::from_millis(10);
 
-pub(crate) trait LinuxPoller: Poller + AsFd + 'static {}
+#[cfg(target_os = "linux")]
+pub(crate) trait LinuxPoller: Poller + std::os::fd::AsFd + 'static {}
 
-impl<P: Poller + AsFd + 'static> LinuxPoller for P {}
+#[cfg(target_os = "linux")]
+impl<P: Poller + std::os::fd::AsFd + 'static> LinuxPoller for P {}
 
 /// Makes a module of tests from each function, with one test for each backend.
 ///
-/// - `portable` and `linux` functions are tasks. The first kind also runs in the simulator.
-/// - `host` functions are given the way to make a poller.
+/// | kind | runs on |
+/// |---|---|
+/// | `portable` | Every backend of every system, and the simulator. |
+/// | `like_linux` | Every backend on Linux, and the simulator, which copies Linux. |
+/// | `real` | Every backend of every system. |
+/// | `unix`, `linux` | Every backend on those systems. |
+/// | `native` | epoll and io_uring. |
+///
+/// A function is a task, unless it is written `name(poller)`. It is then given the way to make a poller.
 macro_rules! suite {
-    ($($kind:ident $name:ident,)*) => {$(
+    ($($kind:ident $name:ident $(($host:ident))?,)*) => {$(
         mod $name {
-            suite!(@test $kind $name epoll cokern_epoll::Epoll::new());
-            suite!(@test $kind $name uring cokern_uring::Uring::new());
-            // Both of its queues are full all the time.
-            suite!(@test $kind $name cramped_uring cokern_uring::Uring::with_entries(2));
-            suite!(@simulate $kind $name);
+            suite!(@$kind $name $($host)?);
         }
     )*};
-    (@test $kind:ident $name:ident $backend:ident $poller:expr) => {
+    (@portable $name:ident) => { suite!(@real $name); suite!(@simulate $name); };
+    (@like_linux $name:ident) => { suite!(@linux $name); suite!(@simulate $name); };
+    (@unix $($test:ident)+) => { #[cfg(unix)] suite!(@real $($test)+); };
+    (@linux $($test:ident)+) => { #[cfg(target_os = "linux")] suite!(@real $($test)+); };
+    (@real $($test:ident)+) => {
+        suite!(@test polling cokern_polling::Polling::new(), $($test)+);
+        suite!(@native $($test)+);
+    };
+    (@native $($test:ident)+) => {
+        #[cfg(target_os = "linux")]
+        suite!(@test epoll cokern_epoll::Epoll::new(), $($test)+);
+        #[cfg(target_os = "linux")]
+        suite!(@test uring cokern_uring::Uring::new(), $($test)+);
+        // Both of its queues are full all the time.
+        #[cfg(target_os = "linux")]
+        suite!(@test cramped_uring cokern_uring::Uring::with_entries(2), $($test)+);
+    };
+    (@test $backend:ident $poller:expr, $($test:ident)+) => {
         #[test]
         fn $backend() {
             crate::harness::alone(concat!(module_path!(), "::", stringify!($backend)), || {
-                suite!(@$kind super::$name, || $poller.unwrap())
+                suite!(@call || $poller.unwrap(), $($test)+)
             });
         }
     };
-    (@host $test:expr, $poller:expr) => { $test($poller) };
-    (@simulate portable $name:ident) => {
+    (@call $poller:expr, $name:ident) => { crate::harness::run($poller, super::$name) };
+    (@call $poller:expr, $name:ident poller) => { super::$name($poller) };
+    (@simulate $name:ident) => {
         #[test]
         fn simulator() {
             cokern_mock::Simulation::new().runs(5).check(|sim| sim.join(sim.host("host", super::$name)));
         }
     };
-    (@simulate $kind:ident $name:ident) => {};
-    (@$kind:ident $test:expr, $poller:expr) => { crate::harness::run($poller, $test) };
 }
 
 /// Runs `test` as a task, whose calls fail rather than hang.
-pub(crate) fn run<P: LinuxPoller>(poller: fn() -> P, test: impl FnOnce(&Cx) + 'static) {
+pub(crate) fn run<P: Poller + 'static>(poller: fn() -> P, test: impl FnOnce(&Cx) + 'static) {
     let mut kernel = Kernel::new(poller());
     let task = kernel.spawn(|cx| {
         cx.timeout(PATIENCE, || {

@@ -131,7 +131,7 @@ suite! {
     linux a_reset_that_meets_a_timeout_is_not_lost,
     linux calls_that_are_cut_short_lose_no_byte,
     linux accepts_that_are_cut_short_lose_no_connection,
-    host a_soak_checks_every_byte_and_ends_level,
+    native a_soak_checks_every_byte_and_ends_level(poller),
 }
 
 /// Cancels `call` straight after it has begun, when what it asks for is already there.

@@ -32,11 +32,11 @@ pub(crate) fn status_of_fork(child: impl FnOnce()) -> i32 {
 }
 
 suite! {
-    host a_forked_child_gets_errors_and_the_parent_loses_nothing,
-    host a_child_forked_by_a_task_cannot_take_the_parents_data,
-    host no_write_raises_sigpipe,
-    host a_poller_leaves_the_numbers_of_closed_standard_streams_free,
-    host running_out_of_descriptors_loses_no_connection,
+    native a_forked_child_gets_errors_and_the_parent_loses_nothing(poller),
+    native a_child_forked_by_a_task_cannot_take_the_parents_data(poller),
+    native no_write_raises_sigpipe(poller),
+    native a_poller_leaves_the_numbers_of_closed_standard_streams_free(poller),
+    native running_out_of_descriptors_loses_no_connection(poller),
     linux steady_input_and_output_allocate_nothing,
 }
 

@@ -34,7 +34,7 @@ suite! {
     linux unix_sockets_and_pipes_are_selected_too,
     linux a_select_hears_that_its_unix_peer_has_stopped_reading,
     linux a_stored_file_is_ready_and_refuses_a_try,
-    host tries_need_no_task_and_a_select_needs_the_sockets_kernel,
+    native tries_need_no_task_and_a_select_needs_the_sockets_kernel(poller),
 }
 
 fn readable(cx: &Cx, socket: &impl AsRef<Socket>) -> Result<()> {

@@ -25,9 +25,9 @@ suite! {
     linux a_lingering_close_stops_no_task,
     linux a_foreign_descriptor_is_closed_as_soon_as_its_wait_is_over,
     linux a_dual_stack_socket_sets_the_ttl_of_both_versions,
-    host a_dropped_kernel_interrupts_no_later_call,
-    host a_kernel_that_is_dropped_in_a_panic_frees_its_port,
-    host the_ports_of_a_killed_process_are_free_at_once,
+    native a_dropped_kernel_interrupts_no_later_call(poller),
+    native a_kernel_that_is_dropped_in_a_panic_frees_its_port(poller),
+    native the_ports_of_a_killed_process_are_free_at_once(poller),
 }
 
 fn is_blocking(fd: impl AsFd) -> bool {

@@ -32,11 +32,11 @@ fn raise_the_hint() {
 }
 
 mod a_close_returns {
-    suite!(@test host a_close_returns uring cokern_uring::Uring::new());
+    suite!(@test uring cokern_uring::Uring::new(), a_close_returns poller);
 }
 
 mod a_hosts_loop_comes_to_rest {
-    suite!(@test host a_hosts_loop_comes_to_rest uring cokern_uring::Uring::new());
+    suite!(@test uring cokern_uring::Uring::new(), a_hosts_loop_comes_to_rest poller);
 }
 
 fn a_close_returns(poller: fn() -> Uring) {

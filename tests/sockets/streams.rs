@@ -33,8 +33,8 @@ suite! {
     linux options_reach_the_socket,
     linux listeners_can_share_a_port,
     linux connect_waits_for_a_full_backlog_and_can_time_out,
-    host a_connection_moves_to_another_thread_and_back_to_std,
-    host a_port_is_free_as_soon_as_its_listener_is_closed,
+    native a_connection_moves_to_another_thread_and_back_to_std(poller),
+    native a_port_is_free_as_soon_as_its_listener_is_closed(poller),
     linux a_port_is_free_at_once_behind_many_completions,
 }
 

@@ -11,7 +11,7 @@ use crate::harness::{LinuxPoller, MOMENT, assert_idle, listen, pair, run};
 suite! {
     linux a_short_sleep_is_neither_early_nor_rounded_nor_spun,
     linux parked_tasks_cost_nothing,
-    host signals_neither_shorten_nor_restart_a_wait,
+    native signals_neither_shorten_nor_restart_a_wait(poller),
 }
 
 fn a_short_sleep_is_neither_early_nor_rounded_nor_spun(cx: &Cx) {

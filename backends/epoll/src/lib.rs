@@ -14,6 +14,8 @@
 //! # Ok::<(), cokern::Failure>(())
 //! ```
 
+#![cfg(target_os = "linux")]
+
 mod poller;
 
 use cokern::{Cx, Failure};
@@ -26,5 +28,5 @@ pub use poller::Epoll;
 /// If the poller or the task cannot be made, `main` panics, or tasks are stuck, before or after
 /// its end.
 pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
-    cokern_os::driver::run(Epoll::new()?, main)
+    cokern_os::backend::run(Epoll::new()?, main)
 }

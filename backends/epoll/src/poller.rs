@@ -10,7 +10,8 @@ use std::task::Waker;
 use cokern::net::Sockets;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Instant, Poller, Result, Shared};
-use cokern_os::driver::{Descriptors, EpollSet, Notifier, Origin, Timer, now};
+use cokern_os::backend::{Origin, now};
+use cokern_os::driver::{Descriptors, EpollSet, Notifier, Timer};
 
 /// A [`Poller`] on epoll. A [`Source`] is a descriptor, and the clock is `CLOCK_MONOTONIC`.
 ///

@@ -1,4 +1,4 @@
-//! Polling with backoff, for conditions that Linux has no event for.
+//! Polling with backoff, for conditions that the system has no event for.
 
 use std::time::Duration;
 

@@ -1,42 +1,60 @@
-//! What Linux adds to cokern, the same on `cokern-epoll` and on `cokern-uring`.
+//! What an operating system adds to cokern, the same on every backend.
 //!
-//! Sockets and pipes here follow the rules of [`cokern::net`]. All but child processes and descriptors
-//! also work in a simulation. On any other backend, sockets and pipes fail with
-//! [`Error::Unsupported`](cokern::Error::Unsupported).
+//! [`Runtime`], [`sync`], [`unblock`], [`fs`], signals and [`sockets`] work on every system. Pipes, Unix
+//! sockets and child processes are Unix's, and follow the rules of [`cokern::net`]. They need a backend
+//! with the system's descriptors, and otherwise fail with
+//! [`Error::Unsupported`](cokern::Error::Unsupported). All but child processes and descriptors also
+//! work in a simulation.
 //!
 //! ```
-//! let bytes = cokern_epoll::run(|cx| -> cokern::Result<[u8; 5]> {
+//! let manifest = cokern_polling::run(|cx| {
 //!     // Blocking code runs on a helper thread, and only this task waits for it.
-//!     let text = cokern_os::unblock(cx, || "hello".to_uppercase())?;
-//!     let (reader, writer) = cokern_os::pipe(cx)?;
-//!     writer.write_all(text.as_bytes())?;
-//!     let mut bytes = [0; 5];
-//!     reader.read_exact(&mut bytes)?;
-//!     Ok(bytes)
+//!     let directory = cokern_os::unblock(cx, std::env::current_dir)??;
+//!     cokern_os::fs::read_to_string(cx, directory.join("Cargo.toml"))
 //! })??;
-//! assert_eq!(&bytes, b"HELLO");
+//! assert!(manifest.contains("[package]"));
 //! # Ok::<(), cokern::Failure>(())
 //! ```
 
+// The layers, lowest first: a module imports only from the groups listed before its own.
+mod file_operation;
+mod sys;
+
+#[cfg(unix)]
+mod backoff;
+mod threads;
+
+pub mod sync;
+
+pub mod blocking;
+
+#[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub mod driver;
+mod sockets;
 
-mod backoff;
-pub mod blocking;
-mod fd;
+mod table;
+
+#[doc(hidden)]
+pub mod backend;
 pub mod fs;
-mod mask;
-mod origin;
+#[cfg(unix)]
 mod pipe;
-pub mod process;
 pub mod runtime;
 mod signal;
-pub mod sync;
-mod threads;
+#[cfg(unix)]
 pub mod unix;
 
+mod fd;
+#[cfg(unix)]
+pub mod process;
+
 pub use blocking::{unblock, unblock_scoped};
-pub use fd::{FdExt, wait_fd};
+pub use fd::FdExt;
+#[cfg(unix)]
+pub use fd::wait_fd;
+#[cfg(unix)]
 pub use pipe::{PipeReader, PipeWriter, pipe};
 pub use runtime::Runtime;
 pub use signal::{SignalKind, Signals, StopSignal, StopSignals};
+pub use sockets::sockets;

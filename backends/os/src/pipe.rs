@@ -3,9 +3,9 @@
 use cokern::machine::LocalKind;
 use cokern::net::Socket;
 use cokern::{Cx, Result, socket_methods};
-use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::driver::{Descriptors, Kind, os};
+use crate::sockets::Kind;
+use crate::table::Table;
 
 /// Opens a pipe. It does not block.
 ///
@@ -17,8 +17,8 @@ pub fn pipe(cx: &Cx) -> Result<(PipeReader, PipeWriter)> {
             process.local_sockets().pair(LocalKind::Pipe)?.map(|id| Socket::new(cx, id));
         return Ok((reader.into(), writer.into()));
     }
-    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?;
-    Ok((Descriptors::adopt(cx, reader, Kind::Pipe)?, Descriptors::adopt(cx, writer, Kind::Pipe)?))
+    let (reader, writer) = std::io::pipe()?;
+    Ok((Table::adopt(cx, reader, Kind::Pipe)?, Table::adopt(cx, writer, Kind::Pipe)?))
 }
 
 /// The reading end of a [`pipe`]. Through [`FdExt::from_fd`](crate::FdExt::from_fd) it is also a

@@ -1,40 +1,31 @@
-//! Starting threads, choosing their processors, and their clock.
+//! Starting threads, their processors, and their clock.
 
-use std::io;
-use std::thread::{Builder, JoinHandle};
+use std::thread::{self, Builder, JoinHandle};
 
 use cokern::machine::simulated_caller;
 use cokern::{Error, Instant, Result};
-use rustix::process::getpid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::driver;
+use crate::sys::{self, affinity};
 
 pub(crate) fn spawn(name: &str, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    // Linux fails with `EAGAIN`, which would otherwise become `Error::WouldBlock`.
+    // Unix fails with `EAGAIN`, which would otherwise become `Error::WouldBlock`.
     Builder::new().name(format!("cokern-{name}")).spawn(f).map_err(|_| Error::TooManyThreads)
 }
 
-/// The processors that the process may use. It asks about the main thread, since others may be
-/// pinned.
-pub(crate) fn allowed_processors() -> Result<Vec<usize>> {
-    let set = sched_getaffinity(Some(getpid())).map_err(io::Error::from)?;
-    Ok((0..CpuSet::MAX_CPU).filter(|&processor| set.is_set(processor)).collect())
+/// Whether two threads of the process can run at once, even if the calling one is pinned.
+pub(crate) fn can_run_in_parallel() -> bool {
+    match affinity::allowed_processors() {
+        Ok(processors) => processors.len() > 1,
+        Err(_) => thread::available_parallelism().is_ok_and(|count| count.get() > 1),
+    }
 }
 
-/// Keeps the calling thread on `processors`, which came from [`allowed_processors`].
-pub(crate) fn confine(processors: &[usize]) -> Result<()> {
-    let mut set = CpuSet::new();
-    processors.iter().for_each(|&processor| set.set(processor));
-    Ok(sched_setaffinity(None, &set).map_err(io::Error::from)?)
-}
-
-/// Lets the calling thread use all of the process's processors.
+/// Lets the calling thread use all of the process's processors, where it may have inherited fewer.
 pub(crate) fn unpin() -> Result<()> {
-    confine(&allowed_processors()?)
+    if cfg!(linux_calls) { affinity::confine(&affinity::allowed_processors()?) } else { Ok(()) }
 }
 
 /// The time for a call that blocks its thread: a simulated host's, or else the system's.
 pub(crate) fn now() -> Instant {
-    simulated_caller().map_or_else(driver::now, |cx| cx.now())
+    simulated_caller().map_or_else(sys::now, |cx| cx.now())
 }

@@ -11,6 +11,8 @@
 //! # Ok::<(), cokern::Failure>(())
 //! ```
 
+#![cfg(target_os = "linux")]
+
 mod engine;
 mod key;
 mod operation;
@@ -29,5 +31,5 @@ pub use poller::Uring;
 /// As [`Uring::new`]; or if the task cannot be made, `main` panics, or tasks are stuck, before
 /// or after its end.
 pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
-    cokern_os::driver::run(Uring::new()?, main)
+    cokern_os::backend::run(Uring::new()?, main)
 }

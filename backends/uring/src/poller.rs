@@ -9,7 +9,8 @@ use std::task::Waker;
 use cokern::net::Sockets;
 use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::{Error, Instant, Poller, Result, Shared};
-use cokern_os::driver::{Descriptors, EpollSet, Origin, now};
+use cokern_os::backend::{Origin, now};
+use cokern_os::driver::{Descriptors, EpollSet};
 
 use crate::outer_loop::OuterLoopFd;
 use crate::ring::{Ring, WaitLimit};

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use cokern::kernel::SingleWaiter;
 use cokern::{Error, Result};
-use cokern_os::driver::{Notifier, Origin, Timer, avoiding_standard_streams};
+use cokern_os::backend::Origin;
+use cokern_os::driver::{Notifier, Timer, avoiding_standard_streams};
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 

@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use cokern::Result;
-use cokern_os::driver::{Origin, above_standard_streams, os};
+use cokern_os::backend::Origin;
+use cokern_os::driver::{above_standard_streams, os};
 use io_uring::IoUring;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;

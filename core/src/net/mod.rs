@@ -56,6 +56,7 @@ pub use address::{Addresses, ToSocketAddrs, lookup_host};
 pub use backend::{SocketId, Sockets};
 pub use options::{BindOptions, Multicast, Shutdown, SocketOption};
 pub use readiness::Readiness;
+pub(crate) use readiness::WakeOrigin;
 pub use socket::{Direction, Socket};
 #[doc(hidden)]
 pub use tcp::until_stopped;

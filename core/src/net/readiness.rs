@@ -5,6 +5,8 @@ use alloc::rc::Rc;
 
 use crate::base::Instant;
 use crate::kernel::WaitQueue;
+#[cfg(feature = "std")]
+use crate::poller::Source;
 
 /// The answer of [`Sockets::readiness`](super::Sockets::readiness).
 ///
@@ -15,9 +17,18 @@ use crate::kernel::WaitQueue;
 #[must_use]
 pub struct Readiness<'a> {
     state: State<'a>,
-    /// 0 or 1. The padding after a `bool` would be copied in pieces, which stalls the processor.
-    external: usize,
+    origin: WakeOrigin,
     until: Instant,
+}
+
+bitflags::bitflags! {
+    /// Where the end of a wait may come from, besides the kernel's own tasks. It fills a word, since
+    /// padding would be copied in pieces, which stalls the processor.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct WakeOrigin: usize {
+        const EXTERNAL = 1;
+        const POLLER = 1 << 1;
+    }
 }
 
 #[derive(Debug)]
@@ -26,12 +37,14 @@ enum State<'a> {
     Borrowed(&'a WaitQueue),
     #[cfg(feature = "alloc")]
     Counted(Rc<WaitQueue>),
+    #[cfg(feature = "std")]
+    Watched(Source),
 }
 
 impl<'a> Readiness<'a> {
     #[inline]
     fn new(state: State<'a>) -> Self {
-        Self { state, external: 0, until: Instant::NEVER }
+        Self { state, origin: WakeOrigin::empty(), until: Instant::NEVER }
     }
 
     /// A call would not wait: it would move data, find the end of the stream, or fail.
@@ -53,10 +66,18 @@ impl<'a> Readiness<'a> {
         Self::new(State::Counted(queue))
     }
 
+    /// A call would wait, at least until the poller reports `source`, or it is
+    /// [woken](crate::Cx::wake_source). The select watches it for the direction that it asked about.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub fn pending_on(source: Source) -> Self {
+        Self { origin: WakeOrigin::POLLER, ..Self::new(State::Watched(source)) }
+    }
+
     /// The notification comes from outside the kernel, as for [`Wait::external`](crate::kernel::Wait::external).
     #[inline]
     pub fn external(self) -> Self {
-        Self { external: 1, ..self }
+        Self { origin: self.origin | WakeOrigin::EXTERNAL, ..self }
     }
 
     /// Has the select ask again at `time`, for a change that brings no notification.
@@ -65,20 +86,31 @@ impl<'a> Readiness<'a> {
         Self { until: time, ..self }
     }
 
-    /// Where to wait, unless it is ready.
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.state, State::Ready)
+    }
+
+    /// The queue to wait in, if any.
     #[inline]
     pub(crate) fn queue(&self) -> Option<&WaitQueue> {
         match &self.state {
-            State::Ready => None,
             State::Borrowed(queue) => Some(queue),
             #[cfg(feature = "alloc")]
             State::Counted(queue) => Some(queue),
+            _ => None,
         }
     }
 
+    /// The source to wait on, if any.
+    #[cfg(feature = "std")]
+    pub(crate) fn source(&self) -> Option<Source> {
+        if let State::Watched(source) = self.state { Some(source) } else { None }
+    }
+
     #[inline]
-    pub(crate) fn is_external(&self) -> bool {
-        self.external != 0
+    pub(crate) fn origin(&self) -> WakeOrigin {
+        self.origin
     }
 
     #[inline]

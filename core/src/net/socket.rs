@@ -10,6 +10,7 @@ use super::stream::PartialMessages;
 use super::{Readiness, SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Alerts, Cx, Wait, WaitQueue};
+use crate::poller::Interest;
 
 /// One of the two ways in which a socket is used at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,16 @@ pub enum Direction {
     Read,
     /// Sending.
     Write,
+}
+
+impl From<Direction> for Interest {
+    #[inline]
+    fn from(direction: Direction) -> Self {
+        match direction {
+            Direction::Read => Self::READABLE,
+            Direction::Write => Self::WRITABLE,
+        }
+    }
 }
 
 /// A first-come, first-served lock for one direction of a socket, with that direction's settings.
@@ -158,9 +169,10 @@ impl Socket {
         if self.turns[direction as usize].selected.get()
             && let Ok(sockets) = self.cx.sockets()
             && let Ok(readiness) = sockets.readiness(&self.cx, self.id, direction, false)
-            && let Some(queue) = readiness.queue()
         {
-            queue.notify_all();
+            readiness.queue().inspect(|queue| queue.notify_all());
+            #[cfg(feature = "std")]
+            readiness.source().inspect(|&source| self.cx.wake_source(source));
         }
     }
 

@@ -332,7 +332,7 @@ impl<'a> Case<'a> {
             Kind::Local(operation) => operation.target.is_ready() && operation.is_enabled(),
             Kind::Signal(signal) => signal.is_raised(),
             Kind::Event(event) => event.is_ready(),
-            Kind::Socket(..) => self.socket_list().is_none(),
+            Kind::Socket(..) => self.readiness.as_ref().is_none_or(Readiness::is_ready),
             Kind::Deadline(deadline) => deadline <= now,
             Kind::Otherwise => false,
         }

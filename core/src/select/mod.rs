@@ -32,6 +32,7 @@ use survey::{Survey, refresh_sockets};
 use crate::base::unwind::Defer;
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Cx, Race, TaskPtr, Wait, Waiter};
+use crate::net::WakeOrigin;
 use crate::sync::SignalWaiter;
 
 const MOST_INLINED_CASES: usize = 4;
@@ -190,7 +191,8 @@ impl Cx {
         kind_of: impl KindOf<'a>,
         survey: &Survey,
     ) -> Result<Option<usize>> {
-        let &Survey { has_signals, has_events, mut is_external, .. } = survey;
+        let &Survey { has_signals, has_events, origin, .. } = survey;
+        let mut is_external = origin.contains(WakeOrigin::EXTERNAL);
         let deadline = survey.deadline.min(survey.ask_again);
         let signals = || cases.iter().filter_map(Case::signal_waiter);
         let events = || cases.iter().filter_map(Case::event_key);
@@ -240,11 +242,17 @@ impl Cx {
             if is_external {
                 wait = wait.external();
             }
-            while matches!(keep_waiting, Ok(true))
-                && race.is_open()
-                && !(has_signals && signals().any(|(_, waiter)| waiter.is_granted()))
-                && !expired()
-            {
+            let is_undecided = || {
+                race.is_open()
+                    && !(has_signals && signals().any(|(_, waiter)| waiter.is_granted()))
+                    && !expired()
+            };
+            while matches!(keep_waiting, Ok(true)) && is_undecided() {
+                #[cfg(feature = "std")]
+                if origin.contains(WakeOrigin::POLLER) {
+                    keep_waiting = self.park_on_sockets(cases, wait, is_undecided).map(|()| false);
+                    break;
+                }
                 // A wake does not say whose it is, so any could be an event's.
                 keep_waiting = self.park_once(task, &wait).map(|()| !has_events);
             }

@@ -1,6 +1,6 @@
 //! The cases that wait for a socket.
 //!
-//! A socket says whether it is ready and, if not, which queue to wait in. A notification there decides
+//! A socket says whether it is ready and, if not, which queue or source to wait on. A wake decides
 //! nothing: the select starts again and asks anew. All of it stays on one thread, and needs no `Waker`.
 
 use super::case::{Case, Kind};
@@ -28,9 +28,32 @@ impl<'a> Case<'a> {
         Self::new(Kind::Socket(socket.as_ref(), Direction::Write))
     }
 
-    /// Where to wait for its socket, unless that is ready.
+    /// The queue in which to wait for its socket, if any.
     #[inline]
     pub(super) fn socket_list(&self) -> Option<&WaiterList> {
         Some(self.readiness.as_ref()?.queue()?.list())
+    }
+}
+
+#[cfg(feature = "std")]
+impl crate::Cx {
+    /// Parks at most once, watching the sockets that have named a source. Starting a watch runs the
+    /// poller's code, so it asks again whether the select `is_undecided`.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn park_on_sockets(
+        &self,
+        cases: &[Case<'_>],
+        wait: crate::kernel::Wait<'_>,
+        is_undecided: impl Fn() -> bool,
+    ) -> crate::Result<()> {
+        let watcher = |case: &Case<'_>| {
+            let Kind::Socket(_, direction) = case.kind else { return None };
+            Some(crate::kernel::Watcher::new(case.readiness.as_ref()?.source()?, direction.into()))
+        };
+        let mut watchers = std::vec::Vec::from_iter(cases.iter().filter_map(watcher));
+        let mut has_parked = false;
+        let is_over = || core::mem::replace(&mut has_parked, true) || !is_undecided();
+        self.park_on_until(&wait, &mut watchers, is_over)
     }
 }

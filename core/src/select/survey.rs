@@ -4,6 +4,7 @@
 use super::case::{Case, Kind, KindOf};
 use crate::base::{Error, Instant, Result};
 use crate::kernel::Cx;
+use crate::net::WakeOrigin;
 
 pub(super) struct Survey {
     /// The earliest of the cases' deadlines.
@@ -14,8 +15,8 @@ pub(super) struct Survey {
     pub(super) has_signals: bool,
     pub(super) has_events: bool,
     pub(super) has_sockets: bool,
-    /// A signal or a socket could end the wait from outside the kernel.
-    pub(super) is_external: bool,
+    /// That of the signals and the sockets.
+    pub(super) origin: WakeOrigin,
 }
 
 /// Asks the sockets again, for a select that will not wait.
@@ -42,19 +43,22 @@ impl Survey {
             has_signals: false,
             has_events: false,
             has_sockets: false,
-            is_external: false,
+            origin: WakeOrigin::empty(),
         };
         for (index, case) in cases.iter_mut().enumerate() {
             case.enlisted.clear();
             match kind_of(index, case) {
                 Kind::Local(_) => {}
-                Kind::Signal(_) => (survey.has_signals, survey.is_external) = (true, true),
+                Kind::Signal(_) => {
+                    survey.has_signals = true;
+                    survey.origin |= WakeOrigin::EXTERNAL;
+                }
                 Kind::Event(_) => survey.has_events = true,
                 Kind::Socket(socket, _) if socket.cx() != cx => return Err(Error::WrongContext),
                 Kind::Socket(socket, direction) => {
                     let readiness = socket.readiness(direction, fresh)?;
                     survey.has_sockets = true;
-                    survey.is_external |= readiness.is_external();
+                    survey.origin |= readiness.origin();
                     survey.ask_again = survey.ask_again.min(readiness.deadline());
                     case.readiness = Some(readiness);
                 }

@@ -4,7 +4,7 @@
 use std::process;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use cokern_os::driver::Origin;
+use cokern_os::backend::Origin;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 static PROCESS_ID: AtomicU32 = AtomicU32::new(0);

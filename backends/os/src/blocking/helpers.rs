@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 
 use cokern::{Cx, Error, Result};
 
-use crate::origin::PerProcess;
 use crate::sync::lock;
-use crate::{mask, threads};
+use crate::sys::PerProcess;
+use crate::{sys, threads};
 
 static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(256);
 static IDLE_MILLIS: AtomicU64 = AtomicU64::new(10_000);
@@ -257,7 +257,7 @@ impl Pool {
     fn start_threads(&'static self, state: &mut State) -> Result<()> {
         let wanted = (state.busy + state.queue.len()).min(state.limit());
         while state.threads < wanted {
-            mask::with_signals_blocked(|| threads::spawn("helper", || self.run_helper()))?;
+            sys::with_signals_blocked(|| threads::spawn("helper", || self.run_helper()))?;
             state.threads += 1;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use cokern::kernel::Wait;
 use cokern::{Cx, Error, Result};
-use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind, getaddrinfo};
+use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind, SockType, getaddrinfo};
 
 use super::{Purpose, run_detachable};
 
@@ -14,7 +14,7 @@ pub(crate) fn resolve(cx: &Cx, host: &str, port: u16, wait: &Wait<'_>) -> Result
     let host = host.to_owned();
     run_detachable(cx, Purpose::Names, *wait, move || {
         // Otherwise each address comes once for each type of socket.
-        let hints = AddrInfoHints { socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+        let hints = AddrInfoHints { socktype: SockType::Stream.into(), ..AddrInfoHints::default() };
         let found = getaddrinfo(Some(&host), None, Some(hints)).map_err(classify)?;
         let mut addresses = Vec::from_iter(found.flatten().map(|info| info.sockaddr));
         addresses.iter_mut().for_each(|address| address.set_port(port));
@@ -33,6 +33,12 @@ fn classify(error: LookupError) -> Error {
 
 #[test]
 fn a_resolver_that_did_not_answer_is_not_taken_to_have_found_nothing() {
-    let errors = [libc::EAI_AGAIN, libc::EAI_NONAME].map(|code| classify(LookupError::new(code)));
+    #[cfg(unix)]
+    use libc::{EAI_AGAIN, EAI_NONAME};
+    #[cfg(windows)]
+    use windows_sys::Win32::Networking::WinSock::{
+        WSAHOST_NOT_FOUND as EAI_NONAME, WSATRY_AGAIN as EAI_AGAIN,
+    };
+    let errors = [EAI_AGAIN, EAI_NONAME].map(|code| classify(LookupError::new(code)));
     assert_eq!(errors, [Error::ResolverUnavailable, Error::HostNotFound]);
 }

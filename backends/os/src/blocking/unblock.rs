@@ -13,11 +13,13 @@ use cokern::kernel::{Label, Wait};
 use cokern::{Cx, Error, Instant, JoinHandle, Result, report};
 
 use super::helpers::{Purpose, Work, WorkHandle};
-use crate::mask::with_callers_signals;
 use crate::sync::lock;
+use crate::sys::with_callers_signals;
 
 /// Long enough for most work, and short enough for a read of standard input not to hang an exit.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
+/// An interruption is lost if it comes just before the work blocks.
+const INTERRUPT_EVERY: Duration = Duration::from_millis(10);
 
 /// Runs `f` on a helper thread, while only the calling task blocks. A panic continues in the task.
 ///
@@ -119,6 +121,46 @@ pub(crate) fn run_scoped<T: Send>(
     wait: Wait<'_>,
     f: impl FnOnce() -> T + Send,
 ) -> Result<T> {
+    run_borrowing(cx, purpose, wait, f, |borrowed, _| {
+        borrowed.park(cx, wait.uncancellable().until(Instant::NEVER))
+    })
+}
+
+/// [`run_scoped`] for work that may wait for a peer for ever. If the task gives up, `interrupt` is
+/// called, again and again, until that has ended the work. Returns the work's result, and why the task
+/// gave up if it did.
+pub(crate) fn run_interruptible<T: Send>(
+    cx: &Cx,
+    wait: Wait<'_>,
+    f: impl FnOnce() -> T + Send,
+    interrupt: impl Fn(),
+) -> Result<(T, Result<()>)> {
+    let mut waited = Ok(());
+    let value = run_borrowing(cx, Purpose::Peers, wait, f, |borrowed, error| {
+        waited = Err(error);
+        while borrowed.is_running() {
+            interrupt();
+            if let Err(error) =
+                borrowed.park(cx, wait.uncancellable().until(cx.now() + INTERRUPT_EVERY))
+                && error != Error::TimedOut
+            {
+                // The task cannot park, and the work may still need another interruption.
+                thread::park_timeout(INTERRUPT_EVERY);
+            }
+        }
+        Ok(())
+    })?;
+    Ok((value, waited))
+}
+
+/// If the task gives up on work that has started, `finish` gets the reason, and waits for the work.
+fn run_borrowing<T: Send>(
+    cx: &Cx,
+    purpose: Purpose,
+    wait: Wait<'_>,
+    f: impl FnOnce() -> T + Send,
+    finish: impl FnOnce(&BorrowedWork, Error) -> Result<()>,
+) -> Result<T> {
     let (work, outcome) = prepare(f);
     // SAFETY: `BorrowedWork` keeps this frame alive until the work has been dropped, and a task's
     // stack is never freed while it has live frames.
@@ -128,7 +170,7 @@ pub(crate) fn run_scoped<T: Send>(
         // Take the handle out first. Withdrawing drops the closure; if that panics,
         // `BorrowedWork::drop` must not wait for work that will never run.
         borrowed.0 = Some(borrowed.0.take().filter(|handle| !handle.withdraw()).ok_or(error)?);
-        borrowed.park(cx, wait.uncancellable().until(Instant::NEVER))?;
+        finish(&borrowed, error)?;
     }
     outcome()
 }
@@ -181,6 +223,10 @@ fn park(cx: &Cx, wait: Wait<'_>, handle: &WorkHandle) -> Result<()> {
 struct BorrowedWork(Option<WorkHandle>);
 
 impl BorrowedWork {
+    fn is_running(&self) -> bool {
+        self.0.as_ref().is_some_and(|handle| !handle.is_done())
+    }
+
     fn park(&self, cx: &Cx, wait: Wait<'_>) -> Result<()> {
         self.0.iter().try_for_each(|handle| park(cx, wait, handle))
     }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::fmt;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cokern::net::{Socket, SocketId};
@@ -52,30 +52,16 @@ impl Descriptors {
         (cx.sockets()? as &dyn Any).downcast_ref().ok_or(Error::Unsupported)
     }
 
-    /// Makes a non-blocking descriptor a socket of `cx`'s kernel.
-    pub(crate) fn adopt<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
-        Ok(Socket::new(cx, Self::of(cx)?.insert(fd, kind)?).into())
-    }
-
-    /// [`adopt`](Self::adopt) for a descriptor that other code has made, and may share.
-    pub(crate) fn adopt_foreign<T: From<Socket>>(cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<T> {
-        let socket = Self::adopt(cx, fd, kind)?;
-        let slot = Self::expose(&socket)?;
+    /// Takes over a descriptor that other code has made, and may share.
+    pub(crate) fn insert_foreign(&self, cx: &Cx, fd: OwnedFd, kind: Kind) -> Result<Socket> {
+        let id = self.insert(fd, kind)?;
+        let (socket, slot) = (Socket::new(cx, id), self.get(id)?);
+        slot.exposed.set(true);
         // Duplicate it now, so that a program that later runs out of descriptors can still log.
         if matches!(kind, Kind::Terminal | Kind::Disk) {
             slot.fallback()?;
         }
-        Ok(socket.into())
-    }
-
-    /// The slot of an open socket, marked as [`exposed`](Slot::exposed) to other code.
-    pub(crate) fn expose(socket: &Socket) -> Result<Rc<Slot>> {
-        Self::slot_of(socket).inspect(|slot| slot.exposed.set(true))
-    }
-
-    /// The slot of an open socket.
-    pub(crate) fn slot_of(socket: &Socket) -> Result<Rc<Slot>> {
-        socket.control(|_, cx, id| Self::of(cx)?.get(id))
+        Ok(socket)
     }
 
     /// The slot of an id that has not been closed.
@@ -87,7 +73,7 @@ impl Descriptors {
         }
     }
 
-    pub(super) fn insert(&self, fd: OwnedFd, kind: Kind) -> Result<SocketId> {
+    pub(crate) fn insert(&self, fd: OwnedFd, kind: Kind) -> Result<SocketId> {
         self.origin.check()?;
         let mut entries = self.entries.borrow_mut();
         let Some(index) = self.free.borrow_mut().pop() else {

@@ -17,8 +17,9 @@ use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 
 use super::engine::Engine;
 use super::fallback::{Fallback, HelperIo, is_pty_master};
-use super::readiness::is_ready;
-use super::{Kind, Slot, os, sys, try_now};
+use super::{Kind, Slot, os, try_now};
+use crate::sys::readiness::is_ready;
+use crate::sys::sigpipe::without_sigpipe;
 
 /// To `preadv2` and `pwritev2`, this offset is the file's own position.
 const POSITION: u64 = u64::MAX;
@@ -99,7 +100,7 @@ fn read_now(slot: &Slot, fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<Next> 
 
 fn write_now(slot: &Slot, fd: BorrowedFd<'_>, data: &[IoSlice<'_>]) -> Result<Next> {
     attempt(slot, fd, Write, |fd, flags| {
-        sys::without_sigpipe(|| match flags {
+        without_sigpipe(|| match flags {
             Some(flags) => io::pwritev2(fd, data, POSITION, flags),
             None => io::writev(fd, data),
         })

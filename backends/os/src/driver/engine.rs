@@ -6,7 +6,6 @@
 use std::iter;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
@@ -15,13 +14,10 @@ use cokern::{Cx, Error, Result};
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{RecvFlags, SendFlags, SocketAddrAny};
 
-use super::{EpollSet, FileOperation, Kind, Slot, os, sys};
+use super::{EpollSet, FileOperation, Kind, Slot, calls, os};
+use crate::sys::readiness::UNIX_WRITE_RETRY;
 
-pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
-
-/// Linux has no event when the peer of a full Unix stream shuts down only its reading side. So a
-/// writer that waits tries again this often.
-pub(super) const UNIX_WRITE_RETRY: Duration = Duration::from_millis(500);
+pub(super) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 /// Errors of accept(2) that concern only the new connection. The listener is fine, so retry.
 const LOST_CONNECTION: [Errno; 9] = [
@@ -136,7 +132,7 @@ pub(crate) fn accept_now(
     if slot.exposed.get() {
         ioctl_fionbio(fd, true).map_err(os)?;
     }
-    let accept = || rustix::net::acceptfrom_with(fd, sys::SOCKET_FLAGS);
+    let accept = || rustix::net::acceptfrom_with(fd, calls::SOCKET_FLAGS);
     let is_lost = |errno: &Errno| LOST_CONNECTION.contains(errno);
     // Limit the retries: a sandbox, or a socket that cannot accept, fails this way every time.
     let found = iter::repeat_with(accept).take(1024).find(|one| !one.as_ref().is_err_and(is_lost));
@@ -263,7 +259,7 @@ impl Engine {
     }
 
     /// Takes a listener's next connection, and gives its peer's address.
-    pub(crate) fn accept(
+    pub(super) fn accept(
         &self,
         cx: &Cx,
         slot: &Slot,
@@ -276,7 +272,7 @@ impl Engine {
     /// After a timeout or a cancellation it tries once more, since data may have arrived that no
     /// poll has seen yet.
     #[inline(always)]
-    pub(super) fn when_ready<T>(
+    pub(crate) fn when_ready<T>(
         &self,
         cx: &Cx,
         slot: &Slot,

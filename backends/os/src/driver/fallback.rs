@@ -15,9 +15,10 @@ use cokern::{Cx, Error, Result};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io;
 
-use super::{Kind, above_standard_streams, os, sys};
+use super::{Kind, above_standard_streams, os};
 use crate::blocking::{run_to_end, start_detached};
 use crate::sync::lock;
+use crate::sys::sigpipe::without_sigpipe;
 
 /// How long a new call is shielded from cancellation. On a ready descriptor it ends well within
 /// this, unless it blocks after all.
@@ -202,5 +203,5 @@ impl HelperIo {
 }
 
 fn write(fd: &OwnedFd, data: &[u8]) -> Result<usize> {
-    sys::without_sigpipe(|| io::write(fd, data)).map_err(os)
+    without_sigpipe(|| io::write(fd, data)).map_err(os)
 }

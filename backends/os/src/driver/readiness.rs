@@ -4,19 +4,16 @@
 //! arm may go on to make a blocking call. An epoll event is the truth until the next call; after that,
 //! unless the call showed the socket to be drained, `poll` is asked.
 
-use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
 use cokern::net::Direction::{self, Read, Write};
 use cokern::net::Readiness;
 use cokern::{Cx, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{self, Errno};
-use rustix::net::{SocketType, sockopt};
 
-use super::engine::{Engine, UNIX_WRITE_RETRY};
-use super::{Kind, SEND_FLAGS, Slot, os};
+use super::engine::Engine;
+use super::{Kind, Slot};
+use crate::sys::readiness::{UNIX_WRITE_RETRY, is_broken_stream, is_ready};
 
 /// A helper thread's call ends without an epoll event, so a select looks this often.
 const HELPER_RETRY: Duration = Duration::from_millis(10);
@@ -80,16 +77,4 @@ impl Engine {
 fn pending(slot: &Slot, direction: Direction) -> Readiness<'static> {
     let queue = slot.side(direction).selects.get_or_init(Rc::default);
     Readiness::pending_shared(Rc::clone(queue)).external()
-}
-
-pub(super) fn is_ready(fd: BorrowedFd<'_>, direction: Direction) -> Result<bool> {
-    let wanted = if direction == Read { PollFlags::IN } else { PollFlags::OUT };
-    let look = || poll(&mut [PollFd::new(&fd, wanted)], Some(&Timespec::default()));
-    Ok(io::retry_on_intr(look).map_err(os)? > 0)
-}
-
-/// Whether writes fail because a side has shut down. `poll` does not say so of a full Unix stream.
-fn is_broken_stream(fd: BorrowedFd<'_>) -> bool {
-    sockopt::socket_type(fd) == Ok(SocketType::STREAM)
-        && rustix::net::send(fd, &[], SEND_FLAGS) == Err(Errno::PIPE)
 }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::io::IsTerminal;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
 use cokern::kernel::{SingleWaiter, WaitQueue};
@@ -14,8 +14,7 @@ use rustix::net::{SocketType, ipproto, sockopt};
 
 use super::Origin;
 use super::fallback::Fallback;
-use super::lending::SlotFd;
-use crate::origin::has_forked;
+use crate::sys::{SlotFd, has_forked};
 
 /// The type of a descriptor, which decides how it is read and written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,10 +170,8 @@ impl Slot {
 
     /// A share in the descriptor, unless it is closed.
     pub(super) fn lend_fd(&self) -> Option<Rc<OwnedFd>> {
-        let fd = self.fd.take()?.into_shared();
-        self.fd.replace(Some(SlotFd::Lent(Rc::clone(&fd))));
         self.exposed.set(true);
-        Some(fd)
+        SlotFd::lend(&mut self.fd.borrow_mut())
     }
 
     pub(super) fn take_fd(&self) -> Option<SlotFd> {

@@ -4,19 +4,20 @@ use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
 use cokern::net::{BindOptions, Multicast, Readiness, Shutdown, SocketId, SocketOption, Sockets};
 use cokern::{Cx, Result};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SocketAddrAny, SocketType, sockopt};
+use rustix::net::{self, RecvFlags, SocketAddrAny};
+use socket2::Type;
 
 use super::device::{try_read_device, try_write_device};
-use super::engine::send_now;
-use super::{Descriptors, Kind, SEND_FLAGS, Slot, accept_now, lending, options, os, sys, try_now};
+use super::engine::{SEND_FLAGS, send_now};
+use super::{Descriptors, Kind, Slot, accept_now, calls, os, try_now};
 use crate::blocking;
+use crate::sys::{self, socket_options};
 
 impl Descriptors {
     fn at_once<T>(
@@ -33,13 +34,13 @@ impl Descriptors {
         listener: &Slot,
         (fd, peer): (OwnedFd, Option<SocketAddrAny>),
     ) -> Result<(SocketId, SocketAddr)> {
-        let (peer, id) = (sys::ip_address(peer)?, self.insert(fd, listener.kind)?);
+        let (peer, id) = (calls::ip_address(peer)?, self.insert(fd, listener.kind)?);
         // It inherits the listener's options.
         self.get(id)?.exposed.set(listener.exposed.get());
         Ok((id, peer))
     }
 
-    pub(crate) fn when_ready<T>(
+    fn when_ready<T>(
         &self,
         cx: &Cx,
         id: SocketId,
@@ -57,7 +58,7 @@ fn datagram(
     flags: RecvFlags,
 ) -> Result<(usize, SocketAddr)> {
     let (count, _, sender) = net::recvfrom(fd, buffer, flags | RecvFlags::DONTWAIT).map_err(os)?;
-    Ok((count, sys::ip_address(sender)?))
+    Ok((count, calls::ip_address(sender)?))
 }
 
 fn send_datagram(fd: BorrowedFd<'_>, data: &[u8], target: Option<SocketAddr>) -> Result<usize> {
@@ -69,7 +70,7 @@ fn send_datagram(fd: BorrowedFd<'_>, data: &[u8], target: Option<SocketAddr>) ->
 
 impl Sockets for Descriptors {
     fn listen(&self, _: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
-        self.insert(sys::bind(address, SocketType::STREAM, options).map_err(os)?, Kind::Tcp)
+        self.insert(sys::bind(address, Type::STREAM, options)?, Kind::Tcp)
     }
 
     fn accept(&self, cx: &Cx, id: SocketId, wait: &Wait<'_>) -> Result<(SocketId, SocketAddr)> {
@@ -78,9 +79,9 @@ impl Sockets for Descriptors {
     }
 
     fn connect(&self, cx: &Cx, address: SocketAddr, wait: &Wait<'_>) -> Result<SocketId> {
-        let fd = sys::socket_for(address, SocketType::STREAM).map_err(os)?;
+        let fd = calls::stream_for(address)?;
         let id = self.insert(fd, Kind::Tcp)?;
-        let connected = self.when_ready(cx, id, Write, wait, |fd| sys::connect(fd, address));
+        let connected = self.when_ready(cx, id, Write, wait, |fd| calls::connect(fd, address));
         connected
             .and_then(|()| self.engine.connected(&*self.get(id)?))
             .map(|()| id)
@@ -121,21 +122,17 @@ impl Sockets for Descriptors {
     fn close(&self, cx: &Cx, id: SocketId) {
         let may_linger =
             self.get(id).is_ok_and(|slot| slot.exposed.get() && slot.kind == Kind::Tcp);
-        let lingers =
-            |fd: &OwnedFd| sockopt::socket_linger(fd).is_ok_and(|time| time > Some(Duration::ZERO));
-        // With `SO_LINGER`, `close` blocks even on a non-blocking socket, so a helper does it.
-        if let Some(fd) = self.remove_to_close(cx, id).ok().filter(|fd| may_linger && lingers(fd)) {
-            // If no helper can be started, the closure is dropped, which closes it on this thread.
-            let _ = blocking::start_detached(move || drop(fd));
+        if let Some(fd) = self.remove_to_close(cx, id).ok().filter(|_| may_linger) {
+            blocking::close_socket(fd);
         }
     }
 
     fn local_addr(&self, _: &Cx, id: SocketId) -> Result<SocketAddr> {
-        sys::ip_address(Some(self.at_once(id, |fd| net::getsockname(fd))?))
+        calls::ip_address(Some(self.at_once(id, |fd| net::getsockname(fd))?))
     }
 
     fn peer_addr(&self, _: &Cx, id: SocketId) -> Result<SocketAddr> {
-        sys::ip_address(self.at_once(id, |fd| net::getpeername(fd))?)
+        calls::ip_address(self.at_once(id, |fd| net::getpeername(fd))?)
     }
 
     fn peek(&self, cx: &Cx, id: SocketId, buffer: &mut [u8], wait: &Wait<'_>) -> Result<usize> {
@@ -162,7 +159,7 @@ impl Sockets for Descriptors {
     }
 
     fn bind_udp(&self, _: &Cx, address: SocketAddr, options: &BindOptions) -> Result<SocketId> {
-        self.insert(sys::bind(address, SocketType::DGRAM, options).map_err(os)?, Kind::Socket)
+        self.insert(sys::bind(address, Type::DGRAM, options)?, Kind::Socket)
     }
 
     fn connect_udp(&self, _: &Cx, id: SocketId, peer: SocketAddr) -> Result<()> {
@@ -252,7 +249,7 @@ impl Sockets for Descriptors {
 
     fn descriptor(&self, _: &Cx, id: SocketId) -> Result<Rc<OwnedFd>> {
         let open = self.get(id).ok().and_then(|slot| slot.lend_fd());
-        open.map_or_else(|| lending::placeholder().map(Rc::new), Ok)
+        open.map_or_else(|| sys::placeholder().map(Rc::new), Ok)
     }
 
     fn resolve(
@@ -278,14 +275,14 @@ impl Sockets for Descriptors {
     }
 
     fn set_membership(&self, _: &Cx, id: SocketId, group: Multicast, member: bool) -> Result<()> {
-        self.at_once(id, |fd| options::set_membership(fd, group, member))
+        self.get(id)?.with_fd(|fd| socket_options::set_membership(fd, group, member))
     }
 
     fn option(&self, _: &Cx, id: SocketId, option: SocketOption) -> Result<u32> {
-        self.at_once(id, |fd| options::get(fd, option))
+        self.get(id)?.with_fd(|fd| socket_options::get(fd, option))
     }
 
     fn set_option(&self, _: &Cx, id: SocketId, option: SocketOption, value: u32) -> Result<()> {
-        self.at_once(id, |fd| options::set(fd, option, value))
+        self.get(id)?.with_fd(|fd| socket_options::set(fd, option, value))
     }
 }

@@ -1,7 +1,6 @@
 //! An open file.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::{fmt, fs};
 
@@ -11,10 +10,10 @@ use cokern::net::{Direction, Socket};
 use cokern::sync::{Mutex, MutexGuard};
 use cokern::{Cx, Error, Result, report};
 
-use super::system_file::SystemFile;
+use super::system::SystemFile;
 use super::{AnyOpenOptions, Metadata, OpenOptions};
 use crate::blocking::{Purpose, run_scoped, run_to_end};
-use crate::driver::FileOperation;
+use crate::file_operation::FileOperation;
 
 /// An open file, with [`Read`], [`Write`] and [`Seek`]. It has no buffer, and each call may cost a
 /// round trip to a helper thread, so wrap it in a `BufReader` or `BufWriter` for small pieces.
@@ -111,12 +110,10 @@ impl File {
     /// If it is on a simulated disk.
     #[track_caller]
     pub fn into_std(self) -> fs::File {
-        let Backing::System(SystemFile { file, stream, .. }) = self.backing else {
-            no_descriptor()
-        };
-        if stream.is_some_and(|stream| stream.is_cut(Direction::Read)) {
+        if self.stream().is_some_and(|stream| stream.is_cut(Direction::Read)) {
             report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
         }
+        let Backing::System(SystemFile { file, .. }) = self.backing else { no_descriptor() };
         file
     }
 
@@ -173,7 +170,7 @@ impl File {
 
     fn stream(&self) -> Option<&Socket> {
         match &self.backing {
-            Backing::System(file) => file.stream.as_ref(),
+            Backing::System(file) => file.stream(),
             Backing::Machine(_) => None,
         }
     }
@@ -317,9 +314,9 @@ impl Seek for &File {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         let _position = self.begin_write("File::seek", 0)?;
         match &self.backing {
-            // `lseek` can block on Linux's position lock, which a slow read of a duplicate may hold.
-            Backing::System(SystemFile { file, .. }) => {
-                run_to_end(&self.cx, &Wait::new("File::seek"), || { file }.seek(position))?
+            // It can block on the position's lock, which a slow read may hold.
+            Backing::System(file) => {
+                run_to_end(&self.cx, &Wait::new("File::seek"), file.seek(position))?
             }
             Backing::Machine(file) => Ok(file.files().seek(file.1, position)?),
         }
@@ -353,12 +350,22 @@ by_reference! { Seek:
 }
 
 /// It panics for a file on a simulated disk.
-impl AsFd for File {
+#[cfg(unix)]
+impl std::os::fd::AsFd for File {
     #[track_caller]
-    fn as_fd(&self) -> BorrowedFd<'_> {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
         let Backing::System(file) = &self.backing else { no_descriptor() };
-        file.position_suits_ring.set(false);
-        file.file.as_fd()
+        file.expose().as_fd()
+    }
+}
+
+/// It panics for a file on a simulated disk.
+#[cfg(windows)]
+impl std::os::windows::io::AsHandle for File {
+    #[track_caller]
+    fn as_handle(&self) -> std::os::windows::io::BorrowedHandle<'_> {
+        let Backing::System(file) = &self.backing else { no_descriptor() };
+        file.file.as_handle()
     }
 }
 

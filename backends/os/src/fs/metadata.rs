@@ -1,6 +1,5 @@
 //! What is known of a file. `std`'s types cannot be built, so a simulated disk needs these.
 
-use std::os::unix::fs::PermissionsExt;
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -26,6 +25,20 @@ impl From<FileStatus> for Metadata {
     fn from(status: FileStatus) -> Self {
         Self(Source::Machine(status))
     }
+}
+
+#[cfg(unix)]
+fn permissions(mode: u32) -> fs::Permissions {
+    std::os::unix::fs::PermissionsExt::from_mode(mode)
+}
+
+/// On Windows, `std` makes these only from a real file.
+#[cfg(windows)]
+fn permissions(mode: u32) -> fs::Permissions {
+    let program = std::env::current_exe().and_then(fs::metadata);
+    let mut permissions = program.expect("a running program's file exists").permissions();
+    permissions.set_readonly(mode & 0o222 == 0);
+    permissions
 }
 
 #[allow(clippy::len_without_is_empty)]
@@ -64,7 +77,7 @@ impl Metadata {
 
     /// Who may use it.
     pub fn permissions(&self) -> fs::Permissions {
-        self.get(fs::Metadata::permissions, |status| fs::Permissions::from_mode(status.mode))
+        self.get(fs::Metadata::permissions, |status| permissions(status.mode))
     }
 
     /// When its contents last changed.

@@ -26,16 +26,15 @@
 //! later, and no byte is written unreported. As on [sockets](cokern::net#cancellation-and-timeouts), a
 //! task that is cancelled, timed out or panicking can still write, sync and seek for a while, so that a
 //! `BufWriter` is flushed as it is dropped. Outside a task those calls block the thread. Calls that wait
-//! for another process, as on a pipe, and the functions here that only read, return at once.
+//! for another process, as on a pipe, and the functions here that only read, return at once. Windows
+//! cannot give up a write to a pipe.
 
 mod directory;
-mod fifo;
 mod file;
 mod metadata;
-mod operation;
 mod options;
 mod path;
-mod system_file;
+mod system;
 
 use std::fs;
 use std::io::{Read, Write};

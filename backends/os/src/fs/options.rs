@@ -1,17 +1,28 @@
 //! How a file is opened. `std`'s options cannot be read, so a simulated disk needs these.
 
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use cokern::machine::OpenFlags;
 use cokern::{Cx, Error, Result};
-use libc::{O_CLOEXEC, O_DIRECT, O_DSYNC, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_SYNC};
 
 use super::File;
 
-/// The flags that a simulated disk ignores.
-const IGNORED: i32 = O_CLOEXEC | O_DIRECT | O_NOATIME | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK;
+/// The flags that make each write on a simulated disk a synced one, and those that it ignores.
+const SYNCING_AND_IGNORED: [i32; 2] = cfg_select! {
+    unix => [libc::O_SYNC | libc::O_DSYNC, IGNORED],
+    _ => [0, 0],
+};
+
+#[cfg(unix)]
+const IGNORED: i32 = libc::O_CLOEXEC
+    | libc::O_NOCTTY
+    | libc::O_NOFOLLOW
+    | libc::O_NONBLOCK
+    | cfg_select! {
+        target_os = "linux" => libc::O_DIRECT | libc::O_NOATIME,
+        _ => 0,
+    };
 
 /// How to open a file. Each method is as in [`std::fs::OpenOptions`] or its `OpenOptionsExt`.
 ///
@@ -57,7 +68,8 @@ impl OpenOptions {
         create_new,
     }
 
-    /// The permission bits of a file that is created, before the umask; otherwise `0o666`.
+    /// The permission bits of a file that is created, before the umask; otherwise `0o666`. Windows
+    /// ignores them.
     pub fn mode(&mut self, mode: u32) -> &mut Self {
         self.flags.mode = Some(mode);
         self
@@ -65,6 +77,7 @@ impl OpenOptions {
 
     /// Further flags for the system's `open`. A simulated disk obeys `O_SYNC` and `O_DSYNC`, ignores
     /// a few such as `O_NOFOLLOW`, and refuses the rest. It ignores `O_DIRECT`, so it checks no alignment.
+    #[cfg(unix)]
     pub fn custom_flags(&mut self, flags: i32) -> &mut Self {
         self.custom_flags = flags;
         self
@@ -94,15 +107,27 @@ impl sealed::Sealed for OpenOptions {
     fn for_system(&self) -> fs::OpenOptions {
         let (mut options, flags) = (fs::OpenOptions::new(), self.flags);
         options.read(flags.read).write(flags.write).append(flags.append).truncate(flags.truncate);
-        options.create(flags.create).create_new(flags.create_new).custom_flags(self.custom_flags);
-        options.mode(flags.mode.unwrap_or(0o666));
+        options.create(flags.create).create_new(flags.create_new);
+        cfg_select! {
+            unix => {
+                use std::os::unix::fs::OpenOptionsExt;
+                options.custom_flags(self.custom_flags).mode(flags.mode.unwrap_or(0o666));
+            }
+            _ => {
+                use std::os::windows::fs::OpenOptionsExt;
+                // Without this, a directory could not be opened to sync it.
+                if !(flags.write || flags.append) {
+                    options.custom_flags(windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS);
+                }
+            }
+        }
         options
     }
 
     fn for_machine(&self) -> Result<OpenFlags> {
-        let mut flags = self.flags;
-        flags.syncs_writes = self.custom_flags & (O_SYNC | O_DSYNC) != 0;
-        let unknown = self.custom_flags & !(O_SYNC | O_DSYNC | IGNORED);
+        let (mut flags, [syncing, ignored]) = (self.flags, SYNCING_AND_IGNORED);
+        flags.syncs_writes = self.custom_flags & syncing != 0;
+        let unknown = self.custom_flags & !(syncing | ignored);
         if unknown == 0 { Ok(flags) } else { Err(Error::Unsupported) }
     }
 }

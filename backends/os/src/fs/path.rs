@@ -1,6 +1,5 @@
 //! Calls on a path, which may name a stored file, or a FIFO or a device that waits for a peer.
 
-use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::{fs, io};
 
@@ -9,10 +8,16 @@ use cokern::{Cx, Result};
 
 use crate::blocking::{Purpose, run_detachable, run_scoped};
 
-/// Makes `call`, unless `path` is a FIFO or a character device, whose `open` could block for ever.
+/// Makes `call`, unless `path` is a FIFO or a character device, on which a call could block for ever.
 fn if_stored<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
-    let kind = fs::metadata(path).map(|about| about.file_type());
-    let waits = kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device());
+    let waits = cfg_select! {
+        unix => fs::metadata(path).is_ok_and(|about| {
+            use std::os::unix::fs::FileTypeExt;
+            about.file_type().is_fifo() || about.file_type().is_char_device()
+        }),
+        // Windows' pipes and devices.
+        _ => path.as_os_str().as_encoded_bytes().starts_with(br"\\.\"),
+    };
     (!waits).then(|| call(path)).transpose()
 }
 
@@ -40,15 +45,4 @@ pub(super) fn change_if_stored<T: Send>(
 ) -> Result<Option<T>> {
     cx.checkpoint(operation)?;
     Ok(run_scoped(cx, Purpose::Files, Wait::new(operation), || if_stored(path, call))??)
-}
-
-/// Opens a FIFO or a character device, for which [`if_stored`] returned `None`.
-#[track_caller]
-pub(super) fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
-    let is_fifo = |about: &fs::Metadata| about.file_type().is_fifo();
-    if super::metadata(cx, path).is_ok_and(|about| about.as_std().is_some_and(is_fifo)) {
-        return super::fifo::open(cx, path, options);
-    }
-    let (path, options) = (path.to_owned(), options.clone());
-    Ok(run_detachable(cx, Purpose::Peers, Wait::new("File::open"), move || options.open(path))??)
 }

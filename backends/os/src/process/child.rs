@@ -1,20 +1,18 @@
 //! A child that has been started.
 
 use std::io::Read;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus, Output};
 use std::time::Duration;
 
-use cokern::kernel::{Wait, Watcher};
+use cokern::kernel::Wait;
 use cokern::net::Socket;
-use cokern::poller::{Interest, Source};
 use cokern::{Cx, Error, Failure, Result};
-use rustix::io::ioctl_fionbio;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::orphans;
 use crate::backoff::with_backoff;
-use crate::driver::{Descriptors, Kind, os};
+use crate::sockets::Kind;
+use crate::table::Table;
 use crate::{PipeReader, PipeWriter};
 
 /// How long a cancelled call waits for the child that it has killed. One that is stuck in a driver
@@ -75,9 +73,21 @@ impl Drop for Process {
 
 /// Takes over our end of a pipe. The child's end has flags of its own, and stays blocking.
 fn adopt<T: From<Socket>>(cx: &Cx, end: Option<impl Into<OwnedFd>>) -> Result<Option<T>> {
-    let Some(fd) = end.map(Into::into) else { return Ok(None) };
-    ioctl_fionbio(&fd, true).map_err(os)?;
-    Descriptors::adopt(cx, fd, Kind::Pipe).map(Some)
+    end.map(|fd| Table::adopt(cx, fd, Kind::Pipe)).transpose()
+}
+
+/// Parks until a child that has not been reaped ends, if there is a descriptor to spare for that.
+#[cfg(linux_calls)]
+fn await_end(cx: &Cx, child: &process::Child, wait: &Wait<'_>) {
+    use std::os::fd::AsFd;
+
+    use rustix::process::{Pid, PidfdFlags, pidfd_open};
+    if let Ok(pidfd) = pidfd_open(Pid::from_child(child), PidfdFlags::empty()) {
+        let (source, interest) =
+            (crate::sys::source_of(pidfd.as_fd()), cokern::poller::Interest::READABLE);
+        // The caller meets a cancellation again, unless the child has ended in time.
+        let _ = cx.park_on(wait, &mut [cokern::kernel::Watcher::new(source, interest)]);
+    }
 }
 
 fn read_to_end(pipe: Option<PipeReader>) -> Result<Vec<u8>> {
@@ -170,13 +180,9 @@ impl Child {
         if let Some(status) = self.try_wait()? {
             return Ok(status);
         }
-        // The id is still the child's, since that has not been reaped.
-        if let Ok(pidfd) = pidfd_open(Pid::from_child(self.process.get()), PidfdFlags::empty()) {
-            let source = Source(pidfd.as_raw_fd() as u64);
-            // A cancellation comes out below, unless the child has ended in time.
-            let _ = cx.park_on(&wait, &mut [Watcher::new(source, Interest::READABLE)]);
-        }
-        // The first try succeeds, unless there was no descriptor to spare or Linux is older than 5.3.
+        // Linux has an event for it, from 5.3. After that, the first try below succeeds.
+        #[cfg(linux_calls)]
+        await_end(cx, self.process.get(), &wait);
         with_backoff(cx, &wait, || self.try_wait()?.ok_or(Error::WouldBlock))
     }
 

@@ -13,8 +13,8 @@ use cokern::{Cx, Result};
 
 use super::{Child, signals};
 use crate::blocking::{Purpose, run_scoped};
-use crate::driver::Descriptors;
-use crate::mask::with_callers_signals;
+use crate::sys::with_callers_signals;
+use crate::table::Table;
 
 /// A program to run, as [`std::process::Command`] and its [Unix extension](CommandExt).
 ///
@@ -213,7 +213,7 @@ impl Command {
         default_output: fn() -> Stdio,
     ) -> Result<Child> {
         cx.checkpoint("Command::spawn")?;
-        Descriptors::of(cx)?;
+        Table::of(cx)?;
         if !self.has_stdin {
             self.inner.stdin(default_input());
         }

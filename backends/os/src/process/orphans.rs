@@ -8,9 +8,9 @@ use std::process::Child;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::origin::PerProcess;
 use crate::sync::lock;
-use crate::{mask, threads};
+use crate::sys::PerProcess;
+use crate::{sys, threads};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub(super) fn reap_later(child: Child) {
     state.look_after(FIRST_PAUSE, child);
     orphans.added.notify_one();
     if !state.has_thread {
-        match mask::with_signals_blocked(|| threads::spawn("reaper", || orphans.reap_all())) {
+        match sys::with_signals_blocked(|| threads::spawn("reaper", || orphans.reap_all())) {
             Ok(_) => state.has_thread = true,
             Err(error) => {
                 cokern::report(format_args!(

@@ -6,7 +6,13 @@ use std::ffi::c_int;
 use std::{io, mem, ptr};
 
 fn all() -> impl Iterator<Item = c_int> {
-    1..=libc::SIGRTMAX()
+    // Calls fail for the numbers that a system lacks.
+    1..=cfg_select! {
+        target_os = "linux" => libc::SIGRTMAX(),
+        // Apple's `sigismember` does not check its argument.
+        target_vendor = "apple" => 31,
+        _ => 128,
+    }
 }
 
 /// Whether the calling thread blocks a signal, or the process ignores one. `SIGPIPE` may be ignored,

@@ -12,7 +12,7 @@ use super::handle::CURRENT_CORE;
 use super::job::discard;
 use super::worker::Worker;
 use super::{Handle, Runtime, Stall};
-use crate::origin::Origin;
+use crate::sys::{Origin, affinity};
 use crate::{sync, threads};
 
 const MOST_CORES: usize = 8192;
@@ -52,7 +52,8 @@ impl RuntimeBuilder {
 
     /// Keeps each core on one of the processors that the process may use, in order, and round again
     /// if there are more cores than those. Linux passes that on to a thread or a process that a task
-    /// starts, so start those inside [`unblock`](crate::unblock).
+    /// starts, so start those inside [`unblock`](crate::unblock). On systems other than Linux and Windows,
+    /// [`start`](Self::start) then fails with [`Error::Unsupported`].
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
@@ -105,7 +106,7 @@ impl RuntimeBuilder {
         let cores =
             self.count_cores(|| thread::available_parallelism().map_or(1, NonZeroUsize::get))?;
         let mut processors =
-            if self.pin { threads::allowed_processors()? } else { Vec::new() }.into_iter().cycle();
+            if self.pin { affinity::allowed_processors()? } else { Vec::new() }.into_iter().cycle();
         let (reporter, reports) = sync::unbounded();
         // If this function fails, dropping the runtime stops the cores that have started.
         let mut runtime = Runtime::new(Handle::new(cores, Origin::here()?, false)?, reports);
@@ -115,7 +116,7 @@ impl RuntimeBuilder {
                 (runtime.handle().clone(), kernel.clone(), reporter.clone());
             let (processor, (answer, started)) = (processors.next(), mpsc::channel());
             let thread = threads::spawn(&format!("core-{core}"), move || {
-                let pinned = processor.map_or(Ok(()), |processor| threads::confine(&[processor]));
+                let pinned = processor.map_or(Ok(()), |processor| affinity::confine(&[processor]));
                 match pinned.map_err(E::from).and_then(|()| kernel(core)) {
                     Ok(mut kernel) => {
                         let _ = answer.send(Ok(()));

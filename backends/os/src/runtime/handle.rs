@@ -17,8 +17,8 @@ use super::job::{Job, JobHandle, Progress, Settings};
 use super::pool::Permit;
 use super::queues::{JobQueues, Placement};
 use super::watchdog::Watchdog;
-use crate::origin::Origin;
 use crate::sync::{PermitCounter, lock};
+use crate::sys::Origin;
 
 thread_local! {
     /// The runtime that this thread belongs to, and its core number. Null on other threads.

@@ -2,10 +2,7 @@
 //!
 //! A separate thread samples each busy core periodically, which adds nothing to a task switch.
 
-#![allow(unsafe_code)]
-
 use std::fmt;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,11 +10,10 @@ use std::time::{Duration, Instant};
 use cokern::Result;
 use cokern::inspect::TaskId;
 use cokern::kernel::{Label, Sample};
-use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::handle::Activity;
-use crate::driver::os;
 use crate::sync::lock;
+use crate::sys::MemoryReader;
 
 const SAMPLES_PER_LIMIT: u32 = 4;
 const LEAST_INTERVAL: Duration = Duration::from_millis(1);
@@ -46,8 +42,7 @@ impl fmt::Display for Stall {
 
 /// What the watchdog's thread shares with the cores.
 pub(super) struct Watchdog {
-    /// The read and write ends of the pipe that [`sample`](Self::sample) copies memory through.
-    pipe: Mutex<(OwnedFd, OwnedFd)>,
+    memory: Mutex<MemoryReader>,
     /// Every core is idle, so the thread sleeps until [`note_busy`](Self::note_busy).
     dormant: AtomicBool,
     stopped: Mutex<bool>,
@@ -65,25 +60,15 @@ struct Streak {
 
 impl Watchdog {
     pub(super) fn new() -> Result<Self> {
-        let pipe = Mutex::new(pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(os)?);
+        let memory = Mutex::new(MemoryReader::new()?);
         let (dormant, stopped, changed) = Default::default();
-        Ok(Self { pipe, dormant, stopped, changed })
+        Ok(Self { memory, dormant, stopped, changed })
     }
 
     /// The task that `core` is running, if any.
     pub(super) fn sample(&self, core: &Activity) -> Option<Sample> {
-        let (pipe, probe) = (lock(&self.pipe), lock(&core.probe));
-        // The core may be changing or unmapping this memory, so let Linux copy it, through the
-        // pipe.
-        (*probe)?.sample(|address, length| {
-            // SAFETY: Linux only reads the memory, and fails with `EFAULT` if it is unmapped. The
-            // raw call keeps sanitizers from reporting a data race.
-            let sent =
-                unsafe { libc::syscall(libc::SYS_write, pipe.1.as_raw_fd(), address, length) };
-            let mut bytes = vec![0; length];
-            let received = rustix::io::read(&pipe.0, &mut bytes[..]);
-            (usize::try_from(sent) == Ok(length) && received == Ok(length)).then_some(bytes)
-        })
+        let (memory, probe) = (lock(&self.memory), lock(&core.probe));
+        (*probe)?.sample(|address, length| memory.read(address, length))
     }
 
     /// A core calls this when it stops being idle.

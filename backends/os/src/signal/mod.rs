@@ -1,7 +1,11 @@
 //! Waiting for signals of the system.
 
 mod kind;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
 mod relay;
+#[cfg(unix)]
+mod semaphore;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -71,7 +75,8 @@ impl Signals {
 pub enum StopSignal {
     /// `SIGINT`, which Ctrl-C sends.
     Interrupt,
-    /// `SIGTERM`, which `kill` and service managers send.
+    /// `SIGTERM`, which `kill` and service managers send. On Windows it is Ctrl-Break, closing the console or
+    /// shutting down; after the last two, the process has about five seconds left.
     Terminate,
 }
 

@@ -30,9 +30,7 @@ thread_local! {
 /// A task spins only while its kernel has nothing else to run, and yields meanwhile, so that
 /// timers and sockets are not kept waiting.
 pub(super) fn spin_until(caller: Caller<'_>, hint: impl Fn() -> bool) {
-    static PARALLEL: LazyLock<bool> = LazyLock::new(|| {
-        threads::allowed_processors().is_ok_and(|processors| processors.len() > 1)
-    });
+    static PARALLEL: LazyLock<bool> = LazyLock::new(threads::can_run_in_parallel);
     // How often a spin yields depends on the real clock, so a simulation would not repeat.
     if caller.is_simulated() {
         return;

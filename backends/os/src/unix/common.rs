@@ -1,10 +1,11 @@
-//! What both kinds of Unix socket do alike, on Linux and in a simulation.
+//! What both kinds of Unix socket do alike, on the system and in a simulation.
 
 #![allow(unsafe_code)]
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+#[cfg(target_os = "linux")]
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as blocking, SocketAddr};
 use std::path::Path;
@@ -12,21 +13,21 @@ use std::path::Path;
 use cokern::machine::{LocalAddress, LocalKind, LocalSockets};
 use cokern::net::Socket;
 use cokern::{Cx, Result};
-use rustix::io::ioctl_fionbio;
-use rustix::net::{AddressFamily, SocketType};
+use socket2::{Domain, Type};
 
-use crate::driver::{Descriptors, Kind, SOCKET_FLAGS, os};
+use crate::sockets::Kind;
+use crate::table::Table;
 
 pub(super) fn simulated(cx: &Cx) -> Option<&dyn LocalSockets> {
     cx.process().map(|process| process.local_sockets())
 }
 
 pub(super) fn to_local(address: &SocketAddr) -> LocalAddress {
-    match (address.as_pathname(), address.as_abstract_name()) {
-        (Some(path), _) => LocalAddress::Path(path.into()),
-        (_, Some(name)) => LocalAddress::Abstract(name.into()),
-        _ => LocalAddress::Unnamed,
+    #[cfg(target_os = "linux")]
+    if let Some(name) = address.as_abstract_name() {
+        return LocalAddress::Abstract(name.into());
     }
+    address.as_pathname().map_or(LocalAddress::Unnamed, |path| LocalAddress::Path(path.into()))
 }
 
 /// It goes through `std`, which refuses a path that is too long for a socket.
@@ -36,7 +37,10 @@ pub(super) fn path_to_local(path: impl AsRef<Path>) -> Result<LocalAddress> {
 
 pub(super) fn from_local(address: LocalAddress) -> Result<SocketAddr> {
     Ok(match address {
+        #[cfg(target_os = "linux")]
         LocalAddress::Abstract(name) => SocketAddr::from_abstract_name(name),
+        #[cfg(not(target_os = "linux"))]
+        LocalAddress::Abstract(_) => return Err(cokern::Error::Unsupported),
         LocalAddress::Path(path) => SocketAddr::from_pathname(path),
         // An empty path makes an unnamed address.
         LocalAddress::Unnamed => SocketAddr::from_pathname(""),
@@ -49,29 +53,27 @@ pub(super) fn ask_std<T>(
     socket: &Socket,
     call: impl FnOnce(&blocking::UnixDatagram) -> io::Result<T>,
 ) -> Result<T> {
-    Descriptors::slot_of(socket)?.with_fd(|fd| {
+    let call = |fd: BorrowedFd<'_>| {
         // SAFETY: the descriptor is open, and is not closed here.
         let lent =
             ManuallyDrop::new(unsafe { blocking::UnixDatagram::from_raw_fd(fd.as_raw_fd()) });
         Ok(call(&lent)?)
-    })
+    };
+    socket.control(|_, cx, id| Table::of(cx)?.with_fd(id, call))
 }
 
-/// Takes over a socket that `std` has just opened for us.
+/// Takes over a socket that we have just opened.
 pub(super) fn adopt_own<T: From<Socket>>(cx: &Cx, socket: impl Into<OwnedFd>) -> Result<T> {
-    let fd = socket.into();
-    ioctl_fionbio(&fd, true).map_err(os)?;
-    Descriptors::adopt(cx, fd, Kind::Socket)
+    Table::adopt(cx, socket, Kind::Socket)
 }
 
 pub(super) fn pair<T: From<Socket>>(cx: &Cx, kind: LocalKind) -> Result<(T, T)> {
     if let Some(local) = simulated(cx) {
         return Ok(local.pair(kind)?.map(|id| Socket::new(cx, id).into()).into());
     }
-    let kind = if kind == LocalKind::Datagram { SocketType::DGRAM } else { SocketType::STREAM };
-    let (a, b) =
-        rustix::net::socketpair(AddressFamily::UNIX, kind, SOCKET_FLAGS, None).map_err(os)?;
-    Ok((Descriptors::adopt(cx, a, Kind::Socket)?, Descriptors::adopt(cx, b, Kind::Socket)?))
+    let kind = if kind == LocalKind::Datagram { Type::DGRAM } else { Type::STREAM };
+    let (a, b) = socket2::Socket::pair(Domain::UNIX, kind, None)?;
+    Ok((adopt_own(cx, a)?, adopt_own(cx, b)?))
 }
 
 pub(super) fn local_addr(socket: &Socket) -> Result<SocketAddr> {

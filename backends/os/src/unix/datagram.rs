@@ -10,24 +10,25 @@ use cokern::kernel::Wait;
 use cokern::machine::{LocalAddress, LocalKind};
 use cokern::net::{Direction, Socket, SocketId};
 use cokern::{Cx, Result, socket_methods};
-use rustix::net::{RecvFlags, SocketAddrUnix, recvfrom};
+use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix, recvfrom, sendto};
 
 use super::common::{
     adopt_own, ask_std, from_local, local_addr, pair, path_to_local, peer_addr, simulated,
 };
 use crate::backoff::with_backoff;
-use crate::driver::{Descriptors, SEND_FLAGS, os, try_now};
+use crate::sys::{SEND_FLAGS, os};
+use crate::table::Table;
 
 fn receive_now(fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<(usize, LocalAddress)> {
     let (count, _, address) = recvfrom(fd, buffer, RecvFlags::DONTWAIT).map_err(os)?;
-    let address = address.map(SocketAddrUnix::try_from).transpose().map_err(os)?;
-    let sender =
-        match address.as_ref().map(|address| (address.abstract_name(), address.path_bytes())) {
-            Some((Some(name), _)) => LocalAddress::Abstract(name.into()),
-            Some((_, Some(path))) => LocalAddress::Path(OsStr::from_bytes(path).into()),
-            _ => LocalAddress::Unnamed,
-        };
-    Ok((count, sender))
+    // The BSDs give an unnamed sender no family.
+    let address = address.and_then(|address| SocketAddrUnix::try_from(address).ok());
+    #[cfg(target_os = "linux")]
+    if let Some(name) = address.as_ref().and_then(SocketAddrUnix::abstract_name) {
+        return Ok((count, LocalAddress::Abstract(name.into())));
+    }
+    let path = address.as_ref().and_then(SocketAddrUnix::path_bytes).map(OsStr::from_bytes);
+    Ok((count, path.map_or(LocalAddress::Unnamed, |path| LocalAddress::Path(path.into()))))
 }
 
 /// Without a `wait`, it does not park.
@@ -37,15 +38,9 @@ fn receive(
     buffer: &mut [u8],
     wait: Option<&Wait<'_>>,
 ) -> Result<(usize, SocketAddr)> {
-    let (count, sender) = match (simulated(cx), wait) {
-        (Some(local), _) => local.recv_from(cx, id, buffer, wait),
-        (None, Some(wait)) => {
-            Descriptors::of(cx)?
-                .when_ready(cx, id, Direction::Read, wait, |fd| receive_now(fd, buffer))
-        }
-        (None, None) => {
-            try_now(&*Descriptors::of(cx)?.get(id)?, Direction::Read, |fd| receive_now(fd, buffer))
-        }
+    let (count, sender) = match simulated(cx) {
+        Some(local) => local.recv_from(cx, id, buffer, wait),
+        None => Table::of(cx)?.receive(cx, id, wait, |fd| receive_now(fd, buffer)),
     }?;
     Ok((count, from_local(sender)?))
 }
@@ -109,14 +104,14 @@ impl UnixDatagram {
     #[track_caller]
     pub fn send_to(&self, data: &[u8], path: impl AsRef<Path>) -> Result<usize> {
         let target = SocketAddrUnix::new(path.as_ref()).map_err(os)?;
-        let send =
-            |fd: BorrowedFd<'_>| rustix::net::sendto(fd, data, SEND_FLAGS, &target).map_err(os);
+        let flags = SendFlags::from_bits_retain(SEND_FLAGS as _);
+        let send = |fd: BorrowedFd<'_>| sendto(fd, data, flags, &target).map_err(os);
         self.0.transfer(
             Direction::Write,
             "UnixDatagram::send_to",
             |_, cx, id, wait| match simulated(cx) {
                 Some(local) => local.send_to(cx, id, data, &path_to_local(&path)?, wait),
-                None => with_backoff(cx, wait, || Descriptors::slot_of(&self.0)?.with_fd(send)),
+                None => with_backoff(cx, wait, || Table::of(cx)?.with_fd(id, send)),
             },
         )
     }

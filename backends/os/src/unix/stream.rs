@@ -1,32 +1,25 @@
 //! Unix stream sockets, and their listeners.
 
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as blocking, SocketAddr};
 use std::path::Path;
 
 use cokern::kernel::Wait;
-use cokern::machine::LocalKind;
-use cokern::net::{Direction, Socket, SocketId, until_stopped};
+use cokern::machine::{LocalAddress, LocalKind};
+use cokern::net::{Socket, SocketId, until_stopped};
 use cokern::{Cx, Error, Result, socket_methods};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+use rustix::net::SocketAddrUnix;
+use socket2::{Domain, Type};
 
 use super::common::{adopt_own, local_addr, pair, peer_addr, simulated, to_local};
 use crate::backoff::with_backoff;
-use crate::driver::{Descriptors, Kind, SOCKET_FLAGS, accept_now, os, try_now};
+use crate::sys::{open_socket, os};
+use crate::table::Table;
 
 /// Without a `wait`, it does not park.
 fn accept(cx: &Cx, id: SocketId, wait: Option<&Wait<'_>>) -> Result<(UnixStream, SocketAddr)> {
     let stream: UnixStream = match simulated(cx) {
         Some(local) => Socket::new(cx, local.accept(cx, id, wait)?).into(),
-        None => {
-            let descriptors = Descriptors::of(cx)?;
-            let slot = descriptors.get(id)?;
-            let (fd, _) = match wait {
-                Some(wait) => descriptors.engine.accept(cx, &slot, wait),
-                None => try_now(&slot, Direction::Read, |fd| accept_now(&slot, fd)),
-            }?;
-            Descriptors::adopt(cx, fd, Kind::Socket)?
-        }
+        None => adopt_own(cx, Table::of(cx)?.accept(cx, id, wait)?)?,
     };
     stream.peer_addr().map(|peer| (stream, peer))
 }
@@ -83,7 +76,8 @@ socket_methods!(UnixListener:);
 pub struct UnixStream(Socket);
 
 impl UnixStream {
-    /// Connects to the listener at `path`. Blocks while its backlog is full.
+    /// Connects to the listener at `path`. While its backlog is full, Linux makes that wait, and other
+    /// systems refuse it.
     #[track_caller]
     pub fn connect(cx: &Cx, path: impl AsRef<Path>) -> Result<Self> {
         Self::connect_addr(cx, &SocketAddr::from_pathname(path)?)
@@ -96,16 +90,16 @@ impl UnixStream {
         if let Some(local) = simulated(cx) {
             return Ok(Self(Socket::new(cx, local.connect(&to_local(address))?)));
         }
-        let address = match (address.as_pathname(), address.as_abstract_name()) {
-            (Some(path), _) => SocketAddrUnix::new(path).map_err(os)?,
-            (_, Some(name)) => SocketAddrUnix::new_abstract_name(name).map_err(os)?,
+        let address = match to_local(address) {
+            LocalAddress::Path(path) => SocketAddrUnix::new(path).map_err(os)?,
+            #[cfg(target_os = "linux")]
+            LocalAddress::Abstract(name) => SocketAddrUnix::new_abstract_name(&name).map_err(os)?,
             _ => return Err(Error::InvalidInput),
         };
-        let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
-        let fd = rustix::net::socket_with(family, kind, SOCKET_FLAGS, None).map_err(os)?;
+        let fd = open_socket(Domain::UNIX, Type::STREAM)?;
         let wait = Wait::new("UnixStream::connect");
         with_backoff(cx, &wait, || rustix::net::connect(&fd, &address).map_err(os))?;
-        Descriptors::adopt(cx, fd, Kind::Socket)
+        adopt_own(cx, fd)
     }
 
     /// Two streams that are connected to each other.

@@ -120,4 +120,11 @@ impl Cx {
     pub fn wake_source(&self, source: Source) {
         self.scheduler().close_source(source);
     }
+
+    /// [`wake_source`](Cx::wake_source), which calls [`unwatch`](crate::Poller::unwatch) even if nobody
+    /// waits. So a poller that keeps a descriptor registered between watches hears of its close.
+    pub fn release_source(&self, source: Source) {
+        self.wake_source(source);
+        self.scheduler().unwatch(source);
+    }
 }

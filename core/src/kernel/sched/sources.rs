@@ -67,7 +67,7 @@ impl Scheduler {
         self.with_poller(|poller| poller.watch(watch))
     }
 
-    fn unwatch(&self, source: Source) {
+    pub(in crate::kernel) fn unwatch(&self, source: Source) {
         let _ = self.with_poller(|poller| poller.unwatch(source));
     }
 }

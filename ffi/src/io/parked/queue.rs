@@ -13,7 +13,7 @@ use core::ptr;
 
 use cokern::Cx;
 use cokern::poller::Interest;
-use cokern_os::driver::Origin;
+use cokern_os::backend::Origin;
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
 use super::held_fd::HeldFd;

@@ -4,7 +4,7 @@ use core::cell::OnceCell;
 use core::marker::PhantomData;
 use core::task::Waker;
 
-use cokern_os::driver::Origin;
+use cokern_os::backend::Origin;
 
 use crate::sys;
 

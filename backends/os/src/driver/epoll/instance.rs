@@ -20,8 +20,8 @@ use rustix::io::Errno;
 use super::key::Key;
 use super::poll_thread::PollThread;
 use crate::driver::{PrivateFd, os};
-use crate::origin::PerProcess;
 use crate::sync::lock;
+use crate::sys::PerProcess;
 
 static INSTANCES: PerProcess<Mutex<Vec<Weak<Instance>>>> = PerProcess::new();
 /// The calls of [`retry_without_nesting`] that are running or have helped. While there are any, no

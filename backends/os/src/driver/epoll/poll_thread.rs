@@ -13,8 +13,8 @@ use rustix::event::epoll::EventFlags;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use crate::driver::{Origin, PrivateFd, os};
-use crate::mask::with_signals_blocked;
 use crate::sync::lock;
+use crate::sys::with_signals_blocked;
 use crate::threads;
 
 /// `poll` goes by numbers, so it misses a change if our eventfd is renumbered meanwhile.

@@ -1,4 +1,4 @@
-//! The calls on a file that a completion backend can make without a thread.
+//! The calls on an open file, which a helper thread or a completion backend makes.
 
 /// Without an offset, a read or a write uses the file's position, and moves it on.
 #[derive(Debug)]

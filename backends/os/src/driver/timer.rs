@@ -1,4 +1,4 @@
-//! The monotonic clock, and an alarm on it.
+//! An alarm on the monotonic clock.
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,20 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use cokern::poller::Timeout;
 use cokern::{Instant, Result};
 use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
-    timerfd_create, timerfd_settime,
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
 };
 
 use super::{PrivateFd, os};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
-
-/// `CLOCK_MONOTONIC`, so the times of all kernels in a process can be compared.
-#[inline]
-pub fn now() -> Instant {
-    let time = clock_gettime(ClockId::Monotonic);
-    Instant::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
-}
 
 /// A timerfd. It is never read, so it must be watched edge-triggered.
 #[derive(Debug)]

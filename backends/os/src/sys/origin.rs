@@ -14,12 +14,40 @@ use cokern::{Error, Result};
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// Set before the first `fork`, once [`Origin::here`] has been called.
+#[cfg(unix)]
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Whether another process may have inherited this one's descriptors.
+#[cfg(target_os = "linux")]
 #[inline]
 pub(crate) fn has_forked() -> bool {
     HAS_FORKED.load(Ordering::Relaxed)
+}
+
+#[cfg(unix)]
+#[inline]
+fn watch_forks() -> Result<()> {
+    // Not a `Once`, which a fork could copy half run. Registering twice does no harm.
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    #[cold]
+    fn register() -> Result<()> {
+        extern "C" fn before() {
+            HAS_FORKED.store(true, Ordering::Relaxed);
+        }
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        // SAFETY: the handlers are async-signal-safe.
+        match unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) } {
+            0 => REGISTERED.store(true, Ordering::Release),
+            code => return Err(Error::from_errno(code)),
+        }
+        Ok(())
+    }
+    if !REGISTERED.load(Ordering::Acquire) {
+        register()?;
+    }
+    Ok(())
 }
 
 /// The process in which something was made.
@@ -32,26 +60,8 @@ impl Origin {
     /// This process.
     #[inline]
     pub fn here() -> Result<Self> {
-        // Not a `Once`, which a fork could copy half run. Registering twice does no harm.
-        static REGISTERED: AtomicBool = AtomicBool::new(false);
-        #[cold]
-        fn register() -> Result<()> {
-            extern "C" fn before() {
-                HAS_FORKED.store(true, Ordering::Relaxed);
-            }
-            extern "C" fn in_child() {
-                FORKS.fetch_add(1, Ordering::Relaxed);
-            }
-            // SAFETY: the handlers are async-signal-safe.
-            match unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) } {
-                0 => REGISTERED.store(true, Ordering::Release),
-                code => return Err(Error::from_errno(code)),
-            }
-            Ok(())
-        }
-        if !REGISTERED.load(Ordering::Acquire) {
-            register()?;
-        }
+        #[cfg(unix)]
+        watch_forks()?;
         Ok(Self::current())
     }
 

@@ -5,20 +5,19 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cokern::{Error, Result};
 
-use super::SignalKind;
-use crate::origin::PerProcess;
+use super::{SignalKind, semaphore};
 use crate::sync::lock;
-use crate::{mask, threads};
+use crate::sys::PerProcess;
+use crate::{sys, threads};
 
 /// Keeps some signals caught until it is dropped.
 #[derive(Debug)]
@@ -40,12 +39,6 @@ static REGISTRY: Mutex<Registry> =
 static PENDING: [AtomicBool; 129] = [const { AtomicBool::new(false) }; _];
 /// Set once this process has its semaphore and its forwarding thread.
 static STARTED: PerProcess<()> = PerProcess::new();
-static SEMAPHORE: Semaphore = Semaphore(UnsafeCell::new(MaybeUninit::uninit()));
-
-struct Semaphore(UnsafeCell<MaybeUninit<libc::sem_t>>);
-
-// SAFETY: a semaphore is made to be shared, and is only passed to its own functions.
-unsafe impl Sync for Semaphore {}
 
 impl Subscription {
     pub(super) fn new(kinds: BTreeSet<SignalKind>, deliver: Deliver) -> Result<Self> {
@@ -54,8 +47,8 @@ impl Subscription {
             // After a `fork`, these would be the parent's signals.
             PENDING.iter().for_each(|pending| pending.store(false, Ordering::Relaxed));
             // SAFETY: nothing in this process uses the semaphore until `STARTED` says so.
-            unsafe { libc::sem_init(SEMAPHORE.0.get().cast(), 0, 0) };
-            mask::with_signals_blocked(|| threads::spawn("signals", forward_signals))?;
+            unsafe { semaphore::set_up() }?;
+            sys::with_signals_blocked(|| threads::spawn("signals", forward_signals))?;
             STARTED.get_or_init(|| ());
         }
         for (done, &kind) in kinds.iter().enumerate() {
@@ -112,9 +105,9 @@ fn exchange(kind: SignalKind, action: &libc::sigaction) -> Result<libc::sigactio
 }
 
 extern "C" fn on_signal(number: c_int) {
+    let errno = errno::errno();
     // SAFETY: each call is safe in a handler, and `STARTED` shows that the semaphore is set up.
     unsafe {
-        let errno = *libc::__errno_location();
         if STARTED.get().is_none() {
             // The child of a `fork` has no forwarding thread. Take the default action, so that
             // Ctrl-C still ends it.
@@ -123,16 +116,16 @@ extern "C" fn on_signal(number: c_int) {
         } else if let Some(pending) = PENDING.get(number as usize)
             && !pending.swap(true, Ordering::AcqRel)
         {
-            libc::sem_post(SEMAPHORE.0.get().cast());
+            semaphore::post();
         }
-        *libc::__errno_location() = errno;
     }
+    errno::set_errno(errno);
 }
 
 fn forward_signals() {
     loop {
         // SAFETY: the semaphore was set up before this thread started.
-        unsafe { libc::sem_wait(SEMAPHORE.0.get().cast()) };
+        unsafe { semaphore::wait() };
         for (number, pending) in (0..).zip(&PENDING) {
             if pending.swap(false, Ordering::AcqRel) {
                 let kind = SignalKind::from_raw(number);

@@ -1,0 +1,148 @@
+//! A file of Windows. Every call is made on a helper thread.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::windows::fs::FileExt;
+use std::os::windows::io::{AsRawHandle, HandleOrInvalid, HandleOrNull, OwnedHandle};
+use std::sync::Mutex;
+
+use cokern::kernel::Wait;
+use cokern::net::Socket;
+use cokern::{Cx, Result};
+use windows_sys::Win32::Storage::FileSystem::{
+    FILE_FLAG_BACKUP_SEMANTICS, FILE_GENERIC_WRITE, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, FILE_TYPE_DISK, GetFileType, ReOpenFile,
+};
+use windows_sys::Win32::System::IO::CancelSynchronousIo;
+use windows_sys::Win32::System::Threading::{GetCurrentThreadId, OpenThread, THREAD_TERMINATE};
+
+use super::on_helper;
+use crate::blocking::run_interruptible;
+use crate::file_operation::FileOperation;
+use crate::sync::lock;
+
+#[derive(Debug)]
+pub(in crate::fs) struct SystemFile {
+    pub(in crate::fs) file: File,
+    /// It is on a disk.
+    pub(in crate::fs) is_stored: bool,
+    /// Held by each call on a stored file, since one at an offset moves the position until it has put
+    /// that back. Windows makes the calls on a handle one at a time anyway.
+    position: Mutex<()>,
+}
+
+pub(super) struct Opened(SystemFile);
+
+impl Opened {
+    pub(super) fn new(file: File) -> Self {
+        // SAFETY: the handle is open.
+        let is_stored = unsafe { GetFileType(file.as_raw_handle()) } == FILE_TYPE_DISK;
+        Self(SystemFile { file, is_stored, position: Mutex::default() })
+    }
+
+    pub(super) fn into_file(self, _: &Cx, _is_own: bool) -> SystemFile {
+        self.0
+    }
+}
+
+impl SystemFile {
+    pub(in crate::fs) fn stream(&self) -> Option<&Socket> {
+        None
+    }
+
+    pub(in crate::fs) fn seek(&self, to: SeekFrom) -> impl FnOnce() -> io::Result<u64> + Send {
+        move || {
+            let _position = lock(&self.position);
+            (&self.file).seek(to)
+        }
+    }
+
+    #[track_caller]
+    pub(in crate::fs) fn perform(&self, cx: &Cx, operation: FileOperation<'_>) -> Result<usize> {
+        match operation {
+            FileOperation::Read { buffer, offset: None } if !self.is_stored => {
+                self.read_from_peer(cx, buffer)
+            }
+            _ => on_helper(cx, operation, |operation| self.call(operation)),
+        }
+    }
+
+    fn call(&self, operation: FileOperation<'_>) -> io::Result<usize> {
+        let (mut file, _position) = (&self.file, self.is_stored.then(|| lock(&self.position)));
+        match operation {
+            FileOperation::Read { buffer, offset: None } => file.read(buffer),
+            FileOperation::Write { buffer, offset: None } => file.write(buffer),
+            FileOperation::Read { buffer, offset: Some(offset) } => {
+                keeping_position(file, || file.seek_read(buffer, offset))
+            }
+            FileOperation::Write { buffer, offset: Some(offset) } => {
+                keeping_position(file, || file.seek_write(buffer, offset))
+            }
+            FileOperation::Sync { .. } => sync(file).map(|()| 0),
+        }
+    }
+
+    /// Reads a pipe or a console. If the task gives up, the helper's call is cancelled.
+    #[track_caller]
+    fn read_from_peer(&self, cx: &Cx, buffer: &mut [u8]) -> Result<usize> {
+        // The helper, for as long as it is in this read and in no other work.
+        let reader = Mutex::new(None);
+        let read = || {
+            *lock(&reader) = Some(current_thread()?);
+            let outcome = (&self.file).read(buffer);
+            *lock(&reader) = None;
+            outcome
+        };
+        let interrupt = || {
+            if let Some(thread) = &*lock(&reader) {
+                // SAFETY: the handle is open.
+                unsafe { CancelSynchronousIo(thread.as_raw_handle()) };
+            }
+        };
+        match run_interruptible(cx, Wait::new("File::read"), read, interrupt)? {
+            (Ok(count @ 1..), _) => Ok(count),
+            (outcome, waited) => waited.and_then(|()| Ok(outcome?)),
+        }
+    }
+}
+
+/// A handle through which another thread can cancel this one's call.
+fn current_thread() -> io::Result<OwnedHandle> {
+    // SAFETY: the handle is new, or null.
+    let handle = unsafe {
+        HandleOrNull::from_raw_handle(OpenThread(THREAD_TERMINATE, 0, GetCurrentThreadId()))
+    };
+    handle.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+fn keeping_position(
+    mut file: &File,
+    call: impl FnOnce() -> io::Result<usize>,
+) -> io::Result<usize> {
+    let position = file.stream_position()?;
+    let outcome = call();
+    file.seek(SeekFrom::Start(position)).and(outcome)
+}
+
+/// Windows syncs only through a handle that may write, which that of a directory is not.
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+            let (handle, flags) = (file.as_raw_handle(), FILE_FLAG_BACKUP_SEMANTICS);
+            // SAFETY: the first handle is open, and the second is new, or invalid.
+            let writable = unsafe {
+                HandleOrInvalid::from_raw_handle(ReOpenFile(
+                    handle,
+                    FILE_GENERIC_WRITE,
+                    sharing,
+                    flags,
+                ))
+            };
+            File::from(OwnedHandle::try_from(writable).or(Err(error))?).sync_all()
+        }
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,32 @@
+//! cokern's portable backend: epoll on Linux, kqueue on macOS and the BSDs, and a completion port on
+//! Windows, all through the crate `polling`.
+//!
+//! ```
+//! use cokern::net::{TcpListener, TcpStream};
+//!
+//! let greeting = cokern_polling::run(|cx| -> cokern::Result<[u8; 5]> {
+//!     let listener = TcpListener::bind(cx, "127.0.0.1:0")?;
+//!     TcpStream::connect(cx, listener.local_addr()?)?.write_all(b"hello")?;
+//!     let mut greeting = [0; 5];
+//!     listener.accept()?.0.read_exact(&mut greeting)?;
+//!     Ok(greeting)
+//! })??;
+//! assert_eq!(&greeting, b"hello");
+//! # Ok::<(), cokern::Failure>(())
+//! ```
+
+mod poller;
+mod registry;
+
+use cokern::{Cx, Failure};
+pub use poller::Polling;
+
+/// Runs `main` as a task on this thread, with a stack of 8 MiB, and returns its result. Tasks that
+/// are left then are cancelled, and run to their end.
+///
+/// # Errors
+/// If the poller or the task cannot be made, `main` panics, or tasks are stuck, before or after
+/// its end.
+pub fn run<T: 'static>(main: impl FnOnce(&Cx) -> T + 'static) -> Result<T, Failure> {
+    cokern_os::backend::run(Polling::new()?, main)
+}
