@@ -101,8 +101,18 @@ fn without_shadow_stack(flag: &str) -> Option<String> {
 fn switch(target: &str) -> &'static str {
     let cortex_m = ["thumbv6m", "thumbv7m", "thumbv7em", "thumbv8"];
     let width = var("CARGO_CFG_TARGET_POINTER_WIDTH");
+    let is_windows = is_set("CARGO_CFG_WINDOWS");
     match (var("CARGO_CFG_TARGET_ARCH").as_str(), width.as_str()) {
-        _ if is_set("CARGO_CFG_WINDOWS") => panic!("cokern cannot switch stacks on Windows"),
+        ("x86_64", "64") if is_windows => "x86_64",
+        _ if is_windows => panic!(
+            "cokern cannot switch stacks on {target}: on Windows it supports only x86-64. Build with \
+             `--target x86_64-pc-windows-msvc`, which Windows 11 on Arm runs too"
+        ),
+        _ if target.starts_with("arm64e-") => {
+            panic!(
+                "cokern cannot switch stacks on {target}, which signs code pointers: use aarch64"
+            )
+        }
         _ if is_set("CARGO_CFG_COKERN_UCONTEXT") => fallback(target),
         ("x86_64", "64") => "x86_64",
         ("x86", _) => "x86",

@@ -24,15 +24,14 @@
 //!
 //! # Features
 //!
-//! All are off by default; backends turn on what they need. With a poller of your own on Linux, turn
-//! on `std` and `libc`.
+//! All are off by default; backends turn on what they need. With a poller of your own, turn on `std`.
 //!
 //! | feature | adds |
 //! |---|---|
 //! | `alloc` | Kernels on the heap, and whatever has no fixed size. |
 //! | `std` | Catching panics, unwinding dropped coroutines, the `std::io` traits, `ThreadBound`, reports on standard error, and `tracing` spans that stay with their task. |
 //! | `anyhow` | `?` turns a [`Rejected`] into an `anyhow::Error`. `std` turns this on. |
-//! | `libc` | Mapped, pooled and guarded stacks, on Linux. |
+//! | `libc` | Mapped, pooled and guarded stacks, on Unix and Windows. `std` turns this on. |
 //! | `defmt` | `defmt::Format` for errors, instants and dumps. |
 //! | `tracing` | A listener that reports to the `tracing` crate. |
 //! | `asan`, `tsan`, `valgrind` | Annotations that let those tools follow stacks and switches. |

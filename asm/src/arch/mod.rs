@@ -8,8 +8,11 @@
 #[cfg_attr(switch = "riscv", path = "riscv.rs")]
 #[cfg_attr(switch = "ucontext", path = "ucontext.rs")]
 #[cfg_attr(switch = "x86", path = "x86.rs")]
-#[cfg_attr(switch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(all(switch = "x86_64", not(windows)), path = "x86_64.rs")]
+#[cfg_attr(all(switch = "x86_64", windows), path = "x86_64_windows.rs")]
 mod native;
+#[cfg(switch = "x86_64")]
+mod x86_64_hints;
 
 #[cfg(all(switch = "x86_64", not(annotated)))]
 pub(crate) use native::switch_sharing;
@@ -17,6 +20,8 @@ pub(crate) use native::switch_sharing;
 pub(crate) use native::switch_siblings;
 pub(crate) use native::{FRAME_BIAS, first_frame, switch};
 pub use native::{STACK_ALIGN, prefetch, stack_pointer};
+#[cfg(windows)]
+pub(crate) use native::{set_growth, stack_limit};
 
 /// The bytes that every stack loses to the switch, beyond a few words.
 pub const STACK_OVERHEAD: usize = if cfg!(switch = "ucontext") { 12 * 1024 } else { 0 };
@@ -24,7 +29,7 @@ pub const STACK_OVERHEAD: usize = if cfg!(switch = "ucontext") { 12 * 1024 } els
 /// A dummy saved context. Its resume address is null, which ends a backtrace.
 #[inline]
 pub(crate) fn detached() -> *mut u8 {
-    static FRAME: [usize; 4] = [0; 4];
+    static FRAME: [usize; if cfg!(windows) { 8 } else { 4 }] = [0; _];
     FRAME.as_ptr().cast_mut().cast::<u8>().wrapping_add(FRAME_BIAS)
 }
 

@@ -31,6 +31,7 @@
 use core::arch::{asm, naked_asm};
 use core::ops::Range;
 
+pub use super::x86_64_hints::{prefetch, stack_pointer};
 use crate::Entry;
 
 /// The alignment that the top of a stack needs.
@@ -142,20 +143,4 @@ pub(crate) unsafe fn switch_sharing(
     // SAFETY: as in `switch`. The context that continues this one has the same value in r15. That
     // holds for `root` too, since r15 is callee-saved and so survives the entry.
     unsafe { switch!(save, to, message, in("r15") shared) }
-}
-
-/// An address in the caller's stack frame.
-#[inline(always)]
-pub fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: only reads a register.
-    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer
-}
-
-/// Hints that the cache line at `address` is needed soon. Any address will do.
-#[inline(always)]
-pub fn prefetch(address: usize) {
-    // SAFETY: a prefetch never faults.
-    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
 }

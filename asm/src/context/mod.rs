@@ -4,12 +4,16 @@
 
 #[cfg(annotated)]
 mod annotate;
+#[cfg(windows)]
+mod growth;
 
 use core::cell::Cell;
 use core::ops::Range;
 use core::ptr;
 
 use crate::arch;
+#[cfg(windows)]
+pub use growth::Growth;
 
 /// The function at the bottom of a stack. It gets the first switch's message and the `data` given
 /// to [`Context::prepare`]. When it returns, its [`Parent`] continues with a null message.

@@ -49,7 +49,6 @@ impl SimulatedRun {
     }
 
     /// Writes how to repeat the run. It is safe in a signal handler, once a task has run.
-    #[cfg(feature = "libc")]
     pub(crate) fn describe(self, out: &mut dyn fmt::Write) -> fmt::Result {
         match self.seed {
             Some(seed) => writeln!(

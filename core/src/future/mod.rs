@@ -1,14 +1,14 @@
 //! Futures, both ways: a task can wait for one, and an executor can run blocking-style code.
 
 mod block_on;
-#[cfg(all(feature = "std", feature = "libc"))]
+#[cfg(feature = "std")]
 mod from_fn;
 
 use core::future::poll_fn;
 use core::task::Poll;
 use core::time::Duration;
 
-#[cfg(all(feature = "std", feature = "libc"))]
+#[cfg(feature = "std")]
 pub use from_fn::from_fn;
 
 use crate::base::Result;

@@ -45,7 +45,7 @@ impl Flow {
             (&raw mut (*raw).parent).write(Parent::detached());
             (&raw mut (*raw).suspend_limit).write(Cell::new((*raw).header.high().addr()));
             (&raw mut (*raw).outer).write(Cell::new(None));
-            (*raw).context.prepare(frames, &(*raw).parent, entry, raw.cast());
+            (*raw).header.prepare(&(*raw).context, frames, &(*raw).parent, entry, raw.cast());
         }
         flow
     }

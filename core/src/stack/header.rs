@@ -15,6 +15,8 @@
 
 #[cfg(feature = "libc")]
 mod binding;
+#[cfg(all(feature = "libc", windows))]
+mod growth;
 
 use core::alloc::Layout;
 use core::any::Any;
@@ -23,7 +25,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 use core::{slice, str};
 
-use cokern_asm::STACK_ALIGN;
+use cokern_asm::{Context, Entry, Parent, STACK_ALIGN};
 
 use super::{Guard, MAX_NAME, NotedGuard};
 use crate::base::unwind::Outcome;
@@ -208,10 +210,7 @@ impl Header {
     ) -> Option<std::vec::Vec<u8>> {
         let length =
             *bytes(address.wrapping_add(core::mem::offset_of!(Self, name_length)), 1)?.first()?;
-        #[cfg(feature = "libc")]
         let area = word(address.wrapping_add(core::mem::offset_of!(Self, area)))?;
-        #[cfg(not(feature = "libc"))]
-        let area = word(address.wrapping_add(core::mem::offset_of!(Self, high)))?;
         bytes(area.wrapping_sub(length.into()), length.into())
     }
 
@@ -226,6 +225,9 @@ impl Header {
     /// Sets memory aside in the area.
     pub(crate) unsafe fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
         let place = self.below_top(layout.size(), layout.align()).ok_or(Error::StackTooSmall)?;
+        // SAFETY: as the caller promises.
+        #[cfg(all(feature = "libc", windows))]
+        unsafe { self.commit_from(place) }?;
         let reserved = u16::try_from(self.area().addr() - place.addr());
         self.reserved.set(reserved.map_err(|_| Error::StackTooSmall)?);
         NonNull::new(place).ok_or(Error::StackTooSmall)
@@ -266,10 +268,34 @@ impl Header {
         let (size, align) = Self::payload_layout::<F, T>();
         let align = align.max(STACK_ALIGN);
         let end = self.below_top(size, align).ok_or(Error::StackTooSmall)?;
+        // SAFETY: it only commits more of a stack that is about to be used.
+        #[cfg(all(feature = "libc", windows))]
+        unsafe { self.commit_from(end) }?;
         #[cfg(feature = "libc")]
         self.kib_above_frames
             .set((self.high().addr() - end.addr()).div_ceil(1024).try_into().unwrap_or(u16::MAX));
         Ok(self.low()..end)
+    }
+
+    /// [`Context::prepare`] on this stack.
+    ///
+    /// # Safety
+    /// As for that. `frames` came from this header.
+    #[inline(always)]
+    pub(crate) unsafe fn prepare(
+        &self,
+        context: &Context,
+        frames: Range<*mut u8>,
+        parent: &Parent,
+        entry: Entry,
+        data: *mut (),
+    ) {
+        // SAFETY: as the caller promises. A mapped stack keeps its record while it is in use.
+        unsafe {
+            context.prepare(frames, parent, entry, data);
+            #[cfg(all(feature = "libc", windows))]
+            self.growth().inspect(|growth| context.set_growth(growth));
+        }
     }
 
     #[inline]
@@ -313,13 +339,16 @@ impl Header {
     }
 
     /// Fills the stack with a pattern.
-    pub(crate) unsafe fn paint(&self) {
+    pub(crate) unsafe fn paint(&self) -> Result<()> {
         let words = self.words();
         // SAFETY: the stack is unused, and its bounds are aligned.
         unsafe {
+            #[cfg(all(feature = "libc", windows))]
+            self.commit_from(self.low())?;
             words.start.write_bytes(PAINT as u8, words.end.offset_from_unsigned(words.start))
         };
         self.marks.set(self.marks.get() | Marks::PAINTED);
+        Ok(())
     }
 
     /// The most bytes ever in use, if the stack was painted.

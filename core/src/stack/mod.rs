@@ -1,7 +1,7 @@
 //! Stacks: where they come from, and what guards them.
 //!
-//! A [`Stack`] is either *mapped* by cokern, with the `libc` feature, or *lent* by the caller. A
-//! mapped stack has guard pages below it. A lent one needs a [`Guard`].
+//! A [`Stack`] is either *mapped* by cokern, with the `std` or `libc` feature, or *lent* by the
+//! caller. A mapped stack has guard pages below it. A lent one needs a [`Guard`].
 
 mod block;
 mod flow;
@@ -24,11 +24,17 @@ use header::Origin;
 pub(crate) use header::{Header, Role};
 pub(crate) use lent::StoragePool;
 pub use lent::TaskStorage;
-#[cfg(feature = "libc")]
-pub use mapped::use_plain_guards;
+#[cfg(all(feature = "libc", target_os = "linux"))]
+#[doc(hidden)]
+pub use mapped::exchange_fault_action;
 #[cfg(feature = "libc")]
 #[doc(hidden)]
-pub use mapped::{Bounds, bounds_holding, exchange_fault_action, use_c_stacks};
+pub use mapped::use_c_stacks;
+#[cfg(feature = "libc")]
+pub use mapped::use_plain_guards;
+#[cfg(all(feature = "libc", unix))]
+#[doc(hidden)]
+pub use mapped::{Bounds, bounds_holding};
 pub(crate) use options::{Options, stack_options};
 
 /// The size of a mapped stack when none is asked for. Only the pages that are used take memory.

@@ -48,6 +48,8 @@ impl Header {
 
     #[cold]
     fn is_running_inside(&self) -> bool {
+        #[cfg(all(feature = "libc", windows))]
+        self.innermost().abort_if_just_below();
         self.innermost().contains(cokern_asm::stack_pointer())
     }
 

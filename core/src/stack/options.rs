@@ -35,7 +35,7 @@ impl Options<'_> {
                 header.reserve_locals(self.locals)?;
             }
             if self.measure {
-                header.paint();
+                header.paint()?;
             }
         }
         Ok(())

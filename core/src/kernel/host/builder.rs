@@ -123,7 +123,7 @@ impl<P: Poller + 'static> KernelBuilder<P> {
     #[cfg(feature = "alloc")]
     pub fn build(self) -> Kernel<P> {
         use alloc::boxed::Box;
-        #[cfg(feature = "libc")]
+        #[cfg(all(feature = "libc", linux))]
         crate::stack::mapped::prepare_kernel();
         let memory = NonNull::from(Box::leak(Box::<KernelMemory<P>>::new_uninit())).cast();
         // SAFETY: the box is ours until the function frees it.

@@ -72,7 +72,7 @@ impl Scheduler {
         let data = task.as_raw().as_ptr().cast();
         // SAFETY: the loop is saved in `event_loop` whenever a task runs, and neither that nor the
         // control block moves.
-        unsafe { task.context().prepare(frames, &self.event_loop, entry, data) };
+        unsafe { task.header().prepare(task.context(), frames, &self.event_loop, entry, data) };
     }
 
     /// Gives `task` its stack, unless it has one. Only the loop may: it can take system calls, which

@@ -71,7 +71,7 @@ pub(crate) struct Scheduler {
     pub(super) drain: Drain,
     pub(super) listener: Hook<dyn Listener>,
     pub(super) policy: Hook<dyn Policy>,
-    #[cfg(any(feature = "std", feature = "libc"))]
+    #[cfg(feature = "libc")]
     pub(super) has_virtual_clock: bool,
     #[cfg(feature = "libc")]
     pub(super) upkeep: super::upkeep::Upkeep,
@@ -154,7 +154,7 @@ impl Scheduler {
             drain: Drain::new(),
             listener: Hook::none(),
             policy: Hook::none(),
-            #[cfg(any(feature = "std", feature = "libc"))]
+            #[cfg(feature = "libc")]
             has_virtual_clock: false,
             #[cfg(feature = "libc")]
             upkeep: super::upkeep::Upkeep::new(),
@@ -181,7 +181,7 @@ impl Scheduler {
         if settings.machine.is_some() {
             self.machine = settings.machine;
         }
-        #[cfg(any(feature = "std", feature = "libc"))]
+        #[cfg(feature = "libc")]
         {
             self.has_virtual_clock = poller.is_virtual();
         }

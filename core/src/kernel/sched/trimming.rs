@@ -155,6 +155,6 @@ unsafe fn trim(task: TaskPtr, discards: &mut Discards) {
     if task.may_trim() && task.header().has_stack() && cokern_asm::STACK_OVERHEAD == 0 {
         let pointer = task.context().stack_pointer();
         // SAFETY: as the caller promises.
-        unsafe { task.header().innermost().discard_below(pointer, discards) };
+        unsafe { task.header().innermost().discard_below(pointer, Some(task.context()), discards) };
     }
 }

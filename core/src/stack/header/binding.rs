@@ -8,6 +8,8 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
+use cokern_asm::Context;
+
 use super::{Header, Marks, Origin};
 use crate::stack::mapped::{BlockSize, Discards, MappedStack, page_size};
 
@@ -85,7 +87,7 @@ impl Header {
         if kib < u16::MAX {
             let below_area = self.high().addr().saturating_sub(usize::from(kib) * 1024 + 1);
             // SAFETY: as the caller promises.
-            unsafe { self.discard_below(below_area, &mut Discards::default()) };
+            unsafe { self.discard_below(below_area, None, &mut Discards::default()) };
         }
     }
 
@@ -99,11 +101,22 @@ impl Header {
     ///
     /// # Safety
     /// If `pointer` is on this stack, nothing below it is in use until `discards` is dropped.
-    pub(crate) unsafe fn discard_below(&self, pointer: usize, discards: &mut Discards) {
+    /// `_stopped` is the context that has stopped there, unless no frame is live.
+    pub(crate) unsafe fn discard_below(
+        &self,
+        pointer: usize,
+        _stopped: Option<&Context>,
+        _discards: &mut Discards,
+    ) {
         let length = self.room_below(pointer).saturating_sub(RED_ZONE) & !(page_size() - 1);
         if self.may_discard() && length > 0 && self.contains(pointer) {
             // SAFETY: as the caller promises. A mapped stack starts at a page.
-            unsafe { discards.add(self.low(), length) };
+            unsafe {
+                #[cfg(unix)]
+                _discards.add(self.low(), length);
+                #[cfg(windows)]
+                self.decommit_below(self.low().add(length), _stopped);
+            }
         }
     }
 }

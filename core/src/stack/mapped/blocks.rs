@@ -11,9 +11,9 @@ use core::ptr::{self, NonNull};
 use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_adapter};
 
 use super::geometry::Geometry;
-use super::pages::page_size;
 use super::slab::Place;
 use super::slabs::Slabs;
+use super::sys::page_size;
 use crate::base::Result;
 use crate::stack::CACHE_LINE;
 

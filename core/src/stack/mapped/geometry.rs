@@ -1,7 +1,7 @@
 //! How the places of a slab are laid out.
 
 use super::c_stacks;
-use super::pages::page_size;
+use super::sys::{self, page_size};
 use crate::base::{Error, Result};
 
 /// Whether Rust touches each page of a large frame, so that none can step over a guard.
@@ -39,6 +39,7 @@ impl Geometry {
         } else {
             size.max(LEAST_UNPROBED_GUARD_BYTES)
         });
+        let guard = usize::max(guard, sys::LEAST_GUARD_BYTES);
         let is_wide = usize::BITS == 64 && c_stacks::are_in_use();
         let guard = if is_wide { guard.max(LEAST_C_GUARD_BYTES) } else { guard };
         // One more page pays for the stack's record and its stagger. An odd number of pages spreads

@@ -3,9 +3,8 @@
 //! Each file uses only those above it.
 //!
 //! ```text
-//! pages       the system calls
+//! sys         what differs by system: reserving, committing and discarding memory
 //! c_stacks    whether the process runs C code on them
-//! executable  whether it needs them to be executable
 //! geometry    how stacks of one size are laid out
 //! slab        one mapping, divided into places: a stack each, or a page of control blocks
 //! slabs       all of them, with reservations
@@ -13,7 +12,7 @@
 //! aged        a list that knows what has lain unused
 //! stack       one stack
 //! overflow    the report of a fault in a guard
-//! fault       the handler of `SIGSEGV`
+//! fault       the handler that catches it, for each system
 //! pool        slabs and blocks under one lock, for the whole process
 //! cache       what one kernel keeps for itself, and uses without a lock
 //! ```
@@ -32,25 +31,29 @@ mod aged;
 mod blocks;
 pub(super) mod c_stacks;
 mod cache;
-mod executable;
 mod fault;
 mod geometry;
 mod overflow;
-mod pages;
 mod pool;
 mod slab;
 mod slabs;
 mod stack;
+mod sys;
 
 pub(super) use blocks::BlockSize;
 pub(crate) use blocks::SMALLEST_BLOCK;
 pub use c_stacks::use_c_stacks;
 pub(crate) use cache::Cache;
+#[cfg(target_os = "linux")]
 pub use fault::exchange_fault_action;
-pub(crate) use pages::Discards;
-pub(super) use pages::page_size;
-pub use pages::use_plain_guards;
+#[cfg(linux)]
 pub(crate) use pool::prepare_kernel;
 pub(super) use pool::{release, take};
 pub(super) use stack::MappedStack;
+#[cfg(unix)]
 pub use stack::{Bounds, bounds_holding};
+pub(crate) use sys::Discards;
+pub(super) use sys::page_size;
+pub use sys::use_plain_guards;
+#[cfg(windows)]
+pub(super) use {overflow::abort_if_in_guard, sys::grow, sys::shrink};

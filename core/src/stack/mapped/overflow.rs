@@ -5,6 +5,7 @@
 use core::fmt::{self, Write};
 
 use super::stack::MappedStack;
+use super::sys;
 use crate::base::Error;
 use crate::stack::{Header, MAX_NAME, Role};
 
@@ -12,11 +13,28 @@ use crate::stack::{Header, MAX_NAME, Role};
 ///
 /// # Safety
 /// The calling thread has just tried to use `address`.
-pub(super) unsafe fn abort_if_in_guard(address: usize) {
+pub(in crate::stack) unsafe fn abort_if_in_guard(address: usize) {
     if let Some((header, size)) = MappedStack::guarding(address) {
         // SAFETY: a stack's user is valid while code runs on it.
         report_overflow(unsafe { &*header }, size);
     }
+}
+
+/// Reports that Windows could not grow a stack to `address`, and aborts, if that is a mapped one.
+///
+/// # Safety
+/// `pointer` is the calling thread's stack pointer.
+#[cfg(windows)]
+pub(super) unsafe fn abort_if_exhausted(pointer: usize, address: Option<usize>) {
+    let Some((header, size)) = MappedStack::holding(pointer) else { return };
+    // SAFETY: a stack's user is valid while code runs on it.
+    let header = unsafe { &*header };
+    // The margin allows for a Windows that wants more guard pages than ours has left room for.
+    if address.is_some_and(|address| header.room_below(address) > sys::LEAST_GUARD_BYTES) {
+        let event = format_args!("cannot grow its stack: the system's commit limit is reached");
+        abort("out of memory", header, event)
+    }
+    report_overflow(header, size)
 }
 
 /// Not inlined, so that other faults need no room for the message on a small signal stack.
@@ -28,7 +46,8 @@ fn report_overflow(header: &Header, size: usize) -> ! {
 }
 
 pub(super) fn report_no_stack(header: &Header, error: Error) -> ! {
-    abort("no stack", header, format_args!("cannot start, since its guard was refused: {error}"))
+    let what = if cfg!(windows) { "first page" } else { "guard" };
+    abort("no stack", header, format_args!("cannot start, since its {what} was refused: {error}"))
 }
 
 /// Safe in a signal handler.
@@ -42,18 +61,12 @@ fn abort(topic: &str, header: &Header, event: fmt::Arguments<'_>) -> ! {
     // Escaping makes at most six bytes of one.
     let mut message = heapless::String::<{ MAX_NAME * 6 + 256 }>::new();
     let _ = writeln!(message, "\ncokern: {topic}: {who} '{}' {event}", name.escape_debug());
-    write_to_stderr(&message);
+    sys::write_to_stderr(&message);
     #[cfg(feature = "std")]
     if let Some(run) = crate::base::SimulatedRun::current() {
         message.clear();
         let _ = run.describe(&mut message);
-        write_to_stderr(&message);
+        sys::write_to_stderr(&message);
     }
-    // SAFETY: it is safe in a signal handler.
-    unsafe { libc::abort() }
-}
-
-fn write_to_stderr(text: &str) {
-    // SAFETY: it is safe in a signal handler, and the buffer is valid.
-    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
+    sys::abort()
 }

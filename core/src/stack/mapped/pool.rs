@@ -15,11 +15,10 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::blocks::{BlockSize, Blocks};
 use super::geometry::Geometry;
-use super::slab::Slab;
 use super::slabs::Slabs;
 use super::stack::MappedStack;
-use super::{c_stacks, executable, fault};
-use crate::base::{Error, Result, atomic};
+use super::{c_stacks, fault, sys};
+use crate::base::{Result, atomic};
 
 pub(super) const MOST_DIRTY_PLACES: usize = 128;
 const MOST_DIRTY_BYTES: usize = 32 << 20;
@@ -156,23 +155,25 @@ pub(super) fn prepare_thread() -> Result<()> {
     // Not a `Once`, for which a library's constructor could wait with the loader's lock.
     if !PROCESS_IS_PREPARED.load(Acquire) {
         guard_forks()?;
-        fault::install_once();
-        executable::check_loaded_objects();
+        fault::prepare_process();
+        #[cfg(linux)]
+        sys::executable::check_loaded_objects();
         PROCESS_IS_PREPARED.store(true, Release);
     }
-    fault::provide_signal_stack()
+    fault::prepare_thread()
 }
 
 /// Call it for each new kernel. A C program may have loaded libraries and installed handlers since
 /// the last one.
+#[cfg(linux)]
 pub(crate) fn prepare_kernel() {
     static ALL_ARE_EXECUTABLE: AtomicBool = AtomicBool::new(false);
     if c_stacks::are_in_use() && guard_forks().is_ok() {
         fault::install();
-        if executable::check_loaded_objects() && !ALL_ARE_EXECUTABLE.swap(true, Relaxed) {
+        if sys::executable::check_loaded_objects() && !ALL_ARE_EXECUTABLE.swap(true, Relaxed) {
             let _pool = lock();
             // SAFETY: slabs are mapped and unmapped only under the lock.
-            unsafe { Slab::make_all_executable() };
+            unsafe { super::slab::Slab::make_all_executable() };
         }
     }
 }
@@ -188,11 +189,6 @@ fn guard_forks() -> Result<()> {
         // SAFETY: libc calls this after `before`, on the same thread.
         unsafe { POOL.force_unlock() }
     }
-    // SAFETY: the handlers are plain functions.
-    let register = || match unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) }
-    {
-        0 => Ok(()),
-        code => Err(Error::from_errno(code)),
-    };
-    REGISTERED.try_call_once(register).copied()
+    // SAFETY: `after` needs only that `before` has been called.
+    REGISTERED.try_call_once(|| unsafe { sys::around_fork(before, after) }).copied()
 }

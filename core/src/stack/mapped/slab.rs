@@ -18,9 +18,8 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use intrusive_collections::{LinkedListLink, intrusive_adapter};
 
-use super::executable;
 use super::geometry::Geometry;
-use super::pages::{self, page_size};
+use super::sys::{self, page_size};
 use crate::base::{Error, Result};
 
 /// A set of places, a bit for each.
@@ -41,8 +40,10 @@ pub(super) struct Slab {
     to_clean: LinkedListLink,
     free: Cell<Places>,
     dirty: Cell<Places>,
-    guarded: Cell<Places>,
-    has_markers: Cell<bool>,
+    /// Usable, and guarded if they are stacks.
+    committed: Cell<Places>,
+    /// Whether places are committed only as they are taken.
+    commits_late: Cell<bool>,
 }
 
 intrusive_adapter!(pub(super) InClass = &'static Slab: Slab { in_class => LinkedListLink });
@@ -90,7 +91,7 @@ impl Taken {
         let Self { slab, places, are_dirty } = self;
         if !are_dirty && places.count_ones() > 1 {
             let top_page = slab.geometry.stride - page_size();
-            pages::populate(slab.starts(places).map(|start| start.wrapping_add(top_page)));
+            sys::populate(slab.starts(places).map(|start| start.wrapping_add(top_page)));
         }
         slab.starts(places).map(move |start| Place { slab, start })
     }
@@ -125,8 +126,8 @@ impl Slab {
             to_clean: LinkedListLink::new(),
             free: Cell::new(0),
             dirty: Cell::new(0),
-            guarded: Cell::new(0),
-            has_markers: Cell::new(false),
+            committed: Cell::new(0),
+            commits_late: Cell::new(false),
         })?;
         NEWEST.store(ptr::from_ref(slab).cast_mut(), Release);
         Ok(slab)
@@ -156,6 +157,7 @@ impl Slab {
     ///
     /// # Safety
     /// It is neither mapped nor unmapped meanwhile.
+    #[cfg(linux)]
     pub(super) unsafe fn make_executable(&self) -> bool {
         let (start, Geometry { guard, stride, .. }) = (self.start.load(Acquire), self.geometry);
         if start.is_null() || guard == 0 {
@@ -164,16 +166,17 @@ impl Slab {
         // SAFETY: the ranges are mapped, and hold no plain guard.
         unsafe {
             // One call leaves the mapping whole.
-            if pages::has_only_markers() {
-                return pages::make_executable(start, self.count() * stride);
+            if sys::has_only_markers() {
+                return sys::make_executable(start, self.count() * stride);
             }
             (0..self.count()).all(|index| {
-                pages::make_executable(start.add(index * stride + guard), stride - guard)
+                sys::make_executable(start.add(index * stride + guard), stride - guard)
             })
         }
     }
 
     /// [`Slab::make_executable`] for every slab.
+    #[cfg(linux)]
     pub(super) unsafe fn make_all_executable() {
         // SAFETY: as the caller promises.
         Self::all().for_each(|slab| _ = unsafe { slab.make_executable() });
@@ -216,28 +219,25 @@ impl Slab {
         let Geometry { guard, stride, .. } = self.geometry;
         let mut count = wanted.min(self.geometry.most_places()).clamp(1, Places::BITS as usize);
         let start = loop {
-            match pages::map(count * stride) {
+            match sys::reserve(count * stride) {
                 Err(Error::OutOfMemory) if count > 1 => count /= 2,
                 mapped => break mapped?.as_ptr(),
             }
         };
         // SAFETY: the mapping is new. What is cut off from it is never used.
         unsafe {
-            if guard > 0 && executable::is_requested() {
-                pages::make_executable(start, count * stride);
-            }
-            self.has_markers.set(guard > 0 && pages::takes_markers(start));
+            self.commits_late.set(sys::prepare(start, count * stride, guard > 0));
             // The system may refuse a plain guard, so a place counts only once it has one.
-            let plain = if guard > 0 && !self.has_markers.get() { count } else { 0 };
+            let plain = if guard > 0 && !self.commits_late.get() { count } else { 0 };
             let refused =
-                |index| Some((index, pages::guard(start.add(index * stride), guard).err()?));
+                |index| Some((index, sys::commit(start.add(index * stride), guard, stride).err()?));
             if let Some((index, error)) = (0..plain).find_map(refused) {
-                pages::unmap(start.add(index * stride), (count - index) * stride);
+                sys::release(start.add(index * stride), (count - index) * stride);
                 count = Some(index).filter(|&index| index > 0).ok_or(error)?;
             }
         }
         self.free.set(run(0, count));
-        self.guarded.set(if self.has_markers.get() { 0 } else { run(0, count) });
+        self.committed.set(if self.commits_late.get() { 0 } else { run(0, count) });
         self.count.store(count, Release);
         self.start.store(start, Release);
         Ok(())
@@ -251,7 +251,7 @@ impl Slab {
         let start = self.start.swap(ptr::null_mut(), SeqCst);
         // SAFETY: as the caller promises, and a later reader finds that it is not mapped.
         let gone = self.readers.load(SeqCst) == 0
-            && unsafe { pages::unmap(start, self.count() * self.geometry.stride) };
+            && unsafe { sys::release(start, self.count() * self.geometry.stride) };
         if gone {
             self.free.set(0);
             self.dirty.set(0);
@@ -265,13 +265,12 @@ impl Slab {
     pub(super) fn take(&'static self, most: usize) -> Result<Taken> {
         let are_dirty = self.dirty.get() != 0;
         let choice = indices(if are_dirty { self.dirty.get() } else { self.free.get() });
-        let places: Places = choice.take(most.min(pages::BATCH)).map(|index| 1 << index).sum();
-        if places & !self.guarded.get() != 0 {
+        let places: Places = choice.take(most.min(sys::BATCH)).map(|index| 1 << index).sum();
+        if places & !self.committed.get() != 0 {
+            let Geometry { guard, stride, .. } = self.geometry;
             // SAFETY: the places are free.
-            unsafe {
-                pages::guard_all(self.starts(places & !self.guarded.get()), self.geometry.guard)
-            }?;
-            self.guarded.update(|guarded| guarded | places);
+            unsafe { sys::commit_all(self.starts(places & !self.committed.get()), guard, stride) }?;
+            self.committed.update(|committed| committed | places);
         }
         self.free.update(|free| free & !places);
         self.dirty.update(|dirty| dirty & !places);
@@ -286,26 +285,21 @@ impl Slab {
         self.dirty.update(|dirty| dirty | place);
     }
 
-    /// Gives the pages of its dirty places back, with one call for each run of free places.
+    /// Gives the pages of its dirty places back, with one call for each run of free places if
+    /// the system allows that.
     pub(super) fn clean(&self) {
-        let page_table_spans = page_size() * (page_size() / size_of::<usize>());
-        let free = self.free.get();
-        for first in indices(free & !(free << 1)) {
-            let count = (free >> first).trailing_ones() as usize;
-            if run(first, count) & self.dirty.get() == 0 {
-                continue;
-            }
-            let (start, length) = (self.start_of(first), count * self.geometry.stride);
-            // SAFETY: the places are free, and `take` makes the guards again.
-            unsafe {
-                // Markers live in page tables, which Linux can free only once they are empty.
-                if self.has_markers.get() && length >= page_table_spans {
-                    self.guarded.update(|guarded| guarded & !run(first, count));
-                    pages::unguard(start, length);
-                }
-                pages::discard(start, length);
+        let Geometry { guard, stride, .. } = self.geometry;
+        let (dirty, free) = (self.dirty.take(), self.free.get());
+        let has_runs = sys::DISCARDS_RUNS || guard == 0;
+        for first in indices(if has_runs { free & !(free << 1) } else { dirty }) {
+            let count = if has_runs { (free >> first).trailing_ones() as usize } else { 1 };
+            let (start, commits_late) = (self.start_of(first), self.commits_late.get());
+            if run(first, count) & dirty != 0
+                // SAFETY: the places are free, and `take` commits them again if need be.
+                && unsafe { sys::discard_places(start, count * stride, guard, commits_late) }
+            {
+                self.committed.update(|committed| committed & !run(first, count));
             }
         }
-        self.dirty.set(0);
     }
 }

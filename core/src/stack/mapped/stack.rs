@@ -28,6 +28,8 @@ struct Record {
     low: *mut u8,
     size: usize,
     slab: &'static Slab,
+    #[cfg(windows)]
+    growth: cokern_asm::Growth,
 }
 
 impl Record {
@@ -36,7 +38,7 @@ impl Record {
         start.wrapping_add(slab.geometry.stride - stagger - size_of::<Self>()).cast()
     }
 
-    /// The user of the stack at `place`, which may be free, or another thread's.
+    /// The user of the stack at `place`, which may be another thread's or, on Unix, free.
     fn user_of(place: Place) -> Option<*const Header> {
         // SAFETY: the place is mapped, and a record has no user unless its stack is in use. Being
         // volatile, the read yields whatever the memory holds.
@@ -60,7 +62,19 @@ impl MappedStack {
             (Link::new(), Cell::new(ptr::null()), place.start.wrapping_add(guard));
         // SAFETY: the record lies within the place.
         unsafe {
-            record.write(Record { link, user, low, size, slab: place.slab });
+            record.write(Record {
+                link,
+                user,
+                low,
+                size,
+                slab: place.slab,
+                // A dirty place is committed as far as its last use left it. Any other is all zeros.
+                #[cfg(windows)]
+                growth: {
+                    let end = place.start.add(place.slab.geometry.stride);
+                    super::sys::growth(low, end, (*record).growth.limit.get())
+                },
+            });
             Self(NonNull::new_unchecked(record))
         }
     }
@@ -97,6 +111,15 @@ impl MappedStack {
         stack
     }
 
+    /// # Safety
+    /// `high` is the upper bound from [`MappedStack::give_to`], and the stack is in use during `'a`.
+    #[cfg(windows)]
+    #[inline(always)]
+    pub(in crate::stack) unsafe fn growth<'a>(high: *mut u8) -> &'a cokern_asm::Growth {
+        // SAFETY: as the caller promises.
+        unsafe { &(*high.cast::<Record>()).growth }
+    }
+
     pub(super) fn into_place(self) -> Place {
         let &Record { slab, low, .. } = self.record();
         Place { slab, start: low.wrapping_sub(slab.geometry.guard) }
@@ -107,9 +130,17 @@ impl MappedStack {
         let place = Slab::holding(address).filter(|place| place.guard().contains(&address))?;
         Some((Record::user_of(place)?, place.slab.geometry.size))
     }
+
+    /// The same for the stack or guard on which the caller has its stack `pointer`.
+    #[cfg(windows)]
+    pub(super) fn holding(pointer: usize) -> Option<(*const Header, usize)> {
+        let place = Slab::holding(pointer)?;
+        Some((Record::user_of(place)?, place.slab.geometry.size))
+    }
 }
 
 /// Where a mapped stack lies, in whole pages.
+#[cfg(unix)]
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bounds {
@@ -120,6 +151,7 @@ pub struct Bounds {
 }
 
 /// The mapped stack in use that holds `address`, on any thread. Safe in a signal handler.
+#[cfg(unix)]
 #[doc(hidden)]
 pub fn bounds_holding(address: usize) -> Option<Bounds> {
     let place = Slab::holding(address).filter(|place| !place.guard().contains(&address))?;

@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
-use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
-use std::{env, fs, mem, thread};
+use std::{env, mem, thread};
 
 use super::replay::{self, Replay};
 use super::replay_file;
@@ -108,10 +107,21 @@ fn cargo_command(program: &Path) -> Option<Vec<String>> {
     };
     let release = folder.ends_with("release") || folder.parent()?.ends_with("release");
     let words = ["cargo", verb].into_iter().chain(release.then_some("--release"));
-    // Cargo does not tell a program its features, so read them from the parent's command line.
-    let parent = fs::read_to_string(format!("/proc/{}/cmdline", parent_id())).unwrap_or_default();
+    let parent = parent_command().unwrap_or_default();
     let words = words.chain(["-p", &package]).chain(target).chain(feature_flags(&parent));
     Some(words.map(String::from).collect())
+}
+
+/// Cargo does not tell a program its features, so they are read from the parent's command line. Only
+/// Linux gives that out as a file.
+fn parent_command() -> Option<String> {
+    cfg_select! {
+        target_os = "linux" => {
+            let parent = std::os::unix::process::parent_id();
+            std::fs::read_to_string(format!("/proc/{parent}/cmdline")).ok()
+        }
+        _ => None,
+    }
 }
 
 /// The feature flags in `command`, a NUL-separated command line, if it is cargo's.

@@ -1,26 +1,26 @@
-//! The `SIGSEGV` handler. It reports overflows, and passes every other fault on to the program's
-//! own action, as if that were still installed.
-//!
-//! Each file uses only those above it.
-//!
-//! ```text
-//! signal_stack  each thread's stack for the handler
-//! action        one of the program's actions, in a cell that needs no lock
-//! frame         Linux's signal frame, and moving it to the interrupted stack
-//! system        the calls that must bypass a libc hook
-//! handler       what happens at a fault
-//! entry         the machine code that Linux calls
-//! install       putting that in front of the program's action
-//! ```
+//! Catching an overflow. Each system's module has `prepare_process`, which installs a handler once,
+//! and `prepare_thread`, which gives that handler room on the calling thread.
 
-mod action;
-mod entry;
-mod frame;
-mod handler;
-mod install;
+#[cfg(unix)]
 mod signal_stack;
-mod system;
 
-pub use install::exchange_fault_action;
-pub(super) use install::{install, install_once};
-pub(super) use signal_stack::provide_signal_stack;
+#[cfg(unix)]
+pub(super) use signal_stack::provide_signal_stack as prepare_thread;
+
+core::cfg_select! {
+    linux => {
+        mod linux;
+        pub use linux::exchange_fault_action;
+        pub(super) use linux::{install, install_once as prepare_process};
+    }
+    unix => {
+        mod unix;
+        #[cfg(target_os = "linux")]
+        pub use unix::exchange_fault_action;
+        pub(super) use unix::prepare_process;
+    }
+    windows => {
+        mod windows;
+        pub(super) use windows::{prepare_process, prepare_thread};
+    }
+}

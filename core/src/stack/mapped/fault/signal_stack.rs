@@ -8,17 +8,18 @@ use core::{mem, ptr};
 use spin::Once;
 
 use crate::base::{Error, Result};
-use crate::stack::mapped::pages;
+use crate::stack::mapped::sys;
 
 /// Room for the largest signal frames, and for other signals' handlers that have `SA_ONSTACK`.
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
-/// The size that Linux is told. It is an unusual one, by which a handler can recognise the stack.
+/// The size that the system is told. It is an unusual one, by which a handler can recognise the stack.
 const DECLARED_BYTES: usize = SIGNAL_STACK_BYTES - 176;
 
 /// Marks a thread that already had a signal stack.
 const FOREIGN: *mut c_void = ptr::without_provenance_mut(1);
 
 /// Whether `stack` is one that the program did not ask for.
+#[cfg(linux)]
 pub(super) fn is_ours(stack: &libc::stack_t) -> bool {
     stack.ss_size == DECLARED_BYTES
 }
@@ -50,7 +51,7 @@ fn create_key() -> Result<libc::pthread_key_t> {
 }
 
 fn signal_stack() -> Result<*mut c_void> {
-    let guard = pages::page_size();
+    let guard = sys::page_size();
     // SAFETY: the pointers are to a local, and to a mapping that is ours.
     unsafe {
         let mut stack: libc::stack_t = mem::zeroed();
@@ -58,8 +59,9 @@ fn signal_stack() -> Result<*mut c_void> {
         if stack.ss_flags & libc::SS_DISABLE == 0 {
             return Ok(FOREIGN);
         }
-        let start = pages::map(guard + SIGNAL_STACK_BYTES)?.as_ptr();
-        pages::guard(start, guard).inspect_err(|_| free_signal_stack(start.cast()))?;
+        let start = sys::reserve(guard + SIGNAL_STACK_BYTES)?.as_ptr();
+        sys::commit(start, guard, guard + SIGNAL_STACK_BYTES)
+            .inspect_err(|_| free_signal_stack(start.cast()))?;
         (stack.ss_sp, stack.ss_size, stack.ss_flags) = (start.add(guard).cast(), DECLARED_BYTES, 0);
         libc::sigaltstack(&stack, ptr::null_mut());
         Ok(start.cast())
@@ -73,9 +75,10 @@ unsafe extern "C" fn free_signal_stack(start: *mut c_void) {
         // SAFETY: the mapping is ours, and is out of use before it goes.
         unsafe {
             let mut none: libc::stack_t = mem::zeroed();
-            none.ss_flags = libc::SS_DISABLE;
+            // Apple's systems check the size even then.
+            (none.ss_flags, none.ss_size) = (libc::SS_DISABLE, DECLARED_BYTES);
             libc::sigaltstack(&none, ptr::null_mut());
-            pages::unmap(start.cast(), pages::page_size() + SIGNAL_STACK_BYTES);
+            sys::release(start.cast(), sys::page_size() + SIGNAL_STACK_BYTES);
         }
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn is_requested() -> bool {
 
 /// Whether the program or a library asks for executable stacks. It takes a recursive lock of the
 /// loader.
-pub(super) fn check_loaded_objects() -> bool {
+pub(in crate::stack::mapped) fn check_loaded_objects() -> bool {
     // SAFETY: the callback ignores its data.
     if !is_requested() && unsafe { libc::dl_iterate_phdr(Some(asks), ptr::null_mut()) } != 0 {
         REQUESTED.store(true, Relaxed);

@@ -1,4 +1,4 @@
-//! The memory system calls behind mapped stacks.
+//! Linux: guard markers, which leave a mapping whole, and calls on many ranges at once.
 
 #![allow(unsafe_code)]
 
@@ -7,7 +7,13 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spin::Once;
 
+use super::posix::{errno, page_size, plain_guard, release};
+use super::{BATCH, PLAIN_GUARDS, executable};
 use crate::base::{Error, Result};
+
+pub(crate) const LEAST_GUARD_BYTES: usize = 0;
+/// Guards survive a discard, so one call serves a run of places.
+pub(crate) const DISCARDS_RUNS: bool = true;
 
 // From `<linux/mman.h>`, since Linux 6.13.
 const MADV_GUARD_INSTALL: i32 = 102;
@@ -15,35 +21,10 @@ const MADV_GUARD_REMOVE: i32 = 103;
 /// From `<linux/fcntl.h>`, since Linux 6.15.
 const PIDFD_SELF_THREAD: libc::c_long = -10_000;
 
-/// The most ranges in one system call.
-pub(super) const BATCH: usize = 64;
-
-static PLAIN_GUARDS: AtomicBool = AtomicBool::new(false);
 static MADE_PLAIN_GUARD: AtomicBool = AtomicBool::new(false);
 
-/// Guards stacks with `mprotect` from now on, instead of guard markers. Call it before making any.
-/// Setting `COKERN_PLAIN_GUARDS` in the environment does the same.
-///
-/// gdb's `gcore` cannot save stacks that have markers, and `mlockall(MCL_CURRENT)` leaves them out.
-/// Plain guards are slower to make, and `vm.max_map_count` limits them to about 32,000.
-pub fn use_plain_guards() {
-    PLAIN_GUARDS.store(true, Relaxed);
-}
-
-#[inline]
-pub(in crate::stack) fn page_size() -> usize {
-    static SIZE: Once<usize> = Once::new();
-    // SAFETY: `sysconf` has no requirements.
-    *SIZE.call_once(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
-}
-
-pub(super) fn errno() -> i32 {
-    // SAFETY: libc returns the address of this thread's `errno`.
-    unsafe { *libc::__errno_location() }
-}
-
 /// Maps zeroed memory that is committed only as it is touched.
-pub(super) fn map(length: usize) -> Result<NonNull<u8>> {
+pub(crate) fn reserve(length: usize) -> Result<NonNull<u8>> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: a new anonymous mapping overlaps nothing.
@@ -77,28 +58,48 @@ fn at_mapping_limit() -> bool {
     }
 }
 
-/// Whether it worked: splitting a merged mapping can exceed the limit on their number.
-///
-/// # Safety
-/// The range came from [`map`], and is not used again if this succeeds.
-pub(super) unsafe fn unmap(start: *mut u8, length: usize) -> bool {
-    // SAFETY: as the caller promises.
-    unsafe { libc::munmap(start.cast(), length) == 0 }
-}
-
 /// Hands pages back, and keeps their addresses and guards. It fails only for locked memory.
 ///
 /// # Safety
 /// Here and below, the range is mapped, and its contents are not needed.
-pub(super) unsafe fn discard(start: *mut u8, length: usize) -> bool {
+unsafe fn discard(start: *mut u8, length: usize) -> bool {
     // SAFETY: as the caller promises.
     unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) == 0 }
+}
+
+pub(crate) unsafe fn discard_places(
+    start: *mut u8,
+    length: usize,
+    _guard: usize,
+    has_markers: bool,
+) -> bool {
+    // Markers live in page tables, which Linux can free only once they are empty.
+    let page_table_spans = page_size() * (page_size() / size_of::<usize>());
+    let removes_markers = has_markers && length >= page_table_spans;
+    // SAFETY: as the caller promises.
+    unsafe {
+        if removes_markers {
+            libc::madvise(start.cast(), length, MADV_GUARD_REMOVE);
+        }
+        discard(start, length);
+    }
+    removes_markers
+}
+
+pub(crate) unsafe fn prepare(start: *mut u8, length: usize, has_stacks: bool) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if has_stacks && executable::is_requested() {
+            make_executable(start, length);
+        }
+        has_stacks && takes_markers(start)
+    }
 }
 
 /// Whether guards in this new mapping can be markers. A marker leaves the mapping whole, so no limit
 /// of the system can refuse one later. A sandbox may have come to forbid them, and locked memory takes
 /// none. Both are found out without making a page table.
-pub(super) unsafe fn takes_markers(start: *mut u8) -> bool {
+unsafe fn takes_markers(start: *mut u8) -> bool {
     // SAFETY: as the caller promises.
     markers_work()
         && unsafe {
@@ -106,60 +107,51 @@ pub(super) unsafe fn takes_markers(start: *mut u8) -> bool {
         }
 }
 
-/// Makes any access to the range fault.
-pub(super) unsafe fn guard(start: *mut u8, length: usize) -> Result<()> {
+/// Makes any access to the first `length` bytes fault. The rest is usable already.
+pub(crate) unsafe fn commit(start: *mut u8, length: usize, _stride: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
         if markers_work() && libc::madvise(start.cast(), length, MADV_GUARD_INSTALL) == 0 {
             return Ok(());
         }
         MADE_PLAIN_GUARD.store(true, Relaxed);
-        match libc::mprotect(start.cast(), length, libc::PROT_NONE) {
-            0 => Ok(()),
-            _ if errno() == libc::ENOMEM => Err(Error::TooManyMappings),
-            _ => Err(Error::from_errno(errno())),
-        }
+        plain_guard(start, length)
     }
 }
 
 /// Whether every guard so far is a marker.
-pub(super) fn has_only_markers() -> bool {
+pub(crate) fn has_only_markers() -> bool {
     !MADE_PLAIN_GUARD.load(Relaxed)
 }
 
 /// Lets code run in the range, and returns whether that worked. It keeps the contents and the
 /// markers, but would remove a plain guard.
-pub(super) unsafe fn make_executable(start: *mut u8, length: usize) -> bool {
+pub(crate) unsafe fn make_executable(start: *mut u8, length: usize) -> bool {
     let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
     // SAFETY: as the caller promises.
     unsafe { libc::mprotect(start.cast(), length, access) == 0 }
 }
 
-/// [`guard`] for up to [`BATCH`] ranges of one `length`.
+/// [`commit`] for up to [`BATCH`] places.
 #[inline(never)]
-pub(super) unsafe fn guard_all(
+pub(crate) unsafe fn commit_all(
     mut starts: impl Iterator<Item = *mut u8> + Clone,
     length: usize,
+    stride: usize,
 ) -> Result<()> {
     let ranges = Ranges::from_iter(starts.clone().map(|start| range(start, length)));
     // SAFETY: as the caller promises.
     unsafe {
         match advise_all(&ranges, MADV_GUARD_INSTALL) {
             true => Ok(()),
-            false => starts.try_for_each(|start| guard(start, length)),
+            false => starts.try_for_each(|start| commit(start, length, stride)),
         }
     }
 }
 
-/// Takes the markers out of a range.
-pub(super) unsafe fn unguard(start: *mut u8, length: usize) {
-    // SAFETY: as the caller promises.
-    unsafe { libc::madvise(start.cast(), length, MADV_GUARD_REMOVE) };
-}
-
 /// Faults up to [`BATCH`] pages in, if that is cheaper than touching them one by one.
 #[inline(never)]
-pub(super) fn populate(pages: impl Iterator<Item = *mut u8>) {
+pub(crate) fn populate(pages: impl Iterator<Item = *mut u8>) {
     let mut ranges = Ranges::new();
     for start in pages {
         match ranges.last_mut() {
@@ -236,14 +228,14 @@ unsafe fn advise_all(ranges: &[libc::iovec], advice: i32) -> bool {
 fn markers_work() -> bool {
     static WORK: Once<bool> = Once::new();
     let probe = || {
-        let (page, length) = (map(page_size())?.as_ptr(), page_size());
+        let (page, length) = (reserve(page_size())?.as_ptr(), page_size());
         // SAFETY: the name is a C string. The page is ours, and only the kernel tries to read it.
         unsafe {
             let work = libc::getenv(c"COKERN_PLAIN_GUARDS".as_ptr()).is_null()
                 && libc::madvise(page.cast(), length, MADV_GUARD_INSTALL) == 0
                 && libc::madvise(page.cast(), length, libc::MADV_POPULATE_READ) != 0
                 && errno() == libc::EFAULT;
-            unmap(page, length);
+            release(page, length);
             Ok::<_, Error>(work)
         }
     };

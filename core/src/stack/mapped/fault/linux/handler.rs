@@ -13,9 +13,10 @@ use libc::{siginfo_t, ucontext_t};
 
 use super::action::{Action, ActionCell, Mask};
 use super::frame::{Interrupted, MovableFrame};
-use super::{signal_stack, system};
+use super::system;
+use crate::stack::mapped::fault::signal_stack;
 use crate::stack::mapped::slab::Slab;
-use crate::stack::mapped::{executable, overflow, pages};
+use crate::stack::mapped::{overflow, sys::executable};
 
 pub(super) const LAYERS: usize = 6;
 
@@ -115,13 +116,13 @@ unsafe fn allow_running_stack(info: *mut siginfo_t, context: *mut ucontext_t) ->
         if !is_fault(info) || (*info).si_addr().addr() != address {
             return false;
         }
-        let errno = pages::errno();
+        let errno = errno::errno();
         let allowed = Slab::holding(address).is_some_and(|place| {
             !place.guard().contains(&address)
                 && executable::check_loaded_objects()
                 && place.slab.make_executable()
         });
-        *libc::__errno_location() = errno;
+        errno::set_errno(errno);
         allowed
     }
 }

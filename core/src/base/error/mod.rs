@@ -1,5 +1,10 @@
 //! Why a call failed.
 
+#[cfg(all(feature = "libc", unix))]
+mod unix;
+#[cfg(all(feature = "libc", windows))]
+mod windows;
+
 use core::fmt;
 #[cfg(feature = "std")]
 use std::io;
@@ -24,8 +29,8 @@ macro_rules! errors {
         pub enum Error {
             $($(#[$own_doc])* $own,)*
             $(#[doc = concat!("As `", stringify!($code), "`: ", $text, ".")] $name,)*
-            /// Any other error of the operating system, by its `errno`. A later release may give
-            /// some of these a variant of their own.
+            /// Any other error of the operating system, by its raw code: `errno`, or on Windows what
+            /// `GetLastError` returns. A later release may give some of these a variant of their own.
             Os(i32),
             /// A broadcast's receiver fell behind, and has missed this many messages. It can go on.
             #[cfg(feature = "std")]
@@ -63,12 +68,14 @@ macro_rules! errors {
             }
         }
 
-        #[cfg(feature = "libc")]
+        #[cfg(all(feature = "libc", unix))]
         impl Error {
             /// The error that an `errno` value stands for.
             pub fn from_errno(code: i32) -> Self {
                 match code {
                     $(libc::$code => Self::$name,)*
+                    // The same as `EOPNOTSUPP` on most systems, but not on Apple's.
+                    _ if code == libc::ENOTSUP => Self::Unsupported,
                     _ => Self::Os(code),
                 }
             }
@@ -76,7 +83,7 @@ macro_rules! errors {
             /// The nearest `errno` value.
             pub fn errno(self) -> i32 {
                 match self {
-                    $(Self::$own => libc::$own_code,)*
+                    $(Self::$own => unix::$own_code,)*
                     $(Self::$name => libc::$code,)*
                     Self::Os(code) => code,
                     #[cfg(feature = "std")]
@@ -99,10 +106,10 @@ macro_rules! errors {
                 match error {
                     $(Error::$own => Self::new(io::ErrorKind::$own_kind, error),)*
                     $(
-                        #[cfg(feature = "libc")]
+                        #[cfg(unix)]
                         Error::$name => Self::from_raw_os_error(libc::$code),
-                        #[cfg(not(feature = "libc"))]
-                        Error::$name => Self::new(io::ErrorKind::$kind, error),
+                        #[cfg(windows)]
+                        Error::$name => Self::from_raw_os_error(error.code()),
                     )*
                     Error::Os(code) => Self::from_raw_os_error(code),
                     Error::Lagged(_) => Self::other(error),
@@ -123,15 +130,17 @@ macro_rules! errors {
                 if let Some(own) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
                     return *own;
                 }
-                #[cfg(feature = "libc")]
                 if let Some(code) = error.raw_os_error() {
+                    #[cfg(unix)]
                     return Self::from_errno(code);
+                    #[cfg(windows)]
+                    return Self::from_code(code);
                 }
                 match error.kind() {
                     $(io::ErrorKind::$kind => Self::$name,)*
                     io::ErrorKind::UnexpectedEof => Self::UnexpectedEof,
                     io::ErrorKind::InvalidData => Self::InvalidData,
-                    _ => error.raw_os_error().map_or(Self::Other, Self::Os),
+                    _ => Self::Other,
                 }
             }
         }
@@ -163,7 +172,7 @@ errors! {
         /// The stack cannot hold the closure, its result and a first frame.
         StackTooSmall, InvalidInput, EINVAL, "the stack is too small for its closure, its result and a first frame";
         /// No static storage is free, or none was supplied.
-        NoStorage, OutOfMemory, EAGAIN, "no storage is free: it is all in use, too small, or none was supplied (for stacks on Linux, turn on cokern's `libc` feature)";
+        NoStorage, OutOfMemory, EAGAIN, "no storage is free: it is all in use, too small, or none was supplied (for mapped stacks, turn on cokern's `std` feature)";
         /// Static storage needs a [`Guard`](crate::stack::Guard), the same for stacks that nest.
         Unguarded, InvalidInput, EINVAL, "static stacks need a guard (see `KernelBuilder::guard`), and nested stacks the same one";
         /// The process may not have another memory mapping, which a stack or its guard needs.
