@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use cokern::{Cx, Error, Failure, Kernel, Poller};
 
+pub use crate::file_operation::FileOperation;
 pub use crate::sockets::WatchedSockets;
-pub use crate::sys::{Origin, now};
+pub use crate::sys::{Origin, now, os};
 
 /// As much as a process's main thread usually has. Only what is used is committed.
 const MAIN_STACK_BYTES: usize = 8 << 20;

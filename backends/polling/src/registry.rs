@@ -14,8 +14,8 @@ use std::os::fd::{BorrowedFd as Borrowed, RawFd as Raw};
 use std::os::windows::io::{BorrowedSocket as Borrowed, RawSocket as Raw};
 use std::rc::Rc;
 
+use cokern::Result;
 use cokern::poller::{Events, Interest, Source, Watch};
-use cokern::{Error, Result};
 use cokern_os::backend::WatchedSockets;
 use polling::{Event, Poller};
 
@@ -40,12 +40,13 @@ pub(crate) struct Registry {
     sockets: Rc<WatchedSockets>,
 }
 
-/// A source as an index, and as what the system's calls take.
-fn identify<'a>(source: Source) -> Result<(usize, Raw, Borrowed<'a>)> {
-    let number = i32::try_from(source.0).or(Err(Error::InvalidInput))?;
+/// A source as an index, and as what the system's calls take. One that is out of range gets a number that
+/// is never open, so the system refuses it like any other such.
+fn identify<'a>(source: Source) -> (usize, Raw, Borrowed<'a>) {
+    let number = i32::try_from(source.0).unwrap_or(i32::MAX);
     // SAFETY: it is not -1. It goes only to calls that leave its file as it is, and that fail if it is not
     // open.
-    Ok((number as usize, number as Raw, unsafe { Borrowed::borrow_raw(number as Raw) }))
+    (number as usize, number as Raw, unsafe { Borrowed::borrow_raw(number as Raw) })
 }
 
 fn event_for(key: usize, interest: Interest) -> Event {
@@ -79,7 +80,7 @@ impl Registry {
     }
 
     pub(crate) fn watch(&mut self, poller: &Poller, watch: Watch) -> Result<()> {
-        let (index, raw, borrowed) = identify(watch.source())?;
+        let (index, raw, borrowed) = identify(watch.source());
         let event = event_for(index, watch.interest());
         // SAFETY: `polling` keeps only the number, and passes it to calls as `identify` describes.
         let add = || unsafe { poller.add(raw, event) };
@@ -120,7 +121,7 @@ impl Registry {
 
     /// Takes the watch on `source`. A socket of ours may stay armed, and its late event finds no watch.
     fn end(&mut self, poller: &Poller, source: Source) -> Option<Watch> {
-        let (index, _, borrowed) = identify(source).ok()?;
+        let (index, _, borrowed) = identify(source);
         let entry = self.entries.get_mut(index)?;
         if !self.sockets.holds(source) && mem::take(&mut entry.is_registered) {
             // It fails if the source has been closed.

@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use cokern::kernel::{SingleWaiter, Wait};
 use cokern::net::Direction::{self, Read, Write};
 use cokern::{Cx, Error, Result};
-use cokern_os::driver::{Attempt, Completion, FileOperation, Slot};
+use cokern_os::backend::FileOperation;
+use cokern_os::driver::{Attempt, Completion, Slot};
 use io_uring::types::{CancelBuilder, Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 

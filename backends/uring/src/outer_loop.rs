@@ -8,7 +8,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use cokern::Result;
 use cokern::poller::Timeout;
-use cokern_os::driver::{above_standard_streams, os};
+use cokern_os::backend::os;
+use cokern_os::driver::above_standard_streams;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::ring::Ring;

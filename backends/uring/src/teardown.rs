@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use cokern::Result;
 use cokern_os::backend::Origin;
-use cokern_os::driver::{above_standard_streams, os};
+use cokern_os::backend::os;
+use cokern_os::driver::above_standard_streams;
 use io_uring::IoUring;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;

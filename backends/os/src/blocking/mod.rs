@@ -13,7 +13,9 @@ pub(crate) use close::close_socket;
 pub(crate) use helpers::{Purpose, while_awaiting_tasks};
 pub use helpers::{set_idle_timeout, set_thread_limit, threads};
 pub(crate) use resolve::resolve;
+#[cfg(unix)]
+pub(crate) use unblock::may_park;
 pub(crate) use unblock::{
-    may_park, run_detachable, run_interruptible, run_scoped, run_to_end, start_detached,
+    run_detachable, run_interruptible, run_scoped, run_to_end, start_detached,
 };
 pub use unblock::{unblock, unblock_scoped};

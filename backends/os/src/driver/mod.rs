@@ -24,6 +24,5 @@ pub use private_fd::PrivateFd;
 pub use slot::{Kind, Side, Slot};
 pub use timer::Timer;
 
-pub use crate::file_operation::FileOperation;
-use crate::sys::Origin;
-pub use crate::sys::os;
+use crate::file_operation::FileOperation;
+use crate::sys::{Origin, os};

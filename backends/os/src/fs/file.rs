@@ -10,6 +10,7 @@ use cokern::net::{Direction, Socket};
 use cokern::sync::{Mutex, MutexGuard};
 use cokern::{Cx, Error, Result, report};
 
+use super::partial::PartialMessages;
 use super::system::SystemFile;
 use super::{AnyOpenOptions, Metadata, OpenOptions};
 use crate::blocking::{Purpose, run_scoped, run_to_end};
@@ -26,6 +27,7 @@ pub struct File {
     backing: Backing,
     /// Held by a call that uses the position.
     position_lock: Mutex<()>,
+    partial: PartialMessages,
 }
 
 #[derive(Debug)]
@@ -52,7 +54,12 @@ impl Drop for MachineFile {
 
 impl File {
     fn new(cx: &Cx, backing: Backing) -> Self {
-        Self { cx: cx.clone(), backing, position_lock: Mutex::new(()) }
+        Self {
+            cx: cx.clone(),
+            backing,
+            position_lock: Mutex::new(()),
+            partial: PartialMessages::default(),
+        }
     }
 
     /// Opens a file to read it, or a directory to [sync](Self::sync_all) it.
@@ -110,7 +117,9 @@ impl File {
     /// If it is on a simulated disk.
     #[track_caller]
     pub fn into_std(self) -> fs::File {
-        if self.stream().is_some_and(|stream| stream.is_cut(Direction::Read)) {
+        if self.partial.has_kept()
+            || self.stream().is_some_and(|stream| stream.is_cut(Direction::Read))
+        {
             report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
         }
         let Backing::System(SystemFile { file, .. }) = self.backing else { no_descriptor() };
@@ -175,6 +184,11 @@ impl File {
         }
     }
 
+    /// Whether it is a pipe or a device.
+    fn has_peer(&self) -> bool {
+        matches!(self.backing, Backing::System(SystemFile { is_stored: false, .. }))
+    }
+
     /// Checks for cancellation, and performs a call that does not use the position.
     #[track_caller]
     fn perform(&self, operation: FileOperation<'_>) -> Result<usize> {
@@ -193,10 +207,12 @@ impl File {
     #[track_caller]
     fn begin_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
         self.cx.checkpoint("File::read")?;
-        match (&self.backing, self.position_lock.try_lock()) {
-            (Backing::System(SystemFile { is_stored: false, .. }), _) => Ok(None),
-            (_, Ok(position)) => Ok(Some(position)),
-            (_, Err(_)) => self.position_lock.lock(&self.cx).map(Some),
+        if self.has_peer() {
+            return Ok(None);
+        }
+        match self.position_lock.try_lock() {
+            Ok(position) => Ok(Some(position)),
+            Err(_) => self.position_lock.lock(&self.cx).map(Some),
         }
     }
 
@@ -204,14 +220,20 @@ impl File {
     #[track_caller]
     fn begin_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
         self.begin_change(operation, bytes)?;
+        // The write that holds the lock may be waiting for a peer that never comes.
+        if self.has_peer() && self.position_lock.try_lock().is_err() {
+            let locked = self.position_lock.lock(&self.cx)?;
+            return self.partial.check_write().map(|()| locked);
+        }
         let locked = self
             .position_lock
             .try_lock()
             .or_else(|_| self.cx.shield(|| self.position_lock.lock(&self.cx)));
         // Report it too: the caller is probably a `BufWriter`'s destructor, which discards errors.
-        locked.inspect_err(|error| {
+        let locked = locked.inspect_err(|error| {
             report(format_args!("{operation} of {bytes} bytes could not wait its turn: {error}"));
-        })
+        })?;
+        self.partial.check_write().map(|()| locked)
     }
 
     /// The cancellation check for a call that changes the file. It passes outside a task, since a
@@ -262,6 +284,9 @@ impl Read for &File {
             return Ok(stream.read("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
+        if self.partial.has_kept() {
+            return Ok(self.partial.take_kept(buffer));
+        }
         Ok(self.call(FileOperation::Read { buffer, offset: None })?)
     }
 
@@ -271,6 +296,10 @@ impl Read for &File {
             return Ok(stream.read_exact("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
+        if self.has_peer() {
+            let read = |buffer: &mut [u8]| self.call(FileOperation::Read { buffer, offset: None });
+            return Ok(self.partial.read_exact(buffer, read)?);
+        }
         Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
             self.call(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
         })?)
@@ -293,6 +322,10 @@ impl Write for &File {
             return Ok(stream.write_all("File::write", buffer)?);
         }
         let _position = self.begin_write("File::write", buffer.len())?;
+        if self.has_peer() {
+            let write = |buffer: &[u8]| self.call(FileOperation::Write { buffer, offset: None });
+            return Ok(self.partial.write_all(buffer, write)?);
+        }
         Ok(self.in_parts(buffer.len(), Error::Other, |done| {
             self.call(FileOperation::Write { buffer: &buffer[done..], offset: None })
         })?)

@@ -33,6 +33,7 @@ mod directory;
 mod file;
 mod metadata;
 mod options;
+mod partial;
 mod path;
 mod system;
 

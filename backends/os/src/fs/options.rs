@@ -8,21 +8,24 @@ use cokern::{Cx, Error, Result};
 
 use super::File;
 
-/// The flags that make each write on a simulated disk a synced one, and those that it ignores.
-const SYNCING_AND_IGNORED: [i32; 2] = cfg_select! {
-    unix => [libc::O_SYNC | libc::O_DSYNC, IGNORED],
-    _ => [0, 0],
+/// The flags that make each write on a simulated disk a synced one.
+const SYNCING: i32 = cfg_select! {
+    unix => libc::O_SYNC | libc::O_DSYNC,
+    _ => 0,
 };
 
-#[cfg(unix)]
-const IGNORED: i32 = libc::O_CLOEXEC
-    | libc::O_NOCTTY
-    | libc::O_NOFOLLOW
-    | libc::O_NONBLOCK
-    | cfg_select! {
-        target_os = "linux" => libc::O_DIRECT | libc::O_NOATIME,
-        _ => 0,
-    };
+/// The flags that a simulated disk ignores.
+const IGNORED: &[i32] = cfg_select! {
+    unix => &[
+        libc::O_CLOEXEC,
+        libc::O_NOCTTY,
+        libc::O_NOFOLLOW,
+        libc::O_NONBLOCK,
+        #[cfg(target_os = "linux")]
+        (libc::O_DIRECT | libc::O_NOATIME),
+    ],
+    _ => &[],
+};
 
 /// How to open a file. Each method is as in [`std::fs::OpenOptions`] or its `OpenOptionsExt`.
 ///
@@ -125,9 +128,9 @@ impl sealed::Sealed for OpenOptions {
     }
 
     fn for_machine(&self) -> Result<OpenFlags> {
-        let (mut flags, [syncing, ignored]) = (self.flags, SYNCING_AND_IGNORED);
-        flags.syncs_writes = self.custom_flags & syncing != 0;
-        let unknown = self.custom_flags & !(syncing | ignored);
+        let mut flags = self.flags;
+        let unknown = IGNORED.iter().fold(self.custom_flags & !SYNCING, |rest, flag| rest & !flag);
+        flags.syncs_writes = (self.custom_flags & SYNCING).count_ones() > 0;
         if unknown == 0 { Ok(flags) } else { Err(Error::Unsupported) }
     }
 }

@@ -1,7 +1,7 @@
 //! Calls on a path, which may name a stored file, or a FIFO or a device that waits for a peer.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use cokern::kernel::Wait;
 use cokern::{Cx, Result};
@@ -11,7 +11,7 @@ use crate::blocking::{Purpose, run_detachable, run_scoped};
 /// Makes `call`, unless `path` is a FIFO or a character device, on which a call could block for ever.
 fn if_stored<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
     let waits = cfg_select! {
-        unix => fs::metadata(path).is_ok_and(|about| {
+        unix => std::fs::metadata(path).is_ok_and(|about| {
             use std::os::unix::fs::FileTypeExt;
             about.file_type().is_fifo() || about.file_type().is_char_device()
         }),

@@ -17,6 +17,8 @@ use crate::sys::Origin;
 struct Entry {
     /// That of the open slot's id. Closing increments it, which makes old ids stale.
     generation: u32,
+    is_open: bool,
+    /// Kept after closing, so that the next descriptor can reuse the allocation.
     slot: Option<Rc<Slot>>,
 }
 
@@ -45,7 +47,7 @@ impl WatchedSockets {
     pub fn holds(&self, source: Source) -> bool {
         let entries = self.entries.borrow();
         let entry = usize::try_from(source.0).ok().and_then(|index| entries.get(index));
-        entry.is_some_and(|entry| entry.slot.is_some())
+        entry.is_some_and(|entry| entry.is_open)
     }
 
     /// The slot of an id that has not been closed.
@@ -70,7 +72,11 @@ impl WatchedSockets {
             entries.resize_with(index as usize + 1, Entry::default);
         }
         let entry = &mut entries[index as usize];
-        entry.slot = Some(Rc::new(slot));
+        match entry.slot.as_mut().and_then(Rc::get_mut) {
+            Some(unused) => *unused = slot,
+            None => entry.slot = Some(Rc::new(slot)),
+        }
+        entry.is_open = true;
         Ok(SocketId::new(index, entry.generation))
     }
 
@@ -78,8 +84,9 @@ impl WatchedSockets {
     pub(crate) fn remove(&self, cx: &Cx, id: SocketId) -> Result<OwnedFd> {
         let slot = self.get(id)?;
         let fd = slot.fd.take().ok_or(Error::Closed)?;
-        self.entries.borrow_mut()[id.index() as usize] =
-            Entry { generation: id.generation().wrapping_add(1), slot: None };
+        if let Some(entry) = self.entries.borrow_mut().get_mut(id.index() as usize) {
+            (entry.generation, entry.is_open) = (id.generation().wrapping_add(1), false);
+        }
         // In the child of a `fork`, the poller may share its watches with the parent.
         slot.origin.check()?;
         cx.release_source(slot.source);
@@ -89,7 +96,7 @@ impl WatchedSockets {
 
 impl fmt::Debug for WatchedSockets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let open = self.entries.borrow().iter().filter(|entry| entry.slot.is_some()).count();
+        let open = self.entries.borrow().iter().filter(|entry| entry.is_open).count();
         f.debug_struct("WatchedSockets").field("open", &open).finish_non_exhaustive()
     }
 }

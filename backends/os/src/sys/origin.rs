@@ -5,7 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+#[cfg(unix)]
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::{process, ptr};
 
 use cokern::{Error, Result};
@@ -94,6 +96,7 @@ impl<T: Send + Sync> PerProcess<T> {
     }
 
     /// This process's value. Async-signal-safe: it makes two atomic loads and calls `getpid`.
+    #[cfg(unix)]
     pub(crate) fn get(&self) -> Option<&T> {
         self.load().ok()
     }

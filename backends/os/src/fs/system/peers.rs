@@ -36,7 +36,13 @@ pub(super) fn make_ready(cx: &Cx, file: &File, operation: &mut FileOperation<'_>
         return Ok(());
     }
     let given_up = AtomicBool::new(false);
-    let watch = || while !is_ready(file, direction, SLICE) && !given_up.load(Relaxed) {};
+    let watch = || {
+        while !given_up.load(Relaxed) {
+            if is_ready(file, direction, SLICE) {
+                break;
+            }
+        }
+    };
     run_interruptible(cx, Wait::new(operation.name()), watch, || given_up.store(true, Relaxed))?.1
 }
 
