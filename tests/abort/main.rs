@@ -41,7 +41,7 @@ fn main() {
         task.cancel();
         assert_eq!(task.join(cx).unwrap(), Some(Err(Error::Cancelled)));
     };
-    cokern_epoll::run(body).unwrap();
+    cokern_polling::run(body).unwrap();
     assert_eq!(drops.get(), 4);
 
     drop(Coroutine::<(), (), ()>::new(|_, ()| drop(unstarted)).unwrap());

@@ -67,8 +67,8 @@ macro_rules! every_rejection_converts {
                 Ok(sender.try_send(Cell::new(borrowed))?)
             }
 
-            let runtime = Runtime::builder().cores(1).start(cokern_epoll::Epoll::new).unwrap();
-            cokern_epoll::run(move |cx| {
+            let runtime = Runtime::builder().cores(1).start(cokern_polling::Polling::new).unwrap();
+            cokern_polling::run(move |cx| {
                 let closed = on_one_thread(cx, &Rc::new(7)).unwrap_err();
                 assert_eq!(closed.to_string(), <$error>::from(Error::Closed).to_string());
                 let full = across_threads(cx, &runtime, &7).unwrap_err();
@@ -101,7 +101,7 @@ fn a_conversion_drops_the_value_and_keeps_the_cause() {
 
 #[test]
 fn a_timeout_sees_its_cancellation_in_a_send_that_became_anyhow() {
-    let sent = cokern_epoll::run(|cx| {
+    let sent = cokern_polling::run(|cx| {
         let (sender, _receiver) = channel::bounded(0);
         cx.timeout(Duration::from_millis(1), || anyhow::Ok(sender.send(cx, Rc::new(()))?))
     });
@@ -122,7 +122,7 @@ fn every_other_error_fits_a_box_as_it_is() {
     fits::<cokern_mock::conformance::Violation>();
 
     let joined =
-        cokern_epoll::run(|cx| anyhow::Ok(cx.spawn(|_| -> u8 { panic!("no") })?.join(cx)?));
+        cokern_polling::run(|cx| anyhow::Ok(cx.spawn(|_| -> u8 { panic!("no") })?.join(cx)?));
     let Ok(Failure::Panicked(panic)) = joined.unwrap().unwrap_err().downcast() else { panic!() };
     assert_eq!(anyhow::Error::from(panic).to_string(), "panicked: no");
 }

@@ -22,8 +22,9 @@ fn on_each_backend(test: fn(&Cx, WebSocket<TcpStream>, TcpStream)) {
         let far = listener.accept().unwrap().0;
         test(cx, WebSocket::from_raw_socket(near, Role::Client, None), far);
     };
-    cokern_epoll::run(connected).unwrap();
-    cokern_uring::run(connected).unwrap();
+    cokern_polling::run(connected).unwrap();
+    #[cfg(target_os = "linux")]
+    cokern_epoll::run(connected).and_then(|()| cokern_uring::run(connected)).unwrap();
 }
 
 /// The frame of the text "hello", from a server.

@@ -1,19 +1,14 @@
 //! Futures in both directions, with the real tokio and `futures`.
 
 use std::cell::Cell;
-use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use cokern::future::from_fn;
-use cokern::net::TcpListener;
-use cokern::{Cx, Error, Failure, Kernel};
-use cokern_epoll::Epoll;
+use cokern::{Cx, Error, Failure};
 use futures_channel::{mpsc, oneshot};
 use futures_util::{SinkExt, StreamExt};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::time::sleep;
 
 const SOON: Duration = Duration::from_millis(20);
@@ -36,7 +31,7 @@ fn a_task_talks_to_a_tokio_thread_over_both_kinds_of_channel() {
             assert_eq!(cx.block_on(replies.next()), Ok(Some(2 * number)));
         }
     };
-    cokern_epoll::run(conversation).unwrap();
+    cokern_polling::run(conversation).unwrap();
     doubler.join().unwrap();
 }
 
@@ -48,7 +43,7 @@ fn a_future_outlasts_a_timeout_and_other_tasks_run_meanwhile() {
         cx.spawn(|cx| cx.sleep(SOON).map(|()| sender.send(7))).unwrap().detach();
         cx.block_on(receiver)
     };
-    assert_eq!(cokern_epoll::run(body).unwrap(), Ok(Ok(7)));
+    assert_eq!(cokern_polling::run(body).unwrap(), Ok(Ok(7)));
 }
 
 #[tokio::test]
@@ -94,8 +89,17 @@ async fn dropping_the_future_cancels_the_function_and_lets_it_clean_up() {
     assert_eq!(seen.get(), Some((Err(Error::Cancelled), Ok(()))));
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_whole_kernel_runs_inside_tokio_without_spinning() {
+    use std::os::fd::AsFd;
+
+    use cokern::Kernel;
+    use cokern::net::TcpListener;
+    use cokern_epoll::Epoll;
+    use tokio::io::unix::AsyncFd;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+
     let mut kernel = Kernel::new(Epoll::new().unwrap());
     let listener = TcpListener::bind(kernel.cx(), "127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -155,5 +159,5 @@ async fn a_run_inside_tokio_can_use_its_channels_once_they_are_unconstrained() {
         std::iter::from_fn(|| cx.block_on(tokio::task::unconstrained(receiver.recv())).unwrap())
             .count()
     };
-    assert_eq!(cokern_epoll::run(count).unwrap(), 1_000);
+    assert_eq!(cokern_polling::run(count).unwrap(), 1_000);
 }

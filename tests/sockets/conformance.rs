@@ -1,22 +1,37 @@
-//! The Linux pollers against the suite that users run on their own.
+//! The real pollers against the suite that users run on their own.
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 
+use cokern::Poller;
 use cokern::poller::{Interest, Source};
 use cokern_mock::conformance::{Fixture, check};
-
-use crate::harness::LinuxPoller;
+use rustix::fd::AsRawFd;
+use socket2::Socket;
 
 /// Each source is one end of a pair, with nothing to read and no room to write.
 struct Pairs<P> {
     poller: fn() -> P,
-    ends: HashMap<Source, (UnixStream, Option<UnixStream>)>,
+    ends: HashMap<Source, (Socket, Option<Socket>)>,
 }
 
-impl<P: LinuxPoller> Fixture for Pairs<P> {
+#[cfg(unix)]
+fn pair() -> (Socket, Socket) {
+    Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM, None).unwrap()
+}
+
+/// With small buffers, and a far end whose close is a hang-up.
+#[cfg(windows)]
+fn pair() -> (Socket, Socket) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    socket2::SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+    let near = Socket::from(std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+    let far = Socket::from(listener.accept().unwrap().0);
+    near.set_send_buffer_size(4096).and(far.set_linger(Some(std::time::Duration::ZERO))).unwrap();
+    (near, far)
+}
+
+impl<P: Poller> Fixture for Pairs<P> {
     type Poller = P;
 
     fn poller(&mut self) -> P {
@@ -25,20 +40,22 @@ impl<P: LinuxPoller> Fixture for Pairs<P> {
     }
 
     fn open(&mut self, _: &mut P) -> Option<Source> {
-        let (mut near, far) = UnixStream::pair().unwrap();
+        let (mut near, far) = pair();
         near.set_nonblocking(true).and(far.set_nonblocking(true)).unwrap();
         while near.write(&[0; 1 << 14]).is_ok() {}
-        let source = Source(near.as_raw_fd() as u64);
+        let source = Source(near.as_raw_fd().try_into().unwrap());
         self.ends.insert(source, (near, Some(far)));
         Some(source)
     }
 
     fn make_ready(&mut self, _: &mut P, source: Source, way: Interest) {
-        let mut far = self.ends[&source].1.as_ref().unwrap();
-        match way {
-            Interest::READABLE => far.write_all(b"x").unwrap(),
-            _ => while far.read(&mut [0; 1 << 14]).is_ok() {},
+        let (near, far) = &self.ends[&source];
+        let mut far = far.as_ref().unwrap();
+        if way == Interest::READABLE {
+            return far.write_all(b"x").unwrap();
         }
+        // TCP may have more to deliver once there is room for it.
+        while far.read(&mut [0; 1 << 14]).is_ok() || !has_room(near) {}
     }
 
     fn ways(&self) -> Interest {
@@ -58,13 +75,19 @@ impl<P: LinuxPoller> Fixture for Pairs<P> {
     }
 }
 
-suite! {
-    native the_poller_keeps_the_contract(poller),
+fn has_room(socket: &Socket) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
 }
 
-fn the_poller_keeps_the_contract<P: LinuxPoller>(poller: fn() -> P) {
+suite! {
+    real the_poller_keeps_the_contract(poller),
+}
+
+fn the_poller_keeps_the_contract<P: Poller>(poller: fn() -> P) {
+    rlimit::increase_nofile_limit(1024).unwrap();
     let summary = check(&mut Pairs { poller, ends: HashMap::new() }).unwrap();
-    // Linux cannot be made to refuse a watch on a descriptor that is still good.
+    // The system cannot be made to refuse a watch on a descriptor that is still good.
     assert!(
         summary.left_out().eq(["a refused watch leaves the earlier one as it was"]),
         "{summary}"

@@ -7,10 +7,10 @@ use std::os::unix::net::UnixStream;
 
 use cokern::net::TcpStream;
 use cokern::poller::{Interest, Source};
-use cokern::{Cx, Error};
+use cokern::{Cx, Error, Poller};
 use cokern_os::{FdExt, wait_fd};
 
-use crate::harness::{LinuxPoller, MOMENT, assert_idle, pair, run};
+use crate::harness::{MOMENT, assert_idle, pair, run};
 use crate::process::in_child;
 
 suite! {
@@ -20,7 +20,7 @@ suite! {
     linux a_duplicate_of_a_closed_socket_brings_no_events,
     linux a_socket_that_was_given_away_brings_no_events,
     linux a_closed_socket_that_a_child_still_has_brings_no_events,
-    native a_descriptor_closed_under_a_watch_does_not_wake_its_successor(poller),
+    linux a_descriptor_closed_under_a_watch_does_not_wake_its_successor(poller),
     linux one_of_our_sockets_can_be_watched_by_its_number,
 }
 
@@ -94,7 +94,7 @@ fn assert_unnoticed(cx: &Cx, far: TcpStream) {
     sender.join().unwrap();
 }
 
-fn a_descriptor_closed_under_a_watch_does_not_wake_its_successor<P: LinuxPoller>(
+fn a_descriptor_closed_under_a_watch_does_not_wake_its_successor<P: Poller + 'static>(
     poller: fn() -> P,
 ) {
     run(poller, |cx| {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Error, Result};
+#[cfg(unix)]
 use cokern_os::unix::{UnixListener, UnixStream};
 
 use crate::harness::{MOMENT, PATIENCE, Scratch, bytes, connect, fill, listen, pair};
@@ -15,9 +16,9 @@ suite! {
     portable idle_connections_end_and_a_request_in_flight_finishes,
     portable a_request_that_comes_as_the_drain_begins_is_read,
     portable a_timeout_around_an_interrupted_wait_still_holds,
-    portable unread_input_does_not_cut_the_last_reply,
+    like_linux unread_input_does_not_cut_the_last_reply,
     portable outside_a_drain_a_graceful_close_waits_for_the_peer,
-    linux unix_sockets_drain_too,
+    unix unix_sockets_drain_too,
 }
 
 /// Ends before the harness's own limit.
@@ -151,6 +152,7 @@ fn outside_a_drain_a_graceful_close_waits_for_the_peer(cx: &Cx) {
     assert_eq!(server.read(&mut [0]), Err(Error::Closed));
 }
 
+#[cfg(unix)]
 fn unix_sockets_drain_too(cx: &Cx) {
     let path = Scratch::new();
     let listener = UnixListener::bind(cx, &path.0).unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cokern::kernel::Wait;
 use cokern::net::{TcpListener, TcpStream};
 use cokern::poller::{Interest, Timeout};
-use cokern::{Budget, Error, JoinHandle, Kernel};
+use cokern::{Budget, Error, JoinHandle, Kernel, Poller};
 use cokern_os::{FdExt, wait_fd};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -55,7 +55,7 @@ suite! {
     native the_descriptor_shows_sockets_and_wakes_from_threads(poller),
     native a_timer_that_is_no_longer_needed_does_not_show(poller),
     native the_host_can_close_a_socket_between_steps(poller),
-    native a_socket_blocks_only_in_a_task_and_outlives_its_kernel(poller),
+    linux a_socket_blocks_only_in_a_task_and_outlives_its_kernel(poller),
 }
 
 fn the_descriptor_shows_timers_yields_and_files<P: LinuxPoller>(poller: fn() -> P) {
@@ -114,7 +114,7 @@ fn the_host_can_close_a_socket_between_steps<P: LinuxPoller>(poller: fn() -> P) 
     assert_eq!(finish(&mut kernel, reader), Err(Error::Closed));
 }
 
-fn a_socket_blocks_only_in_a_task_and_outlives_its_kernel<P: LinuxPoller>(poller: fn() -> P) {
+fn a_socket_blocks_only_in_a_task_and_outlives_its_kernel<P: Poller + 'static>(poller: fn() -> P) {
     let mut kernel = Kernel::new(poller());
     let (cx, (near, mut far)) = (kernel.cx().clone(), connected(&mut kernel));
     assert_eq!(near.read(&mut [0]), Err(Error::WrongContext));

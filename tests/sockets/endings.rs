@@ -6,16 +6,16 @@ use std::iter;
 use cokern::net::{Shutdown, TcpStream, UdpSocket};
 use cokern::{Cx, Error, Result};
 
-use crate::harness::{MOMENT, connect, fill, listen, pair};
+use crate::harness::{read_after_reset, MOMENT, connect, fill, listen, pair};
 
 suite! {
     portable closing_with_a_full_buffer_loses_nothing,
-    portable a_reset_is_reported_once_and_leaves_no_peer,
-    portable closing_under_a_blocked_writer_resets,
-    portable data_that_came_before_a_reset_is_read_first,
-    portable a_write_to_a_closed_peer_succeeds_once,
+    like_linux a_reset_is_reported_once_and_leaves_no_peer,
+    like_linux closing_under_a_blocked_writer_resets,
+    like_linux data_that_came_before_a_reset_is_read_first,
+    like_linux a_write_to_a_closed_peer_succeeds_once,
     portable closing_a_listener_resets_what_it_has_not_accepted,
-    portable a_datagram_needs_a_target_and_has_a_limit,
+    like_linux a_datagram_needs_a_target_and_has_a_limit,
     portable a_connected_udp_socket_hears_only_its_peer,
 }
 
@@ -79,15 +79,21 @@ fn closing_a_listener_resets_what_it_has_not_accepted(cx: &Cx) {
     let listener = listen(cx);
     let client = connect(cx, &listener);
     cx.sleep(MOMENT).map(|()| listener.close()).unwrap();
-    assert_eq!(read(&client), Err(Error::ConnectionReset));
+    assert_eq!(read(&client), read_after_reset(cx));
 }
 
 fn a_datagram_needs_a_target_and_has_a_limit(cx: &Cx) {
     let socket = UdpSocket::bind(cx, "127.0.0.1:0").unwrap();
     let own = socket.local_addr().unwrap();
-    assert_eq!(socket.send(b"x").map_err(Error::errno), Err(libc::EDESTADDRREQ));
+    let no_target = socket.send(b"x");
     assert_eq!(socket.send_to(&vec![0; 65_507], own), Ok(65_507));
-    assert_eq!(socket.send_to(&vec![0; 65_508], own).map_err(Error::errno), Err(libc::EMSGSIZE));
+    let too_long = socket.send_to(&vec![0; 65_508], own);
+    assert!(no_target.is_err() && too_long.is_err());
+    #[cfg(unix)]
+    assert_eq!(
+        [no_target, too_long],
+        [libc::EDESTADDRREQ, libc::EMSGSIZE].map(|code| Err(Error::Os(code)))
+    );
     assert_eq!(UdpSocket::bind(cx, own).unwrap_err(), Error::AddrInUse);
 }
 

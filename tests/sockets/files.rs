@@ -1,37 +1,45 @@
-//! Files, which io_uring reads and writes itself, and epoll leaves to helper threads.
+//! Files, which io_uring reads and writes itself, and the other backends leave to helper threads.
 
 use std::fs::{self, OpenOptions};
 use std::io::{BufWriter, ErrorKind, Read, Seek, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
-use cokern::{Cx, Error};
+use cokern::{Cx, Error, Poller};
 use cokern_os::fs::File;
-use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::harness::{ENDINGS, LinuxPoller, MOMENT, Scratch, bytes, end_by, run};
-use crate::process::in_child;
+use crate::harness::{ENDINGS, MOMENT, Scratch, bytes, end_by, run};
 
 suite! {
-    linux a_file_is_written_synced_and_read_back,
-    linux tasks_that_share_a_position_overwrite_nothing,
-    linux a_reader_does_not_move_a_writers_position_back,
-    linux without_a_position_a_waiting_read_holds_up_no_write,
-    linux a_read_of_a_pipe_can_be_given_up_and_loses_nothing,
+    real a_file_is_written_synced_and_read_back,
+    real tasks_that_share_a_position_overwrite_nothing,
+    real a_reader_does_not_move_a_writers_position_back,
+    unix without_a_position_a_waiting_read_holds_up_no_write,
+    real a_read_of_a_pipe_can_be_given_up_and_loses_nothing,
+    unix a_write_to_a_full_pipe_can_be_given_up_and_cuts_no_later_one,
+    real a_directory_is_synced_after_a_rename,
     linux a_fifo_that_nobody_opens_can_be_given_up,
-    linux buffered_writers_are_flushed_however_their_task_ends,
-    linux a_timed_out_writer_stops_and_leaves_whole_lines,
-    linux one_large_write_leaves_room_for_the_flush,
-    native a_buffered_writer_is_flushed_after_its_kernel_has_gone(poller),
-    linux a_change_that_is_given_up_never_lands_later,
+    real buffered_writers_are_flushed_however_their_task_ends,
+    real a_timed_out_writer_stops_and_leaves_whole_lines,
+    real one_large_write_leaves_room_for_the_flush,
+    real a_buffered_writer_is_flushed_after_its_kernel_has_gone(poller),
+    real a_change_that_is_given_up_never_lands_later,
     linux direct_reads_and_writes_move_the_position,
-    native at_the_limit_on_threads_a_call_works_or_says_so(poller),
+    linux at_the_limit_on_threads_a_call_works_or_says_so(poller),
 }
 
 fn create(cx: &Cx, path: &Scratch) -> File {
     File::open_with(cx, &path.0, OpenOptions::new().read(true).write(true).create_new(true))
         .unwrap()
+}
+
+#[cfg(unix)]
+fn as_file(end: impl Into<std::os::fd::OwnedFd>) -> fs::File {
+    end.into().into()
+}
+
+#[cfg(windows)]
+fn as_file(end: impl Into<std::os::windows::io::OwnedHandle>) -> fs::File {
+    end.into().into()
 }
 
 fn a_file_is_written_synced_and_read_back(cx: &Cx) {
@@ -47,8 +55,12 @@ fn a_file_is_written_synced_and_read_back(cx: &Cx) {
     file.rewind().and_then(|()| file.read_to_end(&mut all)).unwrap();
     assert!(all == expected && fs::read(&path.0).unwrap() == expected);
     assert_eq!((file.read_at(&mut part, 70_000), &part), (Ok(5), b"patch"));
+    assert_eq!(file.stream_position().unwrap(), 200_000);
+    #[cfg(unix)]
     assert_eq!(file.read_at(&mut part, u64::MAX), Err(Error::InvalidInput));
-    assert_eq!(File::open(cx, &path.0).unwrap().write_at(b"x", 0), Err(Error::Os(libc::EBADF)));
+    let refusal = fs::File::open(&path.0).unwrap().write(b"x").map_err(Error::from);
+    assert!(refusal.is_err());
+    assert_eq!(File::open(cx, &path.0).unwrap().write_at(b"x", 0), refusal);
 }
 
 fn tasks_that_share_a_position_overwrite_nothing(cx: &Cx) {
@@ -82,10 +94,11 @@ fn a_reader_does_not_move_a_writers_position_back(cx: &Cx) {
     assert!(fs::read(&path.0).unwrap() == expected);
 }
 
+#[cfg(unix)]
 fn without_a_position_a_waiting_read_holds_up_no_write(cx: &Cx) {
     let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
     let echo = std::thread::spawn(move || far.read_exact(&mut [0]).and(far.write_all(b"b")));
-    let mut file = &File::from_std(cx, OwnedFd::from(near).into());
+    let mut file = &File::from_std(cx, std::os::fd::OwnedFd::from(near).into());
     cx.scope(|scope| {
         scope.spawn(move |_| file.read_exact(&mut [0]).unwrap()).unwrap().detach();
         cx.sleep(MOMENT).unwrap();
@@ -96,15 +109,35 @@ fn without_a_position_a_waiting_read_holds_up_no_write(cx: &Cx) {
 
 fn a_read_of_a_pipe_can_be_given_up_and_loses_nothing(cx: &Cx) {
     let ((reader, mut writer), mut word) = (std::io::pipe().unwrap(), [0; 4]);
-    let mut file = File::from_std(cx, OwnedFd::from(reader).into());
+    let mut file = File::from_std(cx, as_file(reader));
     writer.write_all(b"ke").unwrap();
+    #[cfg(unix)]
     assert_eq!(file.read_at(&mut word, 0), Err(Error::Os(libc::ESPIPE)));
     let mut read = || file.read_exact(&mut word).map_err(Error::from);
-    assert_eq!(cx.timeout(MOMENT, &mut read), Err(Error::TimedOut));
+    assert_eq!(cx.timeout(MOMENT * 10, &mut read), Err(Error::TimedOut));
     writer.write_all(b"pt").unwrap();
     assert_eq!((read(), &word), (Ok(()), b"kept"));
 }
 
+fn a_write_to_a_full_pipe_can_be_given_up_and_cuts_no_later_one(cx: &Cx) {
+    let (_reader, writer) = std::io::pipe().unwrap();
+    let mut file = File::from_std(cx, as_file(writer));
+    let endless = || file.write_all(&vec![0; 4 << 20]).map_err(Error::from);
+    assert_eq!(cx.timeout(MOMENT * 10, endless), Err(Error::TimedOut));
+    assert_eq!(file.write(b"next").map_err(Error::from), Err(Error::CutShort));
+}
+
+fn a_directory_is_synced_after_a_rename(cx: &Cx) {
+    let (old, new) = (Scratch::new(), Scratch::new());
+    cokern_os::fs::write(cx, &old.0, "old").and(cokern_os::fs::write(cx, &new.0, "new")).unwrap();
+    File::open(cx, &new.0).unwrap().sync_all().unwrap();
+    cokern_os::fs::rename(cx, &new.0, &old.0).unwrap();
+    File::open(cx, old.0.parent().unwrap()).unwrap().sync_all().unwrap();
+    assert_eq!(cokern_os::fs::read_to_string(cx, &old.0).unwrap(), "new");
+    assert_eq!(cokern_os::fs::exists(cx, &new.0), Ok(false));
+}
+
+#[cfg(target_os = "linux")]
 fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
     let [unread, unwritten] = [(); 2].map(|()| Scratch::fifo());
     assert_eq!(
@@ -156,7 +189,7 @@ fn one_large_write_leaves_room_for_the_flush(cx: &Cx) {
     assert!(fs::read(&path.0).unwrap().ends_with(b"END"));
 }
 
-fn a_buffered_writer_is_flushed_after_its_kernel_has_gone<P: LinuxPoller>(poller: fn() -> P) {
+fn a_buffered_writer_is_flushed_after_its_kernel_has_gone<P: Poller + 'static>(poller: fn() -> P) {
     let path = Scratch::new();
     let name = path.0.clone();
     let mut kernel = cokern::Kernel::new(poller());
@@ -182,7 +215,9 @@ fn a_change_that_is_given_up_never_lands_later(cx: &Cx) {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn direct_reads_and_writes_move_the_position(cx: &Cx) {
+    use std::os::unix::fs::OpenOptionsExt;
     #[repr(align(4096))]
     struct Block([u8; 4096]);
     // The temporary directory may be in memory, where no call has to wait for a disk.
@@ -206,9 +241,11 @@ fn direct_reads_and_writes_move_the_position(cx: &Cx) {
     );
 }
 
-fn at_the_limit_on_threads_a_call_works_or_says_so<P: LinuxPoller>(poller: fn() -> P) {
+#[cfg(target_os = "linux")]
+fn at_the_limit_on_threads_a_call_works_or_says_so<P: Poller + 'static>(poller: fn() -> P) {
+    use rustix::process::{Resource, Rlimit, setrlimit};
     let file = fs::File::create(&Scratch::new().0).unwrap();
-    in_child(|| {
+    crate::process::in_child(|| {
         // SAFETY: neither takes a pointer. The limit does not bind root.
         assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
         setrlimit(Resource::Nproc, Rlimit { current: Some(1), maximum: Some(1) }).unwrap();

@@ -7,12 +7,13 @@ use std::time::Duration;
 use cokern::net::{BindOptions, TcpListener, TcpStream, lookup_host};
 use cokern::{Cx, Error};
 use cokern_os::FdExt;
+#[cfg(unix)]
 use cokern_os::unix::UnixStream;
 
 use crate::harness::{ENDINGS, MOMENT, PATIENCE, end_by, fill, listen, pair};
 
 suite! {
-    linux a_buffered_writer_is_flushed_however_its_task_ends,
+    real a_buffered_writer_is_flushed_however_its_task_ends,
     portable a_cancelled_task_can_write_for_a_while_and_read_nothing,
     portable each_timeout_lets_late_calls_through_afresh,
     portable a_read_exact_that_times_out_keeps_its_bytes,
@@ -20,7 +21,7 @@ suite! {
     portable a_loop_that_never_waits_ends_and_is_flushed,
     portable a_peek_sees_past_the_bytes_that_are_kept,
     portable an_accept_loop_ends_with_its_task,
-    linux bytes_that_are_kept_are_not_given_away_in_silence,
+    real bytes_that_are_kept_are_not_given_away_in_silence,
     linux a_silent_address_leaves_time_for_the_next,
     linux a_lookup_keeps_every_address_and_its_zone,
     linux a_writer_hears_that_its_unix_peer_has_stopped_reading,
@@ -145,12 +146,12 @@ fn an_accept_loop_ends_with_its_task(cx: &Cx) {
 }
 
 fn bytes_that_are_kept_are_not_given_away_in_silence(cx: &Cx) {
-    let (near, far) = UnixStream::pair(cx).unwrap();
-    far.write_all(b"a").unwrap();
+    let (near, far) = pair(cx);
+    far.write_all(b"a").and(near.peek(&mut [0])).unwrap();
     cx.timeout(MOMENT, || near.read_exact(&mut [0; 2])).unwrap_err();
     assert_eq!(near.into_fd().unwrap_err(), Error::CutShort);
 
-    let (near, _far) = UnixStream::pair(cx).unwrap();
+    let (near, _far) = pair(cx);
     cx.timeout(MOMENT, || near.write_all(&vec![0; 32 << 20])).unwrap_err();
     assert_eq!(near.into_fd().unwrap_err(), Error::CutShort);
 }
@@ -178,6 +179,7 @@ fn a_lookup_keeps_every_address_and_its_zone(cx: &Cx) {
     assert_eq!(Vec::from_iter(lookup_host(cx, zoned).unwrap()), expected);
 }
 
+#[cfg(unix)]
 fn a_writer_hears_that_its_unix_peer_has_stopped_reading(cx: &Cx) {
     let (near, far) = UnixStream::pair(cx).unwrap();
     fill(cx, |piece| near.write(piece));

@@ -8,10 +8,10 @@ use std::{env, fs};
 
 use cokern::net::{TcpListener, TcpStream};
 use cokern::{Cx, Error, Kernel, Poller};
-use rustix::time::{ClockId, clock_gettime};
+use cpu_time::ThreadTime;
 
 /// Only a broken test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// Long enough for the other tasks to park.
 pub(crate) const MOMENT: Duration = Duration::from_millis(10);
 
@@ -90,14 +90,25 @@ pub(crate) fn run<P: Poller + 'static>(poller: fn() -> P, test: impl FnOnce(&Cx)
 pub(crate) fn alone(path: &str, test: impl FnOnce()) {
     const MARK: &str = "COKERN_TEST_IS_ALONE";
     if env::var_os(MARK).is_some() {
-        // A backend that spins never looks at a task's deadline. `SIGALRM` ends the process.
-        // SAFETY: it takes no pointer.
-        unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
+        // A backend that spins never looks at a task's deadline. On Unix this takes no thread, which
+        // would be in the way of tests that fork.
+        cfg_select! {
+            // SAFETY: it takes no pointer.
+            unix => { unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) }; }
+            _ => {
+                std::thread::spawn(|| {
+                    std::thread::sleep(2 * PATIENCE);
+                    std::process::abort()
+                });
+            }
+        }
         return test();
     }
-    let mut command = Command::new("env");
-    command.args(env::var_os("COKERN_EMULATOR")).arg(env::current_exe().unwrap());
-    command.args(["--exact", path.split_once("::").unwrap().1, "--test-threads=1"]).env(MARK, "");
+    let mut words =
+        env::var_os("COKERN_EMULATOR").into_iter().chain([env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command.args(["--exact", path.split_once("::").unwrap().1, "--test-threads=1"]).env(MARK, "1");
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
@@ -166,18 +177,13 @@ pub(crate) fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
-pub(crate) fn processor_time(clock: ClockId) -> Duration {
-    clock_gettime(clock).try_into().unwrap()
-}
-
 /// Sleeps for a while, in which the kernel must have nothing to do.
 #[track_caller]
 pub(crate) fn assert_idle(cx: &Cx) {
     cx.sleep(MOMENT).unwrap();
-    let (polls, time) = (cx.counters().polls, processor_time(ClockId::ThreadCPUTime));
+    let (polls, time) = (cx.counters().polls, ThreadTime::now());
     cx.sleep(MOMENT * 20).unwrap();
-    let (polls, time) =
-        (cx.counters().polls - polls, processor_time(ClockId::ThreadCPUTime) - time);
+    let (polls, time) = (cx.counters().polls - polls, time.elapsed());
     assert!(polls < 20 && time < MOMENT * 5, "{polls} polls and {time:?} while idle");
 }
 
@@ -192,6 +198,7 @@ impl Scratch {
         Self(std::env::temp_dir().join(name))
     }
 
+    #[cfg(target_os = "linux")]
     pub(crate) fn fifo() -> Self {
         let path = Self::new();
         rustix::fs::mkfifoat(rustix::fs::CWD, &path.0, rustix::fs::Mode::RWXU).unwrap();
@@ -203,4 +210,17 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.0);
     }
+}
+
+/// What a read gives after the peer has reset the connection. Wine 8 gives the end of the stream, also to
+/// `std`, so on Windows this asks `std`.
+pub(crate) fn read_after_reset(cx: &Cx) -> cokern::Result<usize> {
+    if !cfg!(windows) || cx.process().is_some() {
+        return Err(Error::ConnectionReset);
+    }
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut near = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let far = socket2::Socket::from(listener.accept().unwrap().0);
+    far.set_linger(Some(Duration::ZERO)).map(|()| drop(far)).unwrap();
+    Ok(std::io::Read::read(&mut near, &mut [0])?)
 }

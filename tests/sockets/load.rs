@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use cokern::net::{Shutdown, TcpStream};
-use cokern::{Cx, Error, Result};
+use cokern::{Cx, Error, Poller, Result};
 use fastrand::Rng;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::harness::{LinuxPoller, MOMENT, bytes, connect, listen, open_descriptors, pair, run};
+use crate::harness::{read_after_reset, MOMENT, bytes, connect, listen, open_descriptors, pair, run};
 
 /// Makes calls under a timeout or a cancellation that races with them, until one gets through.
 struct Harasser<'a> {
@@ -81,7 +80,7 @@ const CONNECTIONS: usize = 9_000;
 fn soak(cx: &Cx, connections: usize) {
     let (listener, cut_short) = (listen(cx), Cell::new(0));
     let harasser = |seed| Harasser { cx, dice: Rng::with_seed(seed as u64), cut_short: &cut_short };
-    let mut acceptor = harasser(0);
+    let (mut acceptor, reports_resets) = (harasser(0), read_after_reset(cx).is_err());
     let mut open = |_| (connect(cx, &listener), acceptor.insist(|| listener.accept()).unwrap().0);
     let streams: Vec<_> = (0..connections).map(&mut open).collect();
     cx.scope(|scope| {
@@ -97,7 +96,8 @@ fn soak(cx: &Cx, connections: usize) {
                 };
                 match echo() {
                     Err(Error::ConnectionReset | Error::BrokenPipe) => assert!(resets),
-                    outcome => assert_eq!((outcome, resets), (Ok(()), false)),
+                    Err(Error::ConnectionAborted) if cfg!(windows) => assert!(resets),
+                    outcome => assert_eq!((outcome, resets && reports_resets), (Ok(()), false)),
                 }
             };
             let ask = move |_: &Cx| {
@@ -121,17 +121,23 @@ fn soak(cx: &Cx, connections: usize) {
     assert!(cut_short.get() > connections / 10, "only {} calls were cut short", cut_short.get());
 }
 
+#[cfg(target_os = "linux")]
 fn resident_bytes() -> usize {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
     statm.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * rustix::param::page_size()
 }
 
 suite! {
-    linux a_call_that_is_cancelled_as_it_completes_keeps_its_result,
-    linux a_reset_that_meets_a_timeout_is_not_lost,
-    linux calls_that_are_cut_short_lose_no_byte,
-    linux accepts_that_are_cut_short_lose_no_connection,
-    native a_soak_checks_every_byte_and_ends_level(poller),
+    real a_call_that_is_cancelled_as_it_completes_keeps_its_result,
+    real a_reset_that_meets_a_timeout_is_not_lost,
+    real calls_that_are_cut_short_lose_no_byte,
+    real accepts_that_are_cut_short_lose_no_connection,
+    real a_hundred_connections_lose_no_byte,
+    linux a_soak_checks_every_byte_and_ends_level(poller),
+}
+
+fn a_hundred_connections_lose_no_byte(cx: &Cx) {
+    soak(cx, 100);
 }
 
 /// Cancels `call` straight after it has begun, when what it asks for is already there.
@@ -161,7 +167,7 @@ fn a_reset_that_meets_a_timeout_is_not_lost(cx: &Cx) {
             Err(Error::TimedOut) => server.read(&mut [0]),
             outcome => outcome,
         };
-        assert_eq!(outcome, Err(Error::ConnectionReset));
+        assert_eq!(outcome, read_after_reset(cx));
     }
 }
 
@@ -223,11 +229,11 @@ fn accepts_that_are_cut_short_lose_no_connection(cx: &Cx) {
     assert!(cut_short.get() > 0);
 }
 
-fn a_soak_checks_every_byte_and_ends_level<P: LinuxPoller>(poller: fn() -> P) {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+#[cfg(target_os = "linux")]
+fn a_soak_checks_every_byte_and_ends_level<P: Poller + 'static>(poller: fn() -> P) {
+    let descriptors = rlimit::increase_nofile_limit(1 << 20).unwrap() as usize;
     // Where the limit is too low for all at once, they come in waves.
-    let wave = CONNECTIONS.min((maximum.unwrap().min(1 << 20) as usize - 64) / 2);
+    let wave = CONNECTIONS.min((descriptors.min(1 << 20) - 64) / 2);
     let (descriptors, resident) = (open_descriptors(), resident_bytes());
     let heap = allocation_counter::measure(|| {
         run(poller, move |cx| {

@@ -14,7 +14,7 @@ use crate::harness::{MOMENT, Scratch, assert_idle, bytes, fill};
 
 suite! {
     linux closing_a_pipe_ends_the_wait_at_its_far_end,
-    linux a_child_process_is_fed_and_read_at_once,
+    native a_child_process_is_fed_and_read_at_once,
     linux unix_streams_connect_by_path_and_by_abstract_name,
     linux a_unix_connect_waits_for_room_in_the_backlog,
     linux unix_datagrams_wait_for_room,

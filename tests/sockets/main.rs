@@ -1,32 +1,44 @@
-//! One socket suite for every backend, and what the two Linux backends owe besides.
+//! One socket suite for every backend and system. `harness::suite` says which test runs where.
 
 #![allow(unsafe_code)]
+// Each file has tests that only some systems run.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 #[macro_use]
 mod harness;
 
-// On the simulator too.
+mod conformance;
 mod draining;
 mod endings;
+mod files;
 mod giving_up;
+mod load;
 mod readiness;
+mod streams;
 mod tcp;
 mod thread_bound;
+mod timing;
 mod udp;
 
+#[cfg(target_os = "linux")]
 mod children;
-mod conformance;
+#[cfg(target_os = "linux")]
 mod crowds;
+#[cfg(target_os = "linux")]
 mod descriptors;
+#[cfg(target_os = "linux")]
 mod embedding;
-mod files;
+#[cfg(target_os = "linux")]
 mod lending;
+#[cfg(target_os = "linux")]
 mod like_std;
-mod load;
+#[cfg(target_os = "linux")]
 mod local;
+#[cfg(target_os = "linux")]
 mod process;
+#[cfg(target_os = "linux")]
 mod scripts;
+#[cfg(target_os = "linux")]
 mod sharing;
+#[cfg(target_os = "linux")]
 mod stale_hint;
-mod streams;
-mod timing;

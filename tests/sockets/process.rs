@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cokern::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
 use cokern::poller::Interest;
-use cokern::{Budget, Cx, Error, Failure, Kernel};
+use cokern::{Budget, Cx, Error, Failure, Kernel, Poller};
 use cokern_os::unix::UnixStream;
 use cokern_os::{FdExt, pipe, wait_fd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -32,11 +32,11 @@ pub(crate) fn status_of_fork(child: impl FnOnce()) -> i32 {
 }
 
 suite! {
-    native a_forked_child_gets_errors_and_the_parent_loses_nothing(poller),
-    native a_child_forked_by_a_task_cannot_take_the_parents_data(poller),
-    native no_write_raises_sigpipe(poller),
+    linux a_forked_child_gets_errors_and_the_parent_loses_nothing(poller),
+    linux a_child_forked_by_a_task_cannot_take_the_parents_data(poller),
+    linux no_write_raises_sigpipe(poller),
     native a_poller_leaves_the_numbers_of_closed_standard_streams_free(poller),
-    native running_out_of_descriptors_loses_no_connection(poller),
+    linux running_out_of_descriptors_loses_no_connection(poller),
     linux steady_input_and_output_allocate_nothing,
 }
 
@@ -51,7 +51,7 @@ fn a_poller_leaves_the_numbers_of_closed_standard_streams_free<P: LinuxPoller>(p
     });
 }
 
-fn a_forked_child_gets_errors_and_the_parent_loses_nothing<P: LinuxPoller>(poller: fn() -> P) {
+fn a_forked_child_gets_errors_and_the_parent_loses_nothing<P: Poller + 'static>(poller: fn() -> P) {
     let mut kernel = Kernel::new(poller());
     let task = kernel.spawn(pair).unwrap();
     let (near, far) = kernel.join(task).unwrap();
@@ -81,7 +81,7 @@ fn a_forked_child_gets_errors_and_the_parent_loses_nothing<P: LinuxPoller>(polle
     assert_eq!(kernel.join(sleeper).unwrap(), Ok(()));
 }
 
-fn a_child_forked_by_a_task_cannot_take_the_parents_data<P: LinuxPoller>(poller: fn() -> P) {
+fn a_child_forked_by_a_task_cannot_take_the_parents_data<P: Poller + 'static>(poller: fn() -> P) {
     run(poller, |cx| {
         let (near, far) = pair(cx);
         far.write_all(b"x").and(cx.sleep(MOMENT)).unwrap();
@@ -94,7 +94,7 @@ fn a_child_forked_by_a_task_cannot_take_the_parents_data<P: LinuxPoller>(poller:
     });
 }
 
-fn no_write_raises_sigpipe<P: LinuxPoller>(poller: fn() -> P) {
+fn no_write_raises_sigpipe<P: Poller + 'static>(poller: fn() -> P) {
     // SAFETY: it installs no handler. From here on the signal would end the process.
     let restore_default = || unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     restore_default();
@@ -113,7 +113,7 @@ fn no_write_raises_sigpipe<P: LinuxPoller>(poller: fn() -> P) {
     assert!(status.contains("SigBlk:\t0000000000000000"), "{status}");
 }
 
-fn running_out_of_descriptors_loses_no_connection<P: LinuxPoller>(poller: fn() -> P) {
+fn running_out_of_descriptors_loses_no_connection<P: Poller + 'static>(poller: fn() -> P) {
     let before = open_descriptors();
     run(poller, |cx| {
         let listener = listen(cx);

@@ -5,13 +5,15 @@ use std::io::{ErrorKind, Read};
 use std::rc::Rc;
 
 use cokern::net::{Direction, Shutdown, Socket, TcpStream, UdpSocket};
-use cokern::{Cx, Error, Kernel, Result, channel, select};
+use cokern::{Cx, Error, Kernel, Poller, Result, channel, select};
 use cokern_mock::Simulation;
+#[cfg(unix)]
 use cokern_os::unix::{UnixDatagram, UnixListener, UnixStream};
+#[cfg(unix)]
 use cokern_os::{FdExt, PipeReader, pipe};
 
-use crate::harness::{
-    LinuxPoller, MOMENT, PATIENCE, Scratch, assert_idle, bytes, connect, fill, listen, pair, run,
+use crate::harness::{read_after_reset, 
+    MOMENT, PATIENCE, Scratch, assert_idle, bytes, connect, fill, listen, pair, run,
 };
 
 suite! {
@@ -26,15 +28,17 @@ suite! {
     portable a_select_that_gives_up_takes_nothing,
     portable a_listener_is_readable_while_a_connection_waits,
     portable each_datagram_makes_its_socket_readable,
+    like_linux a_refused_datagram_makes_its_sender_readable,
     portable nonblocking_reads_leave_writes_blocking_and_can_be_cancelled,
-    linux data_that_came_in_time_beats_the_deadline_on_a_busy_core,
-    linux a_busy_channel_does_not_starve_a_socket,
-    linux a_select_that_cannot_wait_sees_what_no_poll_has,
-    linux a_select_that_is_not_ready_leaves_the_kernel_idle,
-    linux unix_sockets_and_pipes_are_selected_too,
+    real data_that_came_in_time_beats_the_deadline_on_a_busy_core,
+    real urgent_data_neither_is_read_nor_keeps_the_kernel_busy,
+    real a_busy_channel_does_not_starve_a_socket,
+    unix a_select_that_cannot_wait_sees_what_no_poll_has,
+    real a_select_that_is_not_ready_leaves_the_kernel_idle,
+    unix unix_sockets_and_pipes_are_selected_too,
     linux a_select_hears_that_its_unix_peer_has_stopped_reading,
-    linux a_stored_file_is_ready_and_refuses_a_try,
-    native tries_need_no_task_and_a_select_needs_the_sockets_kernel(poller),
+    native a_stored_file_is_ready_and_refuses_a_try,
+    unix tries_need_no_task_and_a_select_needs_the_sockets_kernel(poller),
 }
 
 fn readable(cx: &Cx, socket: &impl AsRef<Socket>) -> Result<()> {
@@ -135,7 +139,7 @@ fn an_end_a_reset_or_a_close_ends_the_wait(cx: &Cx) {
     };
     check(|_, _| None, Ok(0));
     check(|near, far| near.shutdown(Shutdown::Read).ok().and(Some(far)), Ok(0));
-    check(|_, far| far.set_reset_on_close(true).ok().and(None), Err(Error::ConnectionReset));
+    check(|_, far| far.set_reset_on_close(true).ok().and(None), read_after_reset(cx));
     let close = |near: &TcpStream, far| {
         near.close();
         Some(far)
@@ -259,6 +263,11 @@ fn each_datagram_makes_its_socket_readable(cx: &Cx) {
         assert_eq!(readable(cx, &near).and_then(|()| near.try_recv_from(&mut [0])), Ok((0, from)));
     }
     assert!(!is_readable(cx, &near));
+}
+
+fn a_refused_datagram_makes_its_sender_readable(cx: &Cx) {
+    let [near, far] = [0, 1].map(|_| UdpSocket::bind(cx, "127.0.0.1:0").unwrap());
+    far.connect(near.local_addr().unwrap()).unwrap();
     near.close();
     assert_ends(cx, |cx| readable(cx, &far), || _ = far.try_send(b"x").unwrap());
     assert_eq!(far.try_recv(&mut [0]), Err(Error::ConnectionRefused));
@@ -301,6 +310,23 @@ fn data_that_came_in_time_beats_the_deadline_on_a_busy_core(cx: &Cx) {
     }
 }
 
+fn urgent_data_neither_is_read_nor_keeps_the_kernel_busy(cx: &Cx) {
+    for selects in [false, true] {
+        let (near, far) = pair(cx);
+        let sender = socket2::Socket::from(cokern_os::FdExt::try_clone_fd(&far).unwrap());
+        let reader = cx.spawn(move |cx| {
+            let mut bytes = [0; 8];
+            let ready = if selects { readable(cx, &near) } else { Ok(()) };
+            ready.and_then(|()| near.read(&mut bytes)).map(|count| bytes[..count].to_vec())
+        });
+        cx.sleep(MOMENT).unwrap();
+        sender.send_out_of_band(b"!").unwrap();
+        assert_idle(cx);
+        far.write_all(b"x").unwrap();
+        assert_eq!(reader.unwrap().join(cx).unwrap().unwrap(), b"x");
+    }
+}
+
 fn a_busy_channel_does_not_starve_a_socket(cx: &Cx) {
     let ((near, far), (sender, receiver)) = (pair(cx), channel::bounded(1));
     for round in 0.. {
@@ -313,6 +339,7 @@ fn a_busy_channel_does_not_starve_a_socket(cx: &Cx) {
     assert_eq!(near.try_read(&mut [0]), Ok(1));
 }
 
+#[cfg(unix)]
 fn a_select_that_cannot_wait_sees_what_no_poll_has(cx: &Cx) {
     let (near, far) = UnixStream::pair(cx).unwrap();
     let look = || select! { cx; () = readable(&near) => true, () = otherwise() => false };
@@ -335,6 +362,7 @@ fn a_select_that_is_not_ready_leaves_the_kernel_idle(cx: &Cx) {
     assert_eq!(rounds.get(), 1);
 }
 
+#[cfg(unix)]
 fn unix_sockets_and_pipes_are_selected_too(cx: &Cx) {
     let path = Scratch::new();
     let (listener, mut far) = (UnixListener::bind(cx, &path.0).unwrap(), None);
@@ -360,6 +388,7 @@ fn unix_sockets_and_pipes_are_selected_too(cx: &Cx) {
     assert_eq!(reader.try_read(&mut [0]), Ok(0));
 }
 
+#[cfg(unix)]
 fn a_select_hears_that_its_unix_peer_has_stopped_reading(cx: &Cx) {
     let (near, far) = UnixStream::pair(cx).unwrap();
     while near.try_write(&[0; 4096]).is_ok() {}
@@ -367,6 +396,7 @@ fn a_select_hears_that_its_unix_peer_has_stopped_reading(cx: &Cx) {
     assert_eq!(near.try_write(b"x"), Err(Error::BrokenPipe));
 }
 
+#[cfg(unix)]
 fn a_stored_file_is_ready_and_refuses_a_try(cx: &Cx) {
     let file = std::fs::File::open(std::env::current_exe().unwrap()).unwrap();
     let reader = PipeReader::from_fd(cx, file).unwrap();
@@ -377,7 +407,10 @@ fn a_stored_file_is_ready_and_refuses_a_try(cx: &Cx) {
     );
 }
 
-fn tries_need_no_task_and_a_select_needs_the_sockets_kernel<P: LinuxPoller>(poller: fn() -> P) {
+#[cfg(unix)]
+fn tries_need_no_task_and_a_select_needs_the_sockets_kernel<P: Poller + 'static>(
+    poller: fn() -> P,
+) {
     let mut kernel = Kernel::new(poller());
     let task = kernel.spawn(|cx| UnixStream::pair(cx).unwrap()).unwrap();
     let (near, far) = kernel.join(task).unwrap();

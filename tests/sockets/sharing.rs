@@ -7,27 +7,27 @@ use std::time::Duration;
 
 use cokern::net::{TcpListener, UdpSocket};
 use cokern::poller::Interest;
-use cokern::{Budget, Cx, Error, Kernel};
+use cokern::{Budget, Cx, Error, Kernel, Poller};
 use cokern_os::unix::{UnixDatagram, UnixStream};
 use cokern_os::{FdExt, PipeReader, PipeWriter, wait_fd};
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fcntl_setfl, open};
 use rustix::net::sockopt;
 use rustix::pty::{OpenptFlags, openpt, unlockpt};
 
-use crate::harness::{LinuxPoller, MOMENT, PATIENCE, Scratch, bytes, fill, pair, run};
+use crate::harness::{MOMENT, PATIENCE, Scratch, bytes, fill, pair, run};
 
 suite! {
-    linux a_shared_pipe_fifo_or_terminal_stays_blocking_and_blocks_only_its_task,
-    linux a_reader_that_loses_the_input_to_another_can_give_up,
-    linux a_writer_to_a_terminal_that_nobody_reads_can_give_up,
-    linux a_terminal_that_is_set_to_time_out_reads_nothing,
-    linux a_shared_socket_stays_blocking_and_blocks_only_its_task,
+    native a_shared_pipe_fifo_or_terminal_stays_blocking_and_blocks_only_its_task,
+    native a_reader_that_loses_the_input_to_another_can_give_up,
+    native a_writer_to_a_terminal_that_nobody_reads_can_give_up,
+    native a_terminal_that_is_set_to_time_out_reads_nothing,
+    native a_shared_socket_stays_blocking_and_blocks_only_its_task,
     linux a_lingering_close_stops_no_task,
     linux a_foreign_descriptor_is_closed_as_soon_as_its_wait_is_over,
     linux a_dual_stack_socket_sets_the_ttl_of_both_versions,
-    native a_dropped_kernel_interrupts_no_later_call(poller),
-    native a_kernel_that_is_dropped_in_a_panic_frees_its_port(poller),
-    native the_ports_of_a_killed_process_are_free_at_once(poller),
+    linux a_dropped_kernel_interrupts_no_later_call(poller),
+    linux a_kernel_that_is_dropped_in_a_panic_frees_its_port(poller),
+    linux the_ports_of_a_killed_process_are_free_at_once(poller),
 }
 
 fn is_blocking(fd: impl AsFd) -> bool {
@@ -178,7 +178,7 @@ fn a_dual_stack_socket_sets_the_ttl_of_both_versions(cx: &Cx) {
     assert_eq!(settings, (7, 8, false));
 }
 
-fn a_dropped_kernel_interrupts_no_later_call<P: LinuxPoller>(poller: fn() -> P) {
+fn a_dropped_kernel_interrupts_no_later_call<P: Poller + 'static>(poller: fn() -> P) {
     let (mut near, _far) = std::os::unix::net::UnixStream::pair().unwrap();
     near.set_read_timeout(Some(MOMENT * 10)).unwrap();
     for _ in 0..5 {
@@ -187,7 +187,7 @@ fn a_dropped_kernel_interrupts_no_later_call<P: LinuxPoller>(poller: fn() -> P) 
     }
 }
 
-fn a_kernel_that_is_dropped_in_a_panic_frees_its_port<P: LinuxPoller>(poller: fn() -> P) {
+fn a_kernel_that_is_dropped_in_a_panic_frees_its_port<P: Poller + 'static>(poller: fn() -> P) {
     let mut kernel = Kernel::new(poller());
     let listener = TcpListener::bind(kernel.cx(), "127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -197,7 +197,7 @@ fn a_kernel_that_is_dropped_in_a_panic_frees_its_port<P: LinuxPoller>(poller: fn
     std::net::TcpListener::bind(address).unwrap();
 }
 
-fn the_ports_of_a_killed_process_are_free_at_once<P: LinuxPoller>(poller: fn() -> P) {
+fn the_ports_of_a_killed_process_are_free_at_once<P: Poller + 'static>(poller: fn() -> P) {
     for _ in 0..10 {
         let (tcp, udp) = (
             std::net::TcpListener::bind("127.0.0.1:0").unwrap(),

@@ -1,14 +1,16 @@
-//! What Linux's TCP adds: options, and the traps of cached readiness.
+//! What a real system's TCP adds: options, and the traps of cached readiness.
 
 use std::io::{Read, Write};
 
 use cokern::net::{BindOptions, Shutdown, TcpListener, TcpStream};
 use cokern::poller::Interest;
-use cokern::{Cx, Error};
-use cokern_os::{FdExt, wait_fd};
+use cokern::{Cx, Error, Poller};
+use cokern_os::FdExt;
+#[cfg(unix)]
+use cokern_os::wait_fd;
 use rustix::net::{SendFlags, sockopt};
 
-use crate::harness::{LinuxPoller, MOMENT, assert_idle, connect, fill, listen, pair, run};
+use crate::harness::{read_after_reset, MOMENT, assert_idle, connect, fill, listen, pair, run};
 
 /// Parks a reader, and lets `send` do its all before the reader hears of any of it.
 fn read_after(cx: &Cx, send: impl FnOnce(&TcpStream)) -> [cokern::Result<usize>; 2] {
@@ -27,15 +29,15 @@ fn send_now(stream: &TcpStream, data: &[u8], flags: SendFlags) {
 }
 
 suite! {
-    linux a_short_read_does_not_hide_the_end_behind_it,
+    real a_short_read_does_not_hide_the_end_behind_it,
     linux a_short_read_does_not_hide_what_follows_urgent_data,
-    linux a_peer_that_half_closes_and_never_reads_costs_nothing,
-    linux options_reach_the_socket,
+    unix a_peer_that_half_closes_and_never_reads_costs_nothing,
+    real options_reach_the_socket,
     linux listeners_can_share_a_port,
     linux connect_waits_for_a_full_backlog_and_can_time_out,
-    native a_connection_moves_to_another_thread_and_back_to_std(poller),
-    native a_port_is_free_as_soon_as_its_listener_is_closed(poller),
-    linux a_port_is_free_at_once_behind_many_completions,
+    real a_connection_moves_to_another_thread_and_back_to_std(poller),
+    real a_port_is_free_as_soon_as_its_listener_is_closed(poller),
+    real a_port_is_free_at_once_behind_many_completions,
 }
 
 fn a_short_read_does_not_hide_the_end_behind_it(cx: &Cx) {
@@ -54,6 +56,7 @@ fn a_short_read_does_not_hide_what_follows_urgent_data(cx: &Cx) {
     assert_eq!(reads, [Ok(3), Ok(2)]);
 }
 
+#[cfg(unix)]
 fn a_peer_that_half_closes_and_never_reads_costs_nothing(cx: &Cx) {
     let (near, far) = pair(cx);
     far.shutdown(Shutdown::Write).unwrap();
@@ -88,11 +91,14 @@ fn options_reach_the_socket(cx: &Cx) {
         .and(client.set_send_buffer_size(16384))
         .unwrap();
     // Linux doubles the sizes, for its own bookkeeping.
-    assert_eq!((client.recv_buffer_size(), client.send_buffer_size()), (Ok(16384), Ok(32768)));
+    if cfg!(target_os = "linux") {
+        assert_eq!((client.recv_buffer_size(), client.send_buffer_size()), (Ok(16384), Ok(32768)));
+    }
+    assert!(client.send_buffer_size().unwrap() >= 16384);
     assert_eq!(sockopt::ip_ttl(client.try_clone_fd().unwrap()), Ok(9));
     assert_eq!(client.set_reset_on_close(true).and(client.reset_on_close()), Ok(true));
     drop(client);
-    assert_eq!(server.read(&mut [0]), Err(Error::ConnectionReset));
+    assert_eq!(server.read(&mut [0]), read_after_reset(cx));
 }
 
 fn listeners_can_share_a_port(cx: &Cx) {
@@ -117,7 +123,7 @@ fn connect_waits_for_a_full_backlog_and_can_time_out(cx: &Cx) {
     assert_eq!(late.join(cx).unwrap(), Ok(address));
 }
 
-fn a_connection_moves_to_another_thread_and_back_to_std<P: LinuxPoller>(poller: fn() -> P) {
+fn a_connection_moves_to_another_thread_and_back_to_std<P: Poller + 'static>(poller: fn() -> P) {
     run(poller, move |cx| {
         let (near, far) = pair(cx);
         assert_eq!(cx.timeout(MOMENT, || far.read(&mut [0])), Err(Error::TimedOut));
@@ -139,7 +145,7 @@ fn a_connection_moves_to_another_thread_and_back_to_std<P: LinuxPoller>(poller: 
     });
 }
 
-fn a_port_is_free_as_soon_as_its_listener_is_closed<P: LinuxPoller>(poller: fn() -> P) {
+fn a_port_is_free_as_soon_as_its_listener_is_closed<P: Poller + 'static>(poller: fn() -> P) {
     run(poller, |cx| {
         let listener = listen(cx);
         let address = listener.local_addr().unwrap();
@@ -170,6 +176,7 @@ fn a_port_is_free_at_once_behind_many_completions(cx: &Cx) {
     });
 }
 
+#[cfg(unix)]
 fn writer_has_room(fd: &std::os::fd::OwnedFd) -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     poll(&mut [PollFd::new(fd, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)

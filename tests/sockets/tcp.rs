@@ -13,7 +13,9 @@ use crate::harness::{MOMENT, bytes, connect, fill, listen, pair};
 /// An address that refuses, for as long as `listener` holds its port. A port that is merely free
 /// would not do: Linux may pick it as the source, and then connects the socket to itself.
 fn dead_address(listener: &TcpListener) -> SocketAddr {
-    SocketAddr::from(([127, 0, 0, 2], listener.local_addr().unwrap().port()))
+    // The BSDs and macOS have only one loopback address of each version.
+    let host = if cfg!(target_os = "linux") { "127.0.0.2" } else { "::1" };
+    SocketAddr::new(host.parse().unwrap(), listener.local_addr().unwrap().port())
 }
 
 suite! {
@@ -32,9 +34,9 @@ suite! {
     portable a_stale_id_fails,
     portable a_half_close_leaves_the_other_direction_open,
     portable shutting_down_wakes_a_reader,
-    portable closing_with_unread_data_resets_the_peer,
+    like_linux closing_with_unread_data_resets_the_peer,
     portable timeouts_leave_a_socket_usable,
-    linux a_busy_task_starves_neither_a_sleeper_nor_a_reader,
+    real a_busy_task_starves_neither_a_sleeper_nor_a_reader,
     portable a_dump_names_the_call_and_where_it_was_made,
 }
 

@@ -12,7 +12,7 @@ use crate::harness::{MOMENT, pair};
 suite! {
     portable it_parks_its_task_and_closes_when_dropped,
     portable a_message_that_is_given_up_stays_whole,
-    linux another_thread_can_neither_use_nor_close_it,
+    real another_thread_can_neither_use_nor_close_it,
 }
 
 fn it_parks_its_task_and_closes_when_dropped(cx: &Cx) {

@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use cokern::{Cx, Error};
+use cokern::{Cx, Error, Poller};
 
-use crate::harness::{LinuxPoller, MOMENT, assert_idle, listen, pair, run};
+use crate::harness::{MOMENT, assert_idle, listen, pair, run};
 
 suite! {
     linux a_short_sleep_is_neither_early_nor_rounded_nor_spun,
-    linux parked_tasks_cost_nothing,
-    native signals_neither_shorten_nor_restart_a_wait(poller),
+    real a_sleep_is_never_early_and_takes_few_polls,
+    real parked_tasks_cost_nothing,
+    unix signals_neither_shorten_nor_restart_a_wait(poller),
 }
 
 fn a_short_sleep_is_neither_early_nor_rounded_nor_spun(cx: &Cx) {
@@ -27,6 +28,16 @@ fn a_short_sleep_is_neither_early_nor_rounded_nor_spun(cx: &Cx) {
     assert!(cx.counters().polls - polls <= sleeps * 3);
 }
 
+fn a_sleep_is_never_early_and_takes_few_polls(cx: &Cx) {
+    let polls = cx.counters().polls;
+    for micros in [1, 300, 999, 1_001, 15_700, 20_000] {
+        let (start, length) = (Instant::now(), Duration::from_micros(micros));
+        cx.sleep(length).unwrap();
+        assert!(start.elapsed() >= length);
+    }
+    assert!(cx.counters().polls - polls <= 30, "{}", cx.counters().polls - polls);
+}
+
 fn parked_tasks_cost_nothing(cx: &Cx) {
     let (listener, (near, _far)) = (listen(cx), pair(cx));
     cx.spawn(move |_| listener.accept().map(drop)).unwrap().detach();
@@ -35,7 +46,8 @@ fn parked_tasks_cost_nothing(cx: &Cx) {
     assert_idle(cx);
 }
 
-fn signals_neither_shorten_nor_restart_a_wait<P: LinuxPoller>(poller: fn() -> P) {
+#[cfg(unix)]
+fn signals_neither_shorten_nor_restart_a_wait<P: Poller + 'static>(poller: fn() -> P) {
     static CAUGHT: AtomicU32 = AtomicU32::new(0);
     static DONE: AtomicBool = AtomicBool::new(false);
     extern "C" fn count(_: i32) {

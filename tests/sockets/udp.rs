@@ -13,9 +13,10 @@ suite! {
     portable datagrams_keep_their_bounds_and_name_their_sender,
     portable queued_datagrams_all_arrive_after_one_wake,
     portable closing_fails_a_waiting_receiver,
-    portable a_refusal_reaches_a_waiting_receiver,
+    like_linux a_refusal_reaches_a_waiting_receiver,
+    portable a_refusal_spares_a_socket_without_a_peer,
     portable options_reach_the_socket,
-    linux a_group_on_loopback_can_be_joined_and_left_once,
+    real a_group_on_loopback_can_be_joined_and_left_once,
 }
 
 fn datagrams_keep_their_bounds_and_name_their_sender(cx: &Cx) {
@@ -65,6 +66,16 @@ fn a_refusal_reaches_a_waiting_receiver(cx: &Cx) {
     });
 }
 
+/// Windows reports one, which would end a server's loop whenever a client has gone.
+fn a_refusal_spares_a_socket_without_a_peer(cx: &Cx) {
+    let [server, gone] = two(cx, "127.0.0.1:0");
+    let (own, address) = (server.local_addr().unwrap(), gone.local_addr().unwrap());
+    drop(gone);
+    server.send_to(b"reply", address).and(cx.sleep(MOMENT)).unwrap();
+    server.send_to(b"next", own).unwrap();
+    assert_eq!(server.recv_from(&mut [0; 8]), Ok((4, own)));
+}
+
 fn options_reach_the_socket(cx: &Cx) {
     for address in ["127.0.0.1:0", "[::1]:0"] {
         let [socket, _] = two(cx, address);
@@ -81,5 +92,6 @@ fn a_group_on_loopback_can_be_joined_and_left_once(cx: &Cx) {
     let (group, loopback) = ([239, 1, 2, 3].into(), [127, 0, 0, 1].into());
     socket.join_multicast_v4(&group, &loopback).unwrap();
     socket.leave_multicast_v4(&group, &loopback).unwrap();
-    assert_eq!(socket.leave_multicast_v4(&group, &loopback), Err(Error::AddrNotAvailable));
+    let again = socket.leave_multicast_v4(&group, &loopback).unwrap_err();
+    assert!(again == Error::AddrNotAvailable || cfg!(windows), "{again:?}");
 }

@@ -69,9 +69,9 @@ fn overlap(cx: &Cx, requests: u64, outer: &[&str]) {
 fn under_run_each_task_has_its_own_spans_and_all_are_closed() {
     passes_in_child(|| {
         subscribe();
-        cokern_epoll::run(|cx| overlap(cx, 2_000, &[])).unwrap();
+        cokern_polling::run(|cx| overlap(cx, 2_000, &[])).unwrap();
         info_span!("host").in_scope(|| {
-            cokern_epoll::run(|cx| overlap(cx, 10, &["host"])).unwrap();
+            cokern_polling::run(|cx| overlap(cx, 10, &["host"])).unwrap();
             assert_eq!(path(), ["host"]);
         });
         assert_eq!(OPEN.load(SeqCst), 0);
@@ -90,7 +90,7 @@ fn a_subscriber_that_a_task_sets_counts_from_its_next_switch() {
             let _span = info_span!("main").entered();
             assert!(other.unwrap().join(cx).unwrap() && path() == ["main"]);
         };
-        cokern_epoll::run(main).unwrap();
+        cokern_polling::run(main).unwrap();
     });
 }
 
@@ -98,7 +98,7 @@ fn a_subscriber_that_a_task_sets_counts_from_its_next_switch() {
 fn jobs_helpers_and_simulated_hosts_keep_theirs() {
     passes_in_child(|| {
         subscribe();
-        let runtime = Runtime::builder().cores(2).start(cokern_epoll::Epoll::new).unwrap();
+        let runtime = Runtime::builder().cores(2).start(cokern_polling::Polling::new).unwrap();
         let job = |cx: &Cx| {
             let _span = info_span!("job").entered();
             overlap(cx, 20, &[]);
@@ -107,7 +107,7 @@ fn jobs_helpers_and_simulated_hosts_keep_theirs() {
         for job in [(); 8].map(|()| runtime.spawn(job).unwrap()) {
             assert_eq!(job.join(Caller::thread()).unwrap(), [["job"]; 2]);
         }
-        assert!(cokern_epoll::run(|cx| unblock(cx, path)).unwrap().unwrap().is_empty());
+        assert!(cokern_polling::run(|cx| unblock(cx, path)).unwrap().unwrap().is_empty());
         cokern_mock::Simulation::new().runs(20).check(|sim| {
             ["a", "b"]
                 .map(|name| sim.host(name, |cx| overlap(cx, 3, &[])))
@@ -127,7 +127,7 @@ fn a_guard_may_be_dropped_by_another_task() {
             cx.spawn(|_| drop(guard))?.detach();
             (0..3).try_for_each(|_| cx.yield_now())
         };
-        cokern_epoll::run(main).unwrap().unwrap();
+        cokern_polling::run(main).unwrap().unwrap();
         assert_eq!(OPEN.load(SeqCst), 0);
     });
 }
@@ -146,6 +146,6 @@ fn a_subscriber_that_comes_unannounced_counts_from_the_next_round() {
             bystander.unwrap().join(cx).unwrap()
         };
         // Until the round ends, tasks switch straight to each other.
-        assert!(cokern_epoll::run(main).unwrap() <= 128);
+        assert!(cokern_polling::run(main).unwrap() <= 128);
     });
 }

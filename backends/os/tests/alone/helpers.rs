@@ -5,19 +5,19 @@ use std::time::Duration;
 use cokern::{Cx, Error};
 use cokern_os::{blocking, unblock, unblock_scoped};
 
-use crate::support::{SUCCESS, filter_syscall, passes_in_child};
+use crate::support::passes_in_child;
 
 const MOMENT: Duration = Duration::from_millis(5);
 
-fn on_epoll<F: FnOnce(&Cx) + 'static>(f: F) {
+fn in_task<F: FnOnce(&Cx) + 'static>(f: F) {
     let bounded = |cx: &Cx| cx.timeout(Duration::from_secs(60), || cx.yield_now().map(|()| f(cx)));
-    cokern_epoll::run(bounded).unwrap().unwrap();
+    crate::backend::run(bounded).unwrap().unwrap();
 }
 
 #[test]
 fn threads_grow_to_the_limit_and_end_when_idle() {
     passes_in_child(|| {
-        on_epoll(|cx| {
+        in_task(|cx| {
             (0..50).for_each(|_| unblock(cx, || ()).unwrap());
             assert_eq!(blocking::threads(), 1);
 
@@ -41,7 +41,7 @@ fn threads_grow_to_the_limit_and_end_when_idle() {
 #[test]
 fn work_that_is_given_up_before_its_start_never_runs() {
     passes_in_child(|| {
-        on_epoll(|cx| {
+        in_task(|cx| {
             blocking::set_thread_limit(NonZeroUsize::MIN);
             let (release, released) = mpsc::channel();
             cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap().detach();
@@ -61,21 +61,24 @@ fn work_that_is_given_up_before_its_start_never_runs() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn with_no_thread_to_be_had_the_call_fails() {
     passes_in_child(|| {
         for call in [libc::SYS_clone, libc::SYS_clone3] {
             filter_syscall(call, None, libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
         }
-        on_epoll(|cx| assert_eq!(unblock(cx, || ()), Err(Error::TooManyThreads)));
+        in_task(|cx| assert_eq!(unblock(cx, || ()), Err(Error::TooManyThreads)));
         assert_eq!(blocking::threads(), 0);
     });
 }
 
+#[cfg(unix)]
 #[test]
 fn the_child_of_a_fork_gets_helpers_of_its_own() {
+    use crate::support::SUCCESS;
     passes_in_child(|| {
-        let use_helper = || on_epoll(|cx| unblock(cx, || ()).unwrap());
+        let use_helper = || in_task(|cx| unblock(cx, || ()).unwrap());
         use_helper();
         // Wait until the helper is idle, so that the fork copies no lock that it holds.
         std::thread::sleep(Duration::from_millis(200));
@@ -94,7 +97,7 @@ fn the_child_of_a_fork_gets_helpers_of_its_own() {
 #[test]
 fn spare_threads_end_while_a_trickle_of_work_goes_on() {
     passes_in_child(|| {
-        on_epoll(|cx| {
+        in_task(|cx| {
             let barrier = Barrier::new(16);
             cx.scope(|scope| {
                 (0..16).for_each(|_| {
@@ -112,12 +115,12 @@ fn spare_threads_end_while_a_trickle_of_work_goes_on() {
 #[test]
 fn closures_that_wait_hold_up_neither_files_nor_names() {
     passes_in_child(|| {
-        on_epoll(|cx| {
+        in_task(|cx| {
             blocking::set_thread_limit(NonZeroUsize::MIN);
             let (_release, released) = mpsc::channel::<()>();
             cx.spawn(|cx| unblock(cx, move || released.recv())).unwrap().detach();
             cx.sleep(MOMENT).unwrap();
-            cokern_os::fs::read(cx, "/proc/self/status").unwrap();
+            cokern_os::fs::read(cx, "Cargo.toml").unwrap();
             cokern::net::lookup_host(cx, "localhost:80").unwrap();
         })
     });

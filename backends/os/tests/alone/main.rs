@@ -2,9 +2,14 @@
 
 #![allow(unsafe_code)]
 
+#[path = "../backend/mod.rs"]
+mod backend;
+#[cfg(windows)]
+mod console;
 mod helpers;
 mod reports;
 mod resources;
+#[cfg(unix)]
 mod signals;
 #[allow(dead_code)]
 #[path = "../../../../core/tests/process/support.rs"]

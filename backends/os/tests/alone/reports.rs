@@ -5,14 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use cokern::Cx;
-use cokern_epoll::Epoll;
 use cokern_os::sync::{Caller, Mutex};
 use cokern_os::{Runtime, unblock};
 
+use crate::backend::Backend;
 use crate::support::reports_of;
 
 fn runtime(cores: usize) -> Runtime {
-    Runtime::builder().cores(cores).start(Epoll::new).unwrap()
+    Runtime::builder().cores(cores).start(Backend::new).unwrap()
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn run_names_unblocked_work_that_outlasts_it() {
             cx.task().name("prompt").spawn(|cx| unblock(cx, work))?.detach();
             has_started.recv(cx)
         };
-        cokern_epoll::run(main).unwrap().unwrap();
+        crate::backend::run(main).unwrap().unwrap();
     });
     assert!(
         text.starts_with("cokern: task 2 'prompt' has shut down, but its `unblock` at "),

@@ -2,18 +2,18 @@ use std::thread;
 use std::time::Duration;
 
 use cokern::{Cx, Error};
-use cokern_epoll::Epoll;
 use cokern_os::runtime::{Pool, Runtime};
 use cokern_os::sync::{Caller, bounded};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::backend::Backend;
 use crate::support::{passes_in_child, status_bytes};
 
 #[test]
 fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
     passes_in_child(|| {
-        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let runtime = Runtime::builder().cores(2).start(Backend::new).unwrap();
         let (handle, pool) = (runtime.clone(), Pool::new(&runtime, 64));
         let producer = move |cx: &Cx| {
             let round = || {
@@ -38,7 +38,7 @@ fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
 #[test]
 fn an_idle_runtime_uses_no_processor() {
     passes_in_child(|| {
-        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let runtime = Runtime::builder().cores(2).start(Backend::new).unwrap();
         let (sender, receiver) = bounded(1);
         runtime.spawn(move |cx| receiver.iter(cx).count()).unwrap().detach();
         (0..100).for_each(|n| sender.send(Caller::thread(), n).unwrap());
@@ -58,7 +58,7 @@ fn pinning_keeps_within_the_affinity_of_the_process() {
         let mut only = CpuSet::new();
         only.set(last);
         sched_setaffinity(Some(rustix::process::getpid()), &only).unwrap();
-        let runtime = Runtime::builder().cores(2).pin(true).start(Epoll::new).unwrap();
+        let runtime = Runtime::builder().cores(2).pin(true).start(Backend::new).unwrap();
         for core in 0..2 {
             let job = runtime.job().core(core).spawn(|_| sched_getcpu()).unwrap();
             assert_eq!(job.join(Caller::thread()).unwrap(), last);
@@ -69,7 +69,7 @@ fn pinning_keeps_within_the_affinity_of_the_process() {
 #[test]
 fn the_child_of_a_fork_is_refused_by_a_runtime_and_can_drop_it() {
     passes_in_child(|| {
-        let runtime = Runtime::builder().cores(2).start(Epoll::new).unwrap();
+        let runtime = Runtime::builder().cores(2).start(Backend::new).unwrap();
         let (pool, (go, gate), mut status) = (Pool::new(&runtime, 1), bounded(0), 0);
         let job = pool.try_submit(move |cx| gate.recv(cx)).unwrap();
         // Wait until the cores are idle, so that the fork copies no lock that they hold.
@@ -104,7 +104,7 @@ fn jobs_wait_while_there_is_no_stack_for_them() {
     // SAFETY: a job that only sleeps needs a small part of its stack.
     let guard = unsafe { cokern::stack::Unguarded::promise() };
     let kernel = move |_| {
-        Ok::<_, Error>(cokern::Kernel::builder(Epoll::new()?).stacks(&STACKS).guard(guard).build())
+        Ok::<_, Error>(cokern::Kernel::builder(Backend::new()?).stacks(&STACKS).guard(guard).build())
     };
     let runtime = Runtime::builder().cores(1).start_with(kernel).unwrap();
     let job = |cx: &Cx| cx.shield(|| cx.sleep(Duration::from_millis(1)));

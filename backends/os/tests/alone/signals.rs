@@ -29,7 +29,7 @@ fn every_listener_hears_each_signal_whether_it_waits_yet_or_not() {
                 assert_eq!(thread.wait(Caller::thread_for(LONG)), Ok(signal));
             }
         };
-        cokern_epoll::run(main).unwrap();
+        crate::backend::run(main).unwrap();
     });
 }
 
@@ -149,7 +149,7 @@ fn a_select_takes_a_signal_only_if_its_case_wins() {
             };
             cx.timeout(LONG, || Ok::<_, Error>([next()?, next()?]))
         };
-        let mut heard = cokern_epoll::run(main).unwrap().unwrap();
+        let mut heard = crate::backend::run(main).unwrap().unwrap();
         heard.sort();
         assert_eq!(heard, ["SIGHUP", "SIGTERM"]);
     });

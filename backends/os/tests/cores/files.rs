@@ -1,6 +1,9 @@
 use std::fs::OpenOptions;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+#[cfg(unix)]
 use std::os::fd::OwnedFd;
+#[cfg(windows)]
+use std::os::windows::io::OwnedHandle as OwnedFd;
 use std::path::{Path, PathBuf};
 
 use cokern::Error;
@@ -46,8 +49,15 @@ fn errors_keep_their_cause() {
     run(|cx| {
         let kind = |error: Error| io::Error::from(error).kind();
         assert_eq!(kind(File::open(cx, scratch("absent")).unwrap_err()), io::ErrorKind::NotFound);
-        assert_eq!(kind(fs::read(cx, ".").unwrap_err()), io::ErrorKind::IsADirectory);
+        assert_eq!(kind(fs::read(cx, ".").unwrap_err()), std::fs::read(".").unwrap_err().kind());
         assert_eq!(fs::metadata(cx, "a\0b").err(), Some(Error::InvalidInput));
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_device_says_so() {
+    run(|cx| {
         let full = File::open_with(cx, "/dev/full", OpenOptions::new().write(true));
         assert_eq!(full.unwrap().write(b"x").unwrap_err().kind(), io::ErrorKind::StorageFull);
     });

@@ -9,13 +9,12 @@ use std::time::Duration;
 use cokern::kernel::Priority;
 use cokern::net::{BindOptions, TcpListener, TcpStream};
 use cokern::{Cx, Error, Failure, Kernel};
-use cokern_epoll::Epoll;
 use cokern_mock::Mock;
 use cokern_os::runtime::{JobHandle, Runtime};
 use cokern_os::sync::{Caller, bounded};
 use cokern_os::{FdExt, unblock};
-use rustix::thread::sched_getaffinity;
 
+use crate::backend::Backend;
 use crate::support::{LONG, SHORT, hold_until, join, runtime, this_thread};
 
 #[test]
@@ -190,7 +189,7 @@ fn an_impossible_job_is_refused_with_its_cause() {
 fn a_runtime_that_cannot_start_leaves_no_core_running() {
     for cores in [0, usize::MAX] {
         assert_eq!(
-            Runtime::builder().cores(cores).start(Epoll::new).err(),
+            Runtime::builder().cores(cores).start(Backend::new).err(),
             Some(Error::InvalidInput)
         );
     }
@@ -205,20 +204,29 @@ fn a_runtime_that_cannot_start_leaves_no_core_running() {
     assert_eq!(Arc::strong_count(&alive), 1);
 }
 
+#[cfg(linux_calls)]
 #[test]
 fn pinned_cores_take_the_allowed_processors_in_turn_and_helpers_stay_free() {
     let processors = || {
-        let set = sched_getaffinity(None).unwrap();
+        let set = rustix::thread::sched_getaffinity(None).unwrap();
         Vec::from_iter((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)))
     };
     let allowed = processors();
-    let runtime = Runtime::builder().cores(3).pin(true).start(Epoll::new).unwrap();
+    let runtime = Runtime::builder().cores(3).pin(true).start(Backend::new).unwrap();
     for core in 0..3 {
         let job = runtime.job().core(core).spawn(move |cx| (processors(), unblock(cx, processors)));
         assert_eq!(join(job.unwrap()), (vec![allowed[core % allowed.len()]], Ok(allowed.clone())));
     }
 }
 
+#[test]
+fn pinning_works_or_is_refused() {
+    let started = Runtime::builder().cores(2).pin(true).start(Backend::new);
+    let answer = started.map(|runtime| join(runtime.job().core(1).spawn(|_| 7).unwrap()));
+    assert_eq!(answer, if cfg!(any(linux_calls, windows)) { Ok(7) } else { Err(Error::Unsupported) });
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn each_core_listens_on_one_port_and_hands_connections_to_the_other() {
     let (runtime, mut options) = (runtime(2), BindOptions::default());

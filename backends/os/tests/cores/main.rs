@@ -1,5 +1,7 @@
 //! Helper threads, files, and everything that spans cores.
 
+#[path = "../backend/mod.rs"]
+mod backend;
 mod broadcast;
 mod channels;
 mod draining;

@@ -220,7 +220,7 @@ fn run_fails_if_a_task_is_stuck_after_its_function() {
         cx.shield(|| receiver.recv(cx))
     };
     let failure =
-        cokern_epoll::run(move |cx| cx.task().name("flusher").spawn(flush).map(drop).is_ok())
+        crate::backend::run(move |cx| cx.task().name("flusher").spawn(flush).map(drop).is_ok())
             .unwrap_err();
     assert!(failure.to_string().contains("'flusher': waits in Receiver::recv"), "{failure}");
 }

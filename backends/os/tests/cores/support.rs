@@ -2,20 +2,21 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cokern::Cx;
-use cokern_epoll::Epoll;
 use cokern_os::runtime::{JobHandle, Runtime};
 use cokern_os::sync::Caller;
+
+use crate::backend::Backend;
 
 /// Only a test that fails waits this long.
 pub(crate) const LONG: Duration = Duration::from_secs(60);
 pub(crate) const SHORT: Duration = Duration::from_millis(10);
 
 pub(crate) fn run<T: 'static>(f: impl FnOnce(&Cx) -> T + 'static) -> T {
-    cokern_epoll::run(f).unwrap()
+    crate::backend::run(f).unwrap()
 }
 
 pub(crate) fn runtime(cores: usize) -> Runtime {
-    Runtime::builder().cores(cores).start(Epoll::new).unwrap()
+    Runtime::builder().cores(cores).start(Backend::new).unwrap()
 }
 
 pub(crate) fn this_thread() -> Caller<'static> {

@@ -90,6 +90,7 @@ fn a_name_that_cannot_exist_is_not_found() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 #[allow(unsafe_code)]
 fn the_closure_has_the_callers_signal_mask() {

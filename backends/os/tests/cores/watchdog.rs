@@ -5,9 +5,9 @@ use std::thread;
 
 use cokern::inspect::{State, Subject};
 use cokern::{Error, Kernel};
-use cokern_epoll::Epoll;
 use cokern_os::runtime::Runtime;
 
+use crate::backend::Backend;
 use crate::support::{LONG, SHORT, join};
 
 #[test]
@@ -18,7 +18,7 @@ fn a_task_that_keeps_its_core_is_reported_by_name_while_it_does() {
         .watchdog(limit, move |stall| _ = reporter.send(stall.clone()))
         .start_with(|_| {
             let listener = Rc::new(|_: Subject<'_>, _: State<'_>| HEARD.store(true, SeqCst));
-            Ok::<_, Error>(Kernel::builder(Epoll::new()?).listener(listener).build())
+            Ok::<_, Error>(Kernel::builder(Backend::new()?).listener(listener).build())
         })
         .unwrap();
     let hog = runtime.job().core(1).name("hog").spawn(move |cx| {
