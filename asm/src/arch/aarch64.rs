@@ -2,6 +2,9 @@
 //! the spare word.
 //!
 //! Both targets of `br` begin with `bti j`, spelt `hint #36` so that it assembles everywhere.
+//!
+//! `x18` is not touched. Where the system reserves it, as Apple's do, `clobber_abi` leaves it out too.
+//! `x29` always points to a frame record, which those systems require.
 
 #![allow(unsafe_code)]
 
@@ -31,7 +34,7 @@ pub(crate) unsafe fn first_frame(
 pub(super) unsafe extern "C" fn root() {
     naked_asm!(
         ".cfi_startproc",
-        ".cfi_signal_frame",
+        signal_frame!(),
         // DW_CFA_def_cfa_expression: the caller's stack pointer is [x29] + 32.
         ".cfi_escape 0x0f, 5, 0x8d, 0, 0x06, 0x23, 32",
         ".cfi_offset x19, -16",

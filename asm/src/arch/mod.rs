@@ -2,6 +2,18 @@
 
 #![allow(unsafe_code)]
 
+/// Marks `root` as a signal's frame. Otherwise gdb reports a corrupt stack when the parent's stack is at
+/// a lower address. Apple's unwinder stops at such a frame, and its debugger needs no mark.
+#[allow(unused_macros)]
+macro_rules! signal_frame {
+    () => {
+        cfg_select! {
+            target_vendor = "apple" => "",
+            _ => ".cfi_signal_frame",
+        }
+    };
+}
+
 #[cfg_attr(switch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(switch = "arm", path = "arm.rs")]
 #[cfg_attr(switch = "cortex_m", path = "cortex_m.rs")]

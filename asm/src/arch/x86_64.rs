@@ -63,8 +63,7 @@ pub(crate) unsafe fn first_frame(
 pub(super) unsafe extern "C" fn root() {
     naked_asm!(
         ".cfi_startproc",
-        // Without this, gdb reports a corrupt stack when the parent's stack is at a lower address.
-        ".cfi_signal_frame",
+        signal_frame!(),
         // DW_CFA_def_cfa_expression: the caller's stack pointer is [rbp] + 24.
         ".cfi_escape 0x0f, 5, 0x76, 0, 0x06, 0x23, 24",
         ".cfi_offset rbx, -8",

@@ -11,7 +11,17 @@
 
 use core::arch::{asm, naked_asm};
 use core::cell::Cell;
+use core::ffi::c_void;
 use core::ops::Range;
+
+use windows_sys::Win32::System::Diagnostics::Debug::{
+    CONTEXT, EXCEPTION_CONTINUE_EXECUTION, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
+    EXCEPTION_RECORD, UnhandledExceptionFilter,
+};
+use windows_sys::Win32::System::Kernel::{
+    EXCEPTION_DISPOSITION, ExceptionContinueExecution, ExceptionContinueSearch,
+};
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
 
 pub use super::x86_64_hints::{prefetch, stack_pointer};
 use crate::{Entry, Growth};
@@ -125,11 +135,9 @@ pub(super) unsafe extern "C" fn root() {
         ".seh_setframe rbp, 0",
         ".seh_endprologue",
         "mov rax, [rsp]",
-        // The callee owns the 32 bytes above its return address.
-        "sub rsp, 32",
         "mov rdx, rbx",
-        "call rax",
-        "mov rdx, [rsp + 40]",
+        "call {call_entry}",
+        "mov rdx, [rsp + 8]",
         "test rdx, rdx",
         "jz 2f",
         "mov rax, gs:[0x10]",
@@ -140,7 +148,49 @@ pub(super) unsafe extern "C" fn root() {
         continue_at_rdx!(),
         ".seh_endproc",
         root = sym root,
+        call_entry = sym call_entry,
     )
+}
+
+/// Calls `rax`. It is the last frame within the stack's bounds, and so has the last handler.
+#[unsafe(naked)]
+unsafe extern "C" fn call_entry() {
+    naked_asm!(
+        ".seh_proc {call_entry}",
+        ".seh_handler {handler}, @except",
+        // The callee owns the 32 bytes above its return address.
+        "sub rsp, 40",
+        ".seh_stackalloc 40",
+        ".seh_endprologue",
+        "call rax",
+        // An unwinder that finds an epilogue at the return address calls no handler.
+        "nop",
+        "add rsp, 40",
+        "ret",
+        ".seh_endproc",
+        call_entry = sym call_entry,
+        handler = sym handle_unhandled,
+    )
+}
+
+/// Does what the bottom frame of a thread does with an exception, so that crash reporters hear of it.
+unsafe extern "system" fn handle_unhandled(
+    record: *mut EXCEPTION_RECORD,
+    _frame: *mut c_void,
+    context: *mut CONTEXT,
+    _dispatcher: *mut c_void,
+) -> EXCEPTION_DISPOSITION {
+    let exception = EXCEPTION_POINTERS { ExceptionRecord: record, ContextRecord: context };
+    // SAFETY: Windows passes valid records.
+    unsafe {
+        match UnhandledExceptionFilter(&exception) {
+            EXCEPTION_CONTINUE_EXECUTION => return ExceptionContinueExecution,
+            // A debugger is attached.
+            EXCEPTION_CONTINUE_SEARCH => {}
+            _ => _ = TerminateProcess(GetCurrentProcess(), (*record).ExceptionCode as u32),
+        }
+    }
+    ExceptionContinueSearch
 }
 
 /// The switch, with `$r15` as the operand for that register.

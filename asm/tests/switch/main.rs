@@ -6,3 +6,5 @@ mod backtrace;
 mod fiber;
 mod flow;
 mod registers;
+#[cfg(windows)]
+mod windows;

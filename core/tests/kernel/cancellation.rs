@@ -1,5 +1,4 @@
 use std::cell::RefCell;
-use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -79,22 +78,6 @@ fn an_ended_task_is_joined_even_by_a_cancelled_one() {
         parent.cancel();
         assert_eq!(parent.join(cx).unwrap(), 7);
     });
-}
-
-#[test]
-fn errors_survive_the_trip_through_io_and_none_asks_for_a_retry() {
-    for error in [
-        Error::Cancelled,
-        Error::TimedOut,
-        Error::Closed,
-        Error::ConnectionReset,
-        Error::Os(libc::EMFILE),
-    ] {
-        let converted = io::Error::from(error);
-        assert_ne!(converted.kind(), io::ErrorKind::Interrupted);
-        assert_eq!((Error::from(&converted), Error::from(converted)), (error, error));
-    }
-    assert_eq!(Error::from(io::Error::from(io::ErrorKind::UnexpectedEof)), Error::UnexpectedEof);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod cancellation;
 mod checkers;
 mod coroutines;
 mod draining;
+mod errors;
 mod expiry;
 mod growth;
 mod hosting;

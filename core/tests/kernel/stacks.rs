@@ -71,12 +71,49 @@ fn a_large_stack_can_be_used_in_full() {
 }
 
 #[test]
+fn all_that_remains_of_a_stack_can_be_used() {
+    #[inline(never)]
+    fn descend(floor: usize) {
+        if cokern_asm::stack_pointer() > floor {
+            descend(black_box(floor));
+            black_box(floor);
+        }
+    }
+    // The margin is for the last frames, also with a sanitizer.
+    run(|cx| descend(cokern_asm::stack_pointer() - cx.remaining_stack().unwrap() + 2048));
+}
+
+#[test]
+fn a_lent_stack_has_panics_unwinding_and_backtraces() {
+    // Resolving a backtrace's symbols takes the most.
+    static STORAGE: TaskStorage<{ 1 << 20 }> = TaskStorage::new();
+    #[inline(never)]
+    fn resumer_of_lent(coroutine: &mut cokern::Coroutine<(), String, ()>) -> String {
+        black_box(coroutine.next().unwrap())
+    }
+    let log = Log::new();
+    let held = log.on_drop("unwound");
+    let body = move |yielder: &cokern::Yielder<(), String>, ()| {
+        let _held = held;
+        std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))).unwrap_err();
+        yielder.suspend(std::backtrace::Backtrace::force_capture().to_string());
+    };
+    let stack = STORAGE.claim(UNGUARDED).unwrap();
+    let mut coroutine = CoroutineBuilder::new().stack(stack).build(body).unwrap();
+    let trace = resumer_of_lent(&mut coroutine);
+    // The backtraces of `ucontext` end at a stack's root.
+    assert_eq!(trace.contains("resumer_of_lent"), cokern_asm::STACK_OVERHEAD == 0, "{trace}");
+    drop(coroutine);
+    assert_eq!(log.take(), ["unwound"]);
+}
+
+#[test]
 fn a_refused_spawn_hands_the_closure_back() {
     let refusals = |cx: &cokern::Cx| {
-        let large = [7u8; 20_000];
+        let large = [7u8; 50_000];
         let refused = cx.task().stack_size(4096).spawn(move |_| large[9]).unwrap_err();
         assert_eq!((refused.error, (refused.value)(cx)), (Error::StackTooSmall, 7));
-        let result = cx.task().stack_size(4096).spawn(|_| [0u8; 20_000]);
+        let result = cx.task().stack_size(4096).spawn(|_| [0u8; 50_000]);
         assert_eq!(result.unwrap_err().error, Error::StackTooSmall);
 
         let name = "é".repeat(MAX_NAME / 2);

@@ -3,10 +3,9 @@ use std::time::Duration;
 use cokern::{Budget, Cx, Error, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{
-    filter_syscall, has_guard_markers, in_child, passes_in_child, status_bytes,
-    without_guard_markers,
-};
+use crate::linux::{filter_syscall, has_guard_markers, status_bytes, without_guard_markers};
+use crate::overflow::{RUNAWAY, assert_aborts_with, recurse, run_among_others};
+use crate::support::{in_child, passes_in_child};
 
 /// Spawns until that fails, ends the tasks, and lets their stacks go back.
 fn exhaust(kernel: &mut Kernel<Mock>) -> (usize, Error) {
@@ -143,4 +142,22 @@ fn plain_guards_can_be_asked_for() {
             Vec::from_iter((0..100).map(|_| cokern::stack::Stack::new(16 << 10).unwrap()));
         assert!(guards() >= start + 100);
     });
+}
+
+#[test]
+fn guards_hold_without_markers() {
+    let ending = in_child(|| {
+        without_guard_markers(libc::EINVAL);
+        run_among_others(|_| recurse(0));
+    });
+    assert_aborts_with(ending, RUNAWAY);
+}
+
+#[test]
+fn guards_hold_where_markers_only_pretend() {
+    let ending = in_child(|| {
+        without_guard_markers(0);
+        run_among_others(|_| recurse(0));
+    });
+    assert_aborts_with(ending, RUNAWAY);
 }

@@ -4,7 +4,11 @@ use std::time::Duration;
 use cokern::{Budget, Cx, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{has_guard_markers, page_faults, passes_in_child, status_bytes};
+#[cfg(target_os = "linux")]
+use crate::linux::{has_guard_markers, status_bytes};
+#[cfg(unix)]
+use crate::support::page_faults;
+use crate::support::{page_scale, passes_in_child, resident_bytes};
 
 fn idle(kernel: &mut Kernel<Mock>) {
     let task = kernel.spawn(|cx| cx.sleep(Duration::from_secs(1))).unwrap();
@@ -13,12 +17,13 @@ fn idle(kernel: &mut Kernel<Mock>) {
 
 #[test]
 fn resident_memory_returns_after_a_burst() {
-    // Without guard markers, the default `vm.max_map_count` allows only about 32,000.
-    const TASKS: usize = 100_000;
+    // Without guard markers, the default `vm.max_map_count` allows only about 32,000. That binds
+    // Wine too.
+    const TASKS: usize = if cfg!(target_os = "linux") { 100_000 } else { 20_000 };
     passes_in_child(|| {
         let mut kernel = Kernel::builder(Mock::new()).stack_size(8 << 10).build();
         idle(&mut kernel);
-        let start = status_bytes("VmRSS");
+        let start = resident_bytes();
         let mut spawned = 0;
         while spawned < TASKS {
             // They end in no particular order.
@@ -31,14 +36,16 @@ fn resident_memory_returns_after_a_burst() {
             }
         }
         kernel.step(Budget::slices(spawned)).unwrap();
-        assert!(status_bytes("VmRSS") > start + spawned * 4096);
+        assert!(resident_bytes() > start + spawned * 4096);
         kernel.run().unwrap();
-        assert!(spawned > 30_000 && status_bytes("VmRSS") < start + (40 << 20));
+        assert!(
+            spawned >= TASKS.min(30_000) && resident_bytes() < start + (40 << 20) * page_scale()
+        );
         idle(&mut kernel);
         assert!(
-            status_bytes("VmRSS") < start + (1 << 20),
+            resident_bytes() < start + (1 << 20) * page_scale(),
             "{} from {start}",
-            status_bytes("VmRSS")
+            resident_bytes()
         );
     });
 }
@@ -51,30 +58,27 @@ fn stacks_are_committed_lazily_and_handed_back_when_idle() {
     }
     passes_in_child(|| {
         let mut kernel = Kernel::builder(Mock::new()).stack_size(16 << 20).build();
-        let start = status_bytes("VmRSS");
+        let start = resident_bytes();
         // The first keeps the slab mapped, and idles the kernel.
         let waiter = kernel.spawn(|cx| cx.sleep(Duration::from_secs(1))).unwrap();
         let diggers = [None, Some(13 << 20)].map(|size| match size {
             Some(size) => kernel.task().stack_size(size).spawn(dig).unwrap(),
             None => kernel.spawn(dig).unwrap(),
         });
-        assert!(status_bytes("VmRSS") < start + (1 << 20));
+        assert!(resident_bytes() < start + (1 << 20) * page_scale());
         diggers.into_iter().for_each(|digger| kernel.join(digger).unwrap());
-        assert!(status_bytes("VmRSS") > start + (20 << 20));
+        assert!(resident_bytes() > start + (20 << 20));
         kernel.join(waiter).unwrap().unwrap();
-        assert!(status_bytes("VmRSS") < start + (1 << 20));
+        assert!(resident_bytes() < start + (1 << 20) * page_scale());
     });
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn threads_give_their_signal_stacks_back() {
     let on_new_thread = || {
         let thread = std::thread::spawn(|| {
-            // SAFETY: all zeroes is a valid `stack_t`.
-            unsafe {
-                let none = libc::stack_t { ss_flags: libc::SS_DISABLE, ..std::mem::zeroed() };
-                libc::sigaltstack(&none, std::ptr::null_mut());
-            }
+            crate::signals::remove_signal_stack();
             cokern::stack::Stack::new(4096).unwrap();
         });
         thread.join().unwrap();
@@ -90,7 +94,7 @@ fn threads_give_their_signal_stacks_back() {
 /// Runs `f` as a task, with the resident bytes at its start.
 fn in_task(f: impl FnOnce(&Cx, usize) + 'static) {
     let mut kernel = Kernel::new(Mock::new());
-    let task = kernel.task().stack_size(1 << 20).spawn(|cx| f(cx, status_bytes("VmRSS"))).unwrap();
+    let task = kernel.task().stack_size(1 << 20).spawn(|cx| f(cx, resident_bytes())).unwrap();
     kernel.join(task).unwrap();
 }
 
@@ -105,10 +109,10 @@ fn a_task_that_has_not_started_takes_under_400_bytes_and_a_burst_takes_one_stack
     passes_in_child(|| {
         in_task(|cx, start| {
             let tasks = Vec::from_iter((0..TASKS).map(|index| cx.spawn(move |_| index).unwrap()));
-            assert!(status_bytes("VmRSS") < start + TASKS * 400);
+            assert!(resident_bytes() < start + TASKS * 400);
             let sum: usize = tasks.into_iter().map(|task| task.join(cx).unwrap()).sum();
             assert_eq!(sum, TASKS * (TASKS - 1) / 2);
-            assert!(status_bytes("VmRSS") < start + TASKS * 400);
+            assert!(resident_bytes() < start + TASKS * 400);
         });
     });
 }
@@ -142,12 +146,13 @@ fn an_ended_task_keeps_no_pages_for_its_handle_or_its_waker() {
             }));
             cx.sleep(Duration::from_secs(1)).unwrap();
             // They have touched 200 MiB. Half keep a few pages, for what is too large for a control block.
-            assert!(status_bytes("VmRSS") < start + (16 << 20));
+            assert!(resident_bytes() < start + (16 << 20) * page_scale());
         });
     });
 }
 
 #[test]
+#[cfg(unix)]
 fn waves_of_tasks_find_their_stacks_warm() {
     passes_in_child(|| {
         in_task(|cx, _| {
@@ -170,6 +175,7 @@ fn waves_of_tasks_find_their_stacks_warm() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn scattered_survivors_keep_few_page_tables() {
     passes_in_child(|| {
         // Plain guards allow fewer tasks, and Linux frees no page table that spans two mappings.
@@ -197,12 +203,13 @@ fn stacks_that_tasks_are_given_do_not_pile_up() {
                 let stack = cokern::stack::Stack::new(cokern::stack::DEFAULT_SIZE).unwrap();
                 cx.task().stack(stack).spawn(|_| ()).unwrap().join(cx).unwrap();
             }
-            assert!(status_bytes("VmRSS") < start + (1 << 20));
+            assert!(resident_bytes() < start + (1 << 20) * page_scale());
         });
     });
 }
 
 #[test]
+#[cfg(unix)]
 fn joining_a_task_with_a_large_closure_leaves_its_stack_warm() {
     passes_in_child(|| {
         in_task(|cx, _| {
@@ -223,24 +230,24 @@ fn joining_a_task_with_a_large_closure_leaves_its_stack_warm() {
 #[test]
 fn a_kernel_that_is_not_running_keeps_little() {
     passes_in_child(|| {
-        let (mut kernel, start) = (Kernel::new(Mock::new()), status_bytes("VmRSS"));
+        let (mut kernel, start) = (Kernel::new(Mock::new()), resident_bytes());
         let idle = kernel.spawn(|cx| cx.sleep(Duration::MAX)).unwrap();
         let tasks = Vec::from_iter((0..10_000).map(|_| kernel.spawn(Cx::yield_now).unwrap()));
         tasks.into_iter().rev().for_each(|task| kernel.join(task).unwrap().unwrap());
         // They have touched 40 MB.
-        assert!(!idle.is_finished() && status_bytes("VmRSS") < start + (12 << 20));
+        assert!(!idle.is_finished() && resident_bytes() < start + (12 << 20) * page_scale());
     });
 }
 
 #[test]
 fn control_blocks_do_not_stay_cached_once_run_has_returned() {
     passes_in_child(|| {
-        let (mut kernel, start) = (Kernel::new(Mock::new()), status_bytes("VmRSS"));
+        let (mut kernel, start) = (Kernel::new(Mock::new()), resident_bytes());
         let task = kernel.spawn(|cx| {
             let ended = |_| Some(cx.spawn(|_| ()).unwrap()).inspect(|task| task.wait(cx).unwrap());
             Vec::from_iter((0..50_000).map(ended)).len()
         });
         assert_eq!(kernel.join(task.unwrap()).unwrap(), 50_000);
-        assert!(status_bytes("VmRSS") < start + (4 << 20));
+        assert!(resident_bytes() < start + (4 << 20));
     });
 }

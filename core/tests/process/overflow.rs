@@ -1,11 +1,11 @@
 use std::hint::black_box;
-use std::{mem, ptr};
+use std::ptr;
 
 use cokern::coroutine::CoroutineBuilder;
 use cokern::{Cx, Kernel};
 use cokern_mock::Mock;
 
-use crate::support::{Ending, in_child, without_guard_markers};
+use crate::support::{Ending, in_child};
 
 pub(crate) const RUNAWAY: &str = "task 'runaway' overflowed its stack of 64 KiB (65536 bytes)";
 
@@ -22,7 +22,7 @@ pub(crate) fn run_among_others(body: fn(&Cx) -> u64) {
     kernel.run().unwrap();
 }
 
-fn fault_elsewhere(_: &Cx) -> u64 {
+pub(crate) fn fault_elsewhere(_: &Cx) -> u64 {
     // SAFETY: a volatile read may be of any address; this one is to fault.
     unsafe { ptr::without_provenance::<u64>(black_box(16)).read_volatile() }
 }
@@ -30,12 +30,46 @@ fn fault_elsewhere(_: &Cx) -> u64 {
 #[track_caller]
 pub(crate) fn assert_aborts_with(ending: Ending, message: &str) {
     assert!(ending.stderr.contains(message), "{}", ending.stderr);
+    #[cfg(unix)]
     assert_eq!(ending.signal, Some(libc::SIGABRT));
+    #[cfg(windows)]
+    {
+        use windows_sys::Win32::Foundation::{STATUS_STACK_BUFFER_OVERRUN, STATUS_STACK_OVERFLOW};
+        // The second is how `std` aborts.
+        let is_overflow = message.contains("overflowed");
+        let code = if is_overflow { STATUS_STACK_OVERFLOW } else { STATUS_STACK_BUFFER_OVERRUN };
+        assert_eq!(ending.code, Some(code));
+    }
 }
 
 #[test]
 fn endless_recursion_names_the_task_and_its_stack_size() {
     assert_aborts_with(in_child(|| run_among_others(|_| recurse(0))), RUNAWAY);
+}
+
+#[test]
+fn a_recursion_that_blocks_at_each_level_is_an_overflow_and_no_error() {
+    fn recurse_yielding(cx: &Cx) -> u64 {
+        if cx.yield_now().is_ok() {
+            black_box(recurse_yielding(cx)) + 1
+        } else {
+            std::process::exit(1)
+        }
+    }
+    assert_aborts_with(in_child(|| run_among_others(recurse_yielding)), RUNAWAY);
+}
+
+#[test]
+fn a_coroutine_on_another_thread_is_named() {
+    let ending = in_child(|| {
+        run_among_others(|_| 0);
+        let run = || {
+            let build = CoroutineBuilder::new().name("far").stack_size(64 << 10);
+            build.build::<_, (), _, _>(|_, ()| recurse(0)).unwrap().resume(()).unwrap();
+        };
+        std::thread::spawn(run).join().unwrap();
+    });
+    assert_aborts_with(ending, "coroutine 'far' overflowed its stack of 64 KiB");
 }
 
 #[test]
@@ -62,24 +96,6 @@ fn a_reused_stack_is_still_guarded() {
 }
 
 #[test]
-fn guards_hold_without_markers() {
-    let ending = in_child(|| {
-        without_guard_markers(libc::EINVAL);
-        run_among_others(|_| recurse(0));
-    });
-    assert_aborts_with(ending, RUNAWAY);
-}
-
-#[test]
-fn guards_hold_where_markers_only_pretend() {
-    let ending = in_child(|| {
-        without_guard_markers(0);
-        run_among_others(|_| recurse(0));
-    });
-    assert_aborts_with(ending, RUNAWAY);
-}
-
-#[test]
 fn a_segment_bears_its_tasks_name() {
     let grown = |cx: &Cx| cx.maybe_grow(usize::MAX, 128 << 10, || recurse(0)).unwrap();
     assert_aborts_with(
@@ -89,48 +105,11 @@ fn a_segment_bears_its_tasks_name() {
 }
 
 #[test]
-fn a_coroutine_is_named_on_a_thread_without_a_signal_stack() {
-    let ending = in_child(|| {
-        // SAFETY: all zeroes is a valid `stack_t`.
-        unsafe {
-            let none = libc::stack_t { ss_flags: libc::SS_DISABLE, ..mem::zeroed() };
-            assert_eq!(libc::sigaltstack(&none, ptr::null_mut()), 0);
-        }
-        let build = CoroutineBuilder::new().name("two\nlines").stack_size(64 << 10);
-        build.build::<_, (), _, _>(|_, ()| recurse(0)).unwrap().resume(()).unwrap();
-    });
-    assert_aborts_with(ending, r"coroutine 'two\nlines' overflowed its stack of 64 KiB");
-}
-
-#[test]
-fn a_fault_elsewhere_reaches_the_earlier_handler() {
-    extern "C" fn earlier(_: i32) {
-        // SAFETY: this is safe in a signal handler.
-        unsafe { libc::_exit(42) }
-    }
-    let ending = in_child(|| {
-        // SAFETY: the handler has the right type.
-        unsafe { libc::signal(libc::SIGSEGV, earlier as *const () as usize) };
-        run_among_others(fault_elsewhere);
-    });
-    assert_eq!((ending.code, ending.stderr.as_str()), (Some(42), ""));
-}
-
-#[test]
-fn a_fault_elsewhere_kills_a_process_without_a_handler() {
-    let ending = in_child(|| {
-        // SAFETY: the default needs nothing.
-        unsafe { libc::signal(libc::SIGSEGV, libc::SIG_DFL) };
-        run_among_others(fault_elsewhere);
-    });
-    assert_eq!(ending.signal, Some(libc::SIGSEGV));
-    assert!(!ending.stderr.contains("overflow"));
-}
-
-#[test]
 fn a_threads_own_overflow_is_still_reported_by_std() {
     let ending = in_child(|| {
         run_among_others(|_| 0);
+        #[cfg(windows)]
+        crate::windows::exit_after_other_handlers();
         recurse(0);
     });
     assert_aborts_with(ending, "has overflowed its stack");
@@ -149,18 +128,4 @@ fn a_scope_that_cannot_wait_for_its_children_aborts() {
         });
     });
     assert_aborts_with(ending, "a scope cannot wait for its children");
-}
-
-#[test]
-fn a_signal_that_has_no_room_on_the_stack_is_an_overflow() {
-    extern "C" fn ignore(_: i32) {}
-    fn recurse_under_signals() -> u64 {
-        // SAFETY: the handler has the right type, and does nothing.
-        unsafe {
-            libc::signal(libc::SIGUSR1, ignore as *const () as usize);
-            libc::raise(libc::SIGUSR1);
-        }
-        if black_box(true) { black_box(recurse_under_signals()) + 1 } else { 0 }
-    }
-    assert_aborts_with(in_child(|| run_among_others(|_| recurse_under_signals())), RUNAWAY);
 }

@@ -8,7 +8,7 @@ use cokern::poller::{Events, Source, Timeout, Watch};
 use cokern::task::TaskBuilder;
 use cokern::{Budget, Coroutine, Cx, Instant, Kernel, Poller};
 
-use crate::support::{passes_in_child, status_bytes};
+use crate::support::{page_scale, passes_in_child, resident_bytes};
 
 const TASKS: usize = 2_000;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -41,6 +41,11 @@ impl Poller for Clock {
     }
 }
 
+#[cfg(windows)]
+pub(crate) fn real_time_kernel() -> Kernel<impl Poller> {
+    Kernel::new(Clock(Rc::new(Cell::new(Instant::ZERO))))
+}
+
 /// Steps only when the kernel asks for that.
 struct Host {
     kernel: Kernel<Clock>,
@@ -50,7 +55,7 @@ struct Host {
 
 impl Host {
     fn with_tasks(configure: fn(TaskBuilder<'_>) -> TaskBuilder<'_>, body: fn(&Cx)) -> Self {
-        let (clock, start) = (Rc::new(Cell::new(Instant::ZERO)), status_bytes("VmRSS"));
+        let (clock, start) = (Rc::new(Cell::new(Instant::ZERO)), resident_bytes());
         let kernel = Kernel::builder(Clock(clock.clone())).stack_size(256 << 10).build();
         (0..TASKS).for_each(|_| configure(kernel.task()).spawn(body).unwrap().detach());
         Self { kernel, clock, start }
@@ -70,9 +75,10 @@ impl Host {
     /// Whether the tasks still have the pages of their deep call after twelve seconds.
     fn keeps_pages(&mut self) -> bool {
         self.step_for(Duration::from_secs(12));
-        let each = (status_bytes("VmRSS") - self.start) / TASKS;
-        assert!(!(30_000..100_000).contains(&each), "{each}");
-        each > 30_000
+        let each = (resident_bytes() - self.start) / TASKS;
+        let most_if_trimmed = 22_000 + 8_000 * page_scale();
+        assert!(!(most_if_trimmed..100_000).contains(&each), "{each}");
+        each > most_if_trimmed
     }
 
     fn finish(mut self) {
@@ -178,7 +184,8 @@ fn tasks_may_end_and_wake_in_the_middle_of_a_sweep() {
         );
         assert_eq!(host.step_for(HOUR), None);
         assert!(
-            host.kernel.cx().counters().live == 0 && status_bytes("VmRSS") < host.start + (2 << 20)
+            host.kernel.cx().counters().live == 0
+                && resident_bytes() < host.start + (2 << 20) * page_scale()
         );
         host.finish();
     });

@@ -16,7 +16,9 @@ pub(crate) fn changed_by(seed: usize, f: &dyn Fn()) -> usize {
 pub(crate) fn changed_by_vandal(seed: usize) -> usize {
     #[unsafe(naked)]
     extern "C" fn vandal(_: *const ()) {
-        #[cfg(any(target_arch = "x86_64", target_arch = "x86"))]
+        #[cfg(windows)]
+        naked_asm!("movq xmm15, xmm15", "ret");
+        #[cfg(all(any(target_arch = "x86_64", target_arch = "x86"), not(windows)))]
         naked_asm!("inc ebx", "ret");
         #[cfg(target_arch = "aarch64")]
         naked_asm!("fmov d15, xzr", "ret");
@@ -31,7 +33,24 @@ pub(crate) fn changed_by_vandal(seed: usize) -> usize {
 
 #[unsafe(naked)]
 unsafe extern "C" fn probe(data: *const (), f: extern "C" fn(*const ()), seed: usize) -> usize {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", windows))]
+    naked_asm!(
+        "mov r9, rdx",
+        r".irp r, rbx, rbp, rsi, rdi, r12, r13, r14, r15; push \r; inc r8; mov \r, r8; .endr",
+        ".irp n, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+        r"sub rsp, 16; movups [rsp], xmm\n; inc r8; movq xmm\n, r8; punpcklqdq xmm\n, xmm\n",
+        ".endr",
+        "push r8; sub rsp, 32; call r9; add rsp, 32; pop r8; xor eax, eax",
+        ".irp n, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6",
+        r".rept 2; movq rcx, xmm\n; xor rcx, r8; or rax, rcx; psrldq xmm\n, 8; .endr",
+        r"dec r8; movups xmm\n, [rsp]; add rsp, 16",
+        ".endr",
+        ".irp r, r15, r14, r13, r12, rdi, rsi, rbp, rbx",
+        r"xor \r, r8; or rax, \r; dec r8; pop \r",
+        ".endr",
+        "ret",
+    );
+    #[cfg(all(target_arch = "x86_64", not(windows)))]
     naked_asm!(
         r".irp r, rbx, rbp, r12, r13, r14, r15; push \r; inc rdx; mov \r, rdx; .endr",
         "push rdx; call rsi; pop rdx; xor eax, eax",
@@ -46,20 +65,34 @@ unsafe extern "C" fn probe(data: *const (), f: extern "C" fn(*const ()), seed: u
         r".irp r, edi, esi, ebp, ebx; xor \r, edx; or eax, \r; dec edx; pop \r; .endr",
         "ret",
     );
+    // To Apple's assembler a semicolon starts a comment.
     #[cfg(target_arch = "aarch64")]
     naked_asm!(
         ".irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29",
-        r"str x\n, [sp, #-16]!; add x\n, x2, #\n",
+        r"str x\n, [sp, #-16]!",
+        r"add x\n, x2, #\n",
         ".endr",
         ".irp n, 8, 9, 10, 11, 12, 13, 14, 15",
-        r"str d\n, [sp, #-16]!; add x3, x2, #\n; fmov d\n, x3",
+        r"str d\n, [sp, #-16]!",
+        r"add x3, x2, #\n",
+        r"fmov d\n, x3",
         ".endr",
-        "stp x2, x30, [sp, #-16]!; blr x1; ldp x2, x30, [sp], #16; mov x0, xzr",
+        "stp x2, x30, [sp, #-16]!",
+        "blr x1",
+        "ldp x2, x30, [sp], #16",
+        "mov x0, xzr",
         ".irp n, 15, 14, 13, 12, 11, 10, 9, 8",
-        r"fmov x3, d\n; sub x3, x3, #\n; eor x3, x3, x2; orr x0, x0, x3; ldr d\n, [sp], #16",
+        r"fmov x3, d\n",
+        r"sub x3, x3, #\n",
+        "eor x3, x3, x2",
+        "orr x0, x0, x3",
+        r"ldr d\n, [sp], #16",
         ".endr",
         ".irp n, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20, 19",
-        r"sub x3, x\n, #\n; eor x3, x3, x2; orr x0, x0, x3; ldr x\n, [sp], #16",
+        r"sub x3, x\n, #\n",
+        "eor x3, x3, x2",
+        "orr x0, x0, x3",
+        r"ldr x\n, [sp], #16",
         ".endr",
         "ret",
     );

@@ -83,11 +83,14 @@ impl Clocks {
         self.monotonic.set(Some(Follower { since, shown, ppm }));
     }
 
-    /// The wall clock, as the time since 1970.
+    /// The wall clock, as the time since 1970. It ticks every 100 ns, since Windows' `SystemTime` can
+    /// hold nothing finer.
     pub(crate) fn wall(&self, world: &World, host: usize) -> Duration {
         let nanos =
             self.wall_clock(world, host).read(self.local(world.now.get()).as_nanos().into());
-        Duration::from_nanos_u128(nanos.clamp(0, Duration::MAX.as_nanos() as i128) as u128)
+        Duration::from_nanos_u128(
+            nanos.clamp(0, Duration::MAX.as_nanos() as i128) as u128 / 100 * 100,
+        )
     }
 
     /// [`Clocks::wall`] for the host's own tasks, which may see it jump.

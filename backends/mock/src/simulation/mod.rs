@@ -3,6 +3,7 @@
 //! | layer | holds |
 //! |---|---|
 //! | `settings` | What the user configures: schedule, faults and limits. |
+//! | `os_errors` | The errors that have a code of the system. |
 //! | `choice` | The numbers that decide a run, taken from a seed or from a replay. |
 //! | `trace` | The steps of a run, and their text and JSON forms. |
 //! | `world` | What all hosts share: the time, the ready tasks and the verdict. |
@@ -16,6 +17,7 @@ mod clock;
 mod disk;
 mod entropy;
 mod net;
+mod os_errors;
 mod run;
 mod search;
 mod settings;

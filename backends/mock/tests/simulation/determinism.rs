@@ -69,7 +69,14 @@ fn iterating_a_hash_map_is_reported_at_the_first_step_that_differs() {
         report.message(),
         "first differ at step 4:\n  first:  1ms  app  main  UdpSocket::send_to",
     );
-    assert_has(&report, "COKERN_SEED=0 COKERN_TWICE=1 ");
+    assert_has(
+        &report,
+        if cfg!(windows) {
+            "set COKERN_SEED=0&& set COKERN_TWICE=1&& "
+        } else {
+            "COKERN_SEED=0 COKERN_TWICE=1 "
+        },
+    );
 }
 
 #[test]

@@ -9,7 +9,8 @@ use cokern_os::fs::{self, File};
 
 use crate::support::{alone, few, ms, outcomes};
 
-const IO_ERROR: Error = Error::Os(5);
+/// `ERROR_IO_DEVICE` or `EIO`.
+const IO_ERROR: Error = Error::Os(if cfg!(windows) { 1117 } else { 5 });
 
 fn sync(cx: &Cx, path: &str) -> Result<()> {
     File::open(cx, path)?.sync_all()
@@ -164,7 +165,7 @@ fn each_fault_shows_as_on_linux() {
     let with = |faults| outcomes(few().faults(faults), write);
     assert_eq!(with(Faults::default()), [("Ok(())".into(), 1000, false)]);
     assert_eq!(with(Faults::none().disk_latency(1.0)), [("Ok(())".into(), 1000, true)]);
-    assert_eq!(with(Faults::none().io_errors(1.0)), [("Err(Os(5))".into(), 0, false)]);
+    assert_eq!(with(Faults::none().io_errors(1.0)), [(format!("Err({IO_ERROR:?})"), 0, false)]);
     let full = with(Faults::none().full_disks(0.5));
     assert!(
         [0, 500].iter().all(|length| full.contains(&("Err(StorageFull)".into(), *length, false))),

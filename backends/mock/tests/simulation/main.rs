@@ -14,3 +14,4 @@ mod replay;
 mod reports;
 mod search;
 mod support;
+mod systems;

@@ -15,22 +15,35 @@ fn is_child() -> bool {
     env::var_os(CHILD).is_some()
 }
 
-/// Runs a shell command as a user without cargo would, and returns whether it passed and its output.
-fn shell(command: &str) -> (bool, String) {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", command])
-        .env(CHILD, "1")
-        .env_remove("CARGO_PKG_NAME")
-        .env("RUST_BACKTRACE", "0");
-    let Output { status, stdout, stderr } = shell.output().unwrap();
+/// Runs `command` as a user without cargo would, and returns whether it passed and its output.
+fn run(command: &mut Command) -> (bool, String) {
+    command.env(CHILD, "1").env_remove("CARGO_PKG_NAME").env("RUST_BACKTRACE", "0");
+    let Output { status, stdout, stderr } = command.output().unwrap();
     (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())
 }
 
-fn this_test() -> String {
-    let program = env::current_exe().unwrap();
-    shlex::try_join([program.to_str().unwrap(), "--exact", thread::current().name().unwrap()])
-        .unwrap()
+/// Runs a line that a report has printed.
+fn shell(line: &str) -> (bool, String) {
+    cfg_select! {
+        windows => {
+            let arguments = line.strip_prefix("cmd ").unwrap();
+            run(std::os::windows::process::CommandExt::raw_arg(&mut Command::new("cmd"), arguments))
+        }
+        _ => run(Command::new("sh").args(["-c", line])),
+    }
+}
+
+fn this_test() -> Command {
+    let program = env::current_exe().unwrap().into();
+    let mut words = env::var_os("COKERN_EMULATOR").into_iter().chain([program]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(["--exact", thread::current().name().unwrap()]);
+    command
+}
+
+/// The command in `report` that sets `variable`.
+fn command_in<'a>(report: &'a str, variable: &str) -> &'a str {
+    report.lines().find(|line| line.contains(&format!("{variable}="))).unwrap().trim()
 }
 
 fn report_in(output: &str) -> &str {
@@ -45,7 +58,7 @@ fn the_printed_commands_replay_the_failure_among_other_simulations() {
         Simulation::new().seeds(100..1000).shard(1, 2).check(race);
         unreachable!();
     }
-    let (passed, output) = shell(&this_test());
+    let (passed, output) = run(&mut this_test());
     assert!(!passed);
     assert_eq!(
         output.matches("\nthread '").count(),
@@ -53,11 +66,9 @@ fn the_printed_commands_replay_the_failure_among_other_simulations() {
         "only the final panic is printed:\n{output}"
     );
     let report = report_in(&output);
-    let command =
-        |start| report.lines().map(str::trim).find(|line| line.starts_with(start)).unwrap();
 
-    assert_eq!(report_in(&shell(command("COKERN_SEED=")).1), report);
-    let (passed, replayed) = shell(command("COKERN_REPLAY="));
+    assert_eq!(report_in(&shell(command_in(report, "COKERN_SEED")).1), report);
+    let (passed, replayed) = shell(command_in(report, "COKERN_REPLAY"));
     let table = &report[report.find(" panicked").unwrap()..report.find("Run it again").unwrap()];
     assert!(!passed);
     assert_has(report_in(&replayed), table);
@@ -69,13 +80,12 @@ fn the_printed_commands_replay_a_long_string_from_a_file() {
     if is_child() {
         few().check(|sim| assert!((0..300).any(|_| !sim.chance(0.9999))));
     }
-    let output = shell(&this_test()).1;
+    let output = run(&mut this_test()).1;
     assert!(report_in(&output).lines().all(|line| line.len() < 400), "{output}");
-    let command =
-        output.lines().map(str::trim).find(|line| line.starts_with("COKERN_REPLAY=")).unwrap();
+    let command = command_in(&output, "COKERN_REPLAY");
     assert_has(report_in(&shell(command).1), "Simulation failed: the test panicked at");
-    let path = shlex::split(command).unwrap()[0].replace("COKERN_REPLAY=@", "");
-    fs::remove_file(&path).unwrap();
+    let path = &command[command.find('@').unwrap() + 1..command.find(".replay").unwrap() + 7];
+    fs::remove_file(path).unwrap();
     assert_has(shell(command).1, &format!("COKERN_REPLAY: cannot read {path:?}"));
 }
 
@@ -88,21 +98,17 @@ fn the_printed_commands_of_version_1_still_replay() {
         );
         return;
     }
-    assert!(shell(&this_test()).0);
+    assert!(run(&mut this_test()).0);
     assert_has(
-        shell(&format!("COKERN_REPLAY=cokern1-80EtLQEBAAACAMDEBy1NgOHP {}", this_test())).1,
+        run(this_test().env("COKERN_REPLAY", "cokern1-80EtLQEBAAACAMDEBy1NgOHP")).1,
         "random 123456",
     );
 }
 
 /// Starts this test again, and returns what it writes up to the line that names a host.
 fn first_complaint() -> String {
-    let mut child = Command::new("env");
-    child
-        .args(env::var_os("COKERN_EMULATOR"))
-        .args(shlex::split(&this_test()).unwrap())
-        .env(CHILD, "1");
-    let mut child = child.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        this_test().env(CHILD, "1").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let (mut errors, mut text) = (BufReader::new(child.stderr.take().unwrap()), String::new());
     while !text.contains("on host") && errors.read_line(&mut text).unwrap() > 0 {}
     child.kill().and_then(|()| child.wait()).unwrap();
@@ -151,13 +157,14 @@ fn the_environment_picks_seeds_saves_traces_and_is_checked() {
     if is_child() {
         return println!("{}", few().check(|sim| count_twice(sim, false)));
     }
-    let says = |variables: &str, passes: bool, text: &str| {
-        let (passed, output) = shell(&format!("{variables} {} --nocapture", this_test()));
+    let says = |variables: &[&str], passes: bool, text: &str| {
+        let variables = variables.iter().map(|variable| variable.split_once('=').unwrap());
+        let (passed, output) = run(this_test().envs(variables).arg("--nocapture"));
         assert_has(&output, text);
         assert_eq!(passed, passes);
     };
-    says("COKERN_SEED=18446744073709551615", true, "1 run passed");
-    says("COKERN_SEED=10..110 COKERN_SHARD=3/4 COKERN_TWICE=1", true, "25 runs passed");
+    says(&["COKERN_SEED=18446744073709551615"], true, "1 run passed");
+    says(&["COKERN_SEED=10..110", "COKERN_SHARD=3/4", "COKERN_TWICE=1"], true, "25 runs passed");
     for bad in [
         "SEED=x",
         "SEED=-1",
@@ -169,13 +176,13 @@ fn the_environment_picks_seeds_saves_traces_and_is_checked() {
         "TRACE=/",
     ] {
         says(
-            &format!("COKERN_{bad}"),
+            &[&format!("COKERN_{bad}")],
             false,
             &format!("failed: COKERN_{}: ", bad.split('=').next().unwrap()),
         );
     }
     let path = format!("{}/trace-{}.json", env!("CARGO_TARGET_TMPDIR"), std::process::id());
-    says(&format!("COKERN_TRACE={}", shlex::try_quote(&path).unwrap()), true, "50 runs passed");
+    says(&[&format!("COKERN_TRACE={path}")], true, "50 runs passed");
     assert_has(fs::read_to_string(&path).unwrap(), "\"name\":\"think\"");
     fs::remove_file(path).unwrap();
 }
@@ -183,12 +190,10 @@ fn the_environment_picks_seeds_saves_traces_and_is_checked() {
 #[test]
 fn memory_stays_level_over_many_runs() {
     if !is_child() {
-        let (passed, output) = shell(&this_test());
+        let (passed, output) = run(&mut this_test());
         return assert!(passed && output.contains("1 passed"), "{output}");
     }
-    let resident_pages = || -> u64 {
-        fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap()
-    };
+    let resident_pages = || memory_stats::memory_stats().unwrap().physical_mem / 4096;
     let test = |sim: &Sim| {
         // A task that holds the `Sim` makes a cycle.
         let held = sim.clone();

@@ -14,15 +14,14 @@ use cokern::{Cx, Error, Result};
 
 use super::Disk;
 use super::file::FileRef;
+use super::names;
 use super::tree::Node;
 use crate::simulation::choice::Kind;
 use crate::simulation::clock::Clocks;
+use crate::simulation::os_errors::{IO_ERROR, WRONG_MODE};
 use crate::simulation::settings::{OUTAGES, outage};
 use crate::simulation::world::World;
 
-/// Linux's `EIO` and `EBADF`.
-const IO_ERROR: Error = Error::Os(5);
-const WRONG_MODE: Error = Error::Os(9);
 /// A slow call takes this, or up to `DELAYS - 1` doublings of it.
 const SHORTEST_DELAY: Duration = Duration::from_micros(100);
 const DELAYS: u64 = 16;
@@ -138,7 +137,7 @@ impl OpenFiles {
     }
 
     fn quote(&self, path: &Path) {
-        self.devices.world.journal(|journal| journal.quote(path.display()));
+        self.devices.world.journal(|journal| journal.quote(names::shown(path)));
     }
 
     /// Makes a call, which always parks, as one on a real disk does. A slow one has its effect either
@@ -220,7 +219,7 @@ impl OpenFiles {
             if let Ok(handle) = self.handle(id) {
                 match handle.file() {
                     Ok(file) => journal.quote(&file.borrow().path),
-                    Err(_) => journal.quote(handle.opened_as.display()),
+                    Err(_) => journal.quote(names::shown(&handle.opened_as)),
                 }
             }
         });

@@ -6,6 +6,7 @@
 mod contents;
 mod file;
 mod interface;
+mod names;
 mod paths;
 mod status;
 mod tree;
@@ -19,6 +20,7 @@ use cokern::machine::FileKind;
 use cokern::{Error, Instant, Result};
 
 use super::world::{By, World};
+use crate::simulation::os_errors::FILE_TOO_LARGE;
 use contents::{Contents, Fate, SECTOR};
 use file::{About, File, FileRef};
 pub(crate) use interface::{HostDevices, OpenFiles};
@@ -26,9 +28,8 @@ use tree::Tree;
 
 /// It is held in memory, so a program that writes without end has to be stopped.
 const DEFAULT_SIZE: u64 = 1 << 30;
-/// As on ext4. Past it, a call fails with Linux's `EFBIG`.
+/// As on ext4.
 const LONGEST_FILE: u64 = 16 << 40;
-const TOO_LARGE: Error = Error::Os(27);
 
 pub(crate) struct Disk {
     tree: Tree,
@@ -109,7 +110,7 @@ impl Disk {
         now: SystemTime,
     ) -> Result<usize> {
         if offset.saturating_add(data.len() as u64) > LONGEST_FILE {
-            return Err(TOO_LARGE);
+            return Err(FILE_TOO_LARGE);
         }
         let room = self.room();
         let count = self.change(file, now, |contents| contents.write(offset, data, room));
@@ -118,7 +119,7 @@ impl Disk {
 
     fn set_len(&mut self, file: &FileRef, length: u64, now: SystemTime) -> Result<()> {
         if length > LONGEST_FILE {
-            return Err(TOO_LARGE);
+            return Err(FILE_TOO_LARGE);
         }
         self.change(file, now, |contents| contents.set_len(length));
         Ok(())

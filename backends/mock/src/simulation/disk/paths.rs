@@ -2,7 +2,7 @@
 //! to check, and the working directory is `/`.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -11,14 +11,12 @@ use cokern::{Error, Result};
 
 use super::Disk;
 use super::file::{File, FileRef};
+use super::names::{self, is_separator, shown};
 use super::tree::{Node, ROOT};
+use crate::simulation::os_errors::{BUSY, NOT_OPENABLE, PATH_TOO_LONG};
 
 const LONGEST_NAME: usize = 255;
 const LONGEST_PATH: usize = 4_095;
-/// Linux's `ENAMETOOLONG`, `EBUSY` and `ENXIO`.
-const TOO_LONG: Error = Error::Os(36);
-const BUSY: Error = Error::Os(16);
-const NOT_OPENABLE: Error = Error::Os(6);
 /// The permission bits that the usual umask leaves.
 const UMASKED: u32 = !0o022;
 
@@ -56,13 +54,14 @@ impl Disk {
         match bytes.len() {
             0 => return Err(Error::NotFound),
             _ if bytes.contains(&0) => return Err(Error::InvalidInput),
-            length if length > LONGEST_PATH => return Err(TOO_LONG),
+            length if length > LONGEST_PATH => return Err(PATH_TOO_LONG),
             _ => {}
         }
-        let (directories, ends_in_slash) =
-            (vec![ROOT], bytes.ends_with(b"/") || bytes.ends_with(b"/."));
+        let directories = vec![ROOT];
+        let ends_in_slash =
+            bytes.strip_suffix(b".").unwrap_or(bytes).last().is_some_and(is_separator);
         let mut place = Place { directories, name: None, node: None, ends_in_slash };
-        for component in path.components() {
+        for component in bytes.split(is_separator).filter(|part| !matches!(part, [] | [b'.'])) {
             if place.name.take().is_some() {
                 match place.node.take().ok_or(Error::NotFound)? {
                     Node::Directory(index) => place.directories.push(index),
@@ -70,13 +69,13 @@ impl Disk {
                 }
             }
             match component {
-                Component::Normal(name) if name.len() > LONGEST_NAME => return Err(TOO_LONG),
-                Component::Normal(name) => {
+                b".." => place.directories.truncate((place.directories.len() - 1).max(1)),
+                name if name.len() > LONGEST_NAME => return Err(PATH_TOO_LONG),
+                name => {
+                    let name = names::part(name)?;
                     (place.name, place.node) =
                         (Some(name), self.tree.get(place.parent(), name).cloned())
                 }
-                Component::ParentDir if place.directories.len() > 1 => _ = place.directories.pop(),
-                _ => {}
             }
         }
         if place.name.is_none() {
@@ -130,8 +129,7 @@ impl Disk {
         mode: u32,
         now: SystemTime,
     ) -> Result<FileRef> {
-        let (about, path) =
-            (self.new_about(kind, mode & UMASKED, now)?, path.display().to_string());
+        let (about, path) = (self.new_about(kind, mode & UMASKED, now)?, shown(path).to_string());
         let text = format!("the creation of {path}");
         let file = File::new(about, path, Rc::clone(&self.used));
         self.tree.change(vec![place.entry(Some(Node::File(Rc::clone(&file))))?], &[], text, now);
@@ -155,7 +153,7 @@ impl Disk {
         let place = place.ok_or(Error::AlreadyExists)?;
         let about = self.new_about(FileKind::Directory, 0o777 & UMASKED, now)?;
         let entry = place.entry(Some(self.tree.add_directory(about)))?;
-        self.tree.change(vec![entry], &[], format!("the creation of {}", path.display()), now);
+        self.tree.change(vec![entry], &[], format!("the creation of {}", shown(path)), now);
         Ok(())
     }
 
@@ -171,7 +169,7 @@ impl Disk {
         self.tree.change(
             vec![place.entry(None)?],
             &[],
-            format!("the removal of {}", path.display()),
+            format!("the removal of {}", shown(path)),
             now,
         );
         Ok(())
@@ -202,9 +200,9 @@ impl Disk {
             None => Ok(()),
         }?;
         if let Node::File(file) = &node {
-            file.borrow_mut().path = to.display().to_string();
+            file.borrow_mut().path = shown(to).to_string();
         }
-        let text = format!("the rename of {} to {}", from.display(), to.display());
+        let text = format!("the rename of {} to {}", shown(from), shown(to));
         self.tree.change(vec![new.entry(Some(node))?, removal], &new.directories, text, now);
         Ok(())
     }
@@ -218,7 +216,7 @@ impl Disk {
 
     /// Makes the directories of `path` that are missing, and syncs their names.
     pub(crate) fn provide_directory(&mut self, path: &Path) -> Result<()> {
-        for directory in Vec::from_iter(path.ancestors()).into_iter().rev() {
+        for directory in names::prefixes(path)? {
             if self.find(directory).is_err() {
                 self.create_dir(directory, SystemTime::UNIX_EPOCH)?;
                 self.sync_name(directory)?;
@@ -247,7 +245,9 @@ impl Disk {
 
     /// The test's own write: it makes the directories that are missing, and syncs them all and the file.
     pub(crate) fn write_file(&mut self, path: &Path, bytes: &[u8], now: SystemTime) -> Result<()> {
-        for directory in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
+        let mut directories = names::prefixes(path)?;
+        directories.pop();
+        for directory in directories {
             // If it matters, the file's own creation fails too.
             _ = self.create_dir(directory, now);
         }

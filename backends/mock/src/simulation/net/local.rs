@@ -9,16 +9,13 @@ use cokern::net::{Direction, Shutdown};
 use cokern::{Error, Result};
 
 use super::{Network, Protocol, SocketState};
+use crate::simulation::os_errors::{MESSAGE_TOO_LARGE, NOT_PERMITTED, WRONG_SOCKET_KIND};
 
 /// Linux's default sizes: of a pipe, of a write to one that is never split, and of a socket's buffer.
 const PIPE_SIZE: usize = 64 << 10;
 const ATOMIC_WRITE: usize = 4 << 10;
 const SOCKET_SIZE: usize = 208 << 10;
 const MOST_DATAGRAMS: usize = 512;
-/// Linux's `EPERM`, `EMSGSIZE` and `EPROTOTYPE`.
-const NOT_ITS_PEER: Error = Error::Os(1);
-const TOO_LARGE: Error = Error::Os(90);
-const WRONG_KIND: Error = Error::Os(91);
 
 /// What a bound socket is found by. A file's number outlasts a rename, and a new file has another.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +96,7 @@ impl Network {
 
     pub(super) fn find_local(&self, node: usize, kind: LocalKind, name: Name) -> Result<usize> {
         let id = *self.local_names.get(&(node, name)).ok_or(Error::ConnectionRefused)?;
-        if self.endpoint(id).kind == kind { Ok(id) } else { Err(WRONG_KIND) }
+        if self.endpoint(id).kind == kind { Ok(id) } else { Err(WRONG_SOCKET_KIND) }
     }
 
     pub(super) fn connect_local(&mut self, listener: usize) -> usize {
@@ -120,7 +117,7 @@ impl Network {
         if self.endpoint(receiver).peer.is_none_or(|peer| peer == sender) {
             Ok(())
         } else {
-            Err(NOT_ITS_PEER)
+            Err(NOT_PERMITTED)
         }
     }
 
@@ -196,7 +193,7 @@ impl Network {
         let receiver = target.map_or_else(|| self.local_peer(id), Ok)?;
         if kind == LocalKind::Datagram {
             if data.len() > SOCKET_SIZE {
-                return Poll::Ready(Err(TOO_LARGE));
+                return Poll::Ready(Err(MESSAGE_TOO_LARGE));
             } else if !self.sockets[receiver].open {
                 self.endpoint_mut(id).peer = None;
                 return Poll::Ready(Err(Error::ConnectionRefused));

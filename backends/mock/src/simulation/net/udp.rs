@@ -10,16 +10,12 @@ use cokern::{Error, Instant, Result};
 use super::wire::{Packet, Path};
 use super::{Network, Protocol, Socket};
 use crate::simulation::choice::Kind;
+use crate::simulation::os_errors::{
+    MESSAGE_TOO_LARGE, NETWORK_UNREACHABLE, NO_TARGET, WRONG_ADDRESS_FAMILY,
+};
 use crate::simulation::world::By;
 
 const LARGEST_DATAGRAM: usize = 65_507;
-/// Linux's `EMSGSIZE`.
-const TOO_LARGE: Error = Error::Os(90);
-/// Linux's `EDESTADDRREQ`.
-const NO_TARGET: Error = Error::Os(89);
-/// Linux's `EAFNOSUPPORT` and `ENETUNREACH`, for a target of the other IP version.
-const NO_IPV6: Error = Error::Os(97);
-const NO_IPV4: Error = Error::Os(101);
 
 #[derive(Clone)]
 pub(super) struct Datagram {
@@ -56,10 +52,14 @@ impl Network {
     /// [`Network::route`] from a socket, which may not speak the target's version of IP.
     fn route_from(&self, id: usize, target: &mut SocketAddr) -> Result<(usize, IpAddr)> {
         if target.is_ipv6() && !self.sockets[id].is_ipv6 {
-            return Err(NO_IPV6);
+            return Err(WRONG_ADDRESS_FAMILY);
         }
         let route = self.route(self.sockets[id].node, target)?;
-        if target.is_ipv4() && self.has_only_ipv6(id) { Err(NO_IPV4) } else { Ok(route) }
+        if target.is_ipv4() && self.has_only_ipv6(id) {
+            Err(NETWORK_UNREACHABLE)
+        } else {
+            Ok(route)
+        }
     }
 
     /// The address of a host name that suits socket `id`, given its IPv4 one.
@@ -87,7 +87,7 @@ impl Network {
         let (node, local) = (socket.node, socket.local);
         let mut target = target.or(socket.peer).ok_or(NO_TARGET)?;
         if data.len() > LARGEST_DATAGRAM {
-            return Err(TOO_LARGE);
+            return Err(MESSAGE_TOO_LARGE);
         }
         socket.error.take().map_or(Ok(()), Err)?;
         let (to, ip) = self.route_from(id, &mut target)?;

@@ -65,8 +65,8 @@ pub(super) fn next_simulation_id() -> u32 {
     replay::hash(format!("{} {ordinal}", thread::current().name().unwrap_or_default()).as_bytes())
 }
 
-/// A shell command that runs this program again or, of a test binary, only this test.
-pub(super) fn command() -> String {
+/// The words of a command that runs this program again or, of a test binary, only this test.
+pub(super) fn command() -> Vec<String> {
     let mut arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     let (program, mut arguments) =
         (arguments.next().unwrap_or_default(), Vec::from_iter(arguments));
@@ -84,8 +84,7 @@ pub(super) fn command() -> String {
         None => vec![program],
     };
     words.extend(arguments);
-    let quoter = shlex::Quoter::new().allow_nul(true);
-    quoter.join(words.iter().map(String::as_str)).unwrap_or_default()
+    words
 }
 
 /// The cargo command that builds and runs `program`, if cargo started it.

@@ -7,6 +7,7 @@ mod replay;
 mod replay_file;
 mod report;
 mod seeds;
+mod shell;
 mod shrink;
 mod simulation;
 mod test_case;

@@ -9,7 +9,7 @@ use super::replay::{self, Replay};
 /// A longer string would bury the report.
 const LONGEST_SHOWN: usize = 1_000;
 
-/// The value that stands for `replay`, quoted for a shell. A long one is saved to a temporary file.
+/// The value that stands for `replay`. A long one is saved to a temporary file.
 pub(super) fn to_value(replay: &Replay) -> Result<String, String> {
     let text = replay.to_string();
     if text.len() <= LONGEST_SHOWN {
@@ -29,9 +29,7 @@ pub(super) fn to_value(replay: &Replay) -> Result<String, String> {
     saved.map_err(|error| {
         format!("it is too long to show, and cannot be saved as {path:?}: {error}")
     })?;
-    shlex::try_quote(&format!("@{}", path.display()))
-        .map(String::from)
-        .map_err(|error| error.to_string())
+    Ok(format!("@{}", path.display()))
 }
 
 pub(super) fn from_value(value: &str) -> Result<Replay, String> {

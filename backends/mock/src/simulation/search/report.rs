@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Replay;
+use super::{Replay, shell};
 use crate::simulation::choice::{Kind, Script};
 use crate::simulation::trace::{Table, Trace};
 use crate::simulation::world::Cause;
@@ -47,7 +47,7 @@ pub(super) struct Finding {
     pub(super) replay: Option<Replay>,
     /// What to set `COKERN_REPLAY` to, or why there is nothing.
     pub(super) replay_value: Option<Result<String, String>>,
-    pub(super) command: String,
+    pub(super) command: Vec<String>,
 }
 
 impl Report {
@@ -150,12 +150,14 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         if let Some(seed) = seed {
-            let twice = if *cause == Cause::Nondeterminism { " COKERN_TWICE=1" } else { "" };
-            write!(f, "\nRun it again as found:\n  COKERN_SEED={seed}{twice} {command}")?;
+            let variables = [("COKERN_SEED", &*seed.to_string()), ("COKERN_TWICE", "1")];
+            let variables = &variables[..1 + usize::from(*cause == Cause::Nondeterminism)];
+            write!(f, "\nRun it again as found:\n  {}", shell::line(variables, command))?;
         }
         match replay_value {
             Some(Ok(value)) => {
-                write!(f, "\nReplay the shrunk run:\n  COKERN_REPLAY={value} {command}")
+                let line = shell::line(&[("COKERN_REPLAY", value)], command);
+                write!(f, "\nReplay the shrunk run:\n  {line}")
             }
             Some(Err(why)) => write!(f, "\n`Report::replay` has the replay string: {why}."),
             None => Ok(()),

@@ -14,7 +14,7 @@ pub(crate) use table::{Table, Text};
 
 /// Everything that the tasks of one run did, in order. It displays as a table.
 ///
-/// One seed gives the same trace on every architecture.
+/// One seed gives the same trace on every architecture and system.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
     pub(crate) steps: Vec<Step>,
@@ -106,9 +106,21 @@ impl fmt::Display for Trace {
     }
 }
 
-/// Strips the machine-specific prefix from a path in the toolchain or in cargo's registry.
+/// Strips the machine-specific prefix from a path in the toolchain or in cargo's registry, and
+/// makes `/` its separator.
 pub(crate) fn portable_path(path: &str) -> String {
+    let path = &*path.replace('\\', "/");
     let after = |marker: &str| Some(path.split_once(marker)?.1.split_once('/')?.1);
     let toolchain = || path.split_once("/lib/rustlib/src/rust/").map(|(_, rest)| rest);
     after("/rustc/").or_else(|| after("/registry/src/")).or_else(toolchain).unwrap_or(path).into()
+}
+
+#[test]
+fn a_location_is_the_same_when_it_was_compiled_on_windows() {
+    let paths = [
+        (r"src\bin\a.rs", "src/bin/a.rs"),
+        (r"C:\Users\a\.cargo\registry\src\index-1\b-1.0\src\lib.rs", "b-1.0/src/lib.rs"),
+        (r"/rustc/5980/library\core\src\option.rs", "library/core/src/option.rs"),
+    ];
+    paths.into_iter().for_each(|(path, portable)| assert_eq!(portable_path(path), portable));
 }

@@ -7,6 +7,7 @@ use std::panic::Location;
 use cokern::{Error, Instant};
 use fnv::FnvHasher;
 
+use crate::simulation::os_errors::portable_debug;
 use crate::simulation::trace::{Role, Step, Trace, portable_path};
 
 /// How many bytes of a message are shown.
@@ -176,7 +177,7 @@ impl Journal {
 
     /// Notes that the running task's call has failed.
     pub(crate) fn failed(&mut self, error: Error) {
-        self.describe(format_args!("fails: {error:?}"));
+        self.describe(format_args!("fails: {}", portable_debug(&error)));
         self.tasks[self.current].failed_call = self.call.filter(|_| error != Error::Cancelled);
     }
 

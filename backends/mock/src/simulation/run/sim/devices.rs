@@ -49,7 +49,8 @@ impl Sim {
         self.devices(name).disk().set_size(bytes);
     }
 
-    /// What a host's wall clock shows. One that is right begins each run at the start of 2026.
+    /// What a host's wall clock shows. One that is right begins each run at the start of 2026. It
+    /// ticks every 100 ns on every system.
     pub fn system_time(&self, name: &str) -> SystemTime {
         self.devices(name).system_time()
     }

@@ -17,6 +17,7 @@ use cokern::{Cx, Instant, JoinHandle};
 use super::cluster::{Cluster, Failed, Halt};
 use super::process::Process;
 use crate::simulation::net::{ipv4_of, ipv6_of};
+use crate::simulation::os_errors::portable_debug;
 use crate::simulation::trace::Text;
 use crate::simulation::world::{By, Cause, World};
 
@@ -62,7 +63,7 @@ fn or_unwind<T>(outcome: Result<T, Failed>) -> T {
 /// Records what a host's function has returned, unless that was because the run is over.
 fn note_result(world: &World, cx: &Cx, added_at: &Location<'_>, result: &dyn fmt::Debug) {
     if cx.closes_by().is_none() {
-        let text = fmt::from_fn(|f| write!(f, "{:.LONGEST_RESULT$}", format!("{result:?}")));
+        let text = fmt::from_fn(|f| write!(f, "{:.LONGEST_RESULT$}", portable_debug(result)));
         choices::note(world, "returns", By::Caller(Some(added_at)), text);
     }
 }
