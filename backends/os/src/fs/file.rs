@@ -1,7 +1,6 @@
 //! An open file.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::{fmt, fs};
 
@@ -11,10 +10,11 @@ use cokern::net::{Direction, Socket};
 use cokern::sync::{Mutex, MutexGuard};
 use cokern::{Cx, Error, Result, report};
 
-use super::system_file::SystemFile;
+use super::partial::PartialMessages;
+use super::system::SystemFile;
 use super::{AnyOpenOptions, Metadata, OpenOptions};
 use crate::blocking::{Purpose, run_scoped, run_to_end};
-use crate::driver::FileOperation;
+use crate::file_operation::FileOperation;
 
 /// An open file, with [`Read`], [`Write`] and [`Seek`]. It has no buffer, and each call may cost a
 /// round trip to a helper thread, so wrap it in a `BufReader` or `BufWriter` for small pieces.
@@ -27,6 +27,7 @@ pub struct File {
     backing: Backing,
     /// Held by a call that uses the position.
     position_lock: Mutex<()>,
+    partial: PartialMessages,
 }
 
 #[derive(Debug)]
@@ -53,7 +54,12 @@ impl Drop for MachineFile {
 
 impl File {
     fn new(cx: &Cx, backing: Backing) -> Self {
-        Self { cx: cx.clone(), backing, position_lock: Mutex::new(()) }
+        Self {
+            cx: cx.clone(),
+            backing,
+            position_lock: Mutex::new(()),
+            partial: PartialMessages::default(),
+        }
     }
 
     /// Opens a file to read it, or a directory to [sync](Self::sync_all) it.
@@ -111,12 +117,12 @@ impl File {
     /// If it is on a simulated disk.
     #[track_caller]
     pub fn into_std(self) -> fs::File {
-        let Backing::System(SystemFile { file, stream, .. }) = self.backing else {
-            no_descriptor()
-        };
-        if stream.is_some_and(|stream| stream.is_cut(Direction::Read)) {
+        if self.partial.has_kept()
+            || self.stream().is_some_and(|stream| stream.is_cut(Direction::Read))
+        {
             report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
         }
+        let Backing::System(SystemFile { file, .. }) = self.backing else { no_descriptor() };
         file
     }
 
@@ -173,9 +179,14 @@ impl File {
 
     fn stream(&self) -> Option<&Socket> {
         match &self.backing {
-            Backing::System(file) => file.stream.as_ref(),
+            Backing::System(file) => file.stream(),
             Backing::Machine(_) => None,
         }
+    }
+
+    /// Whether it is a pipe or a device.
+    fn has_peer(&self) -> bool {
+        matches!(self.backing, Backing::System(SystemFile { is_stored: false, .. }))
     }
 
     /// Checks for cancellation, and performs a call that does not use the position.
@@ -196,10 +207,12 @@ impl File {
     #[track_caller]
     fn begin_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
         self.cx.checkpoint("File::read")?;
-        match (&self.backing, self.position_lock.try_lock()) {
-            (Backing::System(SystemFile { is_stored: false, .. }), _) => Ok(None),
-            (_, Ok(position)) => Ok(Some(position)),
-            (_, Err(_)) => self.position_lock.lock(&self.cx).map(Some),
+        if self.has_peer() {
+            return Ok(None);
+        }
+        match self.position_lock.try_lock() {
+            Ok(position) => Ok(Some(position)),
+            Err(_) => self.position_lock.lock(&self.cx).map(Some),
         }
     }
 
@@ -207,14 +220,20 @@ impl File {
     #[track_caller]
     fn begin_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
         self.begin_change(operation, bytes)?;
+        // The write that holds the lock may be waiting for a peer that never comes.
+        if self.has_peer() && self.position_lock.try_lock().is_err() {
+            let locked = self.position_lock.lock(&self.cx)?;
+            return self.partial.check_write().map(|()| locked);
+        }
         let locked = self
             .position_lock
             .try_lock()
             .or_else(|_| self.cx.shield(|| self.position_lock.lock(&self.cx)));
         // Report it too: the caller is probably a `BufWriter`'s destructor, which discards errors.
-        locked.inspect_err(|error| {
+        let locked = locked.inspect_err(|error| {
             report(format_args!("{operation} of {bytes} bytes could not wait its turn: {error}"));
-        })
+        })?;
+        self.partial.check_write().map(|()| locked)
     }
 
     /// The cancellation check for a call that changes the file. It passes outside a task, since a
@@ -265,6 +284,9 @@ impl Read for &File {
             return Ok(stream.read("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
+        if self.partial.has_kept() {
+            return Ok(self.partial.take_kept(buffer));
+        }
         Ok(self.call(FileOperation::Read { buffer, offset: None })?)
     }
 
@@ -274,6 +296,10 @@ impl Read for &File {
             return Ok(stream.read_exact("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
+        if self.has_peer() {
+            let read = |buffer: &mut [u8]| self.call(FileOperation::Read { buffer, offset: None });
+            return Ok(self.partial.read_exact(buffer, read)?);
+        }
         Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
             self.call(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
         })?)
@@ -296,6 +322,10 @@ impl Write for &File {
             return Ok(stream.write_all("File::write", buffer)?);
         }
         let _position = self.begin_write("File::write", buffer.len())?;
+        if self.has_peer() {
+            let write = |buffer: &[u8]| self.call(FileOperation::Write { buffer, offset: None });
+            return Ok(self.partial.write_all(buffer, write)?);
+        }
         Ok(self.in_parts(buffer.len(), Error::Other, |done| {
             self.call(FileOperation::Write { buffer: &buffer[done..], offset: None })
         })?)
@@ -317,9 +347,9 @@ impl Seek for &File {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         let _position = self.begin_write("File::seek", 0)?;
         match &self.backing {
-            // `lseek` can block on Linux's position lock, which a slow read of a duplicate may hold.
-            Backing::System(SystemFile { file, .. }) => {
-                run_to_end(&self.cx, &Wait::new("File::seek"), || { file }.seek(position))?
+            // It can block on the position's lock, which a slow read may hold.
+            Backing::System(file) => {
+                run_to_end(&self.cx, &Wait::new("File::seek"), file.seek(position))?
             }
             Backing::Machine(file) => Ok(file.files().seek(file.1, position)?),
         }
@@ -353,12 +383,22 @@ by_reference! { Seek:
 }
 
 /// It panics for a file on a simulated disk.
-impl AsFd for File {
+#[cfg(unix)]
+impl std::os::fd::AsFd for File {
     #[track_caller]
-    fn as_fd(&self) -> BorrowedFd<'_> {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
         let Backing::System(file) = &self.backing else { no_descriptor() };
-        file.position_suits_ring.set(false);
-        file.file.as_fd()
+        file.expose().as_fd()
+    }
+}
+
+/// It panics for a file on a simulated disk.
+#[cfg(windows)]
+impl std::os::windows::io::AsHandle for File {
+    #[track_caller]
+    fn as_handle(&self) -> std::os::windows::io::BorrowedHandle<'_> {
+        let Backing::System(file) = &self.backing else { no_descriptor() };
+        file.file.as_handle()
     }
 }
 

@@ -5,7 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+#[cfg(unix)]
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::{process, ptr};
 
 use cokern::{Error, Result};
@@ -14,12 +16,40 @@ use cokern::{Error, Result};
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// Set before the first `fork`, once [`Origin::here`] has been called.
+#[cfg(unix)]
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Whether another process may have inherited this one's descriptors.
+#[cfg(target_os = "linux")]
 #[inline]
 pub(crate) fn has_forked() -> bool {
     HAS_FORKED.load(Ordering::Relaxed)
+}
+
+#[cfg(unix)]
+#[inline]
+fn watch_forks() -> Result<()> {
+    // Not a `Once`, which a fork could copy half run. Registering twice does no harm.
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    #[cold]
+    fn register() -> Result<()> {
+        extern "C" fn before() {
+            HAS_FORKED.store(true, Ordering::Relaxed);
+        }
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        // SAFETY: the handlers are async-signal-safe.
+        match unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) } {
+            0 => REGISTERED.store(true, Ordering::Release),
+            code => return Err(Error::from_errno(code)),
+        }
+        Ok(())
+    }
+    if !REGISTERED.load(Ordering::Acquire) {
+        register()?;
+    }
+    Ok(())
 }
 
 /// The process in which something was made.
@@ -32,26 +62,8 @@ impl Origin {
     /// This process.
     #[inline]
     pub fn here() -> Result<Self> {
-        // Not a `Once`, which a fork could copy half run. Registering twice does no harm.
-        static REGISTERED: AtomicBool = AtomicBool::new(false);
-        #[cold]
-        fn register() -> Result<()> {
-            extern "C" fn before() {
-                HAS_FORKED.store(true, Ordering::Relaxed);
-            }
-            extern "C" fn in_child() {
-                FORKS.fetch_add(1, Ordering::Relaxed);
-            }
-            // SAFETY: the handlers are async-signal-safe.
-            match unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) } {
-                0 => REGISTERED.store(true, Ordering::Release),
-                code => return Err(Error::from_errno(code)),
-            }
-            Ok(())
-        }
-        if !REGISTERED.load(Ordering::Acquire) {
-            register()?;
-        }
+        #[cfg(unix)]
+        watch_forks()?;
         Ok(Self::current())
     }
 
@@ -84,6 +96,7 @@ impl<T: Send + Sync> PerProcess<T> {
     }
 
     /// This process's value. Async-signal-safe: it makes two atomic loads and calls `getpid`.
+    #[cfg(unix)]
     pub(crate) fn get(&self) -> Option<&T> {
         self.load().ok()
     }
