@@ -241,3 +241,23 @@ fn a_park_inside_a_future_sees_a_wake_from_before_block_on() {
         assert_eq!(cx.block_on(async { cx.timeout(ms(10), || cx.park()) }), Ok(Ok(())));
     });
 }
+
+#[test]
+fn a_park_ends_with_its_last_waker_though_a_listing_holds_the_task() {
+    let mut kernel = Kernel::new(Mock::new());
+    let (sender, receiver) = cokern::channel::oneshot();
+    let parked = kernel.spawn(move |cx| {
+        sender.send(cx.waker()?)?;
+        cx.park()
+    });
+    let parked = parked.unwrap();
+    kernel.step(Budget::default()).unwrap();
+
+    let mut listing = kernel.cx().tasks();
+    assert_eq!(listing.next().unwrap().id, parked.id());
+    drop(receiver);
+    drop(listing);
+
+    kernel.step(Budget::default()).unwrap();
+    assert_eq!(parked.try_join().expect("nothing else will wake it").unwrap(), Ok(()));
+}

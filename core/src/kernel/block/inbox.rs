@@ -57,9 +57,10 @@ impl Remote {
         }
     }
 
-    /// Whether a waker exists. From now on, dropping the last one wakes the task.
+    /// Whether a waker exists. If so, dropping the last one wakes the task from now on.
     pub(super) fn wake_on_last_drop(&self) -> bool {
-        self.state.fetch_or(WAKE_ON_LAST_DROP, Ordering::Relaxed) != REFERENCE
+        let mark = |state| (state != REFERENCE).then_some(state | WAKE_ON_LAST_DROP);
+        self.state.fetch_update(Ordering::Relaxed, Ordering::Relaxed, mark).is_ok()
     }
 
     pub(super) fn ignore_last_drop(&self) {

@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use core::fmt;
+use core::task::Waker;
 
 use super::Scheduler;
 use crate::base::unwind::Defer;
 use crate::base::{probe_stack, usage};
 use crate::inspect::{State, TaskId};
-use crate::kernel::block::{Priority, TaskList, TaskPtr, TaskWaker};
+use crate::kernel::block::{Priority, TaskList, TaskPtr};
 use crate::stack::MAX_NAME;
 
 type Name = heapless::String<MAX_NAME>;
@@ -115,12 +116,13 @@ pub(super) struct StackUse {
 /// Keeps a task's control block readable, even if the task ends.
 pub(super) struct HeldTask {
     task: TaskPtr,
-    _reference: TaskWaker,
+    /// It counts among the task's wakers, so a parked task has to hear if it is the last to go.
+    _reference: Waker,
 }
 
 impl HeldTask {
     pub(super) fn new(task: TaskPtr) -> Self {
-        Self { task, _reference: task.waker() }
+        Self { task, _reference: task.waker().into() }
     }
 
     pub(super) fn name(&self) -> &str {
