@@ -1,4 +1,4 @@
-//! Makes the manual's code blocks into tests.
+//! Makes the manual's Rust blocks into tests. `.ci/checks/book` says what runs the other blocks.
 
 macro_rules! pages {
     ($($name:ident $path:literal)*) => {
@@ -15,10 +15,15 @@ pages! {
     Embedding "docs/embedding.md"
     FirmwareTesting "docs/firmware-testing.md"
     Hosts "docs/hosts.md"
-    Linux "docs/linux.md"
     Simulation "docs/simulation.md"
+    Sockets "docs/sockets.md"
     Tasks "docs/tasks.md"
     Toolkit "docs/toolkit.md"
+}
+
+#[cfg(target_os = "linux")]
+pages! {
+    Linux "docs/linux.md"
 }
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]

@@ -1,4 +1,4 @@
-//! Replay strings. `docs/simulation.md` describes the format.
+//! Replay strings. `docs/architecture.md` describes the format.
 
 use std::fmt;
 use std::hash::Hasher;

@@ -40,7 +40,7 @@ fn prove(name: &str, cause: Cause, test: fn(&Sim, bool)) {
         );
     }
     assert!(
-        include_str!("../../../../../docs/simulation.md").contains(&row),
+        include_str!("../../../../../docs/checking.md").contains(&row),
         "the manual lacks {row}"
     );
 }
