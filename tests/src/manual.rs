@@ -17,6 +17,7 @@ pages! {
     Hosts "docs/hosts.md"
     Simulation "docs/simulation.md"
     Sockets "docs/sockets.md"
+    Systems "docs/systems.md"
     Tasks "docs/tasks.md"
     Toolkit "docs/toolkit.md"
 }
