@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use cokern::sync::{Barrier, Mutex};
 use cokern::{Cx, Failure, Kernel};
-use cokern_epoll::Epoll;
+use cokern_polling::Polling;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut kernel = Kernel::new(Epoll::new()?);
+    let mut kernel = Kernel::new(Polling::new()?);
     let bank = Rc::new(Bank { accounts: [100, 100].map(Mutex::new), halfway: Barrier::new(2) });
     for (name, from, to) in [("left", 0, 1), ("right", 1, 0)] {
         let bank = Rc::clone(&bank);

@@ -9,7 +9,7 @@ use cokern::{Cx, Signal};
 static RELOAD: Signal = Signal::new();
 
 fn main() -> Result<(), Box<dyn Error>> {
-    cokern_epoll::run(inspect)?
+    cokern_polling::run(inspect)?
 }
 
 fn inspect(cx: &Cx) -> Result<(), Box<dyn Error>> {

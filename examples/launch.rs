@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use cokern::Cx;
 use cokern::net::{BindOptions, TcpListener};
-use cokern_epoll::Epoll;
 use cokern_os::sync::Caller;
-use cokern_os::{Runtime, StopSignals};
-use cokern_uring::Uring;
+use cokern_os::{FdExt, Runtime, StopSignals};
 
 use crate::server::{Service, serve};
 
@@ -22,12 +20,23 @@ const GRACE: Duration = Duration::from_secs(10);
 struct Options {
     address: SocketAddr,
     cores: usize,
-    uring: bool,
+    backend: Backend,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Backend {
+    #[cfg(target_os = "linux")]
+    #[default]
+    Epoll,
+    #[cfg(target_os = "linux")]
+    Uring,
+    #[cfg_attr(not(target_os = "linux"), default)]
+    Polling,
 }
 
 /// The whole of a server called `name`.
 pub fn main(name: &str, service: Service) -> ExitCode {
-    let usage = format!("usage: {name} ADDR [--cores N] [--backend epoll|uring]");
+    let usage = format!("usage: {name} ADDR [--cores N] [--backend epoll|uring|polling]");
     let mut arguments = pico_args::Arguments::from_env();
     if arguments.contains(["-h", "--help"]) {
         println!("{usage}");
@@ -47,9 +56,13 @@ fn parse(mut arguments: pico_args::Arguments) -> Outcome<Options> {
         Ok(cores @ 1..=8192) => Ok(cores),
         _ => Err("--cores takes a number from 1 to 8192"),
     })?;
-    let uring = arguments.opt_value_from_fn("--backend", |text| match text {
-        "epoll" | "uring" => Ok(text == "uring"),
-        _ => Err("--backend takes epoll or uring"),
+    let backend = arguments.opt_value_from_fn("--backend", |text| match text {
+        #[cfg(target_os = "linux")]
+        "epoll" => Ok(Backend::Epoll),
+        #[cfg(target_os = "linux")]
+        "uring" => Ok(Backend::Uring),
+        "polling" => Ok(Backend::Polling),
+        _ => Err("--backend takes polling, and on Linux also epoll or uring"),
     })?;
     let address = arguments.opt_free_from_fn(|text| {
         let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
@@ -59,24 +72,41 @@ fn parse(mut arguments: pico_args::Arguments) -> Outcome<Options> {
         return Err(format!("unexpected argument {extra:?}").into());
     }
     let address = address.ok_or("ADDR is missing")?;
-    Ok(Options { address, cores: cores.unwrap_or(1), uring: uring.unwrap_or(false) })
+    Ok(Options { address, cores: cores.unwrap_or(1), backend: backend.unwrap_or_default() })
 }
 
 fn run(options: &Options, service: Service) -> Outcome<()> {
     let signals = StopSignals::new()?;
     let builder = Runtime::builder().cores(options.cores);
-    let runtime =
-        if options.uring { builder.start(Uring::new) } else { builder.start(Epoll::new) }?;
+    let runtime = match options.backend {
+        #[cfg(target_os = "linux")]
+        Backend::Epoll => builder.start(cokern_epoll::Epoll::new),
+        #[cfg(target_os = "linux")]
+        Backend::Uring => builder.start(cokern_uring::Uring::new),
+        Backend::Polling => builder.start(cokern_polling::Polling::new),
+    }?;
 
-    let cannot_listen = |error| format!("cannot listen on {}: {error}", options.address);
-    let (mut address, shared) = (options.address, options.cores > 1);
-    if shared {
+    let cannot_listen = |error: cokern::Error| format!("cannot listen on {}: {error}", options.address);
+    // Linux spreads connections over listeners that share a port. The portable way is to share a listener.
+    let shares_port = options.cores > 1 && options.backend != Backend::Polling;
+    let (mut address, mut duplicate) = (options.address, None);
+    if shares_port {
         // A shared port would quietly be shared with another server, too.
         std::net::TcpListener::bind(address).map_err(|error| cannot_listen(error.into()))?;
     }
     for core in 0..options.cores {
-        let job = runtime.job().core(core).spawn(move |cx| listen(cx, address, shared, service))?;
-        address = job.join(Caller::thread())?.map_err(cannot_listen)?;
+        let (earlier, passes_on) = (duplicate.take(), !shares_port && core + 1 < options.cores);
+        let job = runtime.job().core(core).spawn(move |cx| {
+            let listener = match earlier {
+                Some(listener) => TcpListener::from_std(cx, listener),
+                None => listen(cx, address, shares_port),
+            }?;
+            let duplicate = passes_on.then(|| listener.try_clone_fd()).transpose()?;
+            let address = listener.local_addr()?;
+            cx.task().name("listener").spawn(move |cx| serve(cx, &listener, service))?.detach();
+            cokern::Result::Ok((address, duplicate.map(std::net::TcpListener::from)))
+        })?;
+        (address, duplicate) = job.join(Caller::thread())?.map_err(cannot_listen)?;
     }
     println!("listening on {address}");
 
@@ -89,20 +119,12 @@ fn run(options: &Options, service: Service) -> Outcome<()> {
     Ok(())
 }
 
-/// Starts serving on this core, and returns the address.
-fn listen(
-    cx: &Cx,
-    address: SocketAddr,
-    shared: bool,
-    service: Service,
-) -> cokern::Result<SocketAddr> {
+fn listen(cx: &Cx, address: SocketAddr, shares_port: bool) -> cokern::Result<TcpListener> {
     let mut options = BindOptions::default();
-    options.reuse_port = shared;
+    options.reuse_port = shares_port;
     let listener = TcpListener::bind_with(cx, address, &options)?;
     // Connections inherit both. The probes end one whose peer has vanished.
     listener.set_nodelay(true)?;
     listener.set_keepalive(true)?;
-    let address = listener.local_addr()?;
-    cx.task().name("listener").spawn(move |cx| serve(cx, &listener, service))?.detach();
-    Ok(address)
+    Ok(listener)
 }

@@ -10,17 +10,19 @@ use std::{env, fs};
 use cokern::Cx;
 use cokern::kernel::{Wait, WaitQueue};
 
+const MEMORY: [(&str, &str); 2] = [("VmRSS", "resident"), ("VmPTE", "of page tables")];
+
 fn main() -> Result<(), Box<dyn Error>> {
     let count = match env::args().nth(1) {
         Some(text) => text.parse().map_err(|_| "usage: million [COUNT]")?,
         None => 1_000_000,
     };
-    cokern_epoll::run(move |cx| crowd(cx, count))?
+    cokern_polling::run(move |cx| crowd(cx, count))?
 }
 
 fn crowd(cx: &Cx, count: u64) -> Result<(), Box<dyn Error>> {
     let (gate, start) = (Rc::new(WaitQueue::new()), Instant::now());
-    let before = [memory("VmRSS")?, memory("VmPTE")?];
+    let before = MEMORY.map(|(field, _)| memory(field));
 
     let mut tasks = Vec::new();
     for index in 0..count {
@@ -32,10 +34,12 @@ fn crowd(cx: &Cx, count: u64) -> Result<(), Box<dyn Error>> {
     // Every other task runs before this one does again.
     cx.yield_now()?;
 
-    let each = |now: u64, before: u64| now.saturating_sub(before) / count.max(1);
     println!("{} tasks parked after {:.2?}", cx.counters().live - 1, start.elapsed());
-    println!("{} bytes resident a task", each(memory("VmRSS")?, before[0]));
-    println!("{} bytes of page tables a task", each(memory("VmPTE")?, before[1]));
+    for ((field, meaning), before) in MEMORY.into_iter().zip(before) {
+        if let Some((now, before)) = memory(field).zip(before) {
+            println!("{} bytes {meaning} a task", now.saturating_sub(before) / count.max(1));
+        }
+    }
 
     let start = Instant::now();
     gate.notify_all();
@@ -46,10 +50,9 @@ fn crowd(cx: &Cx, count: u64) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// A figure from `/proc/self/status`, in bytes.
-fn memory(field: &str) -> Result<u64, Box<dyn Error>> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find(|line| line.starts_with(field));
-    let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such field")?;
-    Ok(kibibytes.parse::<u64>()? << 10)
+/// A figure from `/proc/self/status`, in bytes. Only Linux has them.
+fn memory(field: &str) -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? << 10)
 }

@@ -10,5 +10,5 @@ fn recurse(depth: u64) -> u64 {
 }
 
 fn main() -> Result<(), Failure> {
-    cokern_epoll::run(|cx| cx.task().name("runaway").spawn(|_| recurse(0))?.join(cx).map(drop))?
+    cokern_polling::run(|cx| cx.task().name("runaway").spawn(|_| recurse(0))?.join(cx).map(drop))?
 }

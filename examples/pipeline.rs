@@ -12,7 +12,7 @@ use cokern::{Cx, select};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let text = "the quick brown fox jumps over the lazy dog ".repeat(10);
-    let (words, letters) = cokern_epoll::run(move |cx| count(cx, &text))??;
+    let (words, letters) = cokern_polling::run(move |cx| count(cx, &text))??;
     println!("{words} words, {letters} letters");
     Ok(())
 }

@@ -8,7 +8,7 @@ use cokern::kernel::Priority;
 use cokern::pool::Pool;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    cokern_epoll::run(crawl)?
+    cokern_polling::run(crawl)?
 }
 
 fn crawl(cx: &Cx) -> Result<(), Box<dyn Error>> {

@@ -6,25 +6,29 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use cokern::net::{TcpListener, TcpStream};
-use cokern::sync::Barrier;
+use cokern::sync::{Barrier, Semaphore};
 use cokern::{Cx, Error};
+#[cfg(target_os = "linux")]
+use cokern_epoll::run;
 use cokern_examples::{echo::echo, server};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+#[cfg(not(target_os = "linux"))]
+use cokern_polling::run;
 
 type Outcome<T> = Result<T, Box<dyn StdError>>;
 
 const CLIENTS: u64 = 4_000;
 const LINES: u64 = 25;
+/// macOS lets only 128 connections wait for an `accept`.
+const CONNECTING_AT_ONCE: usize = 32;
 
 fn main() -> Outcome<()> {
     // Each connection takes a descriptor at both ends.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    let clients = (maximum.unwrap_or(u64::MAX).saturating_sub(32) / 2).clamp(1, CLIENTS);
+    let descriptors = rlimit::increase_nofile_limit(2 * CLIENTS + 32)?;
+    let clients = (descriptors.saturating_sub(32) / 2).clamp(1, CLIENTS);
     if clients < CLIENTS {
         println!("The limit on open files leaves room for {clients} clients, not {CLIENTS}.");
     }
-    cokern_epoll::run(move |cx| tour(cx, clients))?
+    run(move |cx| tour(cx, clients))?
 }
 
 fn tour(cx: &Cx, clients: u64) -> Outcome<()> {
@@ -37,10 +41,12 @@ fn tour(cx: &Cx, clients: u64) -> Outcome<()> {
     println!("An echo server listens on {address}. It shares one thread with all its clients.");
 
     let (start, all_connected) = (Instant::now(), Barrier::new(clients as usize + 1));
+    let connecting = Semaphore::new(CONNECTING_AT_ONCE);
     cx.scope(|scope| -> Outcome<()> {
         let tour = || -> Outcome<()> {
-            let barrier = &all_connected;
-            let spawn = |number| scope.spawn(move |cx| client(cx, address, number, barrier));
+            let (connecting, barrier) = (&connecting, &all_connected);
+            let spawn =
+                |number| scope.spawn(move |cx| client(cx, address, number, connecting, barrier));
             let tasks =
                 (0..clients).map(spawn).collect::<Result<Vec<_>, _>>().map_err(Error::from)?;
             cx.timeout(Duration::from_secs(60), || barrier.wait(cx))?;
@@ -69,8 +75,14 @@ fn tour(cx: &Cx, clients: u64) -> Outcome<()> {
     Ok(())
 }
 
-fn client(cx: &Cx, address: SocketAddr, number: u64, all_connected: &Barrier) -> io::Result<()> {
-    let stream = TcpStream::connect(cx, address)?;
+fn client(
+    cx: &Cx,
+    address: SocketAddr,
+    number: u64,
+    connecting: &Semaphore,
+    all_connected: &Barrier,
+) -> io::Result<()> {
+    let stream = connecting.acquire(cx).and_then(|_permit| TcpStream::connect(cx, address))?;
     all_connected.wait(cx)?;
     // Any blocking library works: this is the standard one.
     let mut replies = BufReader::with_capacity(64, &stream).lines();

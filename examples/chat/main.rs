@@ -1,6 +1,6 @@
-//! A chat server over TLS and WebSocket, on every core. The path of a client's URL names its room.
-//!
-//! `chat ADDR CERTIFICATES.pem KEY.pem`
+// A chat server over TLS and WebSocket, on every core. The path of a client's URL names its room.
+//
+// `chat ADDR CERTIFICATES.pem KEY.pem`
 
 use std::collections::HashMap;
 use std::io::ErrorKind;

@@ -1,4 +1,4 @@
-//! An echo server: `echo ADDR [--cores N] [--backend epoll|uring]`.
+//! An echo server: `echo ADDR [--cores N] [--backend epoll|uring|polling]`.
 
 use std::process::ExitCode;
 

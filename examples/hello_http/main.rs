@@ -1,4 +1,4 @@
-//! An HTTP/1.1 server that greets: `hello_http ADDR [--cores N] [--backend epoll|uring]`.
+//! An HTTP/1.1 server that greets: `hello_http ADDR [--cores N] [--backend epoll|uring|polling]`.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! Runs the login server on epoll, against a Redis server.
+//! Runs the login server on real sockets, against a Redis server.
 //!
 //! ```sh
 //! cargo run -p cokern-examples --example login -- 127.0.0.1:7000 127.0.0.1:6379
@@ -16,7 +16,7 @@ fn main() -> ExitCode {
         eprintln!("usage: login LISTEN_ADDRESS REDIS_ADDRESS");
         return ExitCode::from(2);
     };
-    let served = cokern_epoll::run(move |cx| {
+    let served = cokern_polling::run(move |cx| {
         // A mistake in the address should show now, not at the first request.
         cokern::net::lookup_host(cx, &redis).map_err(|error| format!("{redis:?}: {error}"))?;
         let serve = || {

@@ -1,5 +1,5 @@
 //! A login server that keeps its accounts in Redis. It knows no backend: the `login` example runs it
-//! on epoll, and `race` in the simulator.
+//! on real sockets, and `race` in the simulator.
 //!
 //! | request | replies |
 //! |---|---|

@@ -29,13 +29,13 @@ fn main() -> Result<()> {
             let (id, directory, nodes) = (id.parse()?, directory.clone(), nodes.to_vec());
             ensure!(id < nodes.len(), "ID counts from 0, and there are {} addresses", nodes.len());
             let complain = |error| eprintln!("the node starts again: {error}");
-            Ok(cokern_epoll::run(move |cx| {
+            Ok(cokern_polling::run(move |cx| {
                 node::serve(cx, id, Path::new(&directory), &nodes, complain)
             })??)
         }
         (Some("check"), [count, nodes @ ..]) if !nodes.is_empty() => {
             let (count, nodes) = (count.parse()?, nodes.to_vec());
-            let history = cokern_epoll::run(move |cx| client::exercise(cx, &nodes, count))??;
+            let history = cokern_polling::run(move |cx| client::exercise(cx, &nodes, count))??;
             ensure!(history.is_linearizable(), "no order of the operations explains {history:?}");
             println!("linearizable");
             Ok(())

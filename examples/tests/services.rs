@@ -22,7 +22,7 @@ fn with_server(service: Service, client: impl FnOnce(SocketAddr) + Send + 'stati
         cx.spawn(move |cx| serve(cx, &listener, service)).unwrap().detach();
         cokern_os::unblock(cx, move || client(address)).unwrap();
     };
-    cokern_epoll::run(test).unwrap();
+    cokern_polling::run(test).unwrap();
 }
 
 /// Sends `request` in pieces of `piece` bytes, half-closes, and returns the whole answer.

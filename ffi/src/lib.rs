@@ -25,7 +25,8 @@
 //!
 //! Build it with `cc count.c $(pkg-config --cflags --libs cokern)`.
 
-#![cfg_attr(not(target_os = "linux"), no_std)]
+#![cfg(any(target_os = "linux", target_os = "none"))]
+#![cfg_attr(target_os = "none", no_std)]
 
 // The layers, lowest first: a module imports only from those listed before it. The hidden ones are
 // public for `cokern-hook` alone.

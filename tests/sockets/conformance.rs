@@ -43,7 +43,7 @@ impl<P: Poller> Fixture for Pairs<P> {
         let (mut near, far) = pair();
         near.set_nonblocking(true).and(far.set_nonblocking(true)).unwrap();
         while near.write(&[0; 1 << 14]).is_ok() {}
-        let source = Source(near.as_raw_fd().try_into().unwrap());
+        let source = Source(near.as_raw_fd() as _);
         self.ends.insert(source, (near, Some(far)));
         Some(source)
     }
@@ -92,4 +92,11 @@ fn the_poller_keeps_the_contract<P: Poller>(poller: fn() -> P) {
         summary.left_out().eq(["a refused watch leaves the earlier one as it was"]),
         "{summary}"
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn the_examples_poller_keeps_the_contract() {
+    let test = || the_poller_keeps_the_contract(|| crate::on_mio::Mio::new().unwrap());
+    crate::harness::alone(concat!(module_path!(), "::the_examples_poller_keeps_the_contract"), test);
 }

@@ -6,7 +6,7 @@ use std::iter;
 use cokern::net::{Shutdown, TcpStream, UdpSocket};
 use cokern::{Cx, Error, Result};
 
-use crate::harness::{read_after_reset, MOMENT, connect, fill, listen, pair};
+use crate::harness::{MOMENT, connect, fill, listen, pair, read_after_reset};
 
 suite! {
     portable closing_with_a_full_buffer_loses_nothing,

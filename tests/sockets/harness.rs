@@ -25,7 +25,7 @@ impl<P: Poller + std::os::fd::AsFd + 'static> LinuxPoller for P {}
 ///
 /// | kind | runs on |
 /// |---|---|
-/// | `portable` | Every backend of every system, and the simulator. |
+/// | `portable` | Every backend of every system, the simulator, and on Unix the example's poller on `mio`. |
 /// | `like_linux` | Every backend on Linux, and the simulator, which copies Linux. |
 /// | `real` | Every backend of every system. |
 /// | `unix`, `linux` | Every backend on those systems. |
@@ -38,7 +38,12 @@ macro_rules! suite {
             suite!(@$kind $name $($host)?);
         }
     )*};
-    (@portable $name:ident) => { suite!(@real $name); suite!(@simulate $name); };
+    (@portable $name:ident) => {
+        suite!(@real $name);
+        suite!(@simulate $name);
+        #[cfg(unix)]
+        suite!(@test on_mio crate::on_mio::Mio::new(), $name);
+    };
     (@like_linux $name:ident) => { suite!(@linux $name); suite!(@simulate $name); };
     (@unix $($test:ident)+) => { #[cfg(unix)] suite!(@real $($test)+); };
     (@linux $($test:ident)+) => { #[cfg(target_os = "linux")] suite!(@real $($test)+); };

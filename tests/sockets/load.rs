@@ -8,7 +8,9 @@ use cokern::net::{Shutdown, TcpStream};
 use cokern::{Cx, Error, Poller, Result};
 use fastrand::Rng;
 
-use crate::harness::{read_after_reset, MOMENT, bytes, connect, listen, open_descriptors, pair, run};
+use crate::harness::{
+    MOMENT, bytes, connect, listen, open_descriptors, pair, read_after_reset, run,
+};
 
 /// Makes calls under a timeout or a cancellation that races with them, until one gets through.
 struct Harasser<'a> {

@@ -13,6 +13,9 @@ mod endings;
 mod files;
 mod giving_up;
 mod load;
+#[cfg(unix)]
+#[path = "../../examples/on_mio/poller.rs"]
+mod on_mio;
 mod readiness;
 mod streams;
 mod tcp;

@@ -12,8 +12,9 @@ use cokern_os::unix::{UnixDatagram, UnixListener, UnixStream};
 #[cfg(unix)]
 use cokern_os::{FdExt, PipeReader, pipe};
 
-use crate::harness::{read_after_reset, 
-    MOMENT, PATIENCE, Scratch, assert_idle, bytes, connect, fill, listen, pair, run,
+use crate::harness::{
+    MOMENT, PATIENCE, Scratch, assert_idle, bytes, connect, fill, listen, pair, read_after_reset,
+    run,
 };
 
 suite! {

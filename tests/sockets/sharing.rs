@@ -20,6 +20,7 @@ suite! {
     native a_shared_pipe_fifo_or_terminal_stays_blocking_and_blocks_only_its_task,
     native a_reader_that_loses_the_input_to_another_can_give_up,
     native a_writer_to_a_terminal_that_nobody_reads_can_give_up,
+    native a_write_that_a_terminal_has_no_room_for_is_not_counted,
     native a_terminal_that_is_set_to_time_out_reads_nothing,
     native a_shared_socket_stays_blocking_and_blocks_only_its_task,
     linux a_lingering_close_stops_no_task,
@@ -103,6 +104,13 @@ fn a_writer_to_a_terminal_that_nobody_reads_can_give_up(cx: &Cx) {
         PipeReader::from_fd(cx, out).unwrap().read_exact(&mut received).unwrap();
         assert!(total > 0 && received == bytes(0, 0..total));
     }
+}
+
+fn a_write_that_a_terminal_has_no_room_for_is_not_counted(cx: &Cx) {
+    let (master, _unread) = terminal();
+    let writer = PipeWriter::from_fd(cx, master).unwrap();
+    let written = cx.timeout(MOMENT * 30, || writer.write_all(&[b'x'; 1 << 16]));
+    assert_eq!(written, Err(cokern::Error::TimedOut));
 }
 
 fn a_terminal_that_is_set_to_time_out_reads_nothing(cx: &Cx) {

@@ -10,7 +10,7 @@ use cokern_os::FdExt;
 use cokern_os::wait_fd;
 use rustix::net::{SendFlags, sockopt};
 
-use crate::harness::{read_after_reset, MOMENT, assert_idle, connect, fill, listen, pair, run};
+use crate::harness::{MOMENT, assert_idle, connect, fill, listen, pair, read_after_reset, run};
 
 /// Parks a reader, and lets `send` do its all before the reader hears of any of it.
 fn read_after(cx: &Cx, send: impl FnOnce(&TcpStream)) -> [cokern::Result<usize>; 2] {

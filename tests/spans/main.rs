@@ -2,6 +2,10 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+#[allow(dead_code)]
+#[path = "../../core/tests/process/linux.rs"]
+mod linux;
 #[allow(dead_code)]
 #[path = "../../core/tests/process/support.rs"]
 mod support;

@@ -11,7 +11,7 @@ use std::{mem, thread};
 use cokern::kernel::Wait;
 use cokern::net::Direction::{self, Read, Write};
 use cokern::sync::Signal;
-use cokern::{Cx, Error, Result};
+use cokern::{Cx, Error, Result, report};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io;
 
@@ -25,6 +25,9 @@ use crate::sys::sigpipe::without_sigpipe;
 const SHIELD_TIME: Duration = Duration::from_millis(100);
 /// The most that a helper reads or writes at once.
 const PIECE: usize = 64 << 10;
+/// What a writable terminal has room for, so that the write ends before its task can give up. Linux promises
+/// only one byte, but its drivers make room in larger steps.
+const TERMINAL_PIECE: usize = 256;
 
 #[derive(Debug)]
 pub(super) enum Fallback {
@@ -46,6 +49,15 @@ impl Fallback {
 impl Drop for Fallback {
     fn drop(&mut self) {
         if let Self::HelperIo(helper) = self {
+            match &*lock(&helper.calls[Write as usize].stage) {
+                Stage::Running => report(format_args!(
+                    "a device was closed before it took the last write, which is lost if the process ends first"
+                )),
+                Stage::Ended(Err(error)) => {
+                    report(format_args!("the last write to a device failed: {error}"))
+                }
+                _ => {}
+            }
             helper.closed.store(true, Ordering::Relaxed);
             helper.calls.iter().for_each(|call| call.ended.raise());
         }
@@ -145,7 +157,8 @@ impl HelperIo {
         if self.kind == Kind::Disk || thread::panicking() {
             return run_to_end(cx, wait, || write(&self.fd, data))?;
         }
-        let piece = data[..data.len().min(PIECE)].to_vec();
+        let most = if self.kind == Kind::Terminal { TERMINAL_PIECE } else { PIECE };
+        let piece = data[..data.len().min(most)].to_vec();
         let count = piece.len();
         self.start(cx, Write, move |fd| {
             let mut rest = &piece[..];
@@ -155,7 +168,7 @@ impl HelperIo {
             }
             Ok(VecDeque::new())
         })?;
-        // If the task gives up, the bytes still go out, as from a buffer.
+        // If the task gives up, the bytes still go out, as from a buffer. A close reports them otherwise.
         self.finish(cx, Write, wait).map_or(Ok(count), |outcome| outcome.map(|_| count))
     }
 

@@ -137,7 +137,7 @@ impl Pool {
     }
 
     fn is_own_job(&self, caller: Caller<'_>) -> bool {
-        let here = self.runtime.current_core().zip(caller.cx().and_then(Cx::task_id));
+        let here = self.runtime.current_core().zip(caller.cx().and_then(Cx::root_task_id));
         here.is_some_and(|(core, task)| {
             (lock(&self.runtime.0.activity[core].jobs).get(&task))
                 .is_some_and(|job| job.has_permit(|permit| Arc::ptr_eq(&permit.0, &self.permits)))

@@ -16,7 +16,9 @@ const LONG: Duration = Duration::from_secs(60);
 /// Leaves the console that the other tests share, since an event goes to every process on a console.
 fn take_own_console() {
     // SAFETY: none takes a pointer. The last undoes an inherited "ignore Ctrl-C".
-    assert!(unsafe { FreeConsole() != 0 && AllocConsole() != 0 && SetConsoleCtrlHandler(None, 0) != 0 });
+    assert!(unsafe {
+        FreeConsole() != 0 && AllocConsole() != 0 && SetConsoleCtrlHandler(None, 0) != 0
+    });
 }
 
 fn raise(event: u32) {
@@ -28,9 +30,12 @@ fn raise(event: u32) {
 fn every_listener_hears_ctrl_c_and_ctrl_break() {
     passes_in_child(|| {
         take_own_console();
-        let (stop, any) = (StopSignals::new().unwrap(), Signals::new([SignalKind::interrupt()]).unwrap());
+        let (stop, any) =
+            (StopSignals::new().unwrap(), Signals::new([SignalKind::interrupt()]).unwrap());
         let main = move |cx: &cokern::Cx| {
-            for (event, signal) in [(CTRL_C_EVENT, StopSignal::Interrupt), (CTRL_BREAK_EVENT, StopSignal::Terminate)] {
+            for (event, signal) in
+                [(CTRL_C_EVENT, StopSignal::Interrupt), (CTRL_BREAK_EVENT, StopSignal::Terminate)]
+            {
                 cx.spawn(move |_| raise(event)).unwrap().detach();
                 assert_eq!(cx.timeout(LONG, || stop.wait(cx)), Ok(signal));
             }

@@ -66,7 +66,7 @@ fn work_that_is_given_up_before_its_start_never_runs() {
 fn with_no_thread_to_be_had_the_call_fails() {
     passes_in_child(|| {
         for call in [libc::SYS_clone, libc::SYS_clone3] {
-            filter_syscall(call, None, libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
+            crate::linux::filter_syscall(call, None, libc::SECCOMP_RET_ERRNO | libc::ENOMEM as u32);
         }
         in_task(|cx| assert_eq!(unblock(cx, || ()), Err(Error::TooManyThreads)));
         assert_eq!(blocking::threads(), 0);

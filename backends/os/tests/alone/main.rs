@@ -7,6 +7,10 @@ mod backend;
 #[cfg(windows)]
 mod console;
 mod helpers;
+#[cfg(target_os = "linux")]
+#[allow(dead_code)]
+#[path = "../../../../core/tests/process/linux.rs"]
+mod linux;
 mod reports;
 mod resources;
 #[cfg(unix)]

@@ -4,11 +4,9 @@ use std::time::Duration;
 use cokern::{Cx, Error};
 use cokern_os::runtime::{Pool, Runtime};
 use cokern_os::sync::{Caller, bounded};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::backend::Backend;
-use crate::support::{passes_in_child, status_bytes};
+use crate::support::{passes_in_child, resident_bytes};
 
 #[test]
 fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
@@ -24,7 +22,7 @@ fn memory_stays_level_when_jobs_are_made_on_one_core_and_end_on_another() {
                     // Half of the wakers, and so of the stacks, are last held on this core.
                     bound.into_iter().for_each(|job| drop(job.join(cx).unwrap()));
                 }
-                status_bytes("RssAnon")
+                resident_bytes()
             };
             [(); 6].map(|()| round())
         };
@@ -42,7 +40,7 @@ fn an_idle_runtime_uses_no_processor() {
         let (sender, receiver) = bounded(1);
         runtime.spawn(move |cx| receiver.iter(cx).count()).unwrap().detach();
         (0..100).for_each(|n| sender.send(Caller::thread(), n).unwrap());
-        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+        let used = || cpu_time::ProcessTime::now().as_duration();
         thread::sleep(Duration::from_millis(200));
         let before = used();
         thread::sleep(Duration::from_millis(500));
@@ -50,8 +48,10 @@ fn an_idle_runtime_uses_no_processor() {
     });
 }
 
+#[cfg(linux_calls)]
 #[test]
 fn pinning_keeps_within_the_affinity_of_the_process() {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
     passes_in_child(|| {
         let all = sched_getaffinity(None).unwrap();
         let last = (0..CpuSet::MAX_CPU).rfind(|&cpu| all.is_set(cpu)).unwrap();
@@ -66,6 +66,7 @@ fn pinning_keeps_within_the_affinity_of_the_process() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 fn the_child_of_a_fork_is_refused_by_a_runtime_and_can_drop_it() {
     passes_in_child(|| {
@@ -104,7 +105,9 @@ fn jobs_wait_while_there_is_no_stack_for_them() {
     // SAFETY: a job that only sleeps needs a small part of its stack.
     let guard = unsafe { cokern::stack::Unguarded::promise() };
     let kernel = move |_| {
-        Ok::<_, Error>(cokern::Kernel::builder(Backend::new()?).stacks(&STACKS).guard(guard).build())
+        Ok::<_, Error>(
+            cokern::Kernel::builder(Backend::new()?).stacks(&STACKS).guard(guard).build(),
+        )
     };
     let runtime = Runtime::builder().cores(1).start_with(kernel).unwrap();
     let job = |cx: &Cx| cx.shield(|| cx.sleep(Duration::from_millis(1)));

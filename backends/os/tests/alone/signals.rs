@@ -1,4 +1,3 @@
-use std::fs;
 use std::time::Duration;
 
 use cokern::{Error, select};
@@ -46,6 +45,7 @@ fn dropping_the_last_listener_restores_the_earlier_handling() {
     assert_eq!((ending.stderr.trim(), ending.signal), ("caught SIGTERM", Some(libc::SIGTERM)));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_relay_takes_none_of_the_programs_signals() {
     passes_in_child(|| {
@@ -53,10 +53,11 @@ fn the_relay_takes_none_of_the_programs_signals() {
         // After forwarding a signal, the thread is sure to have set its name and its mask.
         raise(libc::SIGTERM);
         signals.wait(Caller::thread_for(LONG)).unwrap();
-        let statuses = fs::read_dir("/proc/self/task").unwrap().flatten();
-        let relay = (statuses.flat_map(|thread| fs::read_to_string(thread.path().join("status"))))
-            .find(|status| status.contains("cokern-signals"))
-            .unwrap();
+        let statuses = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let relay = (statuses
+            .flat_map(|thread| std::fs::read_to_string(thread.path().join("status"))))
+        .find(|status| status.contains("cokern-signals"))
+        .unwrap();
         let mask = relay.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
         assert_ne!(u64::from_str_radix(mask, 16).unwrap() & 1 << (libc::SIGUSR1 - 1), 0);
     });
@@ -101,7 +102,11 @@ fn the_child_of_a_fork_can_catch_a_signal_that_it_has_ignored() {
 #[test]
 fn any_signal_is_kept_between_waits_and_a_flood_hides_no_other() {
     passes_in_child(|| {
-        let (hangup, last) = (SignalKind::hangup(), SignalKind::from_raw(libc::SIGRTMIN() + 3));
+        let late = cfg_select! {
+            target_os = "linux" => libc::SIGRTMIN() + 3,
+            _ => libc::SIGUSR2,
+        };
+        let (hangup, last) = (SignalKind::hangup(), SignalKind::from_raw(late));
         let (signals, witness) =
             (Signals::new([hangup, last]).unwrap(), Signals::new([last]).unwrap());
         let each = Signals::new([hangup]).unwrap();

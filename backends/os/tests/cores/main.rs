@@ -7,6 +7,8 @@ mod channels;
 mod draining;
 mod files;
 mod jobs;
+#[cfg(linux_calls)]
+mod linux;
 mod locks;
 mod pool;
 mod select;

@@ -87,3 +87,17 @@ fn a_shutdown_refuses_submits_that_no_job_would_make_room_for() {
         assert_eq!(pool.try_submit(|_| {}).unwrap_err().error, Error::Closed);
     }
 }
+
+#[test]
+fn a_scoped_child_of_a_job_cannot_wait_for_that_jobs_pool() {
+    let runtime = runtime(1);
+    let pool = Pool::new(&runtime, 1);
+    let own = pool.clone();
+    let child = move |cx: &Cx| {
+        let submit = || own.submit(cx, |_| ()).map(drop).map_err(Error::from);
+        [cx.timeout(SHORT * 100, submit), cx.timeout(SHORT * 100, || own.wait(cx))]
+    };
+    let job =
+        pool.submit(this_thread(), |cx| cx.scope(|scope| scope.spawn(child).unwrap().join(cx)));
+    assert_eq!(join(job.unwrap()).unwrap(), [Err(Error::WouldBlock); 2]);
+}

@@ -171,6 +171,13 @@ impl Cx {
         unsafe { self.scheduler().task_here() }.map(|task| task.as_raw().addr().get())
     }
 
+    /// The task outside any scope that the calling task is, or descends from.
+    #[doc(hidden)]
+    pub fn root_task_id(&self) -> Option<TaskId> {
+        // SAFETY: the task is not kept.
+        unsafe { self.scheduler().task_here() }.map(TaskPtr::root)
+    }
+
     /// Tells this kernel from all others that exist.
     #[doc(hidden)]
     #[inline]
