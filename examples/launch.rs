@@ -86,7 +86,8 @@ fn run(options: &Options, service: Service) -> Outcome<()> {
         Backend::Polling => builder.start(cokern_polling::Polling::new),
     }?;
 
-    let cannot_listen = |error: cokern::Error| format!("cannot listen on {}: {error}", options.address);
+    let cannot_listen =
+        |error: cokern::Error| format!("cannot listen on {}: {error}", options.address);
     // Linux spreads connections over listeners that share a port. The portable way is to share a listener.
     let shares_port = options.cores > 1 && options.backend != Backend::Polling;
     let (mut address, mut duplicate) = (options.address, None);

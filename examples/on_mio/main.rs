@@ -10,7 +10,8 @@ fn main() -> Result<(), cokern::Failure> {
     let mut kernel = cokern::Kernel::new(poller::Mio::new()?);
     let listener = TcpListener::bind(kernel.cx(), "127.0.0.1:0")?;
     let address = listener.local_addr()?;
-    let client = kernel.spawn(move |cx| std::io::read_to_string(TcpStream::connect(cx, address)?))?;
+    let client =
+        kernel.spawn(move |cx| std::io::read_to_string(TcpStream::connect(cx, address)?))?;
     let server = kernel.spawn(move |_| listener.accept()?.0.write_all(b"hello through mio"))?;
     kernel.join(server)??;
     println!("{}", kernel.join(client)?.map_err(cokern::Error::from)?);

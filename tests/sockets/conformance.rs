@@ -98,5 +98,8 @@ fn the_poller_keeps_the_contract<P: Poller>(poller: fn() -> P) {
 #[test]
 fn the_examples_poller_keeps_the_contract() {
     let test = || the_poller_keeps_the_contract(|| crate::on_mio::Mio::new().unwrap());
-    crate::harness::alone(concat!(module_path!(), "::the_examples_poller_keeps_the_contract"), test);
+    crate::harness::alone(
+        concat!(module_path!(), "::the_examples_poller_keeps_the_contract"),
+        test,
+    );
 }

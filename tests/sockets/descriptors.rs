@@ -20,7 +20,7 @@ suite! {
     linux a_duplicate_of_a_closed_socket_brings_no_events,
     linux a_socket_that_was_given_away_brings_no_events,
     linux a_closed_socket_that_a_child_still_has_brings_no_events,
-    linux a_descriptor_closed_under_a_watch_does_not_wake_its_successor(poller),
+    native a_descriptor_closed_under_a_watch_does_not_wake_its_successor(poller),
     linux one_of_our_sockets_can_be_watched_by_its_number,
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn settle<P: LinuxPoller>(kernel: &mut Kernel<P>) {
     assert!(!busy, "the descriptor stays readable with nothing to do");
 }
 
-pub(crate) fn connected<P: LinuxPoller>(
+pub(crate) fn connected<P: Poller + 'static>(
     kernel: &mut Kernel<P>,
 ) -> (TcpStream, std::net::TcpStream) {
     let task = kernel.spawn(pair).unwrap();

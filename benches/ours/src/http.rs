@@ -17,6 +17,10 @@ pub fn on_epoll(address: SocketAddr) -> io::Result<()> {
     cokern_epoll::run(move |cx| serve(cx, address, converse))?
 }
 
+pub fn on_polling(address: SocketAddr) -> io::Result<()> {
+    cokern_polling::run(move |cx| serve(cx, address, converse))?
+}
+
 pub fn on_uring(address: SocketAddr) -> io::Result<()> {
     cokern_uring::run(move |cx| serve(cx, address, converse))?
 }

@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Entry::new("cokern", Lock, tasks::lock),
         Entry::server("cokern", http::on_epoll),
         Entry::server("cokern-uring", http::on_uring),
+        Entry::server("cokern-polling", http::on_polling),
         Entry::server("cokern-hello-http", http::example_on_epoll),
         Entry::new("cokern", Broadcast, broadcast::one_core),
         Entry::new("cokern", CrossBroadcast, broadcast::two_cores),

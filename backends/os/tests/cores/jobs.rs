@@ -208,4 +208,3 @@ fn pinning_works_or_is_refused() {
         if cfg!(any(linux_calls, windows)) { Ok(7) } else { Err(Error::Unsupported) }
     );
 }
-
