@@ -226,16 +226,20 @@ fn a_directory_is_listed_in_any_order() {
 fn what_would_reach_the_real_machine_is_refused() {
     few().runs(1).check(|sim| {
         alone(sim, |cx| {
-            let real = || std::fs::File::open("/dev/zero").unwrap();
+            let program = std::env::current_exe().unwrap();
+            let real = || std::fs::File::open(&program).unwrap();
             let refusals = [
                 File::from_std(cx, real()).read_at(&mut [0], 0).map(drop),
                 File::from_std(cx, real()).sync_all(),
-                File::open_with(cx, "/dev/zero", std::fs::File::options().read(true)).map(drop),
+                File::open_with(cx, &program, std::fs::File::options().read(true)).map(drop),
+                #[cfg(unix)]
                 cokern_os::wait_fd(cx, real(), cokern::poller::Interest::READABLE).map(drop),
+                #[cfg(unix)]
                 cokern_os::process::Command::new("true").status(cx).map(drop),
+                #[cfg(unix)]
                 <cokern_os::PipeReader as cokern_os::FdExt>::from_fd(cx, real()).map(drop),
             ];
-            assert_eq!(refusals, [Err(Error::Unsupported); 6]);
+            assert_eq!(refusals, refusals.map(|_| Err(Error::Unsupported)));
             Ok(())
         });
     });
@@ -258,6 +262,7 @@ fn a_synced_file_that_is_moved_keeps_a_name() {
 }
 
 #[test]
+#[cfg(unix)] // Only there can a file be opened for it.
 fn a_synchronous_write_saves_only_its_own_sectors() {
     let states = after_a_cut(["/old"], |cx| {
         File::options().write(true).open(cx, "/old")?.write_at(b"new", 0)?;

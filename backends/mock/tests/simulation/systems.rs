@@ -59,12 +59,16 @@ fn seeds_give_the_traces_that_they_give_on_linux() {
     {
         assert_has(&text, part);
     }
-    assert_eq!(traces.iter().map(fingerprint).fold(0, u64::wrapping_add), 0);
+    assert_eq!(
+        traces.iter().map(fingerprint).fold(0, u64::wrapping_add),
+        12_957_877_038_214_892_012
+    );
 }
 
 #[test]
 fn a_replay_string_from_linux_gives_the_trace_that_it_gives_there() {
-    const FROM_LINUX: &str = "cokern1-";
+    const FROM_LINUX: &str =
+        "cokern2-n9vWHx4CAQEAAg8AAQEBAAMPAAGCOls07hHuDdG_8dxIlpze5hqhm69WJa3p72JCzg_5Rsff";
     let test = |sim: &Sim| assert!(world(sim) != Err(Error::NotFound));
     let found = simulation().run(test).unwrap_err();
     // The string starts with a hash of the test's name.
