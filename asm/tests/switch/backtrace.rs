@@ -6,6 +6,9 @@ use std::hint::black_box;
 
 use crate::fiber::{Fiber, stack, with_fiber};
 
+#[cfg(windows)]
+type Landmark = fn(&dyn Fn());
+
 /// Defines functions that stay in a backtrace while they call `f`.
 macro_rules! landmarks {
     ($($name:ident),*) => {$(
@@ -14,10 +17,29 @@ macro_rules! landmarks {
             black_box(f)();
             black_box(stringify!($name));
         }
-    )*};
+    )*
+        #[cfg(windows)]
+        const LANDMARKS: &[(&str, Landmark)] = &[$((stringify!($name), $name)),*];
+    };
 }
 landmarks!(landmark_inner, landmark_middle, landmark_first_resumer, landmark_last_resumer);
 
+/// By address, since names need a PDB file, and Wine reads only parts of one.
+#[cfg(windows)]
+fn landmarks_in(trace: &Backtrace) -> Vec<String> {
+    let landmark_at = |word: &str| {
+        let address = u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()?;
+        let start = crate::windows::function_holding(address)?;
+        let (name, _) = LANDMARKS.iter().find(|(_, landmark)| *landmark as usize == start)?;
+        Some(name.strip_prefix("landmark_")?.to_owned())
+    };
+    let mut names = Vec::from_iter(format!("{trace:#}").split_whitespace().filter_map(landmark_at));
+    // What was inlined repeats its caller's address.
+    names.dedup();
+    names
+}
+
+#[cfg(not(windows))]
 fn landmarks_in(trace: &Backtrace) -> Vec<String> {
     let text = trace.to_string();
     text.lines().filter_map(|line| Some(line.split_once("::landmark_")?.1.to_owned())).collect()

@@ -2,9 +2,19 @@
 
 use std::arch::asm;
 
+use windows_sys::Win32::System::Diagnostics::Debug::RtlLookupFunctionEntry;
 use windows_sys::Win32::System::Threading::GetCurrentThreadStackLimits;
 
 use crate::fiber::{Fiber, stack, with_fiber};
+
+/// The start of the function whose unwind table covers `address`.
+pub(crate) fn function_holding(address: u64) -> Option<usize> {
+    let mut base = 0;
+    // SAFETY: any address may be looked up, and the result is null or part of a loaded table.
+    let entry =
+        unsafe { RtlLookupFunctionEntry(address, &mut base, std::ptr::null_mut()).as_ref() }?;
+    Some(base as usize + entry.BeginAddress as usize)
+}
 
 /// The TEB's `DeallocationStack`, `StackLimit`, `StackBase` and `GuaranteedStackBytes`.
 fn described() -> [usize; 4] {

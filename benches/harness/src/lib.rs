@@ -3,6 +3,7 @@
 
 mod audience;
 mod fixtures;
+#[cfg(unix)]
 pub mod http;
 mod laps;
 mod measure;
@@ -12,6 +13,8 @@ pub mod workload;
 pub use audience::Audience;
 pub use fixtures::{Counter, Naps, Subtree, Timeouts, crunch, three_frames_down, touch_stack};
 pub use laps::{Laps, Runner};
-pub use measure::{ProcessorTime, Resident, Sample, Stopwatch};
+#[cfg(unix)]
+pub use measure::ProcessorTime;
+pub use measure::{Resident, Sample, Stopwatch};
 pub use program::{Entry, main};
 pub use workload::{Params, Routine};

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 /// What one run reports.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -28,9 +26,11 @@ impl Stopwatch {
 }
 
 /// Measures the processor time of all the process's threads, system time included.
+#[cfg(unix)]
 #[derive(Debug)]
 pub struct ProcessorTime(u64);
 
+#[cfg(unix)]
 impl ProcessorTime {
     pub fn start() -> Self {
         Self(processor_nanoseconds())
@@ -41,7 +41,9 @@ impl ProcessorTime {
     }
 }
 
+#[cfg(unix)]
 fn processor_nanoseconds() -> u64 {
+    use rustix::time::{ClockId, clock_gettime};
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

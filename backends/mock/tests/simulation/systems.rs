@@ -74,7 +74,10 @@ fn a_replay_string_from_linux_gives_the_trace_that_it_gives_there() {
     // The string starts with a hash of the test's name.
     assert_eq!(found.replay().unwrap().to_string(), FROM_LINUX);
     let replayed = simulation().replay(FROM_LINUX).run(test).unwrap_err();
-    assert_eq!([fingerprint(found.trace()), fingerprint(replayed.trace())], [0; 2]);
+    assert_eq!(
+        [fingerprint(found.trace()), fingerprint(replayed.trace())],
+        [10_321_965_332_849_216_479; 2]
+    );
 }
 
 #[test]

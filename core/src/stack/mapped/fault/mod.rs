@@ -1,5 +1,5 @@
-//! Catching an overflow. Each system's module has `prepare_process`, which installs a handler once,
-//! and `prepare_thread`, which gives that handler room on the calling thread.
+//! Catching an overflow. Each system's module has `prepare_process`, which is called before the
+//! first stack is made, and `prepare_thread`, after which the calling thread's overflows are caught.
 
 #[cfg(unix)]
 mod signal_stack;

@@ -7,14 +7,20 @@ use windows_sys::Win32::Foundation::EXCEPTION_STACK_OVERFLOW;
 use windows_sys::Win32::System::Diagnostics::Debug::{
     AddVectoredExceptionHandler, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
 };
+use windows_sys::Win32::System::LibraryLoader::{GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW};
 
 use crate::base::{Error, Result};
 use crate::stack::mapped::overflow;
 
-/// Does nothing: the handler can fail to be installed, so [`prepare_thread`] does that.
-pub(in crate::stack::mapped) fn prepare_process() {}
+/// Keeps this code loaded, if it is in a DLL: Windows calls the handler for every exception.
+pub(in crate::stack::mapped) fn prepare_process() {
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    // SAFETY: with these flags the name is any address in the module, and the result goes to a local.
+    unsafe { GetModuleHandleExW(flags, handle as *const u16, &mut core::ptr::null_mut()) };
+}
 
-/// The handler needs no stack for each thread. It runs in the room that each guard keeps for it.
+/// Installs the handler, which can fail. A thread needs nothing of its own: the handler runs in the room
+/// that each guard keeps for it.
 pub(in crate::stack::mapped) fn prepare_thread() -> Result<()> {
     static INSTALLED: Once = Once::new();
     // It goes first, since the handler of `std` would blame the thread.

@@ -34,7 +34,7 @@ pub(super) unsafe fn plain_guard(start: *mut u8, length: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     match unsafe { libc::mprotect(start.cast(), length, libc::PROT_NONE) } {
         0 => Ok(()),
-        _ if errno() == libc::ENOMEM => Err(Error::TooManyMappings),
+        _ if cfg!(target_os = "linux") && errno() == libc::ENOMEM => Err(Error::TooManyMappings),
         _ => Err(Error::from_errno(errno())),
     }
 }

@@ -35,8 +35,9 @@ const GUARD_PAGES_BYTES: usize = 3 * PAGE;
 /// For the handler of an overflow: as much as `std` asks for on each thread.
 const GUARANTEED_BYTES: usize = 5 * PAGE;
 
-/// The last page is never committed. With the margin for the guard pages, all of a stack can be used.
-pub(crate) const LEAST_GUARD_BYTES: usize = PAGE + GUARANTEED_BYTES + GUARD_PAGES_BYTES;
+/// Windows never commits the bottom page, and gives up when its guard pages come next to that. With
+/// this margin all of a stack can be used.
+pub(crate) const LEAST_GUARD_BYTES: usize = 2 * PAGE + GUARANTEED_BYTES + GUARD_PAGES_BYTES;
 pub(crate) const DISCARDS_RUNS: bool = true;
 
 #[inline]
@@ -55,8 +56,10 @@ unsafe fn allocate(start: *mut u8, length: usize, kind: u32, access: u32) -> Res
 }
 
 pub(crate) fn reserve(length: usize) -> Result<NonNull<u8>> {
+    // To Windows, a length beyond the address space is an invalid argument.
     // SAFETY: the start is null.
     unsafe { allocate(ptr::null_mut(), length, MEM_RESERVE, PAGE_READWRITE) }
+        .or(Err(Error::OutOfMemory))
 }
 
 /// # Safety
