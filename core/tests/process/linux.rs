@@ -44,7 +44,7 @@ pub(crate) fn has_guard_markers() -> bool {
     // SAFETY: the page is new, and only the kernel tries to read it.
     unsafe {
         let page = libc::mmap(std::ptr::null_mut(), 4096, access, flags, -1, 0);
-        cfg!(linux)
+        !cfg!(cokern_generic_unix)
             && libc::madvise(page, 4096, 102) == 0
             && libc::madvise(page, 4096, libc::MADV_POPULATE_READ) != 0
     }

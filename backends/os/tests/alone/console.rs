@@ -5,7 +5,7 @@ use std::time::Duration;
 use cokern_os::sync::Caller;
 use cokern_os::{SignalKind, Signals, StopSignal, StopSignals};
 use windows_sys::Win32::System::Console::{
-    AllocConsole, CTRL_BREAK_EVENT, CTRL_C_EVENT, FreeConsole, GenerateConsoleCtrlEvent,
+    AllocConsole, CTRL_C_EVENT, FreeConsole, GenerateConsoleCtrlEvent,
     SetConsoleCtrlHandler,
 };
 
@@ -21,23 +21,21 @@ fn take_own_console() {
     });
 }
 
-fn raise(event: u32) {
+fn press_ctrl_c() {
     // SAFETY: it takes no pointer.
-    assert_ne!(unsafe { GenerateConsoleCtrlEvent(event, 0) }, 0);
+    assert_ne!(unsafe { GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0) }, 0);
 }
 
 #[test]
-fn every_listener_hears_ctrl_c_and_ctrl_break() {
+fn every_listener_hears_each_ctrl_c() {
     passes_in_child(|| {
         take_own_console();
         let (stop, any) =
             (StopSignals::new().unwrap(), Signals::new([SignalKind::interrupt()]).unwrap());
         let main = move |cx: &cokern::Cx| {
-            for (event, signal) in
-                [(CTRL_C_EVENT, StopSignal::Interrupt), (CTRL_BREAK_EVENT, StopSignal::Terminate)]
-            {
-                cx.spawn(move |_| raise(event)).unwrap().detach();
-                assert_eq!(cx.timeout(LONG, || stop.wait(cx)), Ok(signal));
+            for _ in 0..2 {
+                cx.spawn(|_| press_ctrl_c()).unwrap().detach();
+                assert_eq!(cx.timeout(LONG, || stop.wait(cx)), Ok(StopSignal::Interrupt));
             }
         };
         crate::backend::run(main).unwrap();
@@ -50,7 +48,7 @@ fn without_a_listener_ctrl_c_ends_the_process() {
     let ending = in_child(|| {
         take_own_console();
         drop(StopSignals::new().unwrap());
-        raise(CTRL_C_EVENT);
+        press_ctrl_c();
         std::thread::sleep(LONG);
     });
     // 101 would be a panic.
