@@ -144,3 +144,20 @@ impl sealed::Sealed for fs::OpenOptions {
         Err(Error::Unsupported)
     }
 }
+
+/// A generic parameter does not coerce, so each kind of pointer has its own implementation.
+macro_rules! through_pointers {
+    ($($pointer:ty),*) => {$(
+        impl<T: sealed::Sealed> sealed::Sealed for $pointer {
+            fn for_system(&self) -> fs::OpenOptions {
+                T::for_system(self)
+            }
+
+            fn for_machine(&self) -> Result<OpenFlags> {
+                T::for_machine(self)
+            }
+        }
+    )*};
+}
+
+through_pointers!(&T, &mut T, Box<T>, std::rc::Rc<T>, std::sync::Arc<T>);

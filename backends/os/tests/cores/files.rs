@@ -37,7 +37,8 @@ fn a_file_is_written_synced_and_read_back() -> io::Result<()> {
         assert_eq!((file.read(&mut word)?, file.read(&mut word)?), (2, 0));
 
         fs::write(cx, &path, "new")?;
-        File::open_with(cx, &path, OpenOptions::new().append(true))?.write_all(b"er")?;
+        let shared = std::sync::Arc::new(OpenOptions::new().append(true).clone());
+        File::open_with(cx, &path, &&shared)?.write_all(b"er")?;
         assert_eq!(fs::read_to_string(cx, &path)?, "newer");
         assert_eq!(fs::read(cx, &path)?, b"newer");
         std::fs::remove_file(path)
