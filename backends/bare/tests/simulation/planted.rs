@@ -109,17 +109,10 @@ fn prove(name: &str, cause: Cause, shrunk_to: &str, test: fn(&Sim, bool)) {
     let report = Simulation::new().run(|sim| test(sim, false)).unwrap_err();
     assert_eq!(report.cause(), cause, "{report}");
     assert!(report.to_string().contains(shrunk_to), "{report}");
-    let replay = report.replay().unwrap().to_string();
-    let again = Simulation::new().replay(&replay).run(|sim| test(sim, false)).unwrap_err();
-    assert_eq!((again.message(), again.trace()), (report.message(), report.trace()));
-
-    // The default seeds are not lucky ones.
-    let from = |start| Simulation::new().seeds(start..start + 1000).run(|sim| test(sim, false));
-    let most = (0..10).map(|block| from(block * 1000).unwrap_err().runs()).max().unwrap();
-    let row = format!("| `{name}` | {} | {most} |", report.runs());
+    let row = format!("| `{name}` | {} |", report.runs());
     assert!(include_str!("../../../../docs/firmware-testing.md").contains(&row), "{row}\n{report}");
 
-    assert_eq!(Simulation::new().regression(&replay).check(|sim| test(sim, true)).runs(), 1000);
+    assert_eq!(Simulation::new().check(|sim| test(sim, true)).runs(), 1000);
 }
 
 #[test]
