@@ -12,15 +12,15 @@ impl<D: ErrorType> ErrorType for Blocking<D> {
 // Each method is forwarded, since a HAL may do more in one than `transaction` would.
 impl<A: AddressMode, D: AsyncI2c<A>> I2c<A> for Blocking<D> {
     fn read(&mut self, address: A, read: &mut [u8]) -> Result<(), Self::Error> {
-        block_on(&self.cx, self.device.read(address, read))
+        block_on(&self.cx, || self.device.read(address, read))
     }
 
     fn write(&mut self, address: A, write: &[u8]) -> Result<(), Self::Error> {
-        block_on(&self.cx, self.device.write(address, write))
+        block_on(&self.cx, || self.device.write(address, write))
     }
 
     fn write_read(&mut self, address: A, write: &[u8], read: &mut [u8]) -> Result<(), Self::Error> {
-        block_on(&self.cx, self.device.write_read(address, write, read))
+        block_on(&self.cx, || self.device.write_read(address, write, read))
     }
 
     fn transaction(
@@ -28,6 +28,6 @@ impl<A: AddressMode, D: AsyncI2c<A>> I2c<A> for Blocking<D> {
         address: A,
         operations: &mut [Operation<'_>],
     ) -> Result<(), Self::Error> {
-        block_on(&self.cx, self.device.transaction(address, operations))
+        block_on(&self.cx, || self.device.transaction(address, operations))
     }
 }

@@ -43,6 +43,21 @@ impl<D> Blocking<D> {
     }
 }
 
-fn block_on<T, E>(cx: &Cx, call: impl Future<Output = Result<T, E>>) -> Result<T, ParkingError<E>> {
-    cx.block_on(call).map_err(ParkingError::Wait)?.map_err(ParkingError::Device)
+fn block_on<T, E, F: Future<Output = Result<T, E>>>(
+    cx: &Cx,
+    call: impl FnOnce() -> F,
+) -> Result<T, ParkingError<E>> {
+    cx.block_on(Deferred(call)).map_err(ParkingError::Wait)?.map_err(ParkingError::Device)
+}
+
+/// A HAL's future can be large. This makes it inside `Cx::block_on`, which has probed the stack for it.
+struct Deferred<C>(C);
+
+impl<C: FnOnce() -> F, F: Future> IntoFuture for Deferred<C> {
+    type Output = F::Output;
+    type IntoFuture = F;
+
+    fn into_future(self) -> F {
+        self.0()
+    }
 }

@@ -10,13 +10,13 @@ impl<D: ErrorType> ErrorType for Blocking<D> {
 
 impl<D: embedded_io_async::Read> Read for Blocking<D> {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Self::Error> {
-        block_on(&self.cx, self.device.read(buffer))
+        block_on(&self.cx, || self.device.read(buffer))
     }
 }
 
 impl<D: embedded_io_async::BufRead> BufRead for Blocking<D> {
     fn fill_buf(&mut self) -> Result<&[u8], Self::Error> {
-        block_on(&self.cx, self.device.fill_buf())
+        block_on(&self.cx, || self.device.fill_buf())
     }
 
     fn consume(&mut self, count: usize) {
@@ -26,11 +26,11 @@ impl<D: embedded_io_async::BufRead> BufRead for Blocking<D> {
 
 impl<D: embedded_io_async::Write> Write for Blocking<D> {
     fn write(&mut self, bytes: &[u8]) -> Result<usize, Self::Error> {
-        block_on(&self.cx, self.device.write(bytes))
+        block_on(&self.cx, || self.device.write(bytes))
     }
 
     fn flush(&mut self) -> Result<(), Self::Error> {
-        block_on(&self.cx, self.device.flush())
+        block_on(&self.cx, || self.device.flush())
     }
 }
 
