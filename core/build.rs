@@ -9,4 +9,13 @@ fn main() {
         // For tests: a task's stack is trimmed whenever it has been stopped, however briefly.
         always_trim: { any(cokern_always_trim, fuzzing) },
     }
+    // Microcontrollers have no stack probes. Only v8-M mainline checks the stack pointer in hardware.
+    println!("cargo::rustc-check-cfg=cfg(frames_can_jump)");
+    let has = |name, part| std::env::var(name).is_ok_and(|value| value.contains(part));
+    if has("CARGO_CFG_TARGET_OS", "none")
+        && has("CARGO_CFG_TARGET_POINTER_WIDTH", "32")
+        && !has("TARGET", "m.main")
+    {
+        println!("cargo::rustc-cfg=frames_can_jump");
+    }
 }

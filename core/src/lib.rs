@@ -90,7 +90,7 @@ pub mod pausable;
 pub use base::ThreadBound;
 pub use base::{Deadlock, Elapsed, Error, Failure, Instant, Panic, Rejected, Result, Shared};
 #[doc(hidden)]
-pub use base::{LARGE_FRAME, probe_stack, report};
+pub use base::{LARGE_FRAME, check_probes_with, note_stack_pointer, probe_stack, report};
 pub use coroutine::{Coroutine, Resumed, Yielder};
 pub use kernel::{Budget, Cx, Kernel, KernelStorage};
 pub use poller::Poller;

@@ -30,6 +30,7 @@ pub(crate) fn waker() -> Waker {
 
 #[inline]
 pub(crate) fn set(source: Source) {
+    cokern::note_stack_pointer();
     let (word, bit) = flag(source);
     word.fetch_or(bit, Ordering::Release);
     WOKEN.store(true, Ordering::Release);

@@ -6,6 +6,7 @@ pub(crate) mod counted;
 mod critical;
 #[cfg(feature = "defmt")]
 mod defmt;
+pub(crate) mod depth;
 mod elapsed;
 mod error;
 mod failure;
@@ -25,12 +26,13 @@ pub(crate) mod usage;
 
 pub(crate) use claim::Claim;
 pub(crate) use critical::assert_may_switch;
+pub use depth::note_stack_pointer;
 pub use elapsed::Elapsed;
 pub use error::{Error, Result};
 pub use failure::{Deadlock, Failure, Panic};
 #[cfg(feature = "std")]
 pub use per_run::PerRun;
-pub use probe::{LARGE_FRAME, probe_stack};
+pub use probe::{LARGE_FRAME, check_probes_with, probe_stack};
 pub use rejected::Rejected;
 pub use report::report;
 pub use shared::Shared;

@@ -38,6 +38,8 @@ flags! {
     SWITCHING_GUARDS,
     /// One that does not. This flag saves no flash: it tells that some stacks are unknown to the first kind.
     OTHER_GUARDS,
+    /// A measured stack: 728.
+    MEASURING,
     /// A coroutine-local: 48.
     LOCALS,
     /// A kernel that is closed, as each is before it is dropped: 104.

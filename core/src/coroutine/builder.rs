@@ -94,11 +94,13 @@ where
     unsafe {
         let yielder = &*flow.cast::<Yielder<I, Y>>();
         let header = yielder.header();
+        header.begin_first_turn(|| 0);
         let outcome = unwind::catch(|| {
             let function = header.payload::<F>().read();
             (!input.is_null()).then(|| function(yielder, input.cast::<I>().read()))
         });
         header.drop_locals();
         header.payload::<Outcome<Option<R>>>().write(outcome);
+        header.end_turn(|| 0);
     }
 }

@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 use cokern_asm::{Context, Entry, Parent};
 
 use super::{Block, Header, Stack};
-use crate::base::assert_may_switch;
+use crate::base::{assert_may_switch, depth};
 
 /// The control block of a coroutine or a segment.
 #[repr(C)]
@@ -58,8 +58,13 @@ impl Flow {
     #[inline(always)]
     pub(crate) unsafe fn enter(&self, message: *mut ()) -> *mut () {
         assert_may_switch();
+        let paused = depth::pause();
         // SAFETY: as the caller promises; flows are `!Send`.
-        unsafe { cokern_asm::switch_sharing(self.parent.context(), &self.context, message, self) }
+        let reply = unsafe {
+            cokern_asm::switch_sharing(self.parent.context(), &self.context, message, self)
+        };
+        paused.resume();
+        reply
     }
 
     /// Whether the caller runs on this flow's own stack, and may [leave](Flow::leave) it.
@@ -81,7 +86,12 @@ impl Flow {
     #[inline(always)]
     pub(crate) unsafe fn leave(&self, message: *mut ()) -> *mut () {
         assert_may_switch();
+        let paused = self.header.end_turn(|| 0);
         // SAFETY: while the flow runs, its parent is stopped in `enter`.
-        unsafe { cokern_asm::switch_sharing(&self.context, self.parent.context(), message, self) }
+        let reply = unsafe {
+            cokern_asm::switch_sharing(&self.context, self.parent.context(), message, self)
+        };
+        self.header.begin_turn(paused, || 0);
+        reply
     }
 }

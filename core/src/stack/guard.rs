@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::Header;
-use crate::base::usage;
+use crate::base::{note_stack_pointer, usage};
 
 /// Catches the overflow of stacks that the caller supplies.
 ///
@@ -67,6 +67,14 @@ pub unsafe trait Guard: Any + Sync {
     /// `stack` is that of the running task.
     unsafe fn check_jump(&self, stack: Guarded) {
         let _ = stack;
+    }
+
+    /// How many bytes directly below the protected stack's limit must not be read. An answer says that
+    /// all else which [`prepare`](Guard::prepare) took, from any stack, may be read, and does not
+    /// change. On firmware, `measure_stack` then looks there for an overflow.
+    #[inline]
+    fn forbidden_bytes(&self) -> Option<usize> {
+        None
     }
 
     /// Whether none of its methods needs calling.
@@ -194,6 +202,7 @@ impl Header {
     /// Lets the guard of this running task find out whether the caller's frame has jumped it.
     #[inline]
     pub(crate) fn check_jump(&self) {
+        note_stack_pointer();
         // A guard cannot know of a stack that it was not told of, nor of a handler's.
         if let Some(guard) = self.switching_guard().filter(|_| !usage::OTHER_GUARDS.possible())
             && cokern_asm::stack_pointer() < self.innermost().low().addr()

@@ -62,6 +62,8 @@ bitflags::bitflags! {
         const AREA_IN_BLOCK = 1 << 4;
         /// Its block and its stack came from a kernel's cache, and go back there.
         const CACHED = 1 << 5;
+        /// There is [evidence](super::watch) that a frame has reached below it.
+        const OVERFLOWED = 1 << 6;
     }
 }
 
@@ -322,10 +324,22 @@ impl Header {
         self.marks.set(self.marks.get() | Marks::PAINTED);
     }
 
-    /// The most bytes ever in use, if the stack was painted.
+    #[inline(always)]
+    pub(super) fn is_painted(&self) -> bool {
+        usage::MEASURING.possible() && self.marks.get().contains(Marks::PAINTED)
+    }
+
+    pub(super) fn note_overflow(&self) {
+        self.marks.set(self.marks.get() | Marks::OVERFLOWED);
+    }
+
+    /// The most bytes ever in use, if the stack was painted. After an overflow, that is all of them.
     pub(crate) fn high_water_mark(&self) -> Option<usize> {
-        if !self.marks.get().contains(Marks::PAINTED) {
+        if !self.is_painted() {
             return None;
+        }
+        if self.marks.get().contains(Marks::OVERFLOWED) {
+            return Some(self.size());
         }
         let Range { start: mut word, end } = self.words();
         // SAFETY: the word lies within the stack, and the scan stops at the first that a frame has

@@ -6,7 +6,7 @@ use core::cell::UnsafeCell;
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use cokern_asm::{Context, STACK_ALIGN};
 
@@ -35,6 +35,9 @@ pub(super) struct LentRecord {
 struct Lease {
     record: UnsafeCell<MaybeUninit<LentRecord>>,
     claim: Claim,
+    /// These two are for [watching](super::watch) the stack, and fit in what would be padding.
+    below_limit: UnsafeCell<MaybeUninit<u16>>,
+    sum: UnsafeCell<MaybeUninit<u32>>,
 }
 
 /// Static memory for one task or coroutine at a time: a stack of `BYTES`, and a control block.
@@ -52,8 +55,12 @@ unsafe impl<const BYTES: usize> Sync for TaskStorage<BYTES> {}
 impl<const BYTES: usize> TaskStorage<BYTES> {
     /// Free storage. A `static` of it takes no room in the program's image.
     pub const fn new() -> Self {
-        let record = UnsafeCell::new(MaybeUninit::uninit());
-        let lease = Lease { record, claim: Claim::new() };
+        let lease = Lease {
+            record: UnsafeCell::new(MaybeUninit::uninit()),
+            claim: Claim::new(),
+            below_limit: UnsafeCell::new(MaybeUninit::uninit()),
+            sum: UnsafeCell::new(MaybeUninit::uninit()),
+        };
         Self { memory: UnsafeCell::new(MaybeUninit::uninit()), lease }
     }
 
@@ -140,9 +147,43 @@ unsafe fn lend(lease: NonNull<Lease>, memory: Range<*mut u8>, guard: NotedGuard)
         }
         let usable = memory.start.with_addr(high - size)..memory.start.with_addr(high);
         header.write(Header::new(usable, Origin::Lent(guard)));
-        guard.get().inspect(|guard| guard.prepared(Guarded(header)));
+        if cfg!(frames_can_jump) {
+            lease.expose_provenance();
+        }
+        if let Some(guard) = guard.get() {
+            guard.prepared(Guarded(header));
+            if cfg!(frames_can_jump) {
+                // Too little, should it not fit, is harmless.
+                lease.as_ref().below_limit.get().write(MaybeUninit::new(taken as u16));
+            }
+        }
         Ok(Stack::from_raw(header))
     }
+}
+
+/// # Safety
+/// `header` is that of a lent stack, on a processor where frames can jump.
+unsafe fn lease_of(header: &Header) -> &Lease {
+    // SAFETY: such a header starts a lease, which `lend` has exposed.
+    unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(header).addr()) }
+}
+
+/// How many bytes the guard took below the stack.
+///
+/// # Safety
+/// As [`lease_of`], and the stack has a guard.
+pub(super) unsafe fn below_limit(header: &Header) -> usize {
+    // SAFETY: `lend` has then written it.
+    unsafe { lease_of(header).below_limit.get().read().assume_init() }.into()
+}
+
+/// The place for the checksum of the stack's present turn.
+///
+/// # Safety
+/// As [`lease_of`].
+pub(super) unsafe fn sum(header: &Header) -> *mut u32 {
+    // SAFETY: as the caller promises.
+    unsafe { lease_of(header) }.sum.get().cast()
 }
 
 /// # Safety

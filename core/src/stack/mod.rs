@@ -14,6 +14,7 @@ pub(crate) mod mapped;
 mod nesting;
 mod options;
 mod segment;
+mod watch;
 
 pub(crate) use block::Block;
 pub use block::Stack;

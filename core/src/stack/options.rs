@@ -77,8 +77,14 @@ macro_rules! stack_options {
         }
 
         /// Records the stack's high-water mark. This writes, and so commits, the whole stack first.
+        ///
+        /// On firmware without a stack-limit register, a large frame can overflow and leave that paint
+        /// alone. So each turn also sums the unused stack of other tasks, up to 8 KiB below this one,
+        /// and interrupts note the stack pointer. If either shows an overflow, the mark is the whole
+        /// size. The manual's page on firmware says what neither can see.
         #[inline]
         pub fn measure_stack(mut self) -> Self {
+            $crate::base::usage::MEASURING.note();
             self.options.measure = true;
             self
         }

@@ -52,6 +52,7 @@ where
     // takes its place.
     unsafe {
         let task = TaskPtr::from_raw(NonNull::new_unchecked(task.cast()));
+        task.header().begin_first_turn(|| task.sum_of_neighbours());
         let (cx, payload) = (Cx::borrowed(task), task.header().payload::<(S, F)>());
         let supervisor = (*payload).0;
         let outcome = unwind::catch(|| (&raw const (*payload).1).read()(&cx));
@@ -70,6 +71,7 @@ where
         // The destructor of a result may have made new ones.
         task.header().drop_locals();
         supervisor.ended(task);
+        task.header().end_turn(|| task.sum_of_neighbours());
         task.finish();
     }
 }

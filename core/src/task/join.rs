@@ -200,7 +200,7 @@ impl<T> JoinHandle<T> {
     /// The most bytes of its stack ever in use, if it was spawned with
     /// [`measure_stack`](super::TaskBuilder::measure_stack).
     pub fn stack_high_water_mark(&self) -> Option<usize> {
-        self.task.header().high_water_mark()
+        self.task.high_water_mark()
     }
 
     /// Moves the outcome out, once the task has ended.

@@ -4,12 +4,14 @@
 //! |---|---|---|---|
 //! | `StackLimit` | v8-M mainline | any overflow, before it writes | 8 bytes |
 //! | `Mpu` | v7-M | an access to the 256 bytes below the stack | 256 to 496 bytes |
-//! | `Pmp` | RISC-V with user mode | an access to the 256 bytes below the stack | 512 to 752 bytes |
-//! | [`Canary`] | any without a stack-limit register | a write to the 32 bytes below the stack, at the next switch | 32 bytes |
+//! | `Pmp` | RISC-V with user mode | an access to the 256 bytes below the stack | 576 to 816 bytes |
+//! | [`Canary`] | any without a stack-limit register | a write to the 192 bytes below the stack, at the next switch | 192 bytes |
 //!
 //! Thumb and RISC-V code has no stack probes, so a large frame can jump over a region or a canary.
 //! That is why only `StackLimit` is safe to make. The others still report such a frame if it makes a
-//! blocking call. None of them guards the main stack.
+//! blocking call, and cokern probes the stack before each large frame of its own.
+//!
+//! None of them guards the main stack.
 
 #![allow(unsafe_code)]
 
@@ -21,6 +23,7 @@ mod pmp;
 #[cfg(armv8m_main)]
 mod stack_limit;
 
+use core::arch::asm;
 use core::cell::Cell;
 use core::fmt;
 
@@ -66,21 +69,85 @@ unsafe fn report(stack: Guarded, handler: Handler) -> ! {
     handler(unsafe { Overflow { name: stack.name(), size: stack.size() } })
 }
 
-/// The running stack. Each type of guard has one of these, in a static.
-struct Current(Cell<Option<Guarded>>);
+/// [`report`] for the current stack, from one that has room: the main stack or, on RISC-V, whichever was
+/// in use before the first of this guard's.
+///
+/// # Safety
+/// The caller runs on `current`'s stack, or has overflowed it.
+#[inline(always)]
+unsafe fn report_off_stack(current: &Current, handler: &Handler) -> ! {
+    unsafe extern "C" fn moved(current: &Current, handler: &Handler) -> ! {
+        // SAFETY: there is a current stack, which is alive.
+        unsafe { report(current.stack.get().unwrap_unchecked(), *handler) }
+    }
+    // SAFETY: that stack is unused below its pointer, and the handler never returns.
+    unsafe {
+        // It clears CONTROL.SPSEL.
+        #[cfg(target_arch = "arm")]
+        asm!(
+            "mrs r2, control; movs r3, #2; bics r2, r3; msr control, r2; isb; bl {moved}",
+            moved = sym moved,
+            in("r0") current,
+            in("r1") handler,
+            options(noreturn),
+        );
+        #[cfg(target_arch = "riscv32")]
+        asm!(
+            "mv sp, {top}; call {moved}",
+            top = in(reg) current.outside.get(),
+            moved = sym moved,
+            in("a0") current,
+            in("a1") handler,
+            options(noreturn),
+        );
+    }
+}
 
-// SAFETY: the `new` of each such guard demands a single core, and a fault handler only reads this
-// word.
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        #[cfg(target_arch = "arm")]
+        asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "riscv32")]
+        asm!("mv {}, sp", out(reg) pointer, options(nomem, nostack));
+    }
+    pointer
+}
+
+/// The running stack. Each type of guard has one of these, in a static.
+struct Current {
+    stack: Cell<Option<Guarded>>,
+    /// The stack pointer of the code that switched to a guarded stack from none.
+    #[cfg(target_arch = "riscv32")]
+    outside: Cell<usize>,
+}
+
+// SAFETY: the `new` of each such guard demands a single core, and a handler only reads these words.
 unsafe impl Sync for Current {}
 
 impl Current {
     const fn none() -> Self {
-        Self(Cell::new(None))
+        Self {
+            stack: Cell::new(None),
+            #[cfg(target_arch = "riscv32")]
+            outside: Cell::new(0),
+        }
+    }
+
+    #[inline(always)]
+    fn replace(&self, stack: Option<Guarded>) -> Option<Guarded> {
+        #[cfg(target_arch = "riscv32")]
+        if self.stack.get().is_none() {
+            self.outside.set(stack_pointer());
+        }
+        self.stack.replace(stack)
     }
 
     fn contains(&self, address: usize) -> bool {
         // SAFETY: the current stack is alive.
-        self.0.get().is_some_and(|stack| unsafe {
+        self.stack.get().is_some_and(|stack| unsafe {
             address.wrapping_sub(stack.limit().addr()) < stack.size()
         })
     }
@@ -95,8 +162,7 @@ fn has_jumped() -> bool {
         #[cfg(target_arch = "riscv32")]
         &pmp::CURRENT,
     ];
-    let here = 0_u8;
-    !currents.iter().any(|current| current.contains((&raw const here).addr()))
+    !currents.iter().any(|current| current.contains(stack_pointer()))
 }
 
 /// Faults on the region below `stack`, so that the overflow is handled as any other, off this stack.

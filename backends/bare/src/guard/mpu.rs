@@ -47,7 +47,7 @@ impl Mpu {
 
     /// Calls the handler if the fault being handled is an overflow, and otherwise returns.
     pub fn on_fault(&self) {
-        let Some(stack) = CURRENT.0.get() else { return };
+        let Some(stack) = CURRENT.stack.get() else { return };
         // SAFETY: these only read status, and the current stack is alive.
         unsafe {
             let (status, address) = ((*SCB::PTR).cfsr.read(), (*SCB::PTR).mmfar.read() as usize);
@@ -84,7 +84,7 @@ unsafe impl Guard for Mpu {
         }
         dsb();
         isb();
-        CURRENT.0.replace(stack)
+        CURRENT.replace(stack)
     }
 
     // What the leaving task still pushes, at most 88 bytes and an exception frame, fits its own region.
@@ -92,6 +92,11 @@ unsafe impl Guard for Mpu {
     #[inline]
     fn allows_hand_over(&self) -> bool {
         true
+    }
+
+    #[inline]
+    fn forbidden_bytes(&self) -> Option<usize> {
+        Some(REGION)
     }
 
     unsafe fn check_jump(&self, stack: Guarded) {

@@ -10,15 +10,20 @@ use core::arch::asm;
 use core::ops::Range;
 
 use cokern::stack::{Guard, Guarded};
-use portable_atomic::{AtomicUsize, Ordering};
 use riscv::register::{mcause, mtval, pmpaddr0, pmpaddr1, pmpaddr2, pmpcfg0};
 
-use super::{Current, Handler, canary, has_jumped, report, through_aligned_region, touch_region};
+use super::{
+    Current, Handler, canary, has_jumped, report_off_stack, stack_pointer, through_aligned_region,
+    touch_region,
+};
 
 /// Room for two 128-byte frames: one that wrote only above the limit, and the next, which faults.
 const REGION: usize = 256;
-/// Room below the region for the trap handler's frames up to `on_fault`, which PMP does not check.
-const TRAP_FRAMES: usize = 256;
+/// Room below the region, which PMP does not check. The trap handler's frames take 256 bytes of it. The
+/// rest is for a faulting frame of cokern's, which may save 64 bytes of registers on top of its 128.
+const TRAP_FRAMES: usize = 320;
+/// How much of the region holds a pattern.
+const PATTERN_BYTES: usize = 32;
 
 /// `mstatus`: check loads and stores in the mode of `MPP`.
 const MPRV: usize = 1 << 17;
@@ -28,8 +33,6 @@ const MPP: usize = 0b11 << 11;
 const ACCESS_FAULTS: [usize; 2] = [5, 7];
 
 pub(super) static CURRENT: Current = Current::none();
-/// The main stack's pointer at the switch to a guarded stack. The overflow handler runs there.
-static MAIN_STACK: AtomicUsize = AtomicUsize::new(0);
 
 /// Forbids access to 256 bytes below the running stack, with PMP entries 0 to 2.
 ///
@@ -65,12 +68,7 @@ impl Pmp {
     /// Calls the handler if the exception being handled is an overflow, and otherwise returns.
     #[inline(always)]
     pub fn on_fault(&self) {
-        unsafe extern "C" fn on_main_stack(guard: &Pmp) {
-            // SAFETY: the current stack is alive.
-            CURRENT.0.get().inspect(|stack| unsafe { report(*stack, guard.handler) });
-        }
-
-        let Some(stack) = CURRENT.0.get() else { return };
+        let Some(stack) = CURRENT.stack.get() else { return };
         // SAFETY: the current stack is alive.
         let limit = unsafe { stack.limit() }.addr();
         let has_overflowed = match mtval::read() {
@@ -79,16 +77,8 @@ impl Pmp {
             address => (1..=REGION).contains(&limit.wrapping_sub(address)),
         };
         if ACCESS_FAULTS.contains(&mcause::read().bits()) && has_overflowed {
-            // SAFETY: the main stack is unused below that pointer, and the handler never returns.
-            unsafe {
-                asm!(
-                    "mv sp, {top}; call {report}",
-                    top = in(reg) MAIN_STACK.load(Ordering::Relaxed),
-                    report = sym on_main_stack,
-                    in("a0") self,
-                    options(noreturn),
-                );
-            }
+            // SAFETY: the current stack has overflowed.
+            unsafe { report_off_stack(&CURRENT, &self.handler) }
         }
     }
 }
@@ -142,14 +132,6 @@ unsafe fn forbid_below(limit: usize) {
     }
 }
 
-#[inline(always)]
-fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: it only reads a register.
-    unsafe { asm!("mv {}, sp", out(reg) pointer, options(nomem, nostack)) };
-    pointer
-}
-
 // SAFETY: the caller of `new` vouches for the frame sizes and the hardware.
 unsafe impl Guard for Pmp {
     unsafe fn prepare(&self, memory: Range<*mut u8>) -> usize {
@@ -159,21 +141,19 @@ unsafe impl Guard for Pmp {
         let taken = TRAP_FRAMES + through_aligned_region(above_trap_frames, REGION);
         if taken <= memory.end.addr() - memory.start.addr() {
             // SAFETY: this lies within the memory.
-            unsafe { canary::write_pattern(memory.start.add(taken)) };
+            unsafe { canary::write_pattern(memory.start.add(taken), PATTERN_BYTES) };
         }
         taken
     }
 
     unsafe fn protect(&self, stack: Option<Guarded>) -> Option<Guarded> {
-        let left = CURRENT.0.replace(stack);
+        let left = CURRENT.replace(stack);
         // SAFETY: both stacks are alive and went through `prepare`. The entries are ours: they forbid
         // only what `prepare` took.
         unsafe {
             asm!("csrc mstatus, {}", in(reg) MPRV);
             if let Some(left) = left {
-                canary::check(left, self.handler);
-            } else {
-                MAIN_STACK.store(stack_pointer(), Ordering::Relaxed);
+                canary::check(left, PATTERN_BYTES, self.handler);
             }
             if let Some(stack) = stack {
                 forbid_below(stack.limit().addr());
@@ -181,6 +161,11 @@ unsafe impl Guard for Pmp {
             }
         }
         left
+    }
+
+    #[inline]
+    fn forbidden_bytes(&self) -> Option<usize> {
+        Some(REGION)
     }
 
     unsafe fn check_jump(&self, stack: Guarded) {

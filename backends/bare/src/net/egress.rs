@@ -3,9 +3,9 @@
 
 #![allow(unsafe_code)]
 
-use core::mem;
+use core::{mem, ptr};
 
-use smoltcp::iface::{Config, Interface, PollResult, SocketSet, SocketStorage};
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet, SocketStorage};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, PacketMeta, TxToken};
 use smoltcp::socket::udp;
 use smoltcp::time::Instant;
@@ -92,17 +92,23 @@ fn isolate<D: Device, T>(
     socket: &mut udp::Socket<'static>,
     f: impl FnOnce(&mut Interface, &mut SocketSet<'_>) -> T,
 ) -> T {
-    let no_buffer = || udp::PacketBuffer::new(&mut [][..], &mut [][..]);
     let mut storage = [SocketStorage::EMPTY];
     let mut alone = SocketSet::new(&mut storage[..]);
-    let handle = alone.add(mem::replace(socket, udp::Socket::new(no_buffer(), no_buffer())));
+    let handle = move_into(&mut alone, socket);
     let value = with_idle_interface::<D, _>(SINK_MTU, |interface| f(interface, &mut alone));
-    let placeholder = udp::Socket::new(no_buffer(), no_buffer());
-    let moved = mem::replace(alone.get_mut::<udp::Socket>(handle), placeholder);
+    let moved = ptr::from_mut(alone.get_mut::<udp::Socket>(handle)).cast::<udp::Socket<'static>>();
     // SAFETY: this is the socket that was put in. Its buffers are still the static ones, since `f`
     // only polls; the set has merely shortened their lifetime to its own.
-    *socket = unsafe { mem::transmute::<udp::Socket<'_>, udp::Socket<'static>>(moved) };
+    mem::swap(socket, unsafe { &mut *moved });
     value
+}
+
+/// Leaves a socket without buffers behind. Apart, so that its copies are off the stack while smoltcp
+/// sends.
+#[inline(never)]
+fn move_into(set: &mut SocketSet<'_>, socket: &mut udp::Socket<'static>) -> SocketHandle {
+    let no_buffer = || udp::PacketBuffer::new(&mut [][..], &mut [][..]);
+    set.add(mem::replace(socket, udp::Socket::new(no_buffer(), no_buffer())))
 }
 
 /// The program's device, or one that drops all it is given. They are one type so that

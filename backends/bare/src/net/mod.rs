@@ -31,11 +31,15 @@ use core::cell::RefCell;
 use core::fmt;
 
 use cokern::kernel::{Wait, WaitQueue};
-use cokern::{Cx, Error, Instant, LARGE_FRAME, Result, Signal, probe_stack};
-use smoltcp::iface::{Interface, SocketSet, SocketStorage};
+use cokern::{Cx, Error, Instant, Result, Signal, probe_stack};
+use smoltcp::iface::{Interface, SocketSet};
 use smoltcp::phy::Device;
 
 use table::Table;
+
+/// The stack that [`Network::run`] probes. smoltcp has frames of up to 1.3 KiB and no place to probe
+/// between them, so this reaches to the end of the deepest. That is below an idle interface.
+const RUN_STACK: usize = 4096 + size_of::<Interface>();
 
 /// A smoltcp interface, with up to `N` of its sockets and `N` listeners.
 pub struct Network<const N: usize> {
@@ -68,9 +72,19 @@ impl<const N: usize> Network<N> {
     /// Moves packets between `device` and the sockets until the task is cancelled. It sleeps while
     /// there is nothing to do. Sockets make progress only while a task is in here.
     ///
+    /// It first probes the stack that smoltcp needs, so a task with less overflows at once, and not at
+    /// some rare packet. `measure_stack` counts that.
+    ///
     /// # Errors
     /// It returns only with the error of [a blocking call](Cx#errors-of-blocking-calls).
+    #[inline(always)]
     pub fn run(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
+        probe_stack(RUN_STACK);
+        self.serve(cx, device)
+    }
+
+    #[inline(never)]
+    fn serve(&self, cx: &Cx, device: &mut impl Device) -> Result<()> {
         self.table.borrow_mut().mtu = Some(device.capabilities().ip_mtu());
         loop {
             let next = self.poll_once(cx.now(), device);
@@ -102,8 +116,6 @@ impl<const N: usize> Network<N> {
         let stamp = smoltcp::time::Instant::from_micros((now.as_nanos() / 1000) as i64);
         table.interface.poll_maintenance(stamp);
         table.apply_deadlines(now);
-        // This covers the frames of `egress` and `ingress`. Sending a packet takes more.
-        probe_stack(size_of::<Interface>() + size_of::<SocketStorage<'_>>() + LARGE_FRAME * 2);
         table.drop_given_up::<D>(stamp);
         let sent = table.send_packets(stamp, device);
         table.note_sent::<D>(stamp);

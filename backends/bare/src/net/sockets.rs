@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use cokern::kernel::Wait;
 use cokern::net::{BindOptions, Direction, Readiness, Shutdown, SocketId, SocketOption, Sockets};
-use cokern::{Cx, Error, Instant, Result, probe_stack};
+use cokern::{Cx, Error, Instant, LARGE_FRAME, Result, probe_stack};
 use smoltcp::socket::tcp::{self, State};
 use smoltcp::socket::udp;
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpEndpoint, UDP_HEADER_LEN};
@@ -262,7 +262,7 @@ impl<const N: usize> Table<N> {
 
     #[inline(always)]
     fn accept(&mut self, id: SocketId, now: Instant) -> Result<(SocketId, SocketAddr)> {
-        probe_stack(256);
+        probe_stack(LARGE_FRAME);
         self.take_oldest_connection(id, now)
     }
 

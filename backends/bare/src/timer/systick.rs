@@ -76,6 +76,7 @@ impl SysTick {
     /// Accounts for the period that has ended. Call it from the `SysTick` handler.
     #[inline]
     pub fn on_interrupt() {
+        cokern::note_stack_pointer();
         cpu::masked(count_wrap);
     }
 }

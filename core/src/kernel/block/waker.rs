@@ -48,6 +48,7 @@ impl TaskPtr {
 
 impl TaskWaker {
     pub(crate) fn wake(&self) {
+        crate::base::note_stack_pointer();
         // SAFETY: the reference keeps the control block alive, and that holds the inbox.
         unsafe { (*self.0.as_ptr()).inbox.as_ref().post(self.0) }
     }

@@ -7,7 +7,7 @@ use core::mem::ManuallyDrop;
 use core::task::Waker;
 use core::time::Duration;
 
-use crate::base::{Error, Instant, Result, assert_may_switch, unwind};
+use crate::base::{Error, Instant, Result, assert_may_switch, note_stack_pointer, unwind};
 use crate::inspect::TaskId;
 use crate::kernel::block::{TaskPtr, Wait, WakeUser};
 use crate::kernel::sched::{Handle, Scheduler};
@@ -153,6 +153,7 @@ impl Cx {
     /// The time on the poller's clock. After shutdown, the time when it was last read.
     #[inline]
     pub fn now(&self) -> Instant {
+        note_stack_pointer();
         self.scheduler().read_clock()
     }
 

@@ -37,7 +37,7 @@ fn log_task(f: Formatter<'_>, task: TaskPtr, now: Instant) {
     }
     write!(f, " (stack: {=usize} of {=usize} bytes", stack.used, stack.size);
     if let Some(mark) = stack.high_water_mark {
-        write!(f, ", at most {=usize}", mark);
+        write!(f, ", peak {=usize}", mark);
     }
     write!(f, ")\n");
 }

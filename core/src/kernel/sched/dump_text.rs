@@ -125,7 +125,7 @@ fn write_task(
     }
     write!(f, " (stack: {} of {} bytes", stack.used, stack.size)?;
     if let Some(mark) = stack.high_water_mark {
-        write!(f, ", at most {mark}")?;
+        write!(f, ", peak {mark}")?;
     }
     f.write_str(")\n")
 }

@@ -14,7 +14,10 @@ use core::{mem, ptr};
 use super::Scheduler;
 #[cfg(feature = "std")]
 use super::spans::Round;
-use crate::base::{Error, Failure, Instant, Result, assert_may_switch, unwind, usage};
+use crate::base::{
+    Error, Failure, Instant, LARGE_FRAME, Result, assert_may_switch, depth, probe_stack, unwind,
+    usage,
+};
 use crate::inspect::{State, TaskId};
 use crate::kernel::block::TaskPtr;
 use crate::kernel::queues::Pace;
@@ -158,7 +161,18 @@ impl Scheduler {
     }
 
     /// Runs tasks until none is ready, the limit is reached or a poll is due.
+    #[inline(always)]
     pub(super) unsafe fn run_round(&self, limit: &mut Limit) {
+        // A kernel may run on another's task. Only on RISC-V is this frame a large one.
+        if cfg!(target_arch = "riscv32") {
+            probe_stack(LARGE_FRAME);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.run_slices(limit) }
+    }
+
+    #[cfg_attr(all(microcontroller, target_arch = "riscv32"), inline(never))]
+    unsafe fn run_slices(&self, limit: &mut Limit) {
         self.ready.look_ahead();
         #[cfg(feature = "std")]
         let (moves_spans, round) = Round::begin(self);
@@ -241,8 +255,10 @@ impl Scheduler {
     #[inline(always)]
     unsafe fn switch_to(&self, task: TaskPtr) {
         let (from, to) = (self.event_loop.context(), task.context());
+        let paused = depth::pause();
         // SAFETY: invariant 3, and this is the only loop of its kernel.
         unsafe { cokern_asm::switch_sharing(from, to, ptr::null_mut(), self) };
+        paused.resume();
     }
 
     /// Follows a switch to a task. Tasks may have handed over directly since, so the one that has come

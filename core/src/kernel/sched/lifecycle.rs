@@ -39,6 +39,7 @@ impl Scheduler {
             self.tasks(|tasks| tasks.push_back(UnsafeRef::from_raw(task.as_raw().as_ptr())));
             if has_stack {
                 self.prepare(task, frames, entry);
+                self.watch_new(task);
                 #[cfg(feature = "libc")]
                 if !task.header().may_discard() {
                     self.trimming.exempt(task);

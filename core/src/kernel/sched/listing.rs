@@ -82,7 +82,7 @@ impl TaskPtr {
         StackUse {
             size: stack.size(),
             used: stack.size().saturating_sub(free),
-            high_water_mark: header.high_water_mark(),
+            high_water_mark: self.high_water_mark(),
         }
     }
 

@@ -28,6 +28,7 @@ mod step;
 mod trimming;
 #[cfg(feature = "libc")]
 mod upkeep;
+mod watch;
 
 pub(crate) use alerts::Alerts;
 pub use dump_text::Label;

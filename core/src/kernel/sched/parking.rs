@@ -171,6 +171,7 @@ impl Scheduler {
         // SAFETY: it was queued, so it is live.
         let next = next
             .filter(|&next| next.header().has_stack() || unsafe { self.start_or_put_back(next) });
+        let paused = task.header().end_turn(|| task.sum_of_neighbours());
         let to = match &next {
             Some(next) => {
                 // SAFETY: the switch follows.
@@ -181,16 +182,19 @@ impl Scheduler {
         };
         // SAFETY: invariant 3. The loop too is stopped while a task runs.
         unsafe { cokern_asm::switch_sharing(task.context(), to, ptr::null_mut(), self) };
+        task.header().begin_turn(paused, || task.sum_of_neighbours());
     }
 
     /// [`Scheduler::hand_over`] with the shorter switch, which elsewhere is not worth its flash.
     #[inline(always)]
     unsafe fn yield_to(&self, task: TaskPtr, next: TaskPtr) {
+        let paused = task.header().end_turn(|| task.sum_of_neighbours());
         // SAFETY: invariant 3. Without mapped stacks, every task has one.
         unsafe {
             self.pass_to(next);
             cokern_asm::switch_siblings(task.context(), next.context(), self);
         }
+        task.header().begin_turn(paused, || task.sum_of_neighbours());
     }
 
     /// # Safety

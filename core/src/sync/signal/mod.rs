@@ -10,7 +10,7 @@ use core::fmt;
 use state::State;
 pub(crate) use state::Waiter;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, note_stack_pointer};
 use crate::kernel::{Cx, Wait};
 
 /// Wakes a task from another task, thread, signal handler or interrupt.
@@ -94,6 +94,7 @@ impl Signal {
     pub fn raise(&self) {
         #[cfg(feature = "std")]
         crate::base::interrupt_point();
+        note_stack_pointer();
         self.pass_on();
     }
 
