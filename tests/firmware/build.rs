@@ -21,6 +21,8 @@ fn main() {
     let statics = if env::var_os("CARGO_FEATURE_NET").is_some() { 800 } else { 3840 };
     println!("cargo::rustc-link-arg=--defsym=STATICS={statics}");
     println!("cargo::rustc-link-arg=-Tlink.x");
+    // They tell `frames.py` which functions are called through pointers.
+    println!("cargo::rustc-link-arg=--emit-relocs");
     if env::var_os("CARGO_FEATURE_DEFMT").is_some() {
         println!("cargo::rustc-link-arg=-Tdefmt.x");
     }

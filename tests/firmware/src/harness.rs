@@ -28,7 +28,14 @@ const SMALL: usize = if cfg!(optimised) { 1024 } else { 8192 };
 #[repr(C)]
 // So that aligning a guard's region leaves no room to spare.
 #[cfg_attr(not(board = "microbit"), repr(align(256)))]
-pub struct Padded([u8; if cfg!(board = "microbit") { 512 } else { 2048 }], pub TaskStorage<SMALL>);
+pub struct Padded([u8; PADDING], pub TaskStorage<SMALL>);
+
+/// On RISC-V, the guard's region begins 320 bytes into the storage.
+const PADDING: usize = match () {
+    () if cfg!(board = "microbit") => 512,
+    () if cfg!(target_arch = "riscv32") => 2048 - 64,
+    () => 2048,
+};
 
 pub static SPARE: Padded = Padded([0; _], TaskStorage::new());
 
@@ -96,6 +103,7 @@ pub fn returned() {
 }
 
 pub fn on_overflow(overflow: Overflow<'_>) -> ! {
+    crate::sweep::on_overflow(overflow.name);
     let wanted = matches!(expected(), Ending::Overflow(name) if name == overflow.name);
     assert!(wanted && overflow.size >= 256, "{overflow}");
     if !cfg!(board = "microbit") && overflow.name != "jumper" {

@@ -9,6 +9,7 @@ mod board;
 mod harness;
 #[cfg(all(clippy, board = "mps2-an505"))]
 mod manual;
+mod sweep;
 mod tests;
 
 #[cfg(target_arch = "arm")]

@@ -15,6 +15,16 @@ pub static GUARD: guard::Canary = unsafe { guard::Canary::new(on_overflow) };
 pub static GUARD: guard::Mpu = unsafe { guard::Mpu::new(on_overflow) };
 #[cfg(board = "mps2-an505")]
 pub static GUARD: guard::StackLimit = guard::StackLimit::new(on_overflow);
+#[cfg(board = "mps2-an505")]
+// SAFETY: the processor stops an overflow.
+pub static CANARY: guard::Canary = unsafe { guard::Canary::new(on_overflow) };
+
+/// The least that the guard takes from a stack.
+pub const GUARD_BYTES: usize = match () {
+    () if cfg!(board = "microbit") => 192,
+    () if cfg!(board = "mps2-an386") => 256,
+    () => 8,
+};
 
 /// The processor's megahertz, and the address and interrupt of its first general timer.
 const CHIP: (u32, usize, u32) = match () {
@@ -43,6 +53,40 @@ pub fn init() {
         alarm(0x304).write(1 << 16); // INTENSET
     }
     NVIC_ENABLE.write(1 << CHIP.2);
+}
+
+/// Starts the program again, perhaps from `HardFault`. After a real reset, QEMU would translate all
+/// code again.
+pub fn restart() -> ! {
+    Register(0xe000_e010).write(0); // SYST_CSR
+    Register(0xe000_ed04).write(1 << 25); // ICSR: SysTick is not pending
+    if !cfg!(board = "microbit") {
+        Register(0xe000_ed28).write(u32::MAX); // CFSR
+        Register(0xe000_eda0).write(0); // MPU_RASR
+    }
+    if cfg!(has_fpu) {
+        Register(0xe000_ef34).write(3 << 30); // FPCCR: no registers are yet to be stacked
+    }
+    // SAFETY: nothing of the program is used again. The caller is on the main stack. A handler leaves
+    // through an exception frame that it makes up, with only a program counter and the Thumb bit.
+    unsafe {
+        #[cfg(board = "mps2-an505")]
+        core::arch::asm!("msr psplim, {}", in(reg) 0);
+        core::arch::asm!(
+            "mov sp, r0; cpsie i; mrs r0, ipsr; cmp r0, #0; bne 2f; bx r1",
+            "2: subs r1, #1; push {{r1, r2}}; sub sp, #24; bx r3",
+            in("r0") &raw const _stack_start,
+            in("r1") Reset as *const (),
+            in("r2") 1 << 24,
+            in("r3") 0xffff_fff9_u32,
+            options(noreturn),
+        )
+    }
+}
+
+unsafe extern "C" {
+    static _stack_start: u32;
+    fn Reset() -> !;
 }
 
 pub fn timer() -> Timer {
@@ -84,5 +128,7 @@ fn SysTick() {
 unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
     #[cfg(not(board = "microbit"))]
     GUARD.on_fault();
+    #[cfg(board = "mps2-an505")]
+    CANARY.on_fault();
     panic!("a fault that is no overflow, at {:#x}", frame.pc());
 }

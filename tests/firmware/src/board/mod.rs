@@ -6,9 +6,11 @@ mod chip;
 
 use core::cell::Cell;
 
+#[cfg(board = "mps2-an505")]
+pub use chip::CANARY;
 #[cfg(target_arch = "riscv32")]
 pub use chip::HIDE_FAULT_ADDRESS;
-pub use chip::{FREQUENCY, GUARD, Timer, init, timer};
+pub use chip::{FREQUENCY, GUARD, GUARD_BYTES, Timer, init, restart, timer};
 use critical_section::Mutex;
 
 static HANDLER: Mutex<Cell<fn()>> = Mutex::new(Cell::new(|| ()));

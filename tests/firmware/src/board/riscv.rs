@@ -12,6 +12,9 @@ use crate::harness::on_overflow;
 // SAFETY: only the overflow tests overflow, with small frames.
 pub static GUARD: Pmp = unsafe { Pmp::new(on_overflow) };
 
+/// The least that the guard takes from a stack.
+pub const GUARD_BYTES: usize = 576;
+
 /// Makes the processor like the RP2350's, whose `mtval` is always zero.
 pub static HIDE_FAULT_ADDRESS: AtomicBool = AtomicBool::new(false);
 
@@ -38,6 +41,12 @@ pub fn init() {
         mie::set_mext();
         riscv::interrupt::enable();
     }
+}
+
+/// Starts the program again. After a real reset, QEMU would translate all code again.
+pub fn restart() -> ! {
+    // SAFETY: nothing of the program is used again.
+    unsafe { core::arch::asm!("csrw mstatus, zero; tail _start", options(noreturn)) }
 }
 
 pub fn timer() -> Timer {

@@ -6,7 +6,9 @@ mod async_drivers;
 mod critical;
 #[cfg(not(board = "microbit"))]
 mod embassy;
+mod frames;
 mod interrupts;
+mod measuring;
 mod net;
 mod overflow;
 #[cfg(not(board = "microbit"))]
@@ -16,12 +18,20 @@ mod tasks;
 mod time;
 mod toolkit;
 
-pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
+use crate::harness::Test;
+
+/// For tests that depend on the sizes of frames.
+const fn if_optimised(tests: &'static [Test]) -> &'static [Test] {
+    if cfg!(optimised) { tests } else { &[] }
+}
+
+pub const MODULES: &[&[Test]] = if cfg!(feature = "net") {
     &[
         net::TESTS,
         net::closing::TESTS,
         net::datagrams::TESTS,
         net::listeners::TESTS,
+        if_optimised(net::overflow::TESTS),
         net::readiness::TESTS,
     ]
 } else {
@@ -33,6 +43,8 @@ pub const MODULES: &[&[crate::harness::Test]] = if cfg!(feature = "net") {
         poller::TESTS,
         critical::TESTS,
         overflow::TESTS,
+        if_optimised(frames::TESTS),
+        if_optimised(measuring::TESTS),
         tasks::TESTS,
         toolkit::TESTS,
         adapters::TESTS,

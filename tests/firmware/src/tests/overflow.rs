@@ -218,12 +218,12 @@ tests!(
             let task = cx.task().name("deep").storage(&SPARE.1).spawn(|cx| {
                 let limit = cokern_asm::stack_pointer() - cx.remaining_stack().unwrap();
                 expect(Ending::Overflow("deep"));
-                // SAFETY: it never returns. These are two prologues, each of which writes only the
-                // top of its frame, and the first does so just above the limit.
+                // SAFETY: it never returns. These are two prologues, each of which saves 64 bytes at
+                // the top of its frame, and the first does so just above the limit.
                 unsafe {
                     core::arch::asm!(
-                        "mv sp, {}; .rept 2; addi sp, sp, -128; sw ra, 124(sp); .endr; unimp",
-                        in(reg) (limit & !255) + 16,
+                        "mv sp, {}; .rept 2; addi sp, sp, -192; sw ra, 188(sp); sw ra, 128(sp); .endr; unimp",
+                        in(reg) (limit & !255) + 64,
                         options(noreturn),
                     )
                 }
@@ -233,14 +233,38 @@ tests!(
     }
 
     #[cfg(board = "mps2-an505")]
-    fn the_stack_limit_faults_before_a_canary_is_touched() {
-        use cokern_bare::guard::Canary;
-        // SAFETY: the processor stops the overflow.
-        static CANARY: Canary = unsafe { Canary::new(crate::harness::on_overflow) };
-        let builder = CoroutineBuilder::new().stack(SPARE.1.claim(&CANARY).unwrap());
+    fn a_canary_reports_the_fault_of_the_stack_limit_as_it_would_on_baseline() {
+        let builder = CoroutineBuilder::new().name("limited");
+        let builder = builder.stack(SPARE.1.claim(&board::CANARY).unwrap());
         let mut coroutine = builder.build(|_: &Yielder<(), ()>, ()| runaway()).unwrap();
-        expect(Ending::Panic("no overflow"));
+        expect(Ending::Overflow("limited"));
         coroutine.resume(()).unwrap();
+    }
+
+    #[cfg(board = "mps2-an505")]
+    fn a_canary_takes_no_other_fault_for_an_overflow() {
+        // SAFETY: nothing is mapped here, so it faults.
+        let fault =
+            |_: &Yielder<(), ()>, ()| unsafe { (0xd000_0000_usize as *const u32).read_volatile() };
+        let builder = CoroutineBuilder::new().stack(SPARE.1.claim(&board::CANARY).unwrap());
+        expect(Ending::Panic("no overflow"));
+        builder.build(fault).unwrap().resume(()).unwrap();
+    }
+
+    #[cfg(all(optimised, not(board = "mps2-an505")))]
+    fn a_canary_notices_the_largest_frame_that_is_not_probed() {
+        // SAFETY: the overflow stays inside the pattern.
+        static CANARY: cokern_bare::guard::Canary =
+            unsafe { cokern_bare::guard::Canary::new(crate::harness::on_overflow) };
+        let stack = SPARE.1.claim(&CANARY).unwrap();
+        let builder = CoroutineBuilder::new().name("edge").stack(stack);
+        let body = |_: &Yielder<(), ()>, ()| {
+            let limit = (&raw const SPARE.1).expose_provenance() + 192;
+            // SAFETY: this is where a frame of 184 unwritten bytes that begins at the limit would push.
+            unsafe { core::ptr::with_exposed_provenance_mut::<u32>(limit - 188).write_volatile(0) };
+        };
+        expect(Ending::Overflow("edge"));
+        builder.build(body).unwrap().resume(()).unwrap();
     }
 
     #[cfg(all(optimised, not(board = "microbit")))]
@@ -266,7 +290,7 @@ tests!(
         });
     }
 
-    #[cfg(all(optimised, not(board = "microbit")))]
+    #[cfg(optimised)]
     fn a_future_that_does_not_fit_is_stopped_before_its_frame_jumps_the_guard() {
         struct Large;
         impl IntoFuture for Large {

@@ -1,6 +1,6 @@
 //! A network on a loopback device. smoltcp's own needs a heap.
 
-use cokern::{Cx, Signal, TaskStorage};
+use cokern::{Cx, JoinHandle, Kernel, Signal, TaskStorage};
 use cokern_bare::net::Network;
 use heapless::{Deque, Vec};
 use portable_atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -10,8 +10,8 @@ use smoltcp::socket::{tcp, udp};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, HardwareAddress, IpAddress, IpCidr};
 
-use crate::board;
 use crate::harness::{KERNEL, Poller, STACK, builder, forever};
+use crate::{board, sweep};
 
 pub const MTU: usize = 128;
 pub const BUFFER: usize = 96;
@@ -68,6 +68,22 @@ struct Loopback {
 
 struct Packet(Vec<u8, MTU>);
 
+impl Loopback {
+    #[inline(never)]
+    fn push(&mut self, length: usize) -> &mut [u8] {
+        assert!(self.packets.push_back(Packet(Vec::new())).is_ok());
+        let bytes = &mut self.packets.back_mut().unwrap().0;
+        bytes.resize(length, 0).unwrap();
+        bytes
+    }
+}
+
+#[cfg(not(board = "microbit"))]
+#[inline(never)]
+fn keep(packet: &[u8]) {
+    KEPT.try_push(Packet(Vec::from_slice(packet).unwrap())).unwrap();
+}
+
 impl Device for Loopback {
     type RxToken<'a> = Packet;
     type TxToken<'a> = &'a mut Self;
@@ -100,14 +116,15 @@ impl RxToken for Packet {
 
 impl TxToken for &mut Loopback {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        let mut bytes = Vec::from_iter((0..length).map(|_| 0));
-        let result = write(&mut bytes);
+        // In place, since copies would be on the deepest part of the network's stack.
+        let packet = self.push(length);
+        let result = write(packet);
         #[cfg(not(board = "microbit"))]
         if KEEP_NEXT.swap(false, Relaxed) {
-            KEPT.try_push(Packet(bytes.clone())).unwrap();
+            keep(packet);
         }
-        if !(SENT.fetch_add(1, Relaxed) + 1).is_multiple_of(LOSE_EVERY.load(Relaxed)) {
-            assert!(self.packets.push_back(Packet(bytes)).is_ok());
+        if (SENT.fetch_add(1, Relaxed) + 1).is_multiple_of(LOSE_EVERY.load(Relaxed)) {
+            self.packets.pop_back();
         }
         result
     }
@@ -164,24 +181,60 @@ fn network<const N: usize>(sockets: SocketSet<'static>) -> Network<N> {
     Network::new(interface, sockets, &ACTIVITY).unwrap()
 }
 
+/// Apart, so that the builder is off the stack while the kernel runs.
+#[inline(never)]
+fn kernel<const N: usize, const BYTES: usize>(
+    network: &'static Network<N>,
+    stacks: &'static [TaskStorage<BYTES>; 1],
+) -> Kernel<Poller> {
+    let poller = Poller::new(board::timer()).network(network);
+    builder(poller).stacks(stacks).build_in(&KERNEL).unwrap()
+}
+
+#[inline(never)]
+fn spawn_network<const N: usize, const BYTES: usize>(
+    kernel: &Kernel<Poller>,
+    network: &'static Network<N>,
+    device: &'static mut Loopback,
+    storage: &'static TaskStorage<BYTES>,
+) {
+    let task = kernel.task().name("network").stack(sweep::stack("network", storage));
+    task.spawn(|cx| network.run(cx, device)).unwrap().detach();
+}
+
+#[inline(never)]
+fn spawn_main<const BYTES: usize>(
+    kernel: &Kernel<Poller>,
+    main: fn(&Cx),
+    storage: &'static TaskStorage<BYTES>,
+) -> JoinHandle<()> {
+    kernel.task().name("main").stack(sweep::stack("main", storage)).spawn(main).unwrap()
+}
+
 #[inline(never)]
 fn serve<const N: usize>(network: &Network<N>, main: fn(&Cx)) {
-    // With these three the micro:bit's RAM is full.
     let stacks = [const { TaskStorage::<{ STACK * 5 / 4 }>::new() }; 1];
+    // SAFETY: see `run`.
+    let (network, stacks) = unsafe { (forever(network), forever(&stacks)) };
+    run_tasks(kernel(network, stacks), network, main);
+}
+
+#[inline(never)]
+fn run_tasks<const N: usize>(
+    mut kernel: Kernel<Poller>,
+    network: &'static Network<N>,
+    main: fn(&Cx),
+) {
+    // With these the micro:bit's RAM is nearly full.
     let medium = TaskStorage::<{ STACK * 11 / 8 }>::new();
     let large = TaskStorage::<{ STACK * 23 / 8 }>::new();
+    let mut device = Loopback::default();
     // SAFETY: see `run`.
-    let (network, stacks, medium, large) =
-        unsafe { (forever(network), forever(&stacks), forever(&medium), forever(&large)) };
-    let poller = Poller::new(board::timer()).network(network);
-    let mut kernel = builder(poller).stacks(stacks).build_in(&KERNEL).unwrap();
-    kernel
-        .task()
-        .name("network")
-        .storage(large)
-        .spawn(|cx| network.run(cx, &mut Loopback::default()))
-        .unwrap()
-        .detach();
-    let main = kernel.task().name("main").storage(medium).spawn(main).unwrap();
+    let (medium, large, device) =
+        unsafe { (forever(&medium), forever(&large), &mut *core::ptr::from_mut(&mut device)) };
+    spawn_network(&kernel, network, device, large);
+    let main = spawn_main(&kernel, main, medium);
     kernel.join(main).unwrap();
+    drop(kernel);
+    sweep::assert_intact();
 }

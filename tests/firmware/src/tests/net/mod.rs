@@ -4,6 +4,7 @@ pub mod closing;
 pub mod datagrams;
 pub mod listeners;
 mod loopback;
+pub mod overflow;
 pub mod readiness;
 #[path = "../../../../../examples/echo/service.rs"]
 mod service;
