@@ -6,7 +6,7 @@ use cokern::coroutine::CoroutineBuilder;
 use cokern::{Cx, Error, TaskStorage, Yielder};
 
 use crate::board;
-use crate::harness::{Ending, SPARE, STACK, expect, forever, run, tests};
+use crate::harness::{Ending, Poller, SPARE, STACK, expect, forever, run, run_on, tests};
 
 /// Recurses for ever where hardware stops it, and otherwise well past the end of the stack.
 fn runaway() {
@@ -105,7 +105,7 @@ tests!(
     }
 
     fn a_blocking_call_from_a_coroutine_on_a_lower_stack_is_not_taken_for_a_jump() {
-        run(|cx| {
+        run_on::<{ STACK * 2 }, 1>(Poller::new(board::timer()), |cx| {
             // A task's stack comes from the main stack, which lies above the statics or, on the
             // micro:bit, below them. One of these two is therefore lower than its resumer.
             let storage = TaskStorage::<{ STACK / 2 }>::new();
