@@ -6,7 +6,7 @@ use cokern::coroutine::CoroutineBuilder;
 use cokern::{Cx, Error, TaskStorage, Yielder};
 
 use crate::board;
-use crate::harness::{Ending, SPARE, STACK, expect, forever, run, tests};
+use crate::harness::{Ending, Poller, SPARE, STACK, expect, forever, run, run_on, tests};
 
 /// Recurses for ever where hardware stops it, and otherwise well past the end of the stack.
 fn runaway() {
@@ -105,7 +105,7 @@ tests!(
     }
 
     fn a_blocking_call_from_a_coroutine_on_a_lower_stack_is_not_taken_for_a_jump() {
-        run(|cx| {
+        run_on::<{ STACK * 2 }, 1>(Poller::new(board::timer()), |cx| {
             // A task's stack comes from the main stack, which lies above the statics or, on the
             // micro:bit, below them. One of these two is therefore lower than its resumer.
             let storage = TaskStorage::<{ STACK / 2 }>::new();
@@ -218,12 +218,12 @@ tests!(
             let task = cx.task().name("deep").storage(&SPARE.1).spawn(|cx| {
                 let limit = cokern_asm::stack_pointer() - cx.remaining_stack().unwrap();
                 expect(Ending::Overflow("deep"));
-                // SAFETY: it never returns. These are two prologues, each of which writes only the
-                // top of its frame, and the first does so just above the limit.
+                // SAFETY: it never returns. These are two prologues, each of which saves 64 bytes at
+                // the top of its frame, and the first does so just above the limit.
                 unsafe {
                     core::arch::asm!(
-                        "mv sp, {}; .rept 2; addi sp, sp, -128; sw ra, 124(sp); .endr; unimp",
-                        in(reg) (limit & !255) + 16,
+                        "mv sp, {}; .rept 2; addi sp, sp, -192; sw ra, 188(sp); sw ra, 128(sp); .endr; unimp",
+                        in(reg) (limit & !255) + 64,
                         options(noreturn),
                     )
                 }
@@ -233,14 +233,38 @@ tests!(
     }
 
     #[cfg(board = "mps2-an505")]
-    fn the_stack_limit_faults_before_a_canary_is_touched() {
-        use cokern_bare::guard::Canary;
-        // SAFETY: the processor stops the overflow.
-        static CANARY: Canary = unsafe { Canary::new(crate::harness::on_overflow) };
-        let builder = CoroutineBuilder::new().stack(SPARE.1.claim(&CANARY).unwrap());
+    fn a_canary_reports_the_fault_of_the_stack_limit_as_it_would_on_baseline() {
+        let builder = CoroutineBuilder::new().name("limited");
+        let builder = builder.stack(SPARE.1.claim(&board::CANARY).unwrap());
         let mut coroutine = builder.build(|_: &Yielder<(), ()>, ()| runaway()).unwrap();
-        expect(Ending::Panic("no overflow"));
+        expect(Ending::Overflow("limited"));
         coroutine.resume(()).unwrap();
+    }
+
+    #[cfg(board = "mps2-an505")]
+    fn a_canary_takes_no_other_fault_for_an_overflow() {
+        // SAFETY: nothing is mapped here, so it faults.
+        let fault =
+            |_: &Yielder<(), ()>, ()| unsafe { (0xd000_0000_usize as *const u32).read_volatile() };
+        let builder = CoroutineBuilder::new().stack(SPARE.1.claim(&board::CANARY).unwrap());
+        expect(Ending::Panic("no overflow"));
+        builder.build(fault).unwrap().resume(()).unwrap();
+    }
+
+    #[cfg(all(optimised, not(board = "mps2-an505")))]
+    fn a_canary_notices_the_largest_frame_that_is_not_probed() {
+        // SAFETY: the overflow stays inside the pattern.
+        static CANARY: cokern_bare::guard::Canary =
+            unsafe { cokern_bare::guard::Canary::new(crate::harness::on_overflow) };
+        let stack = SPARE.1.claim(&CANARY).unwrap();
+        let builder = CoroutineBuilder::new().name("edge").stack(stack);
+        let body = |_: &Yielder<(), ()>, ()| {
+            let limit = (&raw const SPARE.1).expose_provenance() + 192;
+            // SAFETY: this is where a frame of 184 unwritten bytes that begins at the limit would push.
+            unsafe { core::ptr::with_exposed_provenance_mut::<u32>(limit - 188).write_volatile(0) };
+        };
+        expect(Ending::Overflow("edge"));
+        builder.build(body).unwrap().resume(()).unwrap();
     }
 
     #[cfg(all(optimised, not(board = "microbit")))]
@@ -266,7 +290,7 @@ tests!(
         });
     }
 
-    #[cfg(all(optimised, not(board = "microbit")))]
+    #[cfg(optimised)]
     fn a_future_that_does_not_fit_is_stopped_before_its_frame_jumps_the_guard() {
         struct Large;
         impl IntoFuture for Large {
@@ -327,7 +351,7 @@ tests!(
     }
 
     #[cfg(all(optimised, target_arch = "arm"))]
-    fn a_task_that_sleeps_and_waits_fits_in_512_bytes() {
+    fn a_task_that_sleeps_and_waits_fits_in_about_512_bytes() {
         static SIGNAL: cokern::Signal = cokern::Signal::new();
         run(|cx| {
             let body =
@@ -337,7 +361,9 @@ tests!(
             task.wait(cx).unwrap();
             let exception_frame = if cfg!(has_fpu) { 108 } else { 36 };
             let used = task.stack_high_water_mark().unwrap();
-            assert!(used + exception_frame <= 512, "{used}");
+            // Without LTO, a park has the code that watches a measured stack. The figures hold 512 with it.
+            let limit = if cfg!(all(board = "mps2-an386", has_fpu)) { 544 } else { 512 };
+            assert!(used + exception_frame <= limit, "{used}");
         });
     }
 
