@@ -19,7 +19,7 @@ fn idle(kernel: &mut Kernel<Mock>) {
 fn resident_memory_returns_after_a_burst() {
     // Without guard markers, the default `vm.max_map_count` allows only about 32,000. That binds
     // Wine too.
-    const TASKS: usize = if cfg!(target_os = "linux") { 100_000 } else { 20_000 };
+    const TASKS: usize = if cfg!(linux) { 100_000 } else { 20_000 };
     passes_in_child(|| {
         let mut kernel = Kernel::builder(Mock::new()).stack_size(8 << 10).build();
         idle(&mut kernel);

@@ -81,7 +81,7 @@ fn a_replay_string_from_linux_gives_the_trace_that_it_gives_there() {
 }
 
 #[test]
-fn no_path_starts_with_a_drive_or_a_server() {
+fn a_path_of_linux_is_not_taken_for_a_drive_or_a_server() {
     few().runs(1).check(|sim| {
         for path in ["//a/b/c", "d:e"] {
             sim.write_file("app", path, path).unwrap();

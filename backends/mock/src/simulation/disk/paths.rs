@@ -50,7 +50,7 @@ impl Place<'_> {
 
 impl Disk {
     fn walk<'a>(&self, path: &'a Path) -> Result<Place<'a>> {
-        let bytes = path.as_os_str().as_encoded_bytes();
+        let bytes = names::bytes(path);
         match bytes.len() {
             0 => return Err(Error::NotFound),
             _ if bytes.contains(&0) => return Err(Error::InvalidInput),
