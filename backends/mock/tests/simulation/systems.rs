@@ -13,8 +13,8 @@ use crate::support::{alone, assert_has, few, ms, together};
 
 /// Uses all that a system could change: paths, wall clocks, and errors that have only a code.
 fn work(cx: &Cx) -> Result<()> {
-    let folder = Path::new("/data").join("c:logs");
-    fs::create_dir(cx, "//data").and(fs::create_dir(cx, &folder))?;
+    let folder = Path::new("/data/c:logs");
+    fs::create_dir(cx, "//data").and(fs::create_dir(cx, folder))?;
     together(cx, 2, |cx, index| {
         cx.sleep(ms(1) / 7)?;
         let now = cx.system_time().duration_since(UNIX_EPOCH).unwrap();
@@ -24,7 +24,7 @@ fn work(cx: &Cx) -> Result<()> {
     });
     _ = UdpSocket::bind(cx, "0.0.0.0:0")?.send_to(&vec![0; 70_000], "localhost:1");
     _ = fs::write(cx, folder.join("n".repeat(300)), "");
-    fs::File::open(cx, folder.join("..").join("c:logs").join("last"))?.write_at(b"", 0).map(drop)
+    fs::File::open(cx, folder.join("../c:logs").join("last"))?.write_at(b"", 0).map(drop)
 }
 
 fn world(sim: &Sim) -> Result<()> {
