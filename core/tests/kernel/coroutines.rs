@@ -148,6 +148,7 @@ fn a_suspended_coroutine_can_be_dropped_by_a_panic() {
 }
 
 #[test]
+#[cfg_attr(target_env = "msvc", ignore = "Wine finds too few names in a PDB file")]
 fn a_backtrace_continues_into_the_resumer() {
     #[inline(never)]
     fn frame_inside() -> String {

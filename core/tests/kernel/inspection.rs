@@ -104,6 +104,7 @@ fn a_dump_can_go_to_a_writer_that_blocks_while_tasks_come_and_go() {
 }
 
 #[test]
+#[cfg_attr(target_env = "msvc", ignore = "Wine finds too few names in a PDB file")]
 fn a_dump_has_the_backtrace_of_each_parked_task() {
     #[inline(never)]
     fn where_it_parks(cx: &Cx) {

@@ -84,6 +84,7 @@ fn all_that_remains_of_a_stack_can_be_used() {
 }
 
 #[test]
+#[cfg_attr(target_env = "msvc", ignore = "Wine finds too few names in a PDB file")]
 fn a_lent_stack_has_panics_unwinding_and_backtraces() {
     // Resolving a backtrace's symbols takes the most.
     static STORAGE: TaskStorage<{ 1 << 20 }> = TaskStorage::new();

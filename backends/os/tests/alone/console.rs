@@ -5,8 +5,7 @@ use std::time::Duration;
 use cokern_os::sync::Caller;
 use cokern_os::{SignalKind, Signals, StopSignal, StopSignals};
 use windows_sys::Win32::System::Console::{
-    AllocConsole, CTRL_C_EVENT, FreeConsole, GenerateConsoleCtrlEvent,
-    SetConsoleCtrlHandler,
+    AllocConsole, CTRL_C_EVENT, FreeConsole, GenerateConsoleCtrlEvent, SetConsoleCtrlHandler,
 };
 
 use crate::support::{SUCCESS, in_child, passes_in_child};
