@@ -85,7 +85,6 @@ suite! {
 }
 
 fn the_poller_keeps_the_contract<P: Poller>(poller: fn() -> P) {
-    rlimit::increase_nofile_limit(1024).unwrap();
     let summary = check(&mut Pairs { poller, ends: HashMap::new() }).unwrap();
     // The system cannot be made to refuse a watch on a descriptor that is still good.
     assert!(

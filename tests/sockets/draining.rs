@@ -18,6 +18,7 @@ suite! {
     portable a_timeout_around_an_interrupted_wait_still_holds,
     like_linux unread_input_does_not_cut_the_last_reply,
     portable outside_a_drain_a_graceful_close_waits_for_the_peer,
+    unix a_unix_peer_that_has_left_is_still_accepted_and_read,
     unix unix_sockets_drain_too,
 }
 
@@ -162,4 +163,12 @@ fn unix_sockets_drain_too(cx: &Cx) {
     cx.sleep(MOMENT).unwrap();
     assert_eq!(cx.drain(GRACE).unwrap().cancelled, 0);
     assert_eq!(server.join(cx).unwrap(), [Ok(0)]);
+}
+
+#[cfg(unix)]
+fn a_unix_peer_that_has_left_is_still_accepted_and_read(cx: &Cx) {
+    let path = Scratch::new();
+    let listener = UnixListener::bind(cx, &path.0).unwrap();
+    UnixStream::connect(cx, &path.0).unwrap().write_all(b"bye").unwrap();
+    assert_eq!(std::io::read_to_string(listener.accept().unwrap().0).unwrap(), "bye");
 }

@@ -15,6 +15,7 @@ suite! {
     real a_reader_does_not_move_a_writers_position_back,
     unix without_a_position_a_waiting_read_holds_up_no_write,
     real a_read_of_a_pipe_can_be_given_up_and_loses_nothing,
+    real two_readers_of_a_pipe_can_both_give_up,
     unix a_write_to_a_full_pipe_can_be_given_up_and_cuts_no_later_one,
     real a_directory_is_synced_after_a_rename,
     linux a_fifo_that_nobody_opens_can_be_given_up,
@@ -117,6 +118,18 @@ fn a_read_of_a_pipe_can_be_given_up_and_loses_nothing(cx: &Cx) {
     assert_eq!(cx.timeout(MOMENT * 10, &mut read), Err(Error::TimedOut));
     writer.write_all(b"pt").unwrap();
     assert_eq!((read(), &word), (Ok(()), b"kept"));
+}
+
+fn two_readers_of_a_pipe_can_both_give_up(cx: &Cx) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let file = &File::from_std(cx, as_file(reader));
+    assert_eq!({ file }.read(&mut []).unwrap(), 0);
+    writer.write_all(b"x").unwrap();
+    let read = |cx: &Cx| cx.timeout(MOMENT * 30, || { file }.read(&mut [0]).map_err(Error::from));
+    let reads = cx.scope(|scope| {
+        [(); 2].map(|()| scope.spawn(read).unwrap()).map(|task| task.join(cx).unwrap())
+    });
+    assert!(reads.contains(&Err(Error::TimedOut)), "{reads:?}");
 }
 
 fn a_write_to_a_full_pipe_can_be_given_up_and_cuts_no_later_one(cx: &Cx) {

@@ -64,6 +64,7 @@ fn each_timeout_lets_late_calls_through_afresh(cx: &Cx) {
 
 fn a_read_exact_that_times_out_keeps_its_bytes(cx: &Cx) {
     let ((near, far), mut frame) = (pair(cx), [0; 4]);
+    far.set_nodelay(true).unwrap();
     for piece in [&b"a"[..], b"bc"] {
         far.write_all(piece).unwrap();
         assert_eq!(cx.timeout(MOMENT * 5, || near.read_exact(&mut frame)), Err(Error::TimedOut));

@@ -107,6 +107,8 @@ pub(crate) fn alone(path: &str, test: impl FnOnce()) {
                 });
             }
         }
+        // macOS starts a process with room for only 256 descriptors.
+        rlimit::increase_nofile_limit(1024).unwrap();
         return test();
     }
     let mut words =

@@ -33,6 +33,7 @@ suite! {
     portable closing_fails_the_calls_that_wait_and_spares_the_next_socket,
     portable a_stale_id_fails,
     portable a_half_close_leaves_the_other_direction_open,
+    portable shutting_down_after_the_peer_has_reaches_it,
     portable shutting_down_wakes_a_reader,
     like_linux closing_with_unread_data_resets_the_peer,
     portable timeouts_leave_a_socket_usable,
@@ -230,6 +231,13 @@ fn a_half_close_leaves_the_other_direction_open(cx: &Cx) {
     assert_eq!(client.write(b"x"), Err(Error::BrokenPipe));
     server.write_all(b"x").unwrap();
     assert_eq!(client.read(&mut [0]), Ok(1));
+}
+
+fn shutting_down_after_the_peer_has_reaches_it(cx: &Cx) {
+    let (near, far) = pair(cx);
+    far.shutdown(Shutdown::Write).unwrap();
+    assert_eq!((near.read(&mut [0]), near.shutdown(Shutdown::Both)), (Ok(0), Ok(())));
+    assert_eq!(far.read(&mut [0]), Ok(0));
 }
 
 fn shutting_down_wakes_a_reader(cx: &Cx) {

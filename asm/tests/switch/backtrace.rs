@@ -39,10 +39,11 @@ fn landmarks_in(trace: &Backtrace) -> Vec<String> {
     names
 }
 
+/// On Apple's systems, line tables give a function's name without its path.
 #[cfg(not(windows))]
 fn landmarks_in(trace: &Backtrace) -> Vec<String> {
     let text = trace.to_string();
-    text.lines().filter_map(|line| Some(line.split_once("::landmark_")?.1.to_owned())).collect()
+    text.lines().filter_map(|line| Some(line.split_once("landmark_")?.1.to_owned())).collect()
 }
 
 /// Calls `f` two stacks deep, after the outer one has changed resumers.

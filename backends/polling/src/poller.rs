@@ -13,6 +13,9 @@ use cokern_os::backend::{Origin, WatchedSockets, now};
 
 use crate::registry::Registry;
 
+/// Apple's `kevent` refuses a very long wait. The kernel polls again after one that ends early.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// A [`Poller`] for every hosted system. A [`Source`] is a descriptor, or on Windows a socket.
 ///
 /// In the child of a `fork`, it and its sockets fail with [`Error::Forked`](cokern::Error::Forked),
@@ -73,6 +76,18 @@ impl Polling {
     }
 }
 
+/// Windows frees a source's state only when its last completion is taken from the port.
+#[cfg(windows)]
+impl Drop for Polling {
+    fn drop(&mut self) {
+        let Ok(poller) = self.system.get() else { return };
+        for _ in 0..=self.registry.clear(poller) / self.batch.capacity().get() {
+            self.batch.clear();
+            let _ = poller.wait(&mut self.batch, Some(Duration::ZERO));
+        }
+    }
+}
+
 impl Poller for Polling {
     #[inline]
     fn now(&self) -> Instant {
@@ -94,7 +109,7 @@ impl Poller for Polling {
         let mut limit = match timeout {
             _ if self.registry.report_due(events) => Some(Duration::ZERO),
             Timeout::Immediate => Some(Duration::ZERO),
-            Timeout::At(deadline) => Some(deadline - now()),
+            Timeout::At(deadline) => Some((deadline - now()).min(LONGEST_WAIT)),
             Timeout::Never => None,
         };
         // A wake stays queued, so with nothing watched there is nothing to look for.

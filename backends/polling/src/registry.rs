@@ -130,6 +130,16 @@ impl Registry {
         entry.watch.take().inspect(|_| self.watched -= 1)
     }
 
+    /// Removes every source, and returns a bound on how many there have been.
+    #[cfg(windows)]
+    pub(crate) fn clear(&mut self, poller: &Poller) -> usize {
+        let entries = mem::take(&mut self.entries);
+        for (index, _) in entries.iter().enumerate().filter(|(_, entry)| entry.is_registered) {
+            let _ = poller.delete(identify(Source(index as u64)).2);
+        }
+        entries.len()
+    }
+
     /// Reports the watches that need no event, and returns whether there were any.
     pub(crate) fn report_due(&mut self, events: &mut Events<'_>) -> bool {
         let any = !self.due.is_empty();

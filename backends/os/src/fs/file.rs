@@ -27,6 +27,8 @@ pub struct File {
     backing: Backing,
     /// Held by a call that uses the position.
     position_lock: Mutex<()>,
+    /// Held by a read of a pipe or a device, or two could be told of the same byte, and one would block.
+    reader_lock: Mutex<()>,
     partial: PartialMessages,
 }
 
@@ -54,10 +56,12 @@ impl Drop for MachineFile {
 
 impl File {
     fn new(cx: &Cx, backing: Backing) -> Self {
+        let (position_lock, reader_lock) = (Mutex::new(()), Mutex::new(()));
         Self {
             cx: cx.clone(),
             backing,
-            position_lock: Mutex::new(()),
+            position_lock,
+            reader_lock,
             partial: PartialMessages::default(),
         }
     }
@@ -202,17 +206,15 @@ impl File {
         self.call(operation)
     }
 
-    /// Begins a read at the position. A pipe or a device takes no lock: its read may be waiting for
-    /// a write through this same `File`.
+    /// Begins a read at the position. A pipe or a device has a lock for reads alone: one may be waiting
+    /// for a write through this same `File`.
     #[track_caller]
-    fn begin_read(&self) -> Result<Option<MutexGuard<'_, ()>>> {
+    fn begin_read(&self) -> Result<MutexGuard<'_, ()>> {
         self.cx.checkpoint("File::read")?;
-        if self.has_peer() {
-            return Ok(None);
-        }
-        match self.position_lock.try_lock() {
-            Ok(position) => Ok(Some(position)),
-            Err(_) => self.position_lock.lock(&self.cx).map(Some),
+        let lock = if self.has_peer() { &self.reader_lock } else { &self.position_lock };
+        match lock.try_lock() {
+            Ok(guard) => Ok(guard),
+            Err(_) => lock.lock(&self.cx),
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Mutex;
 
 use cokern::net::Direction;
 use cokern::{Error, Result};
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use socket2::{MaybeUninitSlice, SockAddr, SockRef, Socket};
 
 use super::slot::Kind;
+use crate::sync::lock;
 use crate::sys::SEND_FLAGS;
 use crate::sys::readiness::is_ready;
 
@@ -41,7 +43,10 @@ pub(crate) fn accept(fd: BorrowedFd<'_>) -> Result<(OwnedFd, SockAddr)> {
     use ErrorKind::{
         ConnectionAborted, ConnectionReset, HostUnreachable, NetworkDown, NetworkUnreachable,
     };
-    let listener = SockRef::from(&fd);
+    // Windows looks for a connection and then waits for it, so a thread with a duplicate of the listener
+    // could take it in between, and leave this one blocked.
+    static ACCEPTING: Mutex<()> = Mutex::new(());
+    let (listener, _alone) = (SockRef::from(&fd), cfg!(windows).then(|| lock(&ACCEPTING)));
     for _ in 0..MOST_TRIES {
         match listener.accept().map_err(|error| (error.kind(), error)) {
             // macOS gives no address for a connection that was reset while it waited.
@@ -82,6 +87,22 @@ pub(super) fn finish_connecting(fd: BorrowedFd<'_>) -> Result<()> {
         None if has_ended => Ok(()),
         None => Err(Error::WouldBlock),
     }
+}
+
+pub(super) fn shutdown(socket: &Socket, how: Shutdown) -> io::Result<()> {
+    if cfg!(any(linux_calls, windows)) || how == Shutdown::Write {
+        return socket.shutdown(how);
+    }
+    // Once the peer has ended its side, macOS refuses to end reading, and then leaves writing alone too.
+    let was_connected = socket.peer_addr().is_ok();
+    let ignore_if_over = |outcome| match outcome {
+        Err(error) if was_connected && is(&error, Errno::NOTCONN) => Ok(()),
+        outcome => outcome,
+    };
+    if how == Shutdown::Both {
+        ignore_if_over(socket.shutdown(Shutdown::Write))?;
+    }
+    ignore_if_over(socket.shutdown(Shutdown::Read))
 }
 
 #[inline(always)]
@@ -158,6 +179,14 @@ pub(super) fn peek_from(fd: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<(usize,
         on_datagram_socket(fd, |socket| match socket.peek_from(as_uninit(buffer)) {
             // Windows has filled the buffer.
             Err(error) if is(&error, Errno::MSGSIZE) => Ok((buffer.len(), socket.peek_sender()?)),
+            // On Windows the report of a refusal stays at the head of the queue until it is received.
+            Err(error)
+                if cfg!(windows)
+                    && (is(&error, Errno::CONNRESET) || is(&error, Errno::NETRESET)) =>
+            {
+                let _ = socket.recv_from(&mut [MaybeUninit::uninit()]);
+                Err(error)
+            }
             outcome => outcome,
         })?;
     Ok((count, ip_address(sender)?))
@@ -168,8 +197,14 @@ pub(super) fn send_to(
     data: &[u8],
     target: Option<SocketAddr>,
 ) -> Result<usize> {
-    on_datagram_socket(fd, |socket| match target {
-        Some(target) => socket.send_to_with_flags(data, &target.into(), SEND_FLAGS),
-        None => socket.send_with_flags(data, SEND_FLAGS),
+    on_datagram_socket(fd, |socket| {
+        let to_peer = || socket.send_with_flags(data, SEND_FLAGS);
+        let Some(target) = target else { return to_peer() };
+        let is_peer = || socket.peer_addr().is_ok_and(|peer| peer.as_socket() == Some(target));
+        match socket.send_to_with_flags(data, &target.into(), SEND_FLAGS) {
+            // macOS and the BSDs let a connected socket name no target, not even its peer.
+            Err(error) if is(&error, Errno::ISCONN) && is_peer() => to_peer(),
+            outcome => outcome,
+        }
     })
 }

@@ -93,7 +93,7 @@ impl Sockets for WatchedSockets {
             Shutdown::Write => (net::Shutdown::Write, &[Write][..]),
             Shutdown::Both => (net::Shutdown::Both, &[Read, Write][..]),
         };
-        self.at_once(id, |socket| socket.shutdown(how))?;
+        self.at_once(id, |socket| calls::shutdown(socket, how))?;
         let slot = self.get(id)?;
         directions.iter().for_each(|&direction| slot.is_shut[direction as usize].set(true));
         slot.is_drained.set(false);

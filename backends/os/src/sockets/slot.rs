@@ -98,7 +98,13 @@ impl Slot {
 
     #[inline(always)]
     fn may_miss_event(&self, direction: Direction) -> bool {
-        cfg!(unix) && direction == Write && self.kind == Kind::Socket
+        match self.kind {
+            Kind::Tcp => false,
+            Kind::Socket => cfg!(unix) && direction == Write,
+            // Apple's kqueue does not report the end of a FIFO, and another's pipe may be one.
+            #[cfg(unix)]
+            Kind::Pipe => cfg!(target_vendor = "apple") && self.exposed.get(),
+        }
     }
 
     /// Pollers report an urgent byte as readable, though no read returns it. Left there, it would let a
@@ -121,9 +127,12 @@ impl Slot {
                 if found.contains(URGENT) {
                     self.discard_urgent_data();
                 }
-                Ok(!(found - URGENT).is_empty())
+                // Apple's `poll` says "readable" at an urgent byte's place, if it is asked for those too.
+                let asks_again = cfg!(target_vendor = "apple") || found.contains(URGENT);
+                if asks_again { is_ready(fd, Read) } else { Ok(!found.is_empty()) }
             }
-            _ => Ok(is_ready(fd, direction)? || may_miss_event && is_broken_stream(fd)),
+            _ => Ok(is_ready(fd, direction)?
+                || may_miss_event && direction == Write && is_broken_stream(fd)),
         })?;
         if ready {
             // The select's arm may go on to make a blocking call, which must not wait first.

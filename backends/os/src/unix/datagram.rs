@@ -9,7 +9,7 @@ use std::path::Path;
 use cokern::kernel::Wait;
 use cokern::machine::{LocalAddress, LocalKind};
 use cokern::net::{Direction, Socket, SocketId};
-use cokern::{Cx, Result, socket_methods};
+use cokern::{Cx, Error, Result, socket_methods};
 use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix, recvfrom, sendto};
 
 use super::common::{
@@ -43,6 +43,11 @@ fn receive(
         None => Table::of(cx)?.receive(cx, id, wait, |fd| receive_now(fd, buffer)),
     }?;
     Ok((count, from_local(sender)?))
+}
+
+/// Where Linux would block for a receiver's full queue, macOS and the BSDs fail, and have no event for room.
+fn full_as_would_block(sent: Result<usize>) -> Result<usize> {
+    if sent == Err(Error::Os(libc::ENOBUFS)) { Err(Error::WouldBlock) } else { sent }
 }
 
 /// A Unix datagram socket.
@@ -105,7 +110,8 @@ impl UnixDatagram {
     pub fn send_to(&self, data: &[u8], path: impl AsRef<Path>) -> Result<usize> {
         let target = SocketAddrUnix::new(path.as_ref()).map_err(os)?;
         let flags = SendFlags::from_bits_retain(SEND_FLAGS as _);
-        let send = |fd: BorrowedFd<'_>| sendto(fd, data, flags, &target).map_err(os);
+        let send =
+            |fd: BorrowedFd<'_>| full_as_would_block(sendto(fd, data, flags, &target).map_err(os));
         self.0.transfer(
             Direction::Write,
             "UnixDatagram::send_to",
@@ -120,7 +126,9 @@ impl UnixDatagram {
     #[track_caller]
     pub fn send(&self, data: &[u8]) -> Result<usize> {
         self.0.transfer(Direction::Write, "UnixDatagram::send", |sockets, cx, id, wait| {
-            sockets.send_to(cx, id, data, None, wait)
+            with_backoff(cx, wait, || {
+                full_as_would_block(sockets.send_to(cx, id, data, None, wait))
+            })
         })
     }
 
@@ -138,7 +146,7 @@ impl UnixDatagram {
     /// [`send_to`](Self::send_to), since `writable` cannot tell whether another socket has room.
     pub fn try_send(&self, data: &[u8]) -> Result<usize> {
         self.0.try_transfer(Direction::Write, |sockets, cx, id| {
-            sockets.try_send_to(cx, id, data, None)
+            full_as_would_block(sockets.try_send_to(cx, id, data, None))
         })
     }
 

@@ -10,7 +10,7 @@ use cokern::{Cx, Error, Result, socket_methods};
 use rustix::net::SocketAddrUnix;
 use socket2::{Domain, Type};
 
-use super::common::{adopt_own, local_addr, pair, peer_addr, simulated, to_local};
+use super::common::{adopt_own, from_local, local_addr, pair, peer_addr, simulated, to_local};
 use crate::backoff::with_backoff;
 use crate::sys::{open_socket, os};
 use crate::table::Table;
@@ -21,7 +21,9 @@ fn accept(cx: &Cx, id: SocketId, wait: Option<&Wait<'_>>) -> Result<(UnixStream,
         Some(local) => Socket::new(cx, local.accept(cx, id, wait)?).into(),
         None => adopt_own(cx, Table::of(cx)?.accept(cx, id, wait)?)?,
     };
-    stream.peer_addr().map(|peer| (stream, peer))
+    // On macOS and the BSDs this fails once the peer has closed, though its data is still there to read.
+    let peer = stream.peer_addr().or_else(|_| from_local(LocalAddress::Unnamed))?;
+    Ok((stream, peer))
 }
 
 /// A Unix socket that waits for connections.

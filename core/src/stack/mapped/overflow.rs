@@ -29,8 +29,8 @@ pub(super) unsafe fn abort_if_exhausted(pointer: usize, address: Option<usize>) 
     let Some((header, size)) = MappedStack::holding(pointer) else { return };
     // SAFETY: a stack's user is valid while code runs on it.
     let header = unsafe { &*header };
-    // The margin allows for a Windows that wants more guard pages than ours has left room for.
-    if address.is_some_and(|address| header.room_below(address) > sys::LEAST_GUARD_BYTES) {
+    // A real overflow touches only what is below the stack.
+    if address.is_some_and(|address| header.room_below(address) > 0) {
         let event = format_args!("cannot grow its stack: the system's commit limit is reached");
         abort("out of memory", header, event)
     }

@@ -25,8 +25,8 @@ const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 #[track_caller]
 pub(super) fn make_ready(cx: &Cx, file: &File, operation: &mut FileOperation<'_>) -> Result<()> {
     let direction = match operation {
-        FileOperation::Read { offset: None, .. } => Read,
-        FileOperation::Write { buffer, offset: None } => {
+        FileOperation::Read { buffer, offset: None } if !buffer.is_empty() => Read,
+        FileOperation::Write { buffer, offset: None } if !buffer.is_empty() => {
             *buffer = &buffer[..buffer.len().min(libc::PIPE_BUF)];
             Write
         }

@@ -5,17 +5,20 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::windows::fs::FileExt;
-use std::os::windows::io::{AsRawHandle, HandleOrInvalid, HandleOrNull, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, FromRawHandle, HandleOrNull, OwnedHandle};
 use std::sync::Mutex;
 
 use cokern::kernel::Wait;
 use cokern::net::Socket;
 use cokern::{Cx, Result};
+use windows_sys::Wdk::Foundation::OBJECT_ATTRIBUTES;
+use windows_sys::Wdk::Storage::FileSystem::{FILE_SYNCHRONOUS_IO_NONALERT, NtOpenFile};
+use windows_sys::Win32::Foundation::{RtlNtStatusToDosError, UNICODE_STRING};
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_FLAG_BACKUP_SEMANTICS, FILE_GENERIC_WRITE, FILE_SHARE_DELETE, FILE_SHARE_READ,
-    FILE_SHARE_WRITE, FILE_TYPE_DISK, GetFileType, ReOpenFile,
+    FILE_APPEND_DATA, FILE_SHARE_DELETE, FILE_SHARE_READ, FILE_SHARE_WRITE, FILE_TYPE_DISK,
+    GetFileType, SYNCHRONIZE,
 };
-use windows_sys::Win32::System::IO::CancelSynchronousIo;
+use windows_sys::Win32::System::IO::{CancelSynchronousIo, IO_STATUS_BLOCK};
 use windows_sys::Win32::System::Threading::{GetCurrentThreadId, OpenThread, THREAD_TERMINATE};
 
 use super::on_helper;
@@ -62,6 +65,7 @@ impl SystemFile {
     #[track_caller]
     pub(in crate::fs) fn perform(&self, cx: &Cx, operation: FileOperation<'_>) -> Result<usize> {
         match operation {
+            FileOperation::Read { buffer: [], offset: None } if !self.is_stored => Ok(0),
             FileOperation::Read { buffer, offset: None } if !self.is_stored => {
                 self.read_from_peer(cx, buffer)
             }
@@ -130,19 +134,38 @@ fn keeping_position(
 fn sync(file: &File) -> io::Result<()> {
     match file.sync_all() {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
-            let (handle, flags) = (file.as_raw_handle(), FILE_FLAG_BACKUP_SEMANTICS);
-            // SAFETY: the first handle is open, and the second is new, or invalid.
-            let writable = unsafe {
-                HandleOrInvalid::from_raw_handle(ReOpenFile(
-                    handle,
-                    FILE_GENERIC_WRITE,
-                    sharing,
-                    flags,
-                ))
-            };
-            File::from(OwnedHandle::try_from(writable).or(Err(error))?).sync_all()
+            reopen_to_append(file)?.sync_all()
         }
         outcome => outcome,
+    }
+}
+
+/// Opens the empty name relative to `file`, which is that file. `ReOpenFile` refuses a directory.
+fn reopen_to_append(file: &File) -> io::Result<File> {
+    let name = UNICODE_STRING::default();
+    let attributes = OBJECT_ATTRIBUTES {
+        Length: size_of::<OBJECT_ATTRIBUTES>() as u32,
+        RootDirectory: file.as_raw_handle(),
+        ObjectName: &name,
+        ..OBJECT_ATTRIBUTES::default()
+    };
+    let (mut handle, mut block) = (std::ptr::null_mut(), IO_STATUS_BLOCK::default());
+    let (access, sharing) =
+        (FILE_APPEND_DATA | SYNCHRONIZE, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE);
+    // SAFETY: the pointers are to locals, and after a success the handle is new.
+    unsafe {
+        match NtOpenFile(
+            &mut handle,
+            access,
+            &attributes,
+            &mut block,
+            sharing,
+            FILE_SYNCHRONOUS_IO_NONALERT,
+        ) {
+            0.. => Ok(File::from_raw_handle(handle)),
+            status => {
+                Err(io::Error::from_raw_os_error(RtlNtStatusToDosError(status).cast_signed()))
+            }
+        }
     }
 }

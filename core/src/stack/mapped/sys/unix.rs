@@ -69,6 +69,10 @@ pub(crate) unsafe fn discard_places(
 unsafe fn discard(start: *mut u8, length: usize) {
     // SAFETY: as the caller promises. `msync` only finds out whether the range is mapped.
     unsafe {
+        // Apple's kernel keeps the old pages while any part of the same object is mapped. This lets it
+        // drop them, where it would otherwise compress them and swap them out.
+        #[cfg(target_vendor = "apple")]
+        libc::madvise(start.cast(), length, libc::MADV_FREE_REUSABLE);
         let mapped = libc::mmap(start.cast(), length, ACCESS, FLAGS | libc::MAP_FIXED, -1, 0);
         // POSIX lets a failure take the old pages away too. Another mapping could then land there.
         if mapped == libc::MAP_FAILED && libc::msync(start.cast(), length, libc::MS_ASYNC) != 0 {

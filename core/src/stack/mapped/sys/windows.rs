@@ -30,8 +30,9 @@ use crate::base::{Error, Result};
 const PAGE: usize = 4096;
 /// What a stack starts with: its record, and room for the first frames.
 const FIRST_COMMIT_BYTES: usize = 2 * PAGE;
-/// As many as a thread has. Windows relies on more than one when it pushes an exception's records.
-const GUARD_PAGES_BYTES: usize = 3 * PAGE;
+/// As many as Windows itself keeps below a stack with this guarantee. It relies on their being committed
+/// when it reports that the stack cannot grow.
+const GUARD_PAGES_BYTES: usize = GUARANTEED_BYTES + PAGE;
 /// For the handler of an overflow: as much as `std` asks for on each thread.
 const GUARANTEED_BYTES: usize = 5 * PAGE;
 
