@@ -58,13 +58,14 @@ fn signals_neither_shorten_nor_restart_a_wait<P: Poller + 'static>(poller: fn() 
         let action =
             libc::sigaction { sa_sigaction: count as *const () as usize, ..std::mem::zeroed() };
         libc::sigaction(libc::SIGUSR1, &action, ptr::null_mut());
-        libc::pthread_self()
+        // With musl it is a pointer, which cannot be sent.
+        libc::pthread_self() as usize
     };
     // It goes on to the end, so a wait that started afresh at each signal would never finish.
     let signaller = thread::spawn(move || {
         while !DONE.load(Relaxed) {
             // SAFETY: that thread joins this one.
-            unsafe { libc::pthread_kill(target, libc::SIGUSR1) };
+            unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGUSR1) };
             thread::sleep(MOMENT / 2);
         }
     });
