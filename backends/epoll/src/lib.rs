@@ -1,3 +1,5 @@
+// Before the docs, so that their example is left out too.
+#![cfg(target_os = "linux")]
 //! cokern's backend for Linux, on epoll.
 //!
 //! ```
@@ -13,8 +15,6 @@
 //! assert_eq!(&greeting, b"hello");
 //! # Ok::<(), cokern::Failure>(())
 //! ```
-
-#![cfg(target_os = "linux")]
 
 mod poller;
 

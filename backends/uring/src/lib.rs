@@ -1,3 +1,5 @@
+// Before the docs, so that their example is left out too.
+#![cfg(target_os = "linux")]
 //! cokern's backend for Linux 6.1 and later, on io_uring.
 //!
 //! Receiving, sending and file calls are queued, and one system call submits those of
@@ -10,8 +12,6 @@
 //! assert_eq!(slept, Ok(()));
 //! # Ok::<(), cokern::Failure>(())
 //! ```
-
-#![cfg(target_os = "linux")]
 
 mod engine;
 mod key;
