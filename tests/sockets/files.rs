@@ -158,6 +158,11 @@ fn a_fifo_that_nobody_opens_can_be_given_up(cx: &Cx) {
         Err(Error::TimedOut)
     );
     assert_eq!(cx.timeout(MOMENT, || cokern_os::fs::read(cx, &unwritten.0)), Err(Error::TimedOut));
+    // These expire at each step of the open in turn.
+    for micros in (0..2_000).step_by(20) {
+        let open = || File::open(cx, &unwritten.0).map(drop);
+        assert_eq!(cx.timeout(Duration::from_micros(micros), open), Err(Error::TimedOut));
+    }
     // Nothing is left of either to pair with the next peer, whichever end comes first.
     for (path, delays, text) in [
         (&unread, [MOMENT, Duration::ZERO], "through"),

@@ -52,8 +52,10 @@ impl SystemFile {
 /// Opens a FIFO or a device, which may wait for a peer.
 #[track_caller]
 fn open_special(cx: &Cx, path: &Path, options: &fs::OpenOptions) -> Result<fs::File> {
+    // A failure here, such as a timeout, must not lead to the blocking call below, which a FIFO would
+    // pair with its next peer.
     #[cfg(unix)]
-    if super::metadata(cx, path).is_ok_and(|about| about.as_std().is_some_and(fifo::is_fifo)) {
+    if super::metadata(cx, path)?.as_std().is_some_and(fifo::is_fifo) {
         return fifo::open(cx, path, options);
     }
     let (path, options) = (path.to_owned(), options.clone());
