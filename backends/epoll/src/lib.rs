@@ -1,6 +1,6 @@
-// Before the docs, so that their example is left out too.
-#![cfg(target_os = "linux")]
 //! cokern's backend for Linux, on epoll.
+// Before the rest of the docs, so that their example is left out too.
+#![cfg(target_os = "linux")]
 //!
 //! ```
 //! use cokern::net::{TcpListener, TcpStream};

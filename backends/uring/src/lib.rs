@@ -1,6 +1,6 @@
-// Before the docs, so that their example is left out too.
-#![cfg(target_os = "linux")]
 //! cokern's backend for Linux 6.1 and later, on io_uring.
+// Before the rest of the docs, so that their example is left out too.
+#![cfg(target_os = "linux")]
 //!
 //! Receiving, sending and file calls are queued, and one system call submits those of
 //! all tasks. Code that runs on `cokern-epoll` runs here unchanged.
