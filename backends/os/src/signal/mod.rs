@@ -6,6 +6,7 @@ mod kind;
 mod relay;
 #[cfg(unix)]
 mod semaphore;
+mod subscribers;
 
 use std::collections::BTreeSet;
 use std::fmt;

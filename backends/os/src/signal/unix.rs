@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cokern::{Error, Result};
 
+use super::subscribers::{Deliver, Subscribers};
 use super::{SignalKind, semaphore};
 use crate::sync::lock;
 use crate::sys::PerProcess;
@@ -23,18 +24,14 @@ use crate::{sys, threads};
 #[derive(Debug)]
 pub(super) struct Subscription(u64);
 
-/// Hears of every signal that is caught, on the forwarding thread.
-type Deliver = Box<dyn Fn(SignalKind) + Send>;
-
 struct Registry {
-    subscribers: BTreeMap<u64, (BTreeSet<SignalKind>, Deliver)>,
-    last_id: u64,
+    subscribers: Subscribers,
     /// For each kind that is caught, how it was handled before, and how many subscribers want it.
     caught: BTreeMap<SignalKind, (libc::sigaction, usize)>,
 }
 
 static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { subscribers: BTreeMap::new(), last_id: 0, caught: BTreeMap::new() });
+    Mutex::new(Registry { subscribers: Subscribers::new(), caught: BTreeMap::new() });
 /// By number. No architecture has a higher one than 128.
 static PENDING: [AtomicBool; 129] = [const { AtomicBool::new(false) }; _];
 /// Set once this process has its semaphore and its forwarding thread.
@@ -57,18 +54,15 @@ impl Subscription {
                 return Err(error);
             }
         }
-        registry.last_id += 1;
-        let id = registry.last_id;
-        registry.subscribers.insert(id, (kinds, deliver));
-        Ok(Self(id))
+        Ok(Self(registry.subscribers.add(kinds, deliver)))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut registry = lock(&REGISTRY);
-        if let Some((kinds, _)) = registry.subscribers.remove(&self.0) {
-            kinds.into_iter().for_each(|kind| registry.release(kind));
+        for kind in registry.subscribers.remove(self.0) {
+            registry.release(kind);
         }
     }
 }
@@ -128,8 +122,7 @@ fn forward_signals() {
         unsafe { semaphore::wait() };
         for (number, pending) in (0..).zip(&PENDING) {
             if pending.swap(false, Ordering::AcqRel) {
-                let kind = SignalKind::from_raw(number);
-                lock(&REGISTRY).subscribers.values().for_each(|(_, deliver)| deliver(kind));
+                lock(&REGISTRY).subscribers.deliver(SignalKind::from_raw(number));
             }
         }
     }
