@@ -46,6 +46,7 @@ mod descriptor;
 mod drain;
 mod methods;
 mod options;
+mod partial;
 mod readiness;
 mod socket;
 mod stream;
@@ -55,6 +56,8 @@ mod udp;
 pub use address::{Addresses, ToSocketAddrs, lookup_host};
 pub use backend::{SocketId, Sockets};
 pub use options::{BindOptions, Multicast, Shutdown, SocketOption};
+#[doc(hidden)]
+pub use partial::PartialMessages;
 pub use readiness::Readiness;
 pub(crate) use readiness::WakeOrigin;
 pub use socket::{Direction, Socket};

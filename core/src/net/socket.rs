@@ -6,7 +6,7 @@ use core::hint::cold_path;
 use core::num::NonZeroU64;
 use core::time::Duration;
 
-use super::stream::PartialMessages;
+use super::partial::PartialMessages;
 use super::{Readiness, SocketId, Sockets};
 use crate::base::{Error, Instant, Result};
 use crate::kernel::{Alerts, Cx, Wait, WaitQueue};

@@ -1,93 +1,12 @@
-//! The calls of a byte stream, and keeping it in step when one is given up halfway.
+//! The calls of a byte stream.
 
-#[cfg(feature = "alloc")]
-use alloc::{boxed::Box, collections::VecDeque};
-use core::cell::Cell;
 use core::hint::cold_path;
 
 use super::Direction::{self, Read, Write};
 use super::Socket;
+use super::partial::is_giving_up;
 use crate::base::{Error, Instant, LARGE_FRAME, Result, probe_stack};
 use crate::kernel::Wait;
-
-/// The state of a `read_exact` or a `write_all` that was given up halfway.
-#[derive(Default)]
-pub(super) struct PartialMessages {
-    /// By direction: the last message stopped halfway.
-    cut: [Cell<bool>; 2],
-    /// The start of that message, unless there was no memory for it. Boxed, as it is rare.
-    #[cfg(feature = "alloc")]
-    #[allow(clippy::box_collection)]
-    unread: Cell<Option<Box<VecDeque<u8>>>>,
-}
-
-/// Whether the caller has abandoned a call while the stream is still usable. After other errors,
-/// later calls fail anyway.
-fn is_giving_up(error: Error) -> bool {
-    matches!(error, Error::Cancelled | Error::TimedOut | Error::Panicking)
-}
-
-impl PartialMessages {
-    #[inline(always)]
-    fn is_cut(&self, direction: Direction) -> bool {
-        self.cut[direction as usize].get()
-    }
-
-    /// How many bytes it keeps for the next read.
-    #[inline(always)]
-    fn kept(&self) -> Result<usize> {
-        if !self.is_cut(Read) {
-            return Ok(0);
-        }
-        cold_path();
-        #[cfg(feature = "alloc")]
-        if let Some(unread) = self.unread.take() {
-            let count = unread.len();
-            self.unread.set(Some(unread));
-            return Ok(count);
-        }
-        Err(Error::CutShort)
-    }
-
-    /// Adds what a `read_exact` had `taken` when it failed with `error`.
-    #[cold]
-    fn keep(&self, taken: &[u8], error: Error) {
-        // After any other error the message is lost, as in `std`, and so is its start.
-        let cut = is_giving_up(error) && (self.is_cut(Read) || !taken.is_empty());
-        self.cut[Read as usize].set(cut);
-        #[cfg(feature = "alloc")]
-        if let Some(mut unread) =
-            self.unread.take().filter(|_| cut).or_else(|| cut.then(Box::default))
-            && unread.try_reserve(taken.len()).is_ok()
-        {
-            unread.extend(taken);
-            self.unread.set(Some(unread));
-        }
-    }
-
-    /// Copies what it keeps into `buffer`, and forgets it if it is `taken`.
-    #[cold]
-    fn reread(&self, _buffer: &mut [u8], _taken: bool) -> Result<usize> {
-        #[cfg(feature = "alloc")]
-        if let Some(mut unread) = self.unread.take() {
-            let count = _buffer.iter_mut().zip(unread.iter()).map(|(to, from)| *to = *from).count();
-            unread.drain(..if _taken { count } else { 0 });
-            self.cut[Read as usize].set(!unread.is_empty());
-            self.unread.set(Some(unread).filter(|unread| !unread.is_empty()));
-            return Ok(count);
-        }
-        Err(Error::CutShort)
-    }
-
-    #[inline(always)]
-    fn check_write(&self) -> Result<()> {
-        if self.is_cut(Write) {
-            cold_path();
-            return Err(Error::CutShort);
-        }
-        Ok(())
-    }
-}
 
 /// The calls of a byte stream, for the types that wrap one.
 #[doc(hidden)]
@@ -159,15 +78,12 @@ impl Socket {
     #[track_caller]
     fn fill(&self, operation: &'static str, buffer: &mut [u8]) -> Result<()> {
         self.transfer(Read, operation, |sockets, cx, id, wait| {
-            // Kept bytes are copied only once the rest has come, so a retry costs only what is new.
-            let (start, rest) = buffer.split_at_mut(self.partial.kept()?.min(buffer.len()));
-            let (mut done, total) = (0, rest.len());
-            let recv = |done, wait: &Wait<'_>| sockets.recv(cx, id, &mut rest[done..], wait);
-            self.in_parts(Read, wait, &mut done, total, recv).inspect_err(|&error| {
-                self.partial.keep(&rest[..done], error);
-                self.wake_selects(Read);
-            })?;
-            if start.is_empty() { Ok(()) } else { self.partial.reread(start, true).map(drop) }
+            self.partial.read_exact(buffer, |rest, done| {
+                let total = rest.len();
+                let recv = |done, wait: &Wait<'_>| sockets.recv(cx, id, &mut rest[done..], wait);
+                self.in_parts(Read, wait, done, total, recv)
+                    .inspect_err(|_| self.wake_selects(Read))
+            })
         })
     }
 
@@ -250,8 +166,7 @@ impl Socket {
     /// Notes that a write has failed with `error`, and whether it had `begun` its message.
     #[cold]
     fn note_failed_write(&self, begun: bool, error: Error) {
-        if begun && is_giving_up(error) {
-            self.partial.cut[Write as usize].set(true);
+        if self.partial.note_failed_write(begun, error) {
             self.wake_selects(Write);
         }
     }

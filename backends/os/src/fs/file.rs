@@ -6,11 +6,10 @@ use std::{fmt, fs};
 
 use cokern::kernel::Wait;
 use cokern::machine::{FileId, Files};
-use cokern::net::{Direction, Socket};
+use cokern::net::{Direction, PartialMessages, Socket};
 use cokern::sync::{Mutex, MutexGuard};
 use cokern::{Cx, Error, Result, report};
 
-use super::partial::PartialMessages;
 use super::system::SystemFile;
 use super::{AnyOpenOptions, Metadata, OpenOptions};
 use crate::blocking::{Purpose, run_scoped, run_to_end};
@@ -29,6 +28,7 @@ pub struct File {
     position_lock: Mutex<()>,
     /// Held by a read of a pipe or a device, or two could be told of the same byte, and one would block.
     reader_lock: Mutex<()>,
+    /// For a pipe or a device without a [`stream`](Self::stream), which keeps its own.
     partial: PartialMessages,
 }
 
@@ -121,7 +121,7 @@ impl File {
     /// If it is on a simulated disk.
     #[track_caller]
     pub fn into_std(self) -> fs::File {
-        if self.partial.has_kept()
+        if self.partial.is_cut(Direction::Read)
             || self.stream().is_some_and(|stream| stream.is_cut(Direction::Read))
         {
             report(format_args!("`File::into_std` drops what an unfinished `read_exact` had read"));
@@ -222,19 +222,18 @@ impl File {
     #[track_caller]
     fn begin_write(&self, operation: &'static str, bytes: usize) -> Result<MutexGuard<'_, ()>> {
         self.begin_change(operation, bytes)?;
-        // The write that holds the lock may be waiting for a peer that never comes.
-        if self.has_peer() && self.position_lock.try_lock().is_err() {
-            let locked = self.position_lock.lock(&self.cx)?;
-            return self.partial.check_write().map(|()| locked);
-        }
-        let locked = self
-            .position_lock
-            .try_lock()
-            .or_else(|_| self.cx.shield(|| self.position_lock.lock(&self.cx)));
-        // Report it too: the caller is probably a `BufWriter`'s destructor, which discards errors.
-        let locked = locked.inspect_err(|error| {
-            report(format_args!("{operation} of {bytes} bytes could not wait its turn: {error}"));
-        })?;
+        let (cx, lock) = (&self.cx, &self.position_lock);
+        let locked = match lock.try_lock() {
+            Ok(locked) => locked,
+            // The write that holds the lock may be waiting for a peer that never comes.
+            Err(_) if self.has_peer() => lock.lock(cx)?,
+            // Report it too: the caller is probably a `BufWriter`'s destructor, which discards errors.
+            Err(_) => cx.shield(|| lock.lock(cx)).inspect_err(|error| {
+                report(format_args!(
+                    "{operation} of {bytes} bytes could not wait its turn: {error}"
+                ));
+            })?,
+        };
         self.partial.check_write().map(|()| locked)
     }
 
@@ -262,18 +261,19 @@ impl File {
         }
     }
 
-    /// Calls `part` with the number of bytes done so far, until that is `total`. Only the first
-    /// call can be cancelled, so that the position is never left inside a record.
+    /// Calls `part` with the bytes `done` so far, and adds its own, until that is `total`. On a stored file
+    /// only the first call can be cancelled, so that the position is never left inside a record.
     fn in_parts(
         &self,
+        done: &mut usize,
         total: usize,
         short: Error,
         mut part: impl FnMut(usize) -> Result<usize>,
     ) -> Result<()> {
-        let mut done = 0;
-        while done < total {
-            let count = if done == 0 { part(0) } else { self.cx.shield(|| part(done)) }?;
-            done += Some(count).filter(|&count| count > 0).ok_or(short)?;
+        while *done < total {
+            let is_shielded = *done > 0 && !self.has_peer();
+            let count = if is_shielded { self.cx.shield(|| part(*done)) } else { part(*done) }?;
+            *done += Some(count).filter(|&count| count > 0).ok_or(short)?;
         }
         Ok(())
     }
@@ -286,8 +286,8 @@ impl Read for &File {
             return Ok(stream.read("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
-        if self.partial.has_kept() {
-            return Ok(self.partial.take_kept(buffer));
+        if self.partial.is_cut(Direction::Read) {
+            return Ok(self.partial.reread(buffer, true)?);
         }
         Ok(self.call(FileOperation::Read { buffer, offset: None })?)
     }
@@ -298,13 +298,16 @@ impl Read for &File {
             return Ok(stream.read_exact("File::read", buffer)?);
         }
         let _position = self.begin_read()?;
-        if self.has_peer() {
-            let read = |buffer: &mut [u8]| self.call(FileOperation::Read { buffer, offset: None });
-            return Ok(self.partial.read_exact(buffer, read)?);
-        }
-        Ok(self.in_parts(buffer.len(), Error::UnexpectedEof, |done| {
-            self.call(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
-        })?)
+        let fill = |buffer: &mut [u8], done: &mut usize| {
+            self.in_parts(done, buffer.len(), Error::UnexpectedEof, |done| {
+                self.call(FileOperation::Read { buffer: &mut buffer[done..], offset: None })
+            })
+        };
+        Ok(if self.has_peer() {
+            self.partial.read_exact(buffer, fill)
+        } else {
+            fill(buffer, &mut 0)
+        }?)
     }
 }
 
@@ -324,12 +327,12 @@ impl Write for &File {
             return Ok(stream.write_all("File::write", buffer)?);
         }
         let _position = self.begin_write("File::write", buffer.len())?;
-        if self.has_peer() {
-            let write = |buffer: &[u8]| self.call(FileOperation::Write { buffer, offset: None });
-            return Ok(self.partial.write_all(buffer, write)?);
-        }
-        Ok(self.in_parts(buffer.len(), Error::Other, |done| {
+        let mut done = 0;
+        let written = self.in_parts(&mut done, buffer.len(), Error::Other, |done| {
             self.call(FileOperation::Write { buffer: &buffer[done..], offset: None })
+        });
+        Ok(written.inspect_err(|&error| {
+            self.partial.note_failed_write(done > 0 && self.has_peer(), error);
         })?)
     }
 

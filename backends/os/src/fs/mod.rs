@@ -33,7 +33,6 @@ mod directory;
 mod file;
 mod metadata;
 mod options;
-mod partial;
 mod path;
 mod system;
 

@@ -129,8 +129,9 @@ impl sealed::Sealed for OpenOptions {
 
     fn for_machine(&self) -> Result<OpenFlags> {
         let mut flags = self.flags;
-        let unknown = IGNORED.iter().fold(self.custom_flags & !SYNCING, |rest, flag| rest & !flag);
-        flags.syncs_writes = (self.custom_flags & SYNCING).count_ones() > 0;
+        let others = self.custom_flags & !SYNCING;
+        flags.syncs_writes = others != self.custom_flags;
+        let unknown = IGNORED.iter().fold(others, |rest, flag| rest & !flag);
         if unknown == 0 { Ok(flags) } else { Err(Error::Unsupported) }
     }
 }
