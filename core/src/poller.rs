@@ -56,7 +56,7 @@ pub trait Poller {
 
     /// Reports the watches that are due. If there is none, first waits until one is, until the
     /// [`waker`](Poller::waker) is woken, or until `timeout`. Returning early is harmless, and is
-    /// required after running code that may have made a task ready, such as a host's callbacks.
+    /// required after running code that may have made a task ready, such as an embedder's callbacks.
     ///
     /// # Errors
     /// The error ends the kernel's `step` or `run`; its tasks stay as they are.
@@ -68,7 +68,7 @@ pub trait Poller {
     /// is dropped.
     fn waker(&self) -> Waker;
 
-    /// Called when [`Kernel::step`](crate::Kernel::step) returns control to the host, which should
+    /// Called when [`Kernel::step`](crate::Kernel::step) returns control to the embedder, which should
     /// step again by `next`. A poller that queues work submits it here.
     ///
     /// # Errors

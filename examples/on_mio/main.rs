@@ -1,4 +1,4 @@
-//! A host with a `mio` loop of its own gives its tasks TCP, without writing any socket code.
+//! A program with a `mio` loop of its own gives its tasks TCP, without writing any socket code.
 
 #[cfg(unix)]
 mod poller;

@@ -147,7 +147,7 @@ typedef struct cokern_poller {
    */
   int (*poll)(void *context, uint64_t deadline, struct cokern_events *events);
   /**
-   * Ends the wait of `poll`, now or the next time, or asks the host for a step. It may be called
+   * Ends the wait of `poll`, now or the next time, or asks the embedder for a step. It may be called
    * from any thread or signal handler until the kernel has been freed.
    */
   void (*wake)(void *context);

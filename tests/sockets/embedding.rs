@@ -54,7 +54,7 @@ suite! {
     native the_descriptor_shows_timers_yields_and_files(poller),
     native the_descriptor_shows_sockets_and_wakes_from_threads(poller),
     native a_timer_that_is_no_longer_needed_does_not_show(poller),
-    native the_host_can_close_a_socket_between_steps(poller),
+    native the_embedder_can_close_a_socket_between_steps(poller),
     linux a_socket_blocks_only_in_a_task_and_outlives_its_kernel(poller),
 }
 
@@ -66,7 +66,7 @@ fn the_descriptor_shows_timers_yields_and_files<P: LinuxPoller>(poller: fn() -> 
         wait_fd(cx, std::fs::File::open("/dev/null")?, Interest::READABLE)?;
         cx.sleep(MOMENT / 20)
     });
-    // The first step comes before the host has asked for the descriptor.
+    // The first step comes before the embedder has asked for the descriptor.
     kernel.step(Budget::default()).unwrap();
     assert_eq!(finish(&mut kernel, task.unwrap()), Ok(()));
     settle(&mut kernel);
@@ -102,7 +102,7 @@ fn a_timer_that_is_no_longer_needed_does_not_show<P: LinuxPoller>(poller: fn() -
     }
 }
 
-fn the_host_can_close_a_socket_between_steps<P: LinuxPoller>(poller: fn() -> P) {
+fn the_embedder_can_close_a_socket_between_steps<P: LinuxPoller>(poller: fn() -> P) {
     let mut kernel = Kernel::new(poller());
     let (near, _far) = connected(&mut kernel);
     let near = Rc::new(near);

@@ -33,9 +33,9 @@ impl<P: Poller + std::os::fd::AsFd + 'static> LinuxPoller for P {}
 ///
 /// A function is a task, unless it is written `name(poller)`. It is then given the way to make a poller.
 macro_rules! suite {
-    ($($kind:ident $name:ident $(($host:ident))?,)*) => {$(
+    ($($kind:ident $name:ident $(($poller:ident))?,)*) => {$(
         mod $name {
-            suite!(@$kind $name $($host)?);
+            suite!(@$kind $name $($poller)?);
         }
     )*};
     (@portable $name:ident) => {

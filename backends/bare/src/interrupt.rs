@@ -17,7 +17,7 @@ pub const fn source(number: u16) -> Source {
 /// Makes the interrupt's source ready. Safe to call from any handler.
 ///
 /// # Panics
-/// If `number` is not below [`COUNT`]. On a host, unless the caller is in a simulation that has a
+/// If `number` is not below [`COUNT`]. On a hosted target, unless the caller is in a simulation that has a
 /// `simulation::Chip`.
 #[inline]
 #[cfg_attr(not(target_os = "none"), track_caller)]
@@ -26,7 +26,7 @@ pub fn fire(number: u16) {
     cfg_select! {
         target_os = "none" => crate::fired::set(source(number)),
         feature = "simulation" => crate::simulation::fire(source(number)),
-        _ => panic!("on a host, interrupts need cokern-bare's feature `simulation`"),
+        _ => panic!("on a hosted target, interrupts need cokern-bare's feature `simulation`"),
     }
 }
 

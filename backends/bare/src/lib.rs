@@ -7,11 +7,11 @@
 //! The program supplies start-up code and a `critical-section` implementation, and runs privileged:
 //! on RISC-V, in machine mode.
 //!
-//! On a host there is no poller, timer or guard. The rest builds there, and with the feature
+//! On a hosted target there is no poller, timer or guard. The rest builds there, and with the feature
 //! `simulation` it runs in cokern's simulator, where a test plays the interrupts.
 #![doc = include_str!("example.md")]
 #![no_std]
-// On a host, some of the links above do not resolve.
+// On a hosted target, some of the links above do not resolve.
 #![cfg_attr(not(target_os = "none"), allow(rustdoc::broken_intra_doc_links))]
 
 #[cfg(not(target_os = "none"))]

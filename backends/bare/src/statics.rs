@@ -2,7 +2,7 @@
 
 /// Declares statics that start afresh in each simulated run, as they would at a reset.
 ///
-/// On firmware they are plain statics. On a host each is an `Afresh`, which dereferences to the value
+/// On firmware they are plain statics. On a hosted target each is an `Afresh`, which dereferences to the value
 /// of the current run. A [`Queue`](crate::Queue) or a [`Signal`](cokern::Signal) does not need this.
 ///
 /// ```
@@ -28,7 +28,7 @@ macro_rules! statics {
     )*};
 }
 
-/// What [`statics!`] declares on a host. A reference to a static may be kept for ever, so the value
+/// What [`statics!`] declares on a hosted target. A reference to a static may be kept for ever, so the value
 /// of each run that uses it is leaked.
 #[cfg(not(target_os = "none"))]
 #[derive(Debug)]

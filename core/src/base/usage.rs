@@ -24,7 +24,7 @@ flags! {
     SOURCES,
     /// A timeout: 136.
     TIMEOUTS,
-    /// A host that steps a kernel: 168.
+    /// An embedder that steps a kernel: 168.
     STEPS,
     /// A wait for a task to end: 92.
     JOINS,

@@ -8,7 +8,7 @@
 //   queues/    plain data structures that order tasks
 //   sched/     the scheduler: parking, waking, cancelling, the loop
 //   blocking/  what a task calls: `Cx`, and the things to wait on
-//   host/      what the kernel's owner calls: `Kernel`
+//   embedder/  what the embedder calls: `Kernel`
 //
 // # A task's states
 //
@@ -33,8 +33,8 @@
 //
 // # Glossary
 //
-//   host           the code that owns a `Kernel`, and calls `run` or `step`
-//   loop           the code that polls and picks tasks; it runs on the host's stack
+//   embedder       the code that owns a `Kernel`, and calls `run` or `step`
+//   loop           the code that polls and picks tasks; it runs on the embedder's stack
 //   control block  a task's record, `Task`; a `Block` is an unused one
 //   area           where a task's name, closure and result lie
 //   bind           give a task its stack; mostly *late*, when it first runs
@@ -51,7 +51,7 @@
 //   source         something that the poller watches, such as a descriptor
 //   external       of a wait: a thread or an interrupt can end it, so it is never a deadlock
 //   inbox          the lock-free list through which wakers reach the loop
-//   alert          use the poller's waker, to tell a host that waits between steps of a ready task
+//   alert          use the poller's waker, to tell an embedder that waits between steps of a ready task
 //   user code      any code that is not cokern's: closures, destructors, pollers, wakers, listeners
 //
 // # Invariants
@@ -84,7 +84,7 @@
 
 mod block;
 mod blocking;
-mod host;
+mod embedder;
 mod queues;
 mod sched;
 
@@ -100,10 +100,10 @@ pub(crate) use blocking::{Region, Slot, SlotQueue};
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use blocking::{SingleWaiter, WaitArray};
-pub use host::{Dump, Kernel, KernelBuilder, KernelStorage};
+pub use embedder::{Dump, Kernel, KernelBuilder, KernelStorage};
 #[cfg(feature = "std")]
 #[doc(hidden)]
-pub use host::{Probe, Sample};
+pub use embedder::{Probe, Sample};
 #[doc(hidden)]
 pub use queues::Ranked;
 pub use queues::{Call, Policy};

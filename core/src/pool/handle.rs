@@ -92,7 +92,7 @@ impl<T> JobHandle<T> {
     pub fn cancel(&self) {
         if let Some(worker) = self.record.worker.get() {
             self.pool.worker_set.cancel(worker);
-            self.pool.cx.scheduler().alert_host();
+            self.pool.cx.scheduler().alert_embedder();
         } else if self.record.stage.get() == Stage::Queued {
             self.record.stage.set(Stage::Revoked);
         }

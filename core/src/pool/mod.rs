@@ -95,7 +95,7 @@ impl Pool {
     pub fn cancel_all(&self) {
         self.0.queue.revoke();
         self.0.worker_set.cancel_busy();
-        self.0.cx.scheduler().alert_host();
+        self.0.cx.scheduler().alert_embedder();
     }
 
     /// Makes submits fail with [`Error::Closed`], also those that wait. Jobs that have been let in

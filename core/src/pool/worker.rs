@@ -18,7 +18,7 @@ impl State {
         alerts: &mut Alerts,
     ) -> Result<()> {
         while pool.workers.get() < count {
-            // Puts off the spawn's alert until the job is queued. Otherwise the host could run the
+            // Puts off the spawn's alert until the job is queued. Otherwise the embedder could run the
             // new worker first, which would find no job and exit.
             alerts.add(pool.cx.scheduler());
             let (mut task, own) = (pool.cx.task().name(pool.settings.name), pool.clone());
@@ -112,7 +112,7 @@ impl State {
     #[cfg(feature = "libc")]
     #[cold]
     fn call_cancelled(&self, cx: &Cx, worker: &Worker, job: &Record) {
-        // The host needs no alert, since the worker is running.
+        // The embedder needs no alert, since the worker is running.
         self.worker_set.cancel(worker.id());
         job.payload.call(cx, &job.has_handle);
     }

@@ -79,12 +79,12 @@ impl WorkerSet {
         Ok(!self.0.borrow().find(&unsafe { cx.own_task() }?.root()).is_null())
     }
 
-    /// The caller has to alert the host.
+    /// The caller has to alert the embedder.
     pub(super) fn cancel(&self, worker: TaskId) {
         self.0.borrow().find(&worker).get().inspect(|worker| worker.task.cancel_quietly());
     }
 
-    /// Cancels the workers that have a job. The caller must alert the host.
+    /// Cancels the workers that have a job. The caller must alert the embedder.
     pub(super) fn cancel_busy(&self) {
         let workers = self.0.borrow();
         workers.iter().filter(|one| one.busy.get()).for_each(|one| one.task.cancel_quietly());

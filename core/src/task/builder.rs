@@ -107,7 +107,7 @@ impl<'a> TaskBuilder<'a> {
                 }
             };
             let handle = JoinHandle::new(cx.clone(), task);
-            cx.scheduler().alert_host();
+            cx.scheduler().alert_embedder();
             Ok(handle)
         }
     }

@@ -161,7 +161,7 @@ impl<T> JoinHandle<T> {
     /// of its scoped children. It is not stopped: even one that has not started still runs.
     pub fn cancel(&self) {
         self.task.cancel_quietly();
-        self.cx.scheduler().alert_host();
+        self.cx.scheduler().alert_embedder();
     }
 
     /// Whether the task has ended.
@@ -264,7 +264,7 @@ impl<P> Kernel<P> {
         if !task.belongs_to(self.cx()) {
             return Err(Error::WrongContext.into());
         }
-        // A host that only collects a result between steps is still waiting for its poller.
+        // An embedder that only collects a result between steps is still waiting for its poller.
         if !task.is_finished() {
             // Marks it as being joined, so that its pages are not discarded.
             // SAFETY: the handle is consumed.

@@ -56,7 +56,7 @@ fn a_result_or_payload_whose_destructor_panics_is_contained() {
 }
 
 #[test]
-fn no_task_runs_while_the_host_unwinds_until_the_kernel_is_dropped() {
+fn no_task_runs_while_the_embedder_unwinds_until_the_kernel_is_dropped() {
     let log = Log::new();
     let inner = log.clone();
     let unwound = catch_unwind(AssertUnwindSafe(|| {
@@ -68,7 +68,7 @@ fn no_task_runs_while_the_host_unwinds_until_the_kernel_is_dropped() {
         };
         kernel.spawn(tidy).unwrap().detach();
         let _guard = on_drop(|| log.push(kernel.step(Budget::default()).map(drop)));
-        panic!("host");
+        panic!("embedder");
     }));
     assert!(unwound.is_err());
     let cancelled = Err(Error::Cancelled);
@@ -84,8 +84,8 @@ fn a_listeners_panic_loses_no_task() {
         };
         let mut kernel = Kernel::builder(Mock::new()).listener(std::rc::Rc::new(listener)).build();
         let task = kernel.spawn(|_| 7).unwrap();
-        let reached_host = catch_unwind(AssertUnwindSafe(|| kernel.run())).is_err();
-        assert_eq!(reached_host, fails_at != State::Complete);
+        let reached_embedder = catch_unwind(AssertUnwindSafe(|| kernel.run())).is_err();
+        assert_eq!(reached_embedder, fails_at != State::Complete);
         assert_eq!(kernel.join(task).unwrap(), 7);
     }
 }

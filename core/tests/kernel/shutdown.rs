@@ -156,7 +156,7 @@ fn the_search_for_deadlocks_does_not_move_a_virtual_clock() {
 }
 
 #[test]
-fn a_host_is_told_to_step_again_for_the_search_for_deadlocks() {
+fn an_embedder_is_told_to_step_again_for_the_search_for_deadlocks() {
     let mut kernel = Kernel::new(Stopped(0));
     let twice = |cx: &Cx| {
         let lock = cokern::sync::Mutex::new(());

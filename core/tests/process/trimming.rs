@@ -47,13 +47,13 @@ pub(crate) fn real_time_kernel() -> Kernel<impl Poller> {
 }
 
 /// Steps only when the kernel asks for that.
-struct Host {
+struct Embedder {
     kernel: Kernel<Clock>,
     clock: Rc<Cell<Instant>>,
     start: usize,
 }
 
-impl Host {
+impl Embedder {
     fn with_tasks(configure: fn(TaskBuilder<'_>) -> TaskBuilder<'_>, body: fn(&Cx)) -> Self {
         let (clock, start) = (Rc::new(Cell::new(Instant::ZERO)), resident_bytes());
         let kernel = Kernel::builder(Clock(clock.clone())).stack_size(256 << 10).build();
@@ -104,29 +104,30 @@ fn dig_and_sleep(cx: &Cx) {
 #[test]
 fn a_long_parked_task_gives_back_its_deep_pages_each_time_and_then_needs_no_timer() {
     passes_in_child(|| {
-        let mut host = Host::with_tasks(|task| task, |cx| (0..2).for_each(|_| dig_and_sleep(cx)));
+        let mut embedder =
+            Embedder::with_tasks(|task| task, |cx| (0..2).for_each(|_| dig_and_sleep(cx)));
         for hours in [1, 2] {
-            assert_eq!(host.keeps_pages(), !TRIMS);
-            let next = host.step_for(Duration::ZERO).unwrap();
+            assert_eq!(embedder.keeps_pages(), !TRIMS);
+            let next = embedder.step_for(Duration::ZERO).unwrap();
             assert_eq!(next, Instant::ZERO + hours * HOUR);
-            host.clock.set(next);
+            embedder.clock.set(next);
         }
-        host.finish();
+        embedder.finish();
     });
 }
 
 #[test]
 fn a_task_that_wakes_often_keeps_its_pages() {
     passes_in_child(|| {
-        let mut host = Host::with_tasks(
+        let mut embedder = Embedder::with_tasks(
             |task| task,
             |cx| {
                 touch_100_kib();
                 (0..10).for_each(|_| cx.sleep(Duration::from_secs(3)).unwrap());
             },
         );
-        assert!(host.keeps_pages());
-        host.finish();
+        assert!(embedder.keeps_pages());
+        embedder.finish();
     });
 }
 
@@ -143,9 +144,9 @@ fn the_segment_or_coroutine_that_a_task_is_parked_on_is_trimmed() {
             cx.resume(&mut coroutine, ()).unwrap();
         };
         for body in [on_segment, in_coroutine] {
-            let mut host = Host::with_tasks(|task| task, body);
-            assert_eq!(host.keeps_pages(), !TRIMS);
-            host.finish();
+            let mut embedder = Embedder::with_tasks(|task| task, body);
+            assert_eq!(embedder.keeps_pages(), !TRIMS);
+            embedder.finish();
         }
     });
 }
@@ -153,16 +154,17 @@ fn the_segment_or_coroutine_that_a_task_is_parked_on_is_trimmed() {
 #[test]
 fn painted_stacks_and_those_of_c_stay_whole() {
     passes_in_child(|| {
-        let mut painted = Host::with_tasks(|task| task.measure_stack(), dig_and_sleep);
+        let mut painted = Embedder::with_tasks(|task| task.measure_stack(), dig_and_sleep);
         assert!(painted.keeps_pages());
         let marks = painted.kernel.cx().tasks().map(|task| task.stack_high_water_mark.unwrap());
         assert!(marks.max().unwrap() < 150 << 10);
-        let mut c = Host::with_tasks(|task| task, |cx| (cx.forbid_trimming(), dig_and_sleep(cx)).1);
+        let mut c =
+            Embedder::with_tasks(|task| task, |cx| (cx.forbid_trimming(), dig_and_sleep(cx)).1);
         assert!(c.keeps_pages());
         c.kernel.spawn(|cx| (cx.forbid_trimming(), cx.sleep(HOUR / 2))).unwrap().detach();
         let later = c.clock.get() + Duration::from_secs(60);
         assert!(c.step_for(Duration::from_secs(2)).unwrap() > later, "they need no sweeps");
-        [painted, c].into_iter().for_each(Host::finish);
+        [painted, c].into_iter().for_each(Embedder::finish);
     });
 }
 
@@ -170,7 +172,7 @@ fn painted_stacks_and_those_of_c_stay_whole() {
 fn tasks_may_end_and_wake_in_the_middle_of_a_sweep() {
     passes_in_child(|| {
         // A sweep's pieces are a millisecond apart, and start every four seconds or so.
-        let mut host = Host::with_tasks(
+        let mut embedder = Embedder::with_tasks(
             |task| task,
             |cx| {
                 let number = cx.counters().switches as u64;
@@ -182,11 +184,11 @@ fn tasks_may_end_and_wake_in_the_middle_of_a_sweep() {
                 }
             },
         );
-        assert_eq!(host.step_for(HOUR), None);
+        assert_eq!(embedder.step_for(HOUR), None);
         assert!(
-            host.kernel.cx().counters().live == 0
-                && resident_bytes() < host.start + (2 << 20) * page_scale()
+            embedder.kernel.cx().counters().live == 0
+                && resident_bytes() < embedder.start + (2 << 20) * page_scale()
         );
-        host.finish();
+        embedder.finish();
     });
 }

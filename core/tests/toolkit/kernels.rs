@@ -1,4 +1,4 @@
-//! Kernels on one thread that share a primitive, and hosts that run code when they are woken.
+//! Kernels on one thread that share a primitive, and embedders that run code when they are woken.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -112,7 +112,7 @@ thread_local! {
     static EAGER: RefCell<Option<Kernel<Eager>>> = const { RefCell::new(None) };
 }
 
-/// A host that steps its kernel from inside its waker.
+/// An embedder that steps its kernel from inside its waker.
 struct Eager;
 
 impl Wake for Eager {
@@ -143,7 +143,7 @@ impl Poller for Eager {
 
 fn start_eager() -> Cx {
     let mut kernel = Kernel::new(Eager);
-    // Firmware leaves alerts out until a host has stepped a kernel.
+    // Firmware leaves alerts out until an embedder has stepped a kernel.
     kernel.step(Budget::default()).unwrap();
     let cx = kernel.cx().clone();
     EAGER.set(Some(kernel));

@@ -63,7 +63,7 @@ pub struct cokern_poller {
             events: *mut cokern_events,
         ) -> c_int,
     >,
-    /// Ends the wait of `poll`, now or the next time, or asks the host for a step. It may be called
+    /// Ends the wait of `poll`, now or the next time, or asks the embedder for a step. It may be called
     /// from any thread or signal handler until the kernel has been freed.
     pub wake: Option<unsafe extern "C" fn(context: *mut c_void)>,
     /// Must be zero.

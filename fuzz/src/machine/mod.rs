@@ -1,7 +1,7 @@
 //! Runs a program on a real kernel, and tells the model of every call.
 
 mod channels;
-mod host;
+mod embedder;
 mod pool;
 mod select;
 mod tasks;

@@ -246,7 +246,8 @@ pub fn access<T>(f: impl FnOnce() -> T) -> T {
 
 #[track_caller]
 pub(crate) fn fire(source: Source) {
-    let state = current().expect("on a host, an interrupt needs a simulation with a `Chip`");
+    let state =
+        current().expect("on a hosted target, an interrupt needs a simulation with a `Chip`");
     match &mut *state.fired_early.borrow_mut() {
         Some(early) => early.push(source),
         None => state.sim.trigger(HOST, source, Interest::READABLE | Interest::WRITABLE),

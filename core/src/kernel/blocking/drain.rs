@@ -33,7 +33,7 @@ impl Cx {
         self.checkpoint("drain")?;
         let (scheduler, wait) = (self.scheduler(), Wait::new("drain").until(self.now() + grace));
         scheduler.begin_drain();
-        // SAFETY: no user code runs from here on, except in `alert_host`, which is last.
+        // SAFETY: no user code runs from here on, except in `alert_embedder`, which is last.
         let task = unsafe { self.blockable() }?;
         let waiter = Waiter::new(task, NonNull::dangling(), None);
         // SAFETY: we run on the task, the list's waiters have no slot, and invariant 4.
@@ -50,7 +50,7 @@ impl Cx {
         }
         let cancelled = self.counters().live - 1;
         scheduler.cancel_all_but(Some(task));
-        scheduler.alert_host();
+        scheduler.alert_embedder();
         Ok(Drained { cancelled })
     }
 

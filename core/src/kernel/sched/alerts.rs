@@ -1,4 +1,4 @@
-//! Telling a host that waits between steps that a task has become ready.
+//! Telling an embedder that waits between steps that a task has become ready.
 
 #![allow(unsafe_code)]
 
@@ -8,13 +8,13 @@ use super::{Handle, Scheduler};
 use crate::base::usage;
 use crate::kernel::block::{TaskPtr, WaiterList};
 
-/// The kernels whose hosts have yet to be alerted. An alert runs user code, so it is put off until
+/// The kernels whose embedders have yet to be alerted. An alert runs user code, so it is put off until
 /// all the tasks have been woken and nothing is borrowed (invariant 6).
 #[derive(Default)]
 pub(crate) struct Alerts(Option<Handle>);
 
 impl Alerts {
-    /// Runs `wakes`, and then alerts the hosts of the tasks that it woke.
+    /// Runs `wakes`, and then alerts the embedders of the tasks that it woke.
     #[inline(always)]
     pub(crate) fn after<T>(wakes: impl FnOnce(&mut Self) -> T) -> T {
         let mut alerts = Self::default();
@@ -44,16 +44,16 @@ impl Alerts {
         while self.wake_first(waiters).is_some() {}
     }
 
-    /// Alerts `scheduler`'s host along with the others. Until then, no other call does.
+    /// Alerts `scheduler`'s embedder along with the others. Until then, no other call does.
     #[inline(always)]
     pub(crate) fn add(&mut self, scheduler: &Scheduler) {
         #[cold]
         fn link(scheduler: &Scheduler, rest: Option<Handle>) -> Handle {
-            scheduler.host_waits.set(false);
+            scheduler.embedder_waits.set(false);
             scheduler.next_alert.set(rest);
             scheduler.handle()
         }
-        if usage::STEPS.possible() && scheduler.host_waits.get() {
+        if usage::STEPS.possible() && scheduler.embedder_waits.get() {
             self.0 = Some(link(scheduler, self.0.take()));
         }
     }
@@ -76,9 +76,9 @@ impl Alerts {
 }
 
 impl Scheduler {
-    /// Alerts this kernel's host, if it waits. That runs user code.
+    /// Alerts this kernel's embedder, if it waits. That runs user code.
     #[inline(always)]
-    pub(crate) fn alert_host(&self) {
+    pub(crate) fn alert_embedder(&self) {
         Alerts::after(|alerts| alerts.add(self));
     }
 }

@@ -11,7 +11,7 @@ fn wake(task: TaskPtr) {
 }
 
 impl TaskPtr {
-    /// Cancels the task and all that it has in scopes. The caller has to alert the host.
+    /// Cancels the task and all that it has in scopes. The caller has to alert the embedder.
     pub(crate) fn cancel_quietly(self) {
         self.cancel_tree(wake);
     }
@@ -23,22 +23,22 @@ impl Group {
         self.cancel_tree(wake);
         // SAFETY: the borrow ends before the alert.
         let first = unsafe { self.members() }.next();
-        first.inspect(|member| member.scheduler().alert_host());
+        first.inspect(|member| member.scheduler().alert_embedder());
     }
 }
 
 impl Scheduler {
-    /// Refuses new tasks, and cancels the others. The host will give up on them at the deadline.
+    /// Refuses new tasks, and cancels the others. The embedder will give up on them at the deadline.
     pub(in crate::kernel) fn close(&self, _deadline: Instant) {
         usage::CLOSING.note();
         self.closing.set(true);
         #[cfg(feature = "std")]
         self.closes_by.set(_deadline);
         self.cancel_all_but(None);
-        self.alert_host();
+        self.alert_embedder();
     }
 
-    /// The caller has to alert the host.
+    /// The caller has to alert the embedder.
     pub(in crate::kernel) fn cancel_all_but(&self, spared: Option<TaskPtr>) {
         self.tasks(|tasks| {
             // Scoped tasks too, since those of a suspended coroutine have no parent to reach them.
@@ -71,16 +71,16 @@ impl Scheduler {
     }
 
     /// Runs `last_turns`, unless that has been done before. Tasks may switch meanwhile even if the
-    /// host is panicking, since they would otherwise keep their sockets and locks for good.
+    /// embedder is panicking, since they would otherwise keep their sockets and locks for good.
     pub(in crate::kernel) fn give_up(&self, last_turns: impl FnOnce()) {
         usage::CLOSING.note();
         self.closing.set(true);
-        self.host_waits.set(false);
+        self.embedder_waits.set(false);
         if !self.given_up.replace(true) {
-            self.host_unwinds.set(unwind::panicking());
+            self.embedder_unwinds.set(unwind::panicking());
             // A poller or a listener may panic, even during another panic.
             unwind::discard(unwind::catch(last_turns));
-            self.host_unwinds.set(false);
+            self.embedder_unwinds.set(false);
         }
     }
 
@@ -97,7 +97,7 @@ impl Scheduler {
     /// Parts from the poller, which `drop_poller` drops if it can, and then from the hooks. Returns
     /// whether the scheduler may be dropped too.
     pub(in crate::kernel) fn detach(&self, drop_poller: impl FnOnce() -> bool) -> bool {
-        self.host_waits.set(false);
+        self.embedder_waits.set(false);
         self.drain_inbox(true);
         #[cfg(feature = "libc")]
         self.stacks.cache.clear();

@@ -52,7 +52,7 @@ impl Scheduler {
         deadline: Option<Instant>,
     ) -> Result<(), Failure> {
         self.enter_loop()?;
-        // The host may not run the kernel again for a long time.
+        // The embedder may not run the kernel again for a long time.
         #[cfg(feature = "libc")]
         let _at_return = unwind::Defer(|| self.stacks.cache.limit());
         let mut limit = Limit { awaited, ..Limit::NONE };
@@ -97,7 +97,7 @@ impl Scheduler {
         if self.is_unwinding() {
             return Err(Error::Panicking);
         }
-        self.host_waits.set(false);
+        self.embedder_waits.set(false);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
-//! Lending the ready tasks to a host that orders those of many kernels, as a simulator does.
+//! Lending the ready tasks to an embedder that orders those of many kernels, as a simulator does.
 //!
-//! Such a host never enters the loop. It takes every task that becomes ready out of the kernel, and
+//! Such an embedder never enters the loop. It takes every task that becomes ready out of the kernel, and
 //! hands one back to run a slice. So neither side searches a queue.
 
 #![allow(unsafe_code)]
@@ -81,7 +81,7 @@ impl Scheduler {
                 take(ReadyTask(task));
             }
             if self.inbox().try_mark_asleep() {
-                self.host_waits.set(true);
+                self.embedder_waits.set(true);
                 return self.next_timer();
             }
         }
@@ -97,7 +97,7 @@ impl Scheduler {
         // SAFETY: a lent task is in no queue.
         self.enter_loop().inspect_err(|_| unsafe { self.enqueue(task) })?;
         self.read_clock();
-        // Every call has to reach the policy, and every switch the host.
+        // Every call has to reach the policy, and every switch the embedder.
         self.pace.end_round();
         let (_, round) = Round::begin(self);
         // SAFETY: as the caller promises.

@@ -15,7 +15,7 @@ use crate::kernel::block::{Joiners, Priority, TaskPtr};
 use crate::stack::Block;
 
 impl Scheduler {
-    /// Makes a ready task that calls `entry` with its control block. The caller has to alert the host.
+    /// Makes a ready task that calls `entry` with its control block. The caller has to alert the embedder.
     ///
     /// # Safety
     /// `frames` came from the block's header, and `entry` calls `finish` last of all. A block with no
@@ -174,7 +174,7 @@ impl Scheduler {
     /// The task has been retired, and its outcome and handle are gone.
     #[inline(always)]
     pub(crate) unsafe fn release(&self, task: TaskPtr) {
-        // The host may release any number while the kernel is not running, or is gone.
+        // The embedder may release any number while the kernel is not running, or is gone.
         let may_cache = cfg!(feature = "libc") && self.current.get().is_some();
         // SAFETY: as the caller promises.
         unsafe { self.release_block(task, may_cache) }

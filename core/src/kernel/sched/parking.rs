@@ -240,7 +240,7 @@ impl Scheduler {
         }
     }
 
-    /// Makes `task` ready if it is parked. It runs no user code, so the caller has to alert the host.
+    /// Makes `task` ready if it is parked. It runs no user code, so the caller has to alert the embedder.
     #[cfg_attr(not(bare_metal), inline(always))]
     pub(super) fn make_ready(&self, task: TaskPtr) {
         if task.unpark() {

@@ -30,13 +30,13 @@ pub(crate) struct Scheduler {
     /// The clock as last read.
     pub(super) now: Cell<Instant>,
     pub(super) switches: Cell<usize>,
-    /// A step has left nothing ready, so the host may be waiting for the poller.
-    pub(super) host_waits: Cell<bool>,
+    /// A step has left nothing ready, so the embedder may be waiting for the poller.
+    pub(super) embedder_waits: Cell<bool>,
     pub(super) closing: Cell<bool>,
     /// The tasks have had their last turns.
     pub(super) given_up: Cell<bool>,
     /// The kernel is being dropped in a panic, which is no reason for its tasks not to switch.
-    pub(super) host_unwinds: Cell<bool>,
+    pub(super) embedder_unwinds: Cell<bool>,
     pub(super) pace: Pace,
 
     // Then what every program uses, since Thumb has shorter instructions for small offsets.
@@ -77,10 +77,10 @@ pub(crate) struct Scheduler {
     pub(super) upkeep: super::upkeep::Upkeep,
     #[cfg(feature = "libc")]
     pub(super) trimming: super::trimming::Trimming,
-    /// The ready tasks that the host holds: see `lending.rs`.
+    /// The ready tasks that the embedder holds: see `lending.rs`.
     #[cfg(feature = "std")]
     pub(super) lent: Cell<usize>,
-    /// While `closing`, when the host will give up on the tasks.
+    /// While `closing`, when the embedder will give up on the tasks.
     #[cfg(feature = "std")]
     pub(super) closes_by: Cell<Instant>,
     #[cfg(feature = "std")]
@@ -125,10 +125,10 @@ impl Scheduler {
             ready: RunQueue::new(),
             now: Cell::new(Instant::ZERO),
             switches: Cell::new(0),
-            host_waits: Cell::new(false),
+            embedder_waits: Cell::new(false),
             closing: Cell::new(false),
             given_up: Cell::new(false),
-            host_unwinds: Cell::new(false),
+            embedder_unwinds: Cell::new(false),
             pace: Pace::new(),
             event_loop: Parent::empty(),
             memory: ptr::null_mut(),
@@ -198,7 +198,7 @@ impl Scheduler {
         self.memory = memory.as_ptr();
         self.poller.set(Some(poller));
         self.event_loop = Parent::detached();
-        self.host_waits.set(true);
+        self.embedder_waits.set(true);
     }
 
     // The callers of these three keep invariant 6.
@@ -292,7 +292,7 @@ impl Scheduler {
     pub(in crate::kernel) fn is_unwinding(&self) -> bool {
         unwind::panicking() && {
             core::hint::cold_path();
-            !self.host_unwinds.get()
+            !self.embedder_unwinds.get()
         }
     }
 

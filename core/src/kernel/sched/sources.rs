@@ -58,7 +58,7 @@ impl Scheduler {
     pub(in crate::kernel) fn close_source(&self, source: Source) {
         if self.fire(Watch::new(source, Interest::all(), u64::MAX), Interest::all()) {
             self.unwatch(source);
-            self.alert_host();
+            self.alert_embedder();
         }
     }
 

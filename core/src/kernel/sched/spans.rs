@@ -80,8 +80,8 @@ pub(super) fn listen_for_subscribers() {
 /// What the loop needs to move spans during one round.
 pub(super) struct Round {
     traced: bool,
-    /// The host's own span, which stays entered.
-    host: Option<Id>,
+    /// The embedder's own span, which stays entered.
+    embedder: Option<Id>,
     /// Those of the running task, kept open in case their guards have gone to another task.
     entered: Cell<Option<Spans>>,
 }
@@ -96,7 +96,7 @@ impl Round {
             traced,
             Self {
                 traced,
-                host: traced.then(Spans::current_id).flatten(),
+                embedder: traced.then(Spans::current_id).flatten(),
                 entered: Cell::new(None),
             },
         )
@@ -128,7 +128,7 @@ impl Round {
     fn exit(&self, scheduler: &Scheduler, task: TaskId, goes_on: bool) {
         // If the subscriber came unannounced, any task that has run since may have entered them.
         let is_owner = !set_direct(None) || scheduler.live.get() == 1;
-        let spans = Spans::exit_down_to(self.host.as_ref());
+        let spans = Spans::exit_down_to(self.embedder.as_ref());
         if let Some(spans) = spans.filter(|_| goes_on && is_owner) {
             scheduler.spans.0.borrow_mut().insert(task, spans);
         }

@@ -64,7 +64,7 @@ impl Step {
         self.finished
     }
 
-    /// Whether tasks remain that no timer, source, thread or interrupt can wake. The host still can.
+    /// Whether tasks remain that no timer, source, thread or interrupt can wake. The embedder still can.
     pub fn is_deadlocked(&self) -> bool {
         self.deadlocked
     }
@@ -102,7 +102,7 @@ impl Scheduler {
         let until = self.idle_until(Instant::NEVER);
         let has_ready = until.is_none();
         // `Policy` promises an alert for every task that becomes ready, even if others are.
-        self.host_waits.set(!has_ready || self.policy.is_set());
+        self.embedder_waits.set(!has_ready || self.policy.is_set());
         if has_ready && self.policy.is_set() && !self.inbox().try_mark_asleep() {
             self.inbox().notify();
         }

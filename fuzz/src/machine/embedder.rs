@@ -1,4 +1,4 @@
-//! The host's part: making the kernel, stepping it, and judging it whenever it is at rest.
+//! The embedder's part: making the kernel, stepping it, and judging it whenever it is at rest.
 
 use std::cell::RefCell;
 use std::rc::Rc;

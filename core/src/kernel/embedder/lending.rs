@@ -1,4 +1,4 @@
-//! The calls of a host that keeps the ready tasks itself: see `sched/lending.rs`.
+//! The calls of an embedder that keeps the ready tasks itself: see `sched/lending.rs`.
 
 #![allow(unsafe_code)]
 

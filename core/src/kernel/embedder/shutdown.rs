@@ -16,13 +16,13 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const LAST_ROUNDS: usize = 16;
 
 impl<P> Kernel<P> {
-    /// Cancels every task and refuses new ones, except in scopes. It runs nothing: a host that owns
+    /// Cancels every task and refuses new ones, except in scopes. It runs nothing: an embedder that owns
     /// the loop goes on stepping until the kernel [`is_finished`](crate::kernel::Step::is_finished).
     pub fn close(&mut self) {
         self.close_by(Instant::NEVER);
     }
 
-    /// [`Kernel::close`], for a host that will give up on the tasks at `deadline`.
+    /// [`Kernel::close`], for an embedder that will give up on the tasks at `deadline`.
     #[doc(hidden)]
     pub fn close_by(&mut self, deadline: Instant) {
         self.cx().scheduler().close(deadline);
@@ -104,7 +104,7 @@ impl<P> Kernel<P> {
 }
 
 impl Cx {
-    /// Once the kernel is closed: when its host gives up on the tasks, or else [`Instant::NEVER`].
+    /// Once the kernel is closed: when its embedder gives up on the tasks, or else [`Instant::NEVER`].
     #[cfg(feature = "std")]
     #[doc(hidden)]
     pub fn closes_by(&self) -> Option<Instant> {

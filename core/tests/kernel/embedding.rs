@@ -115,10 +115,10 @@ impl Poller for Doorbell {
 }
 
 #[test]
-fn the_host_hears_of_whatever_makes_a_task_ready_between_steps() {
+fn the_embedder_hears_of_whatever_makes_a_task_ready_between_steps() {
     static SIGNAL: Signal = Signal::new();
     let mut kernel = Kernel::new(Doorbell::default());
-    // Firmware leaves alerts out until a host has stepped a kernel.
+    // Firmware leaves alerts out until an embedder has stepped a kernel.
     if cfg!(cokern_usage) {
         kernel.step(Budget::default()).unwrap();
     }

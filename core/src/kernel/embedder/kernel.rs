@@ -1,4 +1,4 @@
-//! The host's handle to a kernel.
+//! The embedder's handle to a kernel.
 
 #![allow(unsafe_code)]
 
@@ -37,7 +37,7 @@ use crate::kernel::sched::{Budget, Handle, Step};
 /// limit, or one of a second during a panic, and its failure is reported on standard error. Tasks
 /// that remain then lose their [shields](Cx::shield), and get a few more turns in which nothing is
 /// waited for. One that still has not ended is leaked with its stack. If it was itself unwinding,
-/// which it can be only during the host's panic, its thread counts as panicking from then on.
+/// which it can be only during the embedder's panic, its thread counts as panicking from then on.
 pub struct Kernel<P> {
     cx: Cx,
     poller: NonNull<RefCell<P>>,
@@ -71,7 +71,7 @@ impl<P> Kernel<P> {
 
     /// Polls without blocking, runs tasks within `budget`, and says when to step again.
     ///
-    /// If a task becomes ready before then, through another thread or the host's own calls, the
+    /// If a task becomes ready before then, through another thread or the embedder's own calls, the
     /// poller's [`waker`](crate::Poller::waker) is woken.
     ///
     /// # Errors
@@ -92,7 +92,7 @@ impl<P> Kernel<P> {
         self.run_until(None, None)
     }
 
-    /// One pass of [`run`](Kernel::run), for a host that has work of its own between passes but no
+    /// One pass of [`run`](Kernel::run), for an embedder that has work of its own between passes but no
     /// wait of its own. It waits in the poller until `latest` unless a task is ready, even with no
     /// task at all; calls `awake`; and runs one round. The kernel's [`waker`](Kernel::waker) ends the wait.
     ///
