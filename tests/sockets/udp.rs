@@ -14,6 +14,7 @@ suite! {
     portable queued_datagrams_all_arrive_after_one_wake,
     portable closing_fails_a_waiting_receiver,
     like_linux a_refusal_reaches_a_waiting_receiver,
+    like_linux an_ipv4_address_can_be_bound_in_ipv6_form,
     portable a_refusal_spares_a_socket_without_a_peer,
     portable options_reach_the_socket,
     real a_group_on_loopback_can_be_joined_and_left_once,
@@ -31,6 +32,16 @@ fn datagrams_keep_their_bounds_and_name_their_sender(cx: &Cx) {
         }
         assert_eq!(cx.timeout(MOMENT, || b.recv(&mut buffer)), Err(Error::TimedOut));
     }
+}
+
+fn an_ipv4_address_can_be_bound_in_ipv6_form(cx: &Cx) {
+    let [mapped, plain] =
+        ["[::ffff:127.0.0.1]:0", "127.0.0.1:0"].map(|it| UdpSocket::bind(cx, it).unwrap());
+    let address = mapped.local_addr().unwrap();
+    assert_eq!(address.ip().to_string(), "::ffff:127.0.0.1");
+    plain.send_to(b"a", ("127.0.0.1", address.port())).unwrap();
+    let (_, sender) = mapped.recv_from(&mut [0]).unwrap();
+    assert_eq!((sender.ip(), sender.port()), (address.ip(), plain.local_addr().unwrap().port()));
 }
 
 fn queued_datagrams_all_arrive_after_one_wake(cx: &Cx) {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use cokern::Instant;
 use cokern::machine::{FileId, FileKind, OpenFlags};
 use cokern::net::Direction;
-use libc::{EBADF, EINVAL, O_APPEND, O_CREAT, O_EXCL, O_TRUNC};
+use libc::{EBADF, EINVAL, O_CREAT, O_EXCL, O_TRUNC};
 
 use super::{Call, status};
 use crate::state::activity::IN;
@@ -62,7 +62,6 @@ fn open_on_disk(call: &Call<'_>, place: &Place, flags: i32, mode: u64) -> Result
     (options.read, options.write, options.mode) = (true, true, Some(mode));
     (options.create, options.create_new) = (is_new, is_new && flags & O_EXCL != 0);
     options.truncate = flags & O_TRUNC != 0;
-    options.append = flags & O_APPEND != 0 && !options.truncate;
     options.syncs_writes = flags & libc::O_DSYNC != 0;
     call.process.move_to_disk(place)?;
     let id = disk.open(call.cx, &place.path, &options, &call.wait())?;

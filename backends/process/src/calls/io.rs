@@ -164,10 +164,8 @@ fn write_bytes(
         Object::Socket(socket) => messages::send(call, file, socket, bytes, None, 0),
         Object::Pipe(id) => messages::send_stream(call, file, *id, bytes, Instant::NEVER, 0),
         Object::Disk(id, _) => {
-            // The flag may have been set since the disk opened the file.
-            if file.has_flag(libc::O_APPEND) && offset.is_none() {
-                call.disk()?.seek(*id, SeekFrom::End(0))?;
-            }
+            // `fcntl` may have changed the flag.
+            call.process.host.set_append(*id, file.has_flag(libc::O_APPEND))?;
             Ok(call.disk()?.write(call.cx, *id, bytes, offset, &call.wait())?)
         }
         Object::Output(stream) => {

@@ -105,17 +105,10 @@ pub(super) fn send(
     let (id, cx) = (datagram_id(call, file, socket)?, call.cx);
     call.has_woken.set(true);
     match &target {
-        // The receiver may be full, which this socket would not hear the end of.
-        Some(Address::Local(target)) => {
-            let deadline = if file.has_flag(libc::O_NONBLOCK) { Instant::ZERO } else { deadline };
-            at_once(call.local_sockets()?.send_to(
-                cx,
-                id,
-                bytes,
-                target,
-                &call.wait().until(deadline),
-            ))
-        }
+        Some(Address::Local(target)) => call.retry(file, OUT, deadline, || {
+            let now = call.wait().until(Instant::ZERO);
+            at_once(call.local_sockets()?.send_to(cx, id, bytes, target, &now))
+        }),
         Some(Address::Ip(target)) => {
             Ok(call.sockets()?.try_send_to(cx, id, bytes, Some(*target))?)
         }

@@ -30,9 +30,16 @@ fn check_removable(call: &Call<'_>, place: &Place, as_directory: bool) -> Result
     }
 }
 
+/// Linux neither removes nor renames a directory by the name `.`, which resolving a path drops.
+fn ends_in_dot(call: &Call<'_>, path: u64) -> Result<bool> {
+    let path = call.memory.read_string(path)?;
+    Ok(path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b"."))
+}
+
 pub(super) fn remove(call: &Call<'_>, base: i32, path: u64, flags: i32) -> Result<u64> {
     require(flags & !libc::AT_REMOVEDIR == 0, EINVAL)?;
     let (place, disk) = (call.place(base, path, false)?.existing()?, call.disk()?);
+    require(flags == 0 || !ends_in_dot(call, path)?, EINVAL)?;
     check_removable(call, &place, flags != 0)?;
     call.process.prepare_removal(&place)?;
     match flags {
@@ -45,6 +52,7 @@ pub(super) fn remove(call: &Call<'_>, base: i32, path: u64, flags: i32) -> Resul
 /// Each path comes with the descriptor of the directory that it starts from.
 pub(super) fn rename(call: &Call<'_>, from: (i32, u64), to: (i32, u64), flags: i32) -> Result<u64> {
     require(flags as u32 & !libc::RENAME_NOREPLACE == 0, EINVAL)?;
+    require(!ends_in_dot(call, from.1)? && !ends_in_dot(call, to.1)?, libc::EBUSY)?;
     let from = call.place(from.0, from.1, false)?.existing()?;
     let to = call.place(to.0, to.1, false)?;
     if !to.entry.is_missing() {

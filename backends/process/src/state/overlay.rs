@@ -210,12 +210,12 @@ impl Process {
         self.host.provide_directory(path.parent().unwrap_or(path))?;
         match entry {
             Entry::Real(real) => {
-                self.host.write_file(path, &fs::read(path).map_err(real_error)?)?;
+                self.host.provide_file(path, &fs::read(path).map_err(real_error)?)?;
                 self.host.set_status(path, Some(real.mode() & 0o7777), None)?;
             }
-            Entry::Generated(bytes) => self.host.write_file(path, bytes)?,
+            Entry::Generated(bytes) => self.host.provide_file(path, bytes)?,
             // The disk has no links, so this is good only for being removed or replaced.
-            Entry::Link(_) => self.host.write_file(path, b"")?,
+            Entry::Link(_) => self.host.provide_file(path, b"")?,
             Entry::Directory => self.host.provide_directory(path)?,
             Entry::Device(_) | Entry::Descriptor(_) => return fail(libc::EACCES),
             Entry::Disk(_) | Entry::Missing => {}
@@ -227,7 +227,7 @@ impl Process {
     pub(crate) fn prepare_removal(&self, place: &Place) -> Result<()> {
         self.move_to_disk(place)?;
         if self.has_lower(place) {
-            self.host.write_file(&marker_of(&place.path), b"")?;
+            self.host.provide_file(&marker_of(&place.path), b"")?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Nothing reaches the real machine, and no process outlives its run.
 
+use std::cell::Cell;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -78,6 +79,37 @@ fn changes_to_real_files_go_to_the_simulated_disk() {
     });
     assert_eq!(fs::read_dir(&scratch.0).unwrap().count(), names.len());
     names.iter().for_each(|name| assert_eq!(fs::read(scratch.0.join(name)).unwrap(), b"old"));
+}
+
+#[test]
+fn a_real_file_that_does_not_fit_on_the_disk_stays_whole() {
+    let scratch = Scratch::new("too-large");
+    let path = scratch.0.join("file").into_os_string().into_string().unwrap();
+    fs::write(&path, [1; 10_000]).unwrap();
+    Simulation::new().runs(1).check(|sim| {
+        sim.set_disk_size("a", 4096);
+        assert!(!sim.process("a", deed(&["chmod", &path])).wait().success());
+        let count = sim.process("a", command("wc", &["-c", &path]));
+        assert!(
+            count.wait().success() && count.stdout().starts_with("10000 "),
+            "{}",
+            count.stdout()
+        );
+    });
+}
+
+#[test]
+fn changing_a_real_file_syncs_no_other_name() {
+    let (scratch, losses) = (Scratch::new("unsynced"), Cell::new(0));
+    let path = scratch.0.join("file").into_os_string().into_string().unwrap();
+    fs::write(&path, "old").unwrap();
+    Simulation::new().runs(20).check(|sim| {
+        assert!(sim.process("a", deed(&["unsynced", &path])).wait().success());
+        sim.power_cut("a");
+        assert_eq!(sim.read_file("a", &path).unwrap(), b"old");
+        losses.update(|count| count + usize::from(sim.read_file("a", "/unsynced").is_err()));
+    });
+    assert!(losses.get() > 0);
 }
 
 #[test]

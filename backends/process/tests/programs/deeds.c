@@ -81,6 +81,8 @@ int main(int count, char **arguments) {
     if (IS("locked")) return race(&lock);
     if (IS("change")) return change(arguments[2]);
     if (IS("forbid")) return forbid(atoi(arguments[2]), arguments + 3);
+    if (IS("chmod")) return chmod(arguments[2], 0600) != 0;
+    if (IS("unsynced")) return fsync(creat("/unsynced", 0666)) || chmod(arguments[2], 0600);
     if (IS("observe")) observe();
     if (IS("fork")) fork();
     if (IS("system")) return system("true");

@@ -119,6 +119,10 @@ impl OpenFiles {
         Ok(disk.status_of(&handle.node))
     }
 
+    pub(crate) fn set_append(&self, id: FileId, appends: bool) -> Result<()> {
+        self.handle(id).map(|mut handle| handle.flags.append = appends)
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.is_closed.get() { Err(Error::Cancelled) } else { Ok(()) }
     }

@@ -10,6 +10,7 @@ use cokern::machine::{FileKind, FileStatus, OpenFlags};
 use cokern::{Error, Result};
 
 use super::Disk;
+use super::contents::SECTOR;
 use super::file::{File, FileRef};
 use super::names::{self, is_separator, shown};
 use super::tree::{Node, ROOT};
@@ -251,6 +252,28 @@ impl Disk {
             // If it matters, the file's own creation fails too.
             _ = self.create_dir(directory, now);
         }
+        let is_whole = self.store(path, bytes, now)?;
+        self.walk(path)?.directories.into_iter().for_each(|directory| self.tree.sync(directory));
+        if is_whole { Ok(()) } else { Err(Error::StorageFull) }
+    }
+
+    /// Makes a file as if it had always been there, whole or not at all. It syncs no other name.
+    pub(crate) fn provide_file(
+        &mut self,
+        path: &Path,
+        bytes: &[u8],
+        now: SystemTime,
+    ) -> Result<()> {
+        if (bytes.len() as u64).div_ceil(SECTOR) > self.room() {
+            return Err(Error::StorageFull);
+        }
+        self.provide_directory(path.parent().unwrap_or(path))?;
+        self.store(path, bytes, now)?;
+        self.sync_name(path)
+    }
+
+    /// Makes `bytes` the synced contents of the file at `path`. Returns whether they have all fitted.
+    fn store(&mut self, path: &Path, bytes: &[u8], now: SystemTime) -> Result<bool> {
         let mut flags = OpenFlags::default();
         (flags.write, flags.create, flags.truncate) = (true, true, true);
         let Node::File(file) = self.open(path, &flags, now)? else {
@@ -258,7 +281,6 @@ impl Disk {
         };
         let is_whole = bytes.is_empty() || self.write(&file, 0, bytes, now)? == bytes.len();
         file.borrow_mut().contents.sync();
-        self.walk(path)?.directories.into_iter().for_each(|directory| self.tree.sync(directory));
-        if is_whole { Ok(()) } else { Err(Error::StorageFull) }
+        Ok(is_whole)
     }
 }

@@ -1,6 +1,6 @@
 //! Pipes and Unix sockets. What is written can be read at once, and nothing goes wrong at random.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::task::Poll;
 
@@ -39,7 +39,7 @@ pub(super) struct Endpoint {
     /// A listener's connections that wait to be accepted.
     backlog: VecDeque<usize>,
     /// The sockets that have found it full.
-    blocked: Vec<usize>,
+    blocked: BTreeSet<usize>,
     /// By direction: this end or its peer has shut that down.
     is_shut: [bool; 2],
 }
@@ -201,7 +201,7 @@ impl Network {
             self.check_hears(receiver, id)?;
         }
         let Some(count) = self.local_room(receiver, data.len()) else {
-            self.endpoint_mut(receiver).blocked.push(id);
+            self.endpoint_mut(receiver).blocked.insert(id);
             return Poll::Pending;
         };
         let sender =
@@ -222,7 +222,7 @@ impl Network {
                 !(bytes.is_empty() && datagrams.is_empty() && backlog.is_empty())
             }
             (Direction::Write, Some(peer)) if self.local_room(peer, ATOMIC_WRITE).is_none() => {
-                self.endpoint_mut(peer).blocked.push(id);
+                self.endpoint_mut(peer).blocked.insert(id);
                 false
             }
             (Direction::Write, _) => true,

@@ -256,7 +256,8 @@ impl Network {
         mut address: SocketAddr,
         options: &BindOptions,
     ) -> Result<usize> {
-        let ip = address.ip();
+        let (is_ipv6, ip) = (address.is_ipv6(), address.ip().to_canonical());
+        address.set_ip(ip);
         if !(ip.is_unspecified() || ip.is_loopback() || self.node_at(ip) == Some(node)) {
             return Err(Error::AddrNotAvailable);
         }
@@ -264,7 +265,7 @@ impl Network {
             address.set_port(self.free_port(node, protocol)?);
         }
         let id = self.open(node, protocol, address);
-        self.sockets[id].bind_options = *options;
+        (self.sockets[id].is_ipv6, self.sockets[id].bind_options) = (is_ipv6, *options);
         let clashes = |other: &Socket| {
             (other.accepts_ip(ip) || self.sockets[id].accepts_ip(other.local.ip()))
                 && !(options.reuse_port && other.bind_options.reuse_port)

@@ -128,10 +128,15 @@ impl HostAccess {
         path.ancestors().try_for_each(|name| self.0.devices().disk().sync_name(name))
     }
 
-    /// As [`Sim::write_file`](crate::Sim::write_file).
-    pub fn write_file(&self, path: &Path, contents: &[u8]) -> Result<()> {
+    /// Makes a file as if it had always been there, whole or not at all.
+    pub fn provide_file(&self, path: &Path, contents: &[u8]) -> Result<()> {
         let devices = self.0.devices();
-        devices.disk().write_file(path, contents, devices.system_time())
+        devices.disk().provide_file(path, contents, devices.system_time())
+    }
+
+    /// Sets whether writes to an open file go to its end.
+    pub fn set_append(&self, id: FileId, appends: bool) -> Result<()> {
+        self.0.files.set_append(id, appends)
     }
 
     /// Changes the permission bits or the time of what is at `path`.

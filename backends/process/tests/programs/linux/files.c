@@ -85,6 +85,8 @@ void names(void) {
         CHECK(entry->d_type == DT_UNKNOWN || entry->d_type == IFTODT(status.st_mode));
     }
     CHECK(count == 4 && unlinkat(directory, "e", AT_REMOVEDIR) == 0 && unlink("g") == 0);
+    FAILS(rmdir("."), EINVAL);
+    FAILS(rename("../moved/./", "../other"), EBUSY);
     CHECK(chdir("..") == 0 && rmdir("moved") == 0);
     CHECK(realpath("/proc/self/exe", path) && access(path, X_OK) == 0);
 }
@@ -110,6 +112,9 @@ void descriptors(void) {
     CHECK(ioctl(fd, FIONREAD, &waiting) == 0 && waiting == 1 && !isatty(fd) && errno == ENOTTY);
     CHECK(fcntl(fd, F_SETFL, O_APPEND) == 0 && fcntl(copy, F_GETFL) & O_APPEND);
     CHECK(write(copy, "c", 1) == 1 && lseek(fd, 0, SEEK_CUR) == 3);
+    int appender = open("a", O_WRONLY | O_APPEND);
+    CHECK(fcntl(appender, F_SETFL, 0) == 0 && write(appender, "d", 1) == 1);
+    CHECK(lseek(appender, 0, SEEK_END) == 3 && close(appender) == 0);
     CHECK(fcntl(fd, F_DUPFD, 40) == 40 && fcntl(fd, F_DUPFD, 40) == 41 && dup2(fd, fd) == fd);
     FAILS(dup3(fd, fd, 0), EINVAL);
     CHECK(close(fd) == 0 && dup(copy) == fd && close_range(40, 50, 0) == 0);

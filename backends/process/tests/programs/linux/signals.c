@@ -3,7 +3,9 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/time.h>
+#include <sys/un.h>
 
 static volatile int handled, sender;
 static int ends[2];
@@ -67,6 +69,12 @@ void interruptions(void) {
     handle(SIGALRM, count, 0);
     every(5000);
     FAILS(read(ends[0], &byte, 1), EINTR);
+    struct sockaddr_un name = {AF_UNIX, "unread"};
+    int receiver = socket(AF_UNIX, SOCK_DGRAM, 0), from = socket(AF_UNIX, SOCK_DGRAM, 0);
+    CHECK(bind(receiver, (void *)&name, sizeof name) == 0);
+    static char message[32 << 10];
+    while (sendto(from, message, sizeof message, 0, (void *)&name, sizeof name) > 0) {}
+    CHECK(errno == EINTR);
     handle(SIGALRM, count, SA_RESTART);
     FAILS(nanosleep(&(struct timespec){1000, 0}, &left), EINTR);
     CHECK(left.tv_sec > 0 && left.tv_sec <= 1000);
