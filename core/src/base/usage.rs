@@ -26,6 +26,8 @@ flags! {
     TIMEOUTS,
     /// An embedder that steps a kernel: 168.
     STEPS,
+    /// A wait for a waker, in `park` or `block_on`: 208.
+    PARKS,
     /// A wait for a task to end: 92.
     JOINS,
     /// A stack that counts as part of another: 156.

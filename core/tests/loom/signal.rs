@@ -25,6 +25,21 @@ fn a_raise_ends_a_wait_and_publishes_what_came_before() {
 }
 
 #[test]
+fn a_raise_keeps_no_waker_that_would_hide_a_later_deadlock() {
+    model(|| {
+        let (signal, mut kernel) = (Arc::new(Signal::new()), kernel());
+        let thread = raise_from_thread(&signal);
+        let task = kernel.spawn(move |cx| {
+            signal.wait(cx).unwrap();
+            while cx.park().is_ok() {}
+        });
+        assert!(matches!(kernel.join(task.unwrap()), Err(cokern::Failure::Deadlock(_))));
+        drop(kernel);
+        thread.join().unwrap();
+    });
+}
+
+#[test]
 fn a_raise_that_races_with_a_timeout_counts_exactly_once() {
     model(|| {
         let signal = Arc::new(Signal::new());

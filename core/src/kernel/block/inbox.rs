@@ -115,6 +115,7 @@ impl Inbox {
         }
     }
 
+    #[inline(always)]
     pub(super) fn hold(&self) {
         // Each holder takes memory, so the count cannot overflow.
         atomic::add(&self.holders, 1, Ordering::Relaxed);
@@ -177,14 +178,24 @@ impl Inbox {
     /// Adds a task whose `QUEUED` the caller has set. Fails if the kernel is gone.
     #[inline(always)]
     fn push(&self, task: NonNull<Task>, remote: &Remote) -> bool {
-        let pushed = self.newest.fetch_update(Ordering::Release, Ordering::Relaxed, |newest| {
+        // Not `fetch_update`, which costs firmware flash once it has two callers.
+        let mut newest = self.newest.load(Ordering::Relaxed);
+        while newest != CLOSED {
             remote.next.store(newest, Ordering::Relaxed);
-            (newest != CLOSED).then_some(task.as_ptr())
-        });
-        if pushed == Ok(ASLEEP) {
+            match self.newest.compare_exchange_weak(
+                newest,
+                task.as_ptr(),
+                Ordering::Release,
+                Ordering::Relaxed,
+            ) {
+                Ok(_) => break,
+                Err(actual) => newest = actual,
+            }
+        }
+        if newest == ASLEEP {
             self.notify();
         }
-        pushed.is_ok()
+        newest != CLOSED
     }
 
     /// Uses the poller's waker. Its panic ends here, once the panic hook has reported it: the caller

@@ -8,6 +8,7 @@ use core::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::inbox::{Dropped, Remote};
 use super::{Inbox, Task, TaskPtr};
+use crate::base::usage;
 use crate::stack::Block;
 
 /// A counted reference to a control block, which any thread may use and drop (invariant 8).
@@ -27,6 +28,7 @@ impl TaskPtr {
     /// Runs `wait`, which learns whether a waker exists. Meanwhile, dropping the last wakes the task.
     #[inline(always)]
     pub(in crate::kernel) fn watching_wakers<T>(self, wait: impl FnOnce(bool) -> T) -> T {
+        usage::PARKS.note();
         let value = wait(self.remote.wake_on_last_drop());
         self.remote.ignore_last_drop();
         value
@@ -61,7 +63,7 @@ impl TaskWaker {
     }
 
     /// Drops it. A task that waits for nothing but its wakers hears when the last has gone.
-    fn drop_and_wake_if_last(self) {
+    pub(crate) fn drop_and_wake_if_last(self) {
         let this = ManuallyDrop::new(self);
         // SAFETY: each way out gives the reference up once. The extra hold keeps the inbox alive
         // after that, when the task may end and be released at any moment.

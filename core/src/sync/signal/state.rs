@@ -10,6 +10,7 @@ use core::ptr::NonNull;
 
 use super::ring::{Link, Ring};
 use crate::base::atomic::{self, AtomicBool, AtomicUsize, Ordering};
+use crate::base::usage;
 use crate::kernel::TaskWaker;
 
 const LOCKED: usize = 1;
@@ -164,6 +165,10 @@ impl State {
             // Outside the lock, or the woken thread could preempt us and then spin on it.
             if let Some(waker) = waker {
                 waker.wake();
+                // By now the task may be in a `park`, where this waker would hide a deadlock.
+                if usage::PARKS.possible() {
+                    waker.drop_and_wake_if_last();
+                }
             }
             if !(raised && others && self.try_lock()) {
                 return;
