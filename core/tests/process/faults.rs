@@ -86,6 +86,43 @@ fn a_handler_runs_on_the_stack_that_it_asked_for() {
 }
 
 #[test]
+fn a_handler_that_wants_a_signal_stack_gets_ours_too() {
+    passes_in_child(|| {
+        // SAFETY: all zeroes is a valid `stack_t`, and no handler is running.
+        unsafe {
+            let none = libc::stack_t { ss_flags: libc::SS_DISABLE, ..mem::zeroed() };
+            assert_eq!(libc::sigaltstack(&none, ptr::null_mut()), 0);
+        }
+        install(action(unprotect, SA_ONSTACK));
+        make_a_kernel();
+        // Go's runtime relies on any that it finds, and its own stacks have no room for a handler.
+        assert!(!is_handled_on_this_stack());
+    });
+}
+
+#[test]
+fn a_fault_that_does_not_repeat_is_still_fatal() {
+    let ending = in_child(|| {
+        // SAFETY: all zeroes is the default action, and a valid `siginfo_t`.
+        unsafe {
+            install(mem::zeroed());
+            make_a_kernel();
+            // What Linux sends when another signal's frame does not fit.
+            let mut info: siginfo_t = mem::zeroed();
+            (info.si_signo, info.si_code) = (SIGSEGV, libc::SI_KERNEL);
+            libc::syscall(
+                libc::SYS_rt_tgsigqueueinfo,
+                libc::getpid(),
+                libc::gettid(),
+                SIGSEGV,
+                &info,
+            );
+        }
+    });
+    assert_eq!(ending.signal, Some(SIGSEGV), "{}", ending.stderr);
+}
+
+#[test]
 fn registers_outlast_a_handler_that_faults_again() {
     extern "C" fn fault_again(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
         static DEPTH: AtomicUsize = AtomicUsize::new(0);

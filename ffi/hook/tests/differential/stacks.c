@@ -104,7 +104,7 @@ CASE(a_handler_may_return_jump_out_or_fault_again) {
   run_on_a_new_thread(fault_in_every_way);
 }
 
-CASE(a_handler_gets_no_signal_stack_that_the_program_did_not_make) {
+CASE(a_handler_has_room_where_the_program_made_no_signal_stack) {
   on_fault(work_then_allow, SA_NODEFER | SA_ONSTACK);
   run_on_a_new_thread(fault_in_every_way);
 }

@@ -10,19 +10,12 @@ use spin::Once;
 use crate::base::{Error, Result};
 use crate::stack::mapped::sys;
 
-/// Room for the largest signal frames, and for other signals' handlers that have `SA_ONSTACK`.
-const SIGNAL_STACK_BYTES: usize = 64 << 10;
-/// The size that the system is told. It is an unusual one, by which a handler can recognise the stack.
-const DECLARED_BYTES: usize = SIGNAL_STACK_BYTES - 176;
+/// The program's handlers with `SA_ONSTACK` run here too, and may have counted on a thread's whole stack.
+/// Only the pages that they touch take memory.
+const SIGNAL_STACK_BYTES: usize = 1 << 20;
 
 /// Marks a thread that already had a signal stack.
 const FOREIGN: *mut c_void = ptr::without_provenance_mut(1);
-
-/// Whether `stack` is one that the program did not ask for.
-#[cfg(linux)]
-pub(super) fn is_ours(stack: &libc::stack_t) -> bool {
-    stack.ss_size == DECLARED_BYTES
-}
 
 /// Gives this thread a signal stack, unless it has one.
 pub(in crate::stack::mapped) fn provide_signal_stack() -> Result<()> {
@@ -62,7 +55,8 @@ fn signal_stack() -> Result<*mut c_void> {
         let start = sys::reserve(guard + SIGNAL_STACK_BYTES)?.as_ptr();
         sys::commit(start, guard, guard + SIGNAL_STACK_BYTES)
             .inspect_err(|_| free_signal_stack(start.cast()))?;
-        (stack.ss_sp, stack.ss_size, stack.ss_flags) = (start.add(guard).cast(), DECLARED_BYTES, 0);
+        (stack.ss_sp, stack.ss_size, stack.ss_flags) =
+            (start.add(guard).cast(), SIGNAL_STACK_BYTES, 0);
         libc::sigaltstack(&stack, ptr::null_mut());
         Ok(start.cast())
     }
@@ -76,7 +70,7 @@ unsafe extern "C" fn free_signal_stack(start: *mut c_void) {
         unsafe {
             let mut none: libc::stack_t = mem::zeroed();
             // Apple's systems check the size even then.
-            (none.ss_flags, none.ss_size) = (libc::SS_DISABLE, DECLARED_BYTES);
+            (none.ss_flags, none.ss_size) = (libc::SS_DISABLE, SIGNAL_STACK_BYTES);
             libc::sigaltstack(&none, ptr::null_mut());
             sys::release(start.cast(), sys::page_size() + SIGNAL_STACK_BYTES);
         }

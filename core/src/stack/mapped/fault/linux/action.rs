@@ -54,6 +54,8 @@ pub(super) struct ActionCell {
     versions: [Version; VERSIONS],
     newest: AtomicUsize,
     current: AtomicUsize,
+    /// A bit for each version that is current, or that a change is filling in.
+    taken: AtomicUsize,
 }
 
 struct Version {
@@ -73,7 +75,7 @@ impl ActionCell {
     /// It holds the default action.
     pub(super) const fn new() -> Self {
         let versions = [const { Version::new() }; VERSIONS];
-        Self { versions, newest: AtomicUsize::new(0), current: AtomicUsize::new(0) }
+        Self { versions, newest: AtomicUsize::new(0), current: AtomicUsize::new(0), taken: AtomicUsize::new(1) }
     }
 
     pub(super) fn get(&self) -> Action {
@@ -93,11 +95,11 @@ impl ActionCell {
     }
 
     pub(super) fn replace(&self, action: Action) -> Action {
+        let bit = |number: usize| 1 << (number % VERSIONS);
         loop {
             let (old_number, old) = self.get_numbered();
             let number = self.newest.fetch_add(1, SeqCst).wrapping_add(1);
-            // Changes that lost a race have used numbers up, so the ring may have come round.
-            if number.wrapping_sub(old_number).is_multiple_of(VERSIONS) {
+            if self.taken.fetch_or(bit(number), SeqCst) & bit(number) != 0 {
                 continue;
             }
             let Version { handler, flags, mask } = &self.versions[number % VERSIONS];
@@ -105,7 +107,9 @@ impl ActionCell {
             flags.store(action.flags, SeqCst);
             mask[0].store(action.mask[0], SeqCst);
             mask[1].store(action.mask[1], SeqCst);
-            if self.current.compare_exchange(old_number, number, SeqCst, SeqCst).is_ok() {
+            let has_won = self.current.compare_exchange(old_number, number, SeqCst, SeqCst).is_ok();
+            self.taken.fetch_and(!bit(if has_won { old_number } else { number }), SeqCst);
+            if has_won {
                 return old;
             }
         }

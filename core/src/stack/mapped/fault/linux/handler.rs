@@ -14,7 +14,6 @@ use libc::{siginfo_t, ucontext_t};
 use super::action::{Action, ActionCell, Mask};
 use super::frame::{Interrupted, MovableFrame};
 use super::system;
-use crate::stack::mapped::fault::signal_stack;
 use crate::stack::mapped::slab::Slab;
 use crate::stack::mapped::{overflow, sys::executable};
 
@@ -43,9 +42,8 @@ pub(super) unsafe extern "C" fn prepare<const LAYER: usize>(
     unsafe {
         check_for_overflow(info, context);
         let action = ACTIONS[LAYER].get();
-        let stays = action.has(libc::SA_ONSTACK) && !signal_stack::is_ours(&(*context).uc_stack);
         match MovableFrame::at(entered_at, info, context) {
-            Some(frame) if action.is_function() && !stays => {
+            Some(frame) if action.is_function() && !action.has(libc::SA_ONSTACK) => {
                 overflow::abort_if_in_guard(frame.destination);
                 frame.copy()
             }
@@ -160,11 +158,13 @@ unsafe fn mask(action: Action, context: *mut ucontext_t) -> Mask {
 }
 
 unsafe fn take_default_action(info: *mut siginfo_t) {
+    /// An earlier access has failed AArch64's check of its tag.
+    const SEGV_MTEAERR: c_int = 8;
     // SAFETY: as the caller promises, and the default action needs nothing.
     unsafe {
         system::sigaction(Some(Action::DEFAULT));
-        // A fault repeats by itself on return; a sent signal does not.
-        if !is_fault(info) {
+        // An instruction's fault repeats by itself on return. These may not.
+        if !is_fault(info) || matches!((*info).si_code, libc::SI_KERNEL | SEGV_MTEAERR) {
             libc::raise(libc::SIGSEGV);
         }
     }
