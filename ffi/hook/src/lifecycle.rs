@@ -42,7 +42,7 @@ at_load!(|| {
     }
 
     context::set_hook(&Lifecycle);
-    loader::load_counter();
+    loader::find_locks();
     keys::start();
     IS_BYPASSED.store(is_bypassed(), Relaxed);
     cokern_ffi::io::fork::install_handlers();

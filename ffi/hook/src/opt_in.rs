@@ -28,7 +28,8 @@ use cokern_ffi::context::{Inherited, Origin, run_task, switching};
 /// # Safety
 /// Any libc call in `f`, including those of `std`, may run other tasks. So `f` must make none inside
 /// a thread-local borrow, or under a lock or guard that is not hooked. It must block only through
-/// libc and the C API: never through a [`Cx`], or a socket or channel of `cokern`.
+/// libc and the C API: never through a [`Cx`], or a socket or channel of `cokern`. Nor may it suspend a
+/// [`Coroutine`](cokern::Coroutine) in the middle of a call into `cokern-ffi`.
 pub unsafe fn with_hooks<T>(cx: &Cx, f: impl FnOnce() -> T) -> cokern::Result<T> {
     // `std` sets a key for this, whose destructor is for the end of the thread.
     drop(std::thread::current());

@@ -23,17 +23,37 @@ pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
 /// A type that `getsockopt` can fill in.
 ///
 /// # Safety
-/// Every bit pattern is a valid value.
-pub unsafe trait OptionValue {}
-// SAFETY: a number.
-unsafe impl OptionValue for c_int {}
-// SAFETY: two numbers.
-unsafe impl OptionValue for libc::timeval {}
-// SAFETY: two numbers.
-unsafe impl OptionValue for libc::linger {}
+/// Every bit pattern is a valid value, and Linux counts the length of each of `NAMES` in bytes.
+pub unsafe trait OptionValue {
+    /// Options of this type.
+    const NAMES: &[c_int];
+}
 
-/// Reads a socket-level option.
+// SAFETY: a number, as each of these is.
+unsafe impl OptionValue for c_int {
+    const NAMES: &[c_int] = &[
+        libc::SO_ACCEPTCONN,
+        libc::SO_DOMAIN,
+        libc::SO_ERROR,
+        libc::SO_PROTOCOL,
+        libc::SO_RCVLOWAT,
+        libc::SO_TYPE,
+    ];
+}
+
+// SAFETY: two numbers, as each of these is.
+unsafe impl OptionValue for libc::timeval {
+    const NAMES: &[c_int] = &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO];
+}
+
+// SAFETY: two numbers, as this is.
+unsafe impl OptionValue for libc::linger {
+    const NAMES: &[c_int] = &[libc::SO_LINGER];
+}
+
+/// Reads a socket-level option. It panics unless that is among `T`'s.
 pub fn option<T: OptionValue>(fd: c_int, name: c_int) -> Result<T> {
+    assert!(T::NAMES.contains(&name), "socket option {name} has another type");
     let (mut value, mut size) =
         (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
     // SAFETY: Linux writes at most `size` bytes, and every bit pattern is a valid `T`.

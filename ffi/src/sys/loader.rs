@@ -75,11 +75,16 @@ pub fn thread_id() -> c_int {
 }
 
 /// A number that changes when an object is loaded.
-pub fn load_counter() -> Option<&'static AtomicU32> {
+pub(crate) fn load_counter() -> Option<&'static AtomicU32> {
     fields().map(Fields::loads)
 }
 
-/// How many times the calling thread holds the loader's locks, once [`load_counter`] has been called.
+/// Finds the loader's locks now, for a caller whose constructor may run before this library's.
+pub fn find_locks() {
+    fields();
+}
+
+/// How many times the calling thread holds the loader's locks, once they have been found.
 #[inline]
 pub fn lock_depth() -> u32 {
     let own_depth = |lock: &Lock| match lock.owner.load(Relaxed) {
@@ -90,15 +95,29 @@ pub fn lock_depth() -> u32 {
     fields.map_or(0, |fields| own_depth(&fields.load_lock) + own_depth(&fields.list_lock))
 }
 
+/// The loader's description of an object. Only [`find_object`] lends one.
+#[repr(transparent)]
+#[allow(missing_debug_implementations)]
+pub struct Object(libc::dl_phdr_info);
+
+impl core::ops::Deref for Object {
+    type Target = libc::dl_phdr_info;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
 /// Shows `visit` each loaded object, the program first, until it breaks.
-pub fn find_object<T, F: FnMut(&libc::dl_phdr_info) -> ControlFlow<T>>(visit: F) -> Option<T> {
-    unsafe extern "C" fn each<T, F: FnMut(&libc::dl_phdr_info) -> ControlFlow<T>>(
+pub fn find_object<T, F: FnMut(&Object) -> ControlFlow<T>>(visit: F) -> Option<T> {
+    unsafe extern "C" fn each<T, F: FnMut(&Object) -> ControlFlow<T>>(
         object: *mut libc::dl_phdr_info,
         _: usize,
         search: *mut c_void,
     ) -> c_int {
         // SAFETY: the loader passes a valid object, and the pointer that it was given.
-        let ((visit, found), object) = unsafe { (&mut *search.cast::<(F, Option<T>)>(), &*object) };
+        let ((visit, found), object) =
+            unsafe { (&mut *search.cast::<(F, Option<T>)>(), &*object.cast::<Object>()) };
         *found = visit(object).break_value();
         found.is_some().into()
     }
@@ -109,7 +128,7 @@ pub fn find_object<T, F: FnMut(&libc::dl_phdr_info) -> ControlFlow<T>>(visit: F)
 }
 
 /// The addresses of the segments of `object` that are of a `kind`, such as `PT_LOAD`.
-pub fn segments(object: &libc::dl_phdr_info, kind: u32) -> impl Iterator<Item = Range<usize>> {
+pub fn segments(object: &Object, kind: u32) -> impl Iterator<Item = Range<usize>> {
     // SAFETY: the loader describes an object that stays loaded while it is shown.
     let headers =
         unsafe { core::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
@@ -120,7 +139,7 @@ pub fn segments(object: &libc::dl_phdr_info, kind: u32) -> impl Iterator<Item = 
 }
 
 /// Whether `address` is part of `object`.
-pub fn is_in(object: &libc::dl_phdr_info, address: usize) -> bool {
+pub fn is_in(object: &Object, address: usize) -> bool {
     segments(object, libc::PT_LOAD).any(|segment| segment.contains(&address))
 }
 

@@ -38,6 +38,20 @@ pub struct Call<'a> {
     pub(crate) never_yields: Cell<bool>,
 }
 
+/// Takes a call out of the tables that point to it when it ends, also by a panic.
+struct Running<'a, 'b>(&'a Call<'b>);
+
+impl Drop for Running<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the call ends here.
+        unsafe {
+            self.0.interruptible.leave();
+            self.0.hold.leave();
+        }
+    }
+}
+
 impl Call<'_> {
     /// Runs `f` [`switching`], as the call `name` on `fd`. With no descriptor, `fd` is
     /// negative.
@@ -67,12 +81,9 @@ impl Call<'_> {
                 wait_state: WaitState::default(),
                 never_yields: Cell::new(sys::is_standard_output(fd)),
             };
+            let running = Running(&call);
             let result = task.cx.syscall(name, || f(&call));
-            // SAFETY: the call ends here.
-            unsafe {
-                call.interruptible.leave();
-                call.hold.leave();
-            }
+            drop(running);
             if matches!(result, Err(Errno(libc::EPIPE))) {
                 task.note_raised(libc::SIGPIPE);
             }
