@@ -11,7 +11,7 @@ fn main() {
 
     let target = var("TARGET");
     println!("cargo::rustc-cfg=switch=\"{}\"", switch(&target));
-    if target.starts_with("thumbv8") {
+    if target.starts_with("thumbv8m") {
         println!("cargo::rustc-cfg=stack_limit");
     }
     if target.starts_with("thumbv7") || target.contains("m.main") {
@@ -99,7 +99,7 @@ fn without_shadow_stack(flag: &str) -> Option<String> {
 }
 
 fn switch(target: &str) -> &'static str {
-    let cortex_m = ["thumbv6m", "thumbv7m", "thumbv7em", "thumbv8"];
+    let cortex_m = ["thumbv6m", "thumbv7m", "thumbv7em", "thumbv8m"];
     let width = var("CARGO_CFG_TARGET_POINTER_WIDTH");
     let is_windows = is_set("CARGO_CFG_WINDOWS");
     match (var("CARGO_CFG_TARGET_ARCH").as_str(), width.as_str()) {

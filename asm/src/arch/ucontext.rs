@@ -77,7 +77,24 @@ pub(super) unsafe extern "C" fn root(high: c_uint, low: c_uint) {
     }
 }
 
+/// Has the caller keep the callee-saved floating-point registers in its frame. glibc's `swapcontext` leaves
+/// out those of LoongArch.
 #[inline(always)]
+fn clobber_unsaved_registers() {
+    #[cfg(target_arch = "loongarch64")]
+    // SAFETY: it has no instructions.
+    unsafe {
+        core::arch::asm!(
+            "",
+            out("$f24") _, out("$f25") _, out("$f26") _, out("$f27") _,
+            out("$f28") _, out("$f29") _, out("$f30") _, out("$f31") _,
+            options(nostack),
+        );
+    }
+}
+
+#[cfg_attr(target_arch = "loongarch64", inline(never))]
+#[cfg_attr(not(target_arch = "loongarch64"), inline(always))]
 pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -> *mut () {
     let mut frame = MaybeUninit::<Frame>::uninit();
     let (own, to) = (frame.as_mut_ptr(), to.cast::<Frame>());
@@ -87,7 +104,9 @@ pub(crate) unsafe fn switch(save: *mut *mut u8, to: *mut u8, message: *mut ()) -
         (*to).message = message;
         // The signal mask belongs to the thread, but `swapcontext` would bring back an old one.
         libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &raw mut (*to).registers.uc_sigmask);
+        clobber_unsaved_registers();
         let failed = swapcontext(&raw mut (*own).registers, &raw const (*to).registers);
+        clobber_unsaved_registers();
         assert!(failed == 0, "swapcontext failed");
         (*own).message
     }
