@@ -103,8 +103,11 @@ int main(int argc, char **argv) {
 
 static inline void nap(int milliseconds) { usleep(milliseconds * 1000); }
 
-// Until it does, a thread may not have reached its call.
-static inline void let_it_block(void) { nap(300); }
+// Until it does, a thread may not have reached its call. Each nap gives it a turn, so on a busy machine
+// this lasts longer.
+static inline void let_it_block(void) {
+  for (int turn = 0; turn < 60; turn++) nap(5);
+}
 
 // A system call that no hook sees.
 #define UNSEEN(...) ((long (*)(long, ...))dlsym(dlopen("libc.so.6", RTLD_LAZY), "syscall"))(__VA_ARGS__)

@@ -2,6 +2,7 @@
 #include "../harness.h"
 
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 
 ssize_t __read_chk(int, void *, size_t, size_t);
 ssize_t __recv_chk(int, void *, size_t, size_t, int);
@@ -35,12 +36,15 @@ CASE(a_thread_is_cancelled_in_a_wrapper_of_a_blocking_call) {
 
 static void read_once(void *fd) { SHOW(read(AS_INT(fd), (char[9]){0}, 9)); }
 
+static _Atomic int has_closed;
+
 // None of these is a cancellation point.
 static void *close_while_cancelled(void *unused) {
   pthread_cancel(pthread_self());
   close_range(ends[1], ~0U, 0);
   for (int fd = 900; fd < 1000; fd++) dup2(2, fd);
   closefrom(ends[1]);
+  has_closed = 1;
   return NULL;
 }
 
@@ -50,8 +54,39 @@ CASE(a_cancelled_thread_closes_a_descriptor_under_a_call) {
   unix_pair(ends);
   worker reader = start(read_once, AS_ARG(ends[1]));
   let_it_block();
-  pthread_create(&thread, NULL, close_while_cancelled, NULL), pthread_join(thread, &result);
+  pthread_create(&thread, NULL, close_while_cancelled, NULL);
+  // The kernel stands still while its own descriptors are renumbered.
+  while (!has_closed) UNSEEN(SYS_sched_yield);
+  pthread_join(thread, &result);
   SHOW(result == PTHREAD_CANCELED);
   send_soon(AS_ARG(ends[0]));
   finish(reader);
+}
+
+// Wakes a call that is blocked on `ends[1]`, and gives that number to another file after a short while.
+static void *wake_and_replace(void *microseconds) {
+  int copy = dup(ends[1]), other = open("/dev/null", O_RDONLY), unread = write(ends[0], "a", 1);
+  while (unread > 0) ioctl(copy, FIONREAD, &unread), sched_yield();
+  MUST(write(ends[0], "b", 1) == 1);
+  for (double end = now_ms() + AS_INT(microseconds) / 1e3; now_ms() < end;) {}
+  MUST(dup2(other, ends[1]) >= 0 && write(ends[0], "c", 1) == 1);
+  close(copy), close(other);
+  return NULL;
+}
+
+static void on_a_thread(void *microseconds) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, wake_and_replace, microseconds), pthread_join(thread, NULL);
+}
+
+CASE(a_call_that_has_just_woken_keeps_its_file) {
+  int cut_short = 0;
+  for (int round = 0; round < 300; round++) {
+    unix_pair(ends);
+    worker replacer = start(on_a_thread, AS_ARG(round % 50));
+    cut_short += recv(ends[1], (char[3]){0}, 3, MSG_WAITALL) != 3;
+    finish(replacer);
+    close(ends[0]), close(ends[1]);
+  }
+  SHOW(cut_short);
 }

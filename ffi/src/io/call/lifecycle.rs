@@ -175,7 +175,8 @@ impl Call<'_> {
 
     /// Runs `park`, in which other tasks run.
     pub(super) fn parking<T>(&self, park: impl FnOnce() -> cokern::Result<T>) -> cokern::Result<T> {
-        let parked = self.task.parking_blocked(self.interruptible.also_blocked.get(), park);
+        let also_blocked = self.interruptible.also_blocked.get();
+        let parked = self.hold.parking(|| self.task.parking_blocked(also_blocked, park));
         if !matches!(parked, Err(Error::Cancelled)) {
             self.task.calls_since_park.set(0);
         }

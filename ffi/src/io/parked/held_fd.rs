@@ -2,18 +2,21 @@
 //!
 //! In Linux, a blocked call keeps its file when another thread closes the descriptor. To match
 //! that, `close` first gives the hooked calls a duplicate, which they share. A call of the C API
-//! gets `EBADF` instead.
+//! gets `EBADF` instead. A call that is awake may have just read the old number, so `close` waits until it
+//! has parked again.
 
 #![allow(unsafe_code)]
 
 use core::cell::{Cell, UnsafeCell};
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, compiler_fence};
 use core::task::Waker;
+use core::time::Duration;
 use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use cokern_os::driver::duplicate_high;
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
@@ -26,6 +29,10 @@ use crate::sys;
 /// lock.
 const SHARDS: usize = 16;
 
+/// How long a `close` waits for a call that is awake. One that takes longer is blocked in Linux, where it
+/// has its file.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
 /// A call's use of a descriptor.
 #[derive(Debug)]
 pub(crate) struct HeldFd {
@@ -34,6 +41,9 @@ pub(crate) struct HeldFd {
     is_duplicate: AtomicBool,
     /// Since the call last parked, `fd` has changed or [`HeldFd::wake`] has been called.
     pub(crate) moved: AtomicBool,
+    /// The number of its thread, once it is in the table.
+    thread: AtomicUsize,
+    is_awake: AtomicBool,
     registration: Registration,
     /// Used only under its shard's lock.
     link: RBTreeLink,
@@ -81,10 +91,14 @@ static DUPLICATES: AtomicUsize = AtomicUsize::new(0);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static OWN_SHARD: usize = THREADS.fetch_add(1, SeqCst) % SHARDS;
+    static THREAD: usize = THREADS.fetch_add(1, SeqCst);
     /// Set while this thread has a shard locked. A `close` in a signal handler, or one of our own,
     /// must then skip the table, or it would deadlock.
     static LOCKING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn thread_number() -> usize {
+    THREAD.with(|number| *number)
 }
 
 fn shards() -> &'static [Shard; SHARDS] {
@@ -98,7 +112,7 @@ impl Shard {
     }
 
     fn own() -> &'static Self {
-        &shards()[OWN_SHARD.with(|index| *index)]
+        &shards()[thread_number() % SHARDS]
     }
 
     fn change<T>(&self, f: impl FnOnce(&mut RBTree<ByDescriptor>) -> T) -> T {
@@ -122,6 +136,8 @@ impl HeldFd {
             keeps_file,
             is_duplicate: false.into(),
             moved: false.into(),
+            thread: 0.into(),
+            is_awake: false.into(),
             registration: Registration::default(),
             link: RBTreeLink::new(),
         }
@@ -136,6 +152,8 @@ impl HeldFd {
     /// The hold stays in place until [`HeldFd::leave`].
     pub(crate) unsafe fn enter(&self, waker: &Waker) {
         if self.fd() >= 0 && self.registration.begin(waker) {
+            // The shard's lock publishes it.
+            self.thread.store(thread_number(), Relaxed);
             // SAFETY: as the caller promises.
             Shard::own().change(|holds| _ = holds.insert(unsafe { UnsafeRef::from_raw(self) }));
         }
@@ -147,6 +165,7 @@ impl HeldFd {
         if !self.registration.is_in_table() {
             return;
         }
+        self.is_awake.store(false, Release);
         let was_last_to_hold_duplicate = Shard::own().change(|holds| {
             // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
             unsafe { holds.cursor_mut_from_ptr(self) }.remove();
@@ -156,6 +175,25 @@ impl HeldFd {
             DUPLICATES.fetch_sub(1, SeqCst);
             // SAFETY: the duplicate is ours.
             unsafe { libc::close(self.fd()) };
+        }
+    }
+
+    /// Runs `park`. From its end until the next, the call may use any number that it reads.
+    pub(crate) fn parking<T>(&self, park: impl FnOnce() -> T) -> T {
+        self.is_awake.store(false, Release);
+        let parked = park();
+        // Either `move_off` sees this, or the call sees the new number.
+        self.is_awake.store(true, SeqCst);
+        parked
+    }
+
+    /// Waits until the call cannot be about to use a number that it has read earlier.
+    fn await_park(&self) {
+        if self.is_awake.load(SeqCst) && self.thread.load(Relaxed) != thread_number() {
+            let start = Instant::now();
+            while self.is_awake.load(SeqCst) && start.elapsed() < LONGEST_WAIT {
+                std::thread::yield_now();
+            }
         }
     }
 
@@ -178,6 +216,7 @@ fn move_off(holds: &mut RBTree<ByDescriptor>, fd: c_int, is_duplicate: bool) {
             .then(|| *duplicate.get_or_insert_with(|| open().map(IntoRawFd::into_raw_fd)));
         hold.fd.store(kept.flatten().unwrap_or(-1), SeqCst);
         hold.is_duplicate.store(kept.flatten().is_some(), SeqCst);
+        hold.await_park();
         hold.wake();
         holds.insert(hold);
     }
