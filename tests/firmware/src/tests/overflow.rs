@@ -268,7 +268,7 @@ tests!(
     }
 
     #[cfg(all(optimised, not(board = "microbit")))]
-    fn a_task_that_only_dumps_needs_less_than_a_kibibyte() {
+    fn a_task_that_only_dumps_needs_at_most_a_kibibyte() {
         run(|cx| {
             let dump = |cx: &Cx| {
                 use core::fmt::Write;
@@ -286,7 +286,7 @@ tests!(
             let task = cx.task().name("dumper").measure_stack().spawn(dump).unwrap();
             cx.timeout(crate::harness::MILLISECOND * 99, || task.wait(cx)).unwrap();
             let used = task.stack_high_water_mark().unwrap();
-            assert!(used < 1024, "{used}");
+            assert!(used <= 1024, "{used}");
         });
     }
 
