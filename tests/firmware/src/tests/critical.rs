@@ -12,7 +12,14 @@ fn refused<T>(switch: impl FnOnce() -> T) {
 }
 
 fn coroutine(body: fn(&Yielder<(), ()>, ())) -> Coroutine<(), (), ()> {
-    CoroutineBuilder::new().stack(SPARE.1.claim(&board::GUARD).unwrap()).build(body).unwrap()
+    // What `Pmp` leaves of the spare stack is too little for a panic.
+    static LARGE: cokern::TaskStorage<{ crate::harness::STACK }> = cokern::TaskStorage::new();
+    let stack = if cfg!(target_arch = "riscv32") {
+        LARGE.claim(&board::GUARD)
+    } else {
+        SPARE.1.claim(&board::GUARD)
+    };
+    CoroutineBuilder::new().stack(stack.unwrap()).build(body).unwrap()
 }
 
 tests!(
