@@ -10,7 +10,11 @@ use cokern_mock::{Report, Sim, Simulation};
 pub(crate) static DEEDS: LazyLock<PathBuf> = LazyLock::new(|| build("deeds", "cc", &["deeds.c"]));
 
 pub(crate) fn build(name: &str, compiler: &str, arguments: &[&str]) -> PathBuf {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("program-{name}"));
+    // Each build of the tests has a folder, since a program that is replaced loses its `/proc/self/exe`.
+    let tests = env::current_exe().unwrap();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(tests.file_name().unwrap());
+    fs::create_dir_all(&folder).unwrap();
+    let path = folder.join(format!("program-{name}"));
     // Another run of the tests may be using the old one.
     let (new, mut command) =
         (path.with_extension(std::process::id().to_string()), Command::new(compiler));
