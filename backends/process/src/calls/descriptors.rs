@@ -68,7 +68,12 @@ pub(super) fn control(call: &Call<'_>) -> Result<u64> {
         libc::F_SETFD => set_closes_on_exec(call, value & libc::FD_CLOEXEC != 0),
         libc::F_GETFL => Ok(file.flags.get() as u64),
         libc::F_SETFL if value & libc::O_ASYNC != 0 => refuse("it asks for `O_ASYNC`"),
-        libc::F_SETFL => Ok(set_flags(&file, CHANGEABLE, value)),
+        libc::F_SETFL => {
+            if let Object::Disk(id, _) = file.object {
+                call.process.host.set_append(id, value & libc::O_APPEND != 0)?;
+            }
+            Ok(set_flags(&file, CHANGEABLE, value))
+        }
         // A process never conflicts with its own record locks, and its host has no other.
         libc::F_GETLK => call.memory.write(call.args[2], libc::F_UNLCK as i16).map(|()| 0),
         libc::F_SETLK | libc::F_SETLKW => call.memory.read::<[u64; 4]>(call.args[2]).map(|_| 0),

@@ -65,6 +65,8 @@ fn open_on_disk(call: &Call<'_>, place: &Place, flags: i32, mode: u64) -> Result
     options.syncs_writes = flags & libc::O_DSYNC != 0;
     call.process.move_to_disk(place)?;
     let id = disk.open(call.cx, &place.path, &options, &call.wait())?;
+    // Not among the options, since `std` refuses it beside `truncate`.
+    host.set_append(id, flags & libc::O_APPEND != 0)?;
     Ok(Object::Disk(id, host.set_file_status(id, is_new.then_some(mode), None)?.number))
 }
 

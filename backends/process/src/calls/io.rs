@@ -163,11 +163,7 @@ fn write_bytes(
     match &file.object {
         Object::Socket(socket) => messages::send(call, file, socket, bytes, None, 0),
         Object::Pipe(id) => messages::send_stream(call, file, *id, bytes, Instant::NEVER, 0),
-        Object::Disk(id, _) => {
-            // `fcntl` may have changed the flag.
-            call.process.host.set_append(*id, file.has_flag(libc::O_APPEND))?;
-            Ok(call.disk()?.write(call.cx, *id, bytes, offset, &call.wait())?)
-        }
+        Object::Disk(id, _) => Ok(call.disk()?.write(call.cx, *id, bytes, offset, &call.wait())?),
         Object::Output(stream) => {
             call.process.host.moved(bytes);
             call.process.output.borrow_mut().write(*stream, bytes)?;

@@ -30,16 +30,10 @@ fn check_removable(call: &Call<'_>, place: &Place, as_directory: bool) -> Result
     }
 }
 
-/// Linux neither removes nor renames a directory by the name `.`, which resolving a path drops.
-fn ends_in_dot(call: &Call<'_>, path: u64) -> Result<bool> {
-    let path = call.memory.read_string(path)?;
-    Ok(path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b"."))
-}
-
 pub(super) fn remove(call: &Call<'_>, base: i32, path: u64, flags: i32) -> Result<u64> {
     require(flags & !libc::AT_REMOVEDIR == 0, EINVAL)?;
     let (place, disk) = (call.place(base, path, false)?.existing()?, call.disk()?);
-    require(flags == 0 || !ends_in_dot(call, path)?, EINVAL)?;
+    require(flags == 0 || !place.ends_in_dot, EINVAL)?;
     check_removable(call, &place, flags != 0)?;
     call.process.prepare_removal(&place)?;
     match flags {
@@ -52,9 +46,10 @@ pub(super) fn remove(call: &Call<'_>, base: i32, path: u64, flags: i32) -> Resul
 /// Each path comes with the descriptor of the directory that it starts from.
 pub(super) fn rename(call: &Call<'_>, from: (i32, u64), to: (i32, u64), flags: i32) -> Result<u64> {
     require(flags as u32 & !libc::RENAME_NOREPLACE == 0, EINVAL)?;
-    require(!ends_in_dot(call, from.1)? && !ends_in_dot(call, to.1)?, libc::EBUSY)?;
-    let from = call.place(from.0, from.1, false)?.existing()?;
-    let to = call.place(to.0, to.1, false)?;
+    // The source comes last, so that a report names it if both are missing.
+    let (to, from) = (call.place(to.0, to.1, false)?, call.place(from.0, from.1, false)?);
+    require(!from.ends_in_dot && !to.ends_in_dot, libc::EBUSY)?;
+    let from = from.existing()?;
     if !to.entry.is_missing() {
         require(flags == 0, EEXIST)?;
         if from.path == to.path {

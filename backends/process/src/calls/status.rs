@@ -55,7 +55,9 @@ pub(super) fn of_file(call: &Call<'_>, file: &OpenFile) -> Result<Status> {
 fn status_at(call: &Call<'_>, base: i32, path: u64, flags: i32) -> Result<Status> {
     match target(call, base, Some(path), flags)? {
         Target::Open(file) => of_file(call, &file),
-        Target::Named(Place { path, entry: entry @ Entry::Disk(_) }) if !entry.is_directory() => {
+        Target::Named(Place { path, entry: entry @ Entry::Disk(_), .. })
+            if !entry.is_directory() =>
+        {
             Ok(call.disk()?.status(call.cx, &path, &call.wait())?.into())
         }
         Target::Named(place) => place.status(),

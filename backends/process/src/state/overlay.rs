@@ -44,6 +44,8 @@ pub(crate) struct Place {
     /// It is absolute, and has no links.
     pub(crate) path: PathBuf,
     pub(crate) entry: Entry,
+    /// The last name was `.`, by which Linux neither removes nor renames a directory.
+    pub(crate) ends_in_dot: bool,
 }
 
 /// What `stat` gives.
@@ -160,6 +162,7 @@ impl Process {
     pub(crate) fn resolve(&self, base: &Path, path: &Path, follows: bool) -> Result<Place> {
         require(!path.as_os_str().is_empty(), libc::ENOENT)?;
         let ends_in_slash = path.as_os_str().as_bytes().ends_with(b"/");
+        let ends_in_dot = names_of(path).next().is_some_and(|name| name == ".");
         let (mut rest, mut links) = (Vec::from_iter(names_of(&base.join(path))), 0);
         let (mut path, mut entry) = (PathBuf::from("/"), self.entry("/".as_ref(), &[]));
         while let Some(name) = rest.pop() {
@@ -184,7 +187,7 @@ impl Process {
             }
         }
         require(!ends_in_slash || entry.is_directory() || entry.is_missing(), libc::ENOTDIR)?;
-        Ok(Place { path, entry })
+        Ok(Place { path, entry, ends_in_dot })
     }
 
     /// [`Self::resolve`] for an absolute path.
@@ -200,14 +203,13 @@ impl Process {
             _ => directory.join(name),
         };
         let entry = self.host.status(&path).map_or(Entry::Directory, Entry::Disk);
-        Place { path, entry }.status().map_or(1, |status| status.number)
+        Place { path, entry, ends_in_dot: false }.status().map_or(1, |status| status.number)
     }
 
     /// Puts `place` on the disk, or its directory if it is missing, so that the disk can change it. That
     /// counts as having been so before the run, so a power cut does not undo it.
-    pub(crate) fn move_to_disk(&self, Place { path, entry }: &Place) -> Result<()> {
+    pub(crate) fn move_to_disk(&self, Place { path, entry, .. }: &Place) -> Result<()> {
         require(!path.starts_with("/proc") && !path.starts_with("/sys"), libc::EACCES)?;
-        self.host.provide_directory(path.parent().unwrap_or(path))?;
         match entry {
             Entry::Real(real) => {
                 self.host.provide_file(path, &fs::read(path).map_err(real_error)?)?;
@@ -218,7 +220,8 @@ impl Process {
             Entry::Link(_) => self.host.provide_file(path, b"")?,
             Entry::Directory => self.host.provide_directory(path)?,
             Entry::Device(_) | Entry::Descriptor(_) => return fail(libc::EACCES),
-            Entry::Disk(_) | Entry::Missing => {}
+            Entry::Missing => self.host.provide_directory(path.parent().unwrap_or(path))?,
+            Entry::Disk(_) => {}
         }
         Ok(())
     }
@@ -251,7 +254,8 @@ impl Process {
         };
         let typed = names.into_iter().filter_map(|name| {
             let path = Some(path.join(&name)).filter(|path| self.host.status(path).is_err())?;
-            let status = Place { entry: self.lower_entry(&path), path }.status().ok()?;
+            let status =
+                Place { entry: self.lower_entry(&path), path, ends_in_dot: false }.status().ok()?;
             Some((name, status.mode & libc::S_IFMT))
         });
         typed.collect()
