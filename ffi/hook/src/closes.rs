@@ -33,14 +33,15 @@ pub(crate) fn close_one(fd: c_int, real: impl FnOnce() -> c_int) -> Option<c_int
 pub(crate) unsafe fn replace(
     old: c_int,
     new: c_int,
-    real: impl FnOnce() -> c_int,
+    real: impl Copy + FnOnce() -> c_int,
 ) -> Option<c_int> {
     if io::is_hidden(old) {
         return Some(fail(Errno(libc::EBADF)));
     }
     only_if(old != new)?;
     // SAFETY: as the caller promises.
-    unsafe { io::replacing(new) }.err().map(fail).or_else(|| lingering(new, real))
+    let replace = || unsafe { io::replacing(new, real) }.unwrap_or_else(fail);
+    lingering(new, replace).or_else(|| Some(replace()))
 }
 
 /// Makes the `real` call that closes `fd`, if that might linger.

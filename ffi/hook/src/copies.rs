@@ -48,9 +48,9 @@ unsafe fn send_file(to: c_int, from: c_int, real: impl Fn(c_int, c_int) -> isize
         if !waits || !call.blocks() {
             return checked(real(to, from));
         }
-        let from = call.keep(from)?;
+        let from = call.keep([from])?;
         // SAFETY: as the caller promises.
-        unsafe { io::on_helper(call, Direction::Out, |to| checked(real(to, from.fd()))) }
+        unsafe { io::on_helper(call, Direction::Out, |to| checked(real(to, from.first()))) }
     })
 }
 
@@ -76,8 +76,8 @@ impl End {
     }
 
     fn is_connection(&self) -> bool {
-        sys::option(self.fd, libc::SO_TYPE) == Ok(libc::SOCK_STREAM)
-            && sys::option(self.fd, libc::SO_ACCEPTCONN) == Ok(0)
+        sys::option::SO_TYPE.get(self.fd) == Ok(libc::SOCK_STREAM)
+            && sys::option::SO_ACCEPTCONN.get(self.fd) == Ok(0)
     }
 }
 
@@ -125,12 +125,12 @@ unsafe fn through_pipe(
                 result => return result,
             }
         }
-        let to = call.keep(to)?;
+        let to = call.keep([to])?;
         // An idle source should not hold a thread, but only a call that Linux accepts may wait.
         if reading_waits && (can_try || is_plain && waits_for_input(&source, &target)) {
             call.when_ready(Direction::In, |_| Ok(()))?;
         }
         // SAFETY: as the caller promises.
-        unsafe { io::on_helper(call, Direction::In, |from| checked(real(from, to.fd(), flags))) }
+        unsafe { io::on_helper(call, Direction::In, |from| checked(real(from, to.first(), flags))) }
     })
 }

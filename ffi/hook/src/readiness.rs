@@ -9,10 +9,10 @@ use core::{ptr, slice};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use cokern::poller::Interest;
-use cokern_ffi::io::{self, Backoff, Call, WatchList};
+use cokern_ffi::io::{self, Backoff, Call};
 use cokern_ffi::status::{Errno, Result};
 use cokern_ffi::sys::{self, checked};
-use cokern_os::driver::PrivateFd;
+use cokern_os::driver::{NumberLock, PrivateFd};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, siginfo_t, sigset_t};
 
 use crate::interpose::{errno, forward, hooked_on, interpose, is_hooked, only_if, or_errno};
@@ -123,9 +123,14 @@ impl<'a> WaitCall<'a> {
         let signals = awaited.or(admitted).map(signal_descriptor);
         // If no `signalfd` could be opened, nothing wakes us for a signal, so retry on a timer.
         let must_poll = matches!(signals, Some(Err(_)));
+        let watchers = watchers();
+        // The `signalfd` must keep its number until the call holds that.
+        let lock = signals.is_some().then(NumberLock::take);
         let pending =
             signals.iter().flatten().map(|fd| (fd.as_fd().as_raw_fd(), Interest::READABLE));
-        let list: WatchList = watchers().into_iter().chain(pending).collect();
+        let (fds, interests): (Vec<_>, Vec<_>) = watchers.into_iter().chain(pending).unzip();
+        let list = call.keep(fds)?;
+        drop(lock);
         loop {
             let until = if paused || must_poll { end.min(backoff.next(call.cx())) } else { end };
             // As in Linux, an event wakes only one of those who wait on an epoll set.
@@ -134,8 +139,11 @@ impl<'a> WaitCall<'a> {
                 call.leave_queue();
             }
             let watches = !paused && (!queues || call.is_first_for_set());
-            let woken =
-                if watches { call.park_on(&list, until) } else { call.park(&mut [], until) }?;
+            let woken = if watches {
+                call.park_on(&list, &interests, until)
+            } else {
+                call.park(&mut [], until)
+            }?;
             let ready = look()?;
             if ready > 0 || (!woken && until == end) {
                 return Ok(ready);
@@ -164,11 +172,13 @@ fn admit_signals(call: &Call<'_>, mask: &sigset_t) -> sigset_t {
 
 /// A descriptor that is readable while one of `set` is pending.
 fn signal_descriptor(set: sigset_t) -> Result<PrivateFd> {
-    // SAFETY: the set is valid, and the new descriptor is ours.
-    let fd = unsafe {
-        OwnedFd::from_raw_fd(checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))? as c_int)
+    // SAFETY: the set is valid.
+    let open = || match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC) } {
+        -1 => Err(std::io::Error::last_os_error().into()),
+        // SAFETY: the new descriptor is ours.
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
     };
-    Ok(PrivateFd::new(fd)?)
+    Ok(PrivateFd::open(open)?)
 }
 
 unsafe fn wait_for_signal(

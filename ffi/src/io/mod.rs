@@ -14,7 +14,7 @@ mod call;
 
 mod operations;
 
-pub use call::{Backoff, Call, Direction, KeptFd, WatchList};
+pub use call::{Backoff, Call, Direction, KeptFds};
 pub use operations::{
     accept, carries_descriptors, close_lingering, connect, message, note_accept, on_helper,
     receive, send, stream, total_length,

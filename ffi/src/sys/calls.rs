@@ -20,69 +20,9 @@ pub fn buffer(start: *const c_void, length: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast_mut(), iov_len: length }
 }
 
-/// A type that `getsockopt` can fill in.
-///
-/// # Safety
-/// Every bit pattern is a valid value, and Linux counts the length of each of `NAMES` in bytes.
-pub unsafe trait OptionValue {
-    /// Options of this type.
-    const NAMES: &[c_int];
-}
-
-// SAFETY: a number, as each of these is.
-unsafe impl OptionValue for c_int {
-    const NAMES: &[c_int] = &[
-        libc::SO_ACCEPTCONN,
-        libc::SO_DOMAIN,
-        libc::SO_ERROR,
-        libc::SO_PROTOCOL,
-        libc::SO_RCVLOWAT,
-        libc::SO_TYPE,
-    ];
-}
-
-// SAFETY: two numbers, as each of these is.
-unsafe impl OptionValue for libc::timeval {
-    const NAMES: &[c_int] = &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO];
-}
-
-// SAFETY: two numbers, as this is.
-unsafe impl OptionValue for libc::linger {
-    const NAMES: &[c_int] = &[libc::SO_LINGER];
-}
-
-/// Reads a socket-level option. It panics unless that is among `T`'s.
-pub fn option<T: OptionValue>(fd: c_int, name: c_int) -> Result<T> {
-    assert!(T::NAMES.contains(&name), "socket option {name} has another type");
-    let (mut value, mut size) =
-        (core::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
-    // SAFETY: Linux writes at most `size` bytes, and every bit pattern is a valid `T`.
-    unsafe {
-        checked(libc::getsockopt(
-            fd,
-            libc::SOL_SOCKET,
-            name,
-            value.as_mut_ptr().cast(),
-            &mut size,
-        ))?;
-        Ok(value.assume_init())
-    }
-}
-
 /// Whether `fd` is standard output or standard error.
 pub fn is_standard_output(fd: c_int) -> bool {
     matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO)
-}
-
-/// Whether the last close of `fd` would wait for its data to be sent.
-pub fn lingers(fd: c_int) -> bool {
-    option::<libc::linger>(fd, libc::SO_LINGER)
-        .is_ok_and(|linger| linger.l_onoff != 0 && linger.l_linger != 0)
-}
-
-/// Whether `fd` is a Unix socket.
-pub fn is_unix(fd: c_int) -> bool {
-    option(fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX)
 }
 
 /// The bytes that wait to be read from `fd`.

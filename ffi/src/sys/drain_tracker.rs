@@ -6,8 +6,8 @@ use core::ffi::c_int;
 
 use cokern_os::driver::{Hint, Series};
 
-use super::calls::{is_unix, option};
 use super::changes::{some_socket_has_a_low_water_mark, version};
+use super::option::{self, is_unix};
 
 /// What the task's last read showed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +73,6 @@ impl DrainTracker {
 
 /// Other protocols end a read at the end of a message.
 fn is_byte_stream(fd: c_int) -> bool {
-    option(fd, libc::SO_TYPE) == Ok(libc::SOCK_STREAM)
-        && (option(fd, libc::SO_PROTOCOL) == Ok(libc::IPPROTO_TCP) || is_unix(fd))
+    option::SO_TYPE.get(fd) == Ok(libc::SOCK_STREAM)
+        && (option::SO_PROTOCOL.get(fd) == Ok(libc::IPPROTO_TCP) || is_unix(fd))
 }

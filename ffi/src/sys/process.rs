@@ -32,5 +32,5 @@ pub(crate) fn record_process_id() {
 /// Whether this is a child that ran no `fork` handlers, as after `vfork`. Such a child shares its
 /// parent's memory but not its descriptors. Asking costs a system call.
 pub fn is_vfork_child() -> bool {
-    PROCESS_ID.load(Relaxed) != process::id()
+    ![0, process::id()].contains(&PROCESS_ID.load(Relaxed))
 }

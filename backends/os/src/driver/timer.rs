@@ -17,7 +17,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 /// A timerfd. It is never read, so it must be watched edge-triggered.
 #[derive(Debug)]
 pub struct Timer {
-    fd: PrivateFd,
+    pub(super) fd: PrivateFd,
     deadline: Cell<Instant>,
 }
 
@@ -25,7 +25,7 @@ impl Timer {
     /// One that is not set.
     pub fn new() -> Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let fd = PrivateFd::new(timerfd_create(TimerfdClockId::Monotonic, flags).map_err(os)?)?;
+        let fd = PrivateFd::open(|| timerfd_create(TimerfdClockId::Monotonic, flags).map_err(os))?;
         Ok(Self { fd, deadline: Cell::new(Instant::NEVER) })
     }
 

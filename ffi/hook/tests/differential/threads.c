@@ -1,6 +1,7 @@
 // The hooks leave a plain thread alone, so it can be cancelled in any call.
 #include "../harness.h"
 
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 
@@ -36,15 +37,12 @@ CASE(a_thread_is_cancelled_in_a_wrapper_of_a_blocking_call) {
 
 static void read_once(void *fd) { SHOW(read(AS_INT(fd), (char[9]){0}, 9)); }
 
-static _Atomic int has_closed;
-
 // None of these is a cancellation point.
 static void *close_while_cancelled(void *unused) {
   pthread_cancel(pthread_self());
   close_range(ends[1], ~0U, 0);
   for (int fd = 900; fd < 1000; fd++) dup2(2, fd);
   closefrom(ends[1]);
-  has_closed = 1;
   return NULL;
 }
 
@@ -55,8 +53,6 @@ CASE(a_cancelled_thread_closes_a_descriptor_under_a_call) {
   worker reader = start(read_once, AS_ARG(ends[1]));
   let_it_block();
   pthread_create(&thread, NULL, close_while_cancelled, NULL);
-  // The kernel stands still while its own descriptors are renumbered.
-  while (!has_closed) UNSEEN(SYS_sched_yield);
   pthread_join(thread, &result);
   SHOW(result == PTHREAD_CANCELED);
   send_soon(AS_ARG(ends[0]));
@@ -89,4 +85,37 @@ CASE(a_call_that_has_just_woken_keeps_its_file) {
     close(ends[0]), close(ends[1]);
   }
   SHOW(cut_short);
+}
+
+static _Atomic int is_replacing;
+
+// Takes the numbers at which cokern keeps its descriptors, for a file that is never ready.
+static void *replace_high_numbers(void *first) {
+  int set = epoll_create1(0);
+  while (is_replacing) {
+    for (int fd = 960 + AS_INT(first); fd < 970; fd += 2) MUST(dup2(set, fd) == fd && close(fd) == 0);
+  }
+  return NULL;
+}
+
+static void read_a_byte(void *fd) { MUST(read(AS_INT(fd), (char[1]){0}, 1) == 1); }
+
+CASE(threads_replace_high_numbers_while_calls_wait) {
+  pthread_t threads[2];
+  sigset_t mask;
+  sigemptyset(&mask), is_replacing = 1;
+  for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, replace_high_numbers, AS_ARG(i));
+  for (int round = 0; round < 200; round++) {
+    unix_pair(ends);
+    worker reader = start(read_a_byte, AS_ARG(ends[1]));
+#ifdef ON_COKERN
+    // The call then has a high number too. A thread might not have reached its call yet.
+    MUST(cokern_yield() == 0 && close(ends[1]) == 0), ends[1] = -1;
+#endif
+    MUST(ppoll(NULL, 0, &(struct timespec){0, 500000}, &mask) == 0 && write(ends[0], "a", 1) == 1);
+    finish(reader);
+    close(ends[0]), close(ends[1]);
+  }
+  is_replacing = 0;
+  for (int i = 0; i < 2; i++) SHOW(pthread_join(threads[i], NULL));
 }

@@ -141,14 +141,17 @@ impl Call<'_> {
         Ok(self.waker.get_or_init(|| waker))
     }
 
-    /// Keeps the file of a second descriptor open for the call, even if `fd` is closed meanwhile.
+    /// Keeps the files of other descriptors open for the call, even if they are closed meanwhile. The
+    /// call must be over when the result is dropped.
     ///
     /// # Errors
     /// `EPERM` if the kernel is gone.
-    pub fn keep(&self, fd: c_int) -> Result<KeptFd> {
-        let (kept, waker) = (KeptFd(Box::new(HeldFd::new(fd, true))), self.cx().waker()?);
-        // SAFETY: the hold is on the heap, and leaves before that is freed.
-        unsafe { kept.0.enter(&waker) };
+    pub fn keep(&self, fds: impl IntoIterator<Item = c_int>) -> Result<KeptFds<'_>> {
+        let waker = self.cx().waker()?;
+        let holds = fds.into_iter().map(|fd| HeldFd::new(fd, true)).collect();
+        let kept = KeptFds { holds, own: &self.hold };
+        // SAFETY: the holds are on the heap, and leave before that is freed.
+        kept.holds.iter().for_each(|hold| unsafe { hold.enter(&waker) });
         Ok(kept)
     }
 
@@ -222,17 +225,18 @@ impl Call<'_> {
         parked.unwrap_or(Ok(true))
     }
 
-    /// [`Call::park`] on several descriptors.
+    /// [`Call::park`] on several descriptors, each with its interest.
     ///
     /// # Errors
     /// As [`Call::park`].
-    pub fn park_on(&self, list: &WatchList, until: Instant) -> Result<bool> {
-        let waker = self.enter()?;
-        // SAFETY: the holds are on the heap, and leave before that is freed.
-        list.holds.iter().for_each(|hold| unsafe { hold.enter(waker) });
+    pub fn park_on(
+        &self,
+        list: &KeptFds<'_>,
+        interests: &[Interest],
+        until: Instant,
+    ) -> Result<bool> {
         loop {
-            let open =
-                list.holds.iter().map(HeldFd::fd).zip(&list.interests).filter(|(fd, _)| *fd >= 0);
+            let open = list.holds.iter().map(HeldFd::fd).zip(interests).filter(|(fd, _)| *fd >= 0);
             let mut watchers: Vec<_> =
                 open.map(|(fd, &interest)| Watcher::new(Source(fd as u64), interest)).collect();
             match self.park_holding(&list.holds, &mut watchers, until) {
@@ -273,42 +277,26 @@ impl Call<'_> {
     }
 }
 
-/// A descriptor that keeps its file if it is closed meanwhile.
+/// Descriptors that keep their files if they are closed meanwhile.
 #[derive(Debug)]
-pub struct KeptFd(Box<HeldFd>);
-
-impl KeptFd {
-    /// As [`Call::fd`].
-    pub fn fd(&self) -> c_int {
-        self.0.fd()
-    }
-}
-
-impl Drop for KeptFd {
-    fn drop(&mut self) {
-        // SAFETY: it ends here.
-        unsafe { self.0.leave() };
-    }
-}
-
-/// Descriptors to wait on, which keep their files if they are closed meanwhile.
-#[derive(Debug, Default)]
-pub struct WatchList {
+pub struct KeptFds<'a> {
     holds: Vec<HeldFd>,
-    interests: Vec<Interest>,
+    /// That of the call's own descriptor.
+    own: &'a HeldFd,
 }
 
-impl FromIterator<(c_int, Interest)> for WatchList {
-    fn from_iter<I: IntoIterator<Item = (c_int, Interest)>>(wanted: I) -> Self {
-        let (holds, interests) =
-            wanted.into_iter().map(|(fd, interest)| (HeldFd::new(fd, true), interest)).unzip();
-        Self { holds, interests }
+impl KeptFds<'_> {
+    /// As [`Call::fd`], for the first.
+    pub fn first(&self) -> c_int {
+        self.holds[0].fd()
     }
 }
 
-impl Drop for WatchList {
+impl Drop for KeptFds<'_> {
     fn drop(&mut self) {
-        // SAFETY: the list ends here.
+        // Leaving needs locks, which a `close` holds while it waits for the call.
+        self.own.stop_using();
+        // SAFETY: the holds end here.
         self.holds.iter().for_each(|hold| unsafe { hold.leave() });
     }
 }

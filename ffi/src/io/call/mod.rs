@@ -9,5 +9,5 @@ mod offload;
 mod wait;
 
 pub use backoff::Backoff;
-pub use lifecycle::{Call, KeptFd, WatchList};
+pub use lifecycle::{Call, KeptFds};
 pub use wait::Direction;

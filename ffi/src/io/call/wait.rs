@@ -112,8 +112,9 @@ impl Call<'_> {
 
     /// The socket's own timeout; `Duration::MAX` for none, and for other files.
     pub(crate) fn socket_timeout(&self, direction: Direction) -> Duration {
-        let name = if direction == Direction::In { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
-        option::<libc::timeval>(self.fd(), name)
+        let name =
+            if direction == Direction::In { option::SO_RCVTIMEO } else { option::SO_SNDTIMEO };
+        name.get(self.fd())
             .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
             .ok()
             .filter(|timeout| !timeout.is_zero())

@@ -59,7 +59,7 @@ pub unsafe fn accept(
     };
     // A call that is bound to fail must do so at once, not after a wait.
     if options & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0
-        || option(call.fd(), libc::SO_ACCEPTCONN) != Ok(1)
+        || option::SO_ACCEPTCONN.get(call.fd()) != Ok(1)
     {
         return real(call.fd());
     }
@@ -90,7 +90,7 @@ pub unsafe fn accept(
 /// as a blocking `connect` does. Calling `connect` to find out could start a new attempt.
 fn take_failure(fd: c_int) -> Result {
     let has_ended = readiness(fd, 0) & libc::POLLHUP != 0;
-    let code @ 1.. = (if has_ended { option(fd, libc::SO_ERROR)? } else { 0 }) else {
+    let code @ 1.. = (if has_ended { option::SO_ERROR.get(fd)? } else { 0 }) else {
         return Ok(());
     };
     let nowhere = sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
@@ -114,7 +114,7 @@ pub unsafe fn connect(call: &Call<'_>, address: *const sockaddr, length: socklen
             result
         })
     };
-    let is_datagram = option(call.fd(), libc::SO_TYPE) == Ok(libc::SOCK_DGRAM);
+    let is_datagram = option::SO_TYPE.get(call.fd()) == Ok(libc::SOCK_DGRAM);
     if is_datagram || (call.semantics == Semantics::Hooked && !call.blocks()) {
         // SAFETY: as the caller promises.
         return checked(unsafe { libc::connect(call.fd(), address, length) }).map(drop);

@@ -15,7 +15,7 @@ use crate::sys;
 pub fn close_lingering<T>(call: &Call<'_>, fd: c_int, close: impl FnOnce() -> T) -> T {
     // SAFETY: it has just been found open.
     let duplicate = || duplicate_high(unsafe { BorrowedFd::borrow_raw(fd) });
-    let last = sys::lingers(fd).then(|| duplicate().and_then(PrivateFd::new));
+    let last = sys::lingers(fd).then(|| PrivateFd::open(duplicate));
     // Otherwise `SO_LINGER` on one socket would make every close a place where other tasks run.
     call.forbid_yield();
     let closed = close();

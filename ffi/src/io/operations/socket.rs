@@ -51,7 +51,7 @@ pub unsafe fn send(call: &Call<'_>, whole: *const msghdr, flags: c_int) -> Resul
     // and raises no `SIGPIPE`. A fresh send would give `EPIPE` and the signal, so correct for that.
     let after_waiting = |fd, message| match attempt(fd, message, flags | libc::MSG_NOSIGNAL) {
         Err(Errno(libc::EPIPE)) => Err(Errno(
-            option(fd, libc::SO_ERROR).ok().filter(|&code| code != 0).unwrap_or(libc::EPIPE),
+            option::SO_ERROR.get(fd).ok().filter(|&code| code != 0).unwrap_or(libc::EPIPE),
         )),
         result => result,
     };
@@ -94,13 +94,11 @@ pub unsafe fn receive(call: &Call<'_>, whole: *mut msghdr, flags: c_int) -> Resu
         let original = *whole;
         let received = receive_some(call, whole, flags)?;
         let buffers = Buffers::new(original.msg_iov, original.msg_iovlen as _);
-        if received >= buffers.len() || option(call.fd(), libc::SO_TYPE) != Ok(libc::SOCK_STREAM) {
+        if received >= buffers.len() || option::SO_TYPE.get(call.fd()) != Ok(libc::SOCK_STREAM) {
             return Ok(received);
         }
         let wanted = match flags & MSG_WAITALL {
-            0 => buffers
-                .len()
-                .min(option::<c_int>(call.fd(), libc::SO_RCVLOWAT).unwrap_or(1) as usize),
+            0 => buffers.len().min(option::SO_RCVLOWAT.get(call.fd()).unwrap_or(1) as usize),
             _ => buffers.len(),
         };
         Ok(match flags & MSG_PEEK {

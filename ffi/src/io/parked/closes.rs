@@ -10,7 +10,7 @@
 use core::ffi::c_int;
 use core::ops::RangeInclusive;
 
-use cokern_os::driver::PrivateFd;
+use cokern_os::driver::{NumberLock, PrivateFd};
 
 use super::held_fd::{first_duplicate_in, move_holds};
 use crate::status::Result;
@@ -39,7 +39,7 @@ pub fn closing(closed: RangeInclusive<c_int>) {
     }
 }
 
-/// As [`closing`], for a number that is about to be given to another file. If it is one of
+/// Runs `replace`, which gives the number `fd` to another file, after [`closing`] it. If it is one of
 /// cokern's, that descriptor is renumbered.
 ///
 /// # Errors
@@ -47,9 +47,15 @@ pub fn closing(closed: RangeInclusive<c_int>) {
 ///
 /// # Safety
 /// The program has asked for that.
-pub unsafe fn replacing(fd: c_int) -> Result {
+pub unsafe fn replacing<T>(fd: c_int, replace: impl FnOnce() -> T) -> Result<T> {
+    // The child of a `vfork` shares the lock, but not the descriptors.
+    let lock = (!sys::is_vfork_child()).then(NumberLock::take);
     closing(fd..=fd);
+    let Some(lock) = lock else { return Ok(replace()) };
     move_holds(fd..=fd, true);
     // SAFETY: as the caller promises.
-    Ok(unsafe { PrivateFd::vacate(fd) }?)
+    unsafe { PrivateFd::vacate(fd, &lock) }?;
+    // Replacing a descriptor of the program's needs no lock, and can block.
+    let _lock = lock.reserve(fd);
+    Ok(replace())
 }

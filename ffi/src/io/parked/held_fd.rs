@@ -13,12 +13,10 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, compiler_fence};
 use core::task::Waker;
-use core::time::Duration;
-use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
 
-use cokern_os::driver::duplicate_high;
+use cokern_os::driver::{NumberLock, duplicate_high, wait_briefly};
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
 use super::registration::Registration;
@@ -28,10 +26,6 @@ use crate::sys;
 /// The table is split into shards, dealt out to threads in turn, so that threads seldom share a
 /// lock.
 const SHARDS: usize = 16;
-
-/// How long a `close` waits for a call that is awake. One that takes longer is blocked in Linux, where it
-/// has its file.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// A call's use of a descriptor.
 #[derive(Debug)]
@@ -165,36 +159,44 @@ impl HeldFd {
         if !self.registration.is_in_table() {
             return;
         }
-        self.is_awake.store(false, Release);
+        self.stop_using();
+        // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
+        let remove = |holds: &mut RBTree<_>| unsafe { holds.cursor_mut_from_ptr(self) }.remove();
+        if Shard::own().change(|holds| !self.is_duplicate.load(SeqCst) && remove(holds).is_some()) {
+            return;
+        }
+        let lock = NumberLock::take();
         let was_last_to_hold_duplicate = Shard::own().change(|holds| {
-            // SAFETY: it is in this thread's shard, since no `fork` has emptied that.
-            unsafe { holds.cursor_mut_from_ptr(self) }.remove();
+            remove(holds);
             self.is_duplicate.load(SeqCst) && holds.find(&(true, self.fd())).is_null()
         });
         if was_last_to_hold_duplicate {
             DUPLICATES.fetch_sub(1, SeqCst);
             // SAFETY: the duplicate is ours.
-            unsafe { libc::close(self.fd()) };
+            lock.close(unsafe { OwnedFd::from_raw_fd(self.fd()) });
         }
+    }
+
+    /// Records that the call will use no number that it has read, so that a `close` need not wait for it.
+    pub(crate) fn stop_using(&self) {
+        self.is_awake.store(false, Release);
     }
 
     /// Runs `park`. From its end until the next, the call may use any number that it reads.
     pub(crate) fn parking<T>(&self, park: impl FnOnce() -> T) -> T {
-        self.is_awake.store(false, Release);
+        self.stop_using();
         let parked = park();
         // Either `move_off` sees this, or the call sees the new number.
         self.is_awake.store(true, SeqCst);
         parked
     }
 
-    /// Waits until the call cannot be about to use a number that it has read earlier.
+    /// Waits until the call cannot be about to use a number that it has read earlier. One that outlasts
+    /// the wait is blocked in Linux, where it has its file.
     fn await_park(&self) {
-        if self.is_awake.load(SeqCst) && self.thread.load(Relaxed) != thread_number() {
-            let start = Instant::now();
-            while self.is_awake.load(SeqCst) && start.elapsed() < LONGEST_WAIT {
-                std::thread::yield_now();
-            }
-        }
+        wait_briefly(|| {
+            !self.is_awake.load(SeqCst) || self.thread.load(Relaxed) == thread_number()
+        });
     }
 
     /// Ends the call's park, or else its next one, as if the descriptor were ready.
@@ -236,15 +238,24 @@ fn searchable_shards() -> impl Iterator<Item = &'static Shard> {
 /// Moves parked calls off the numbers in `range`: the `duplicates`, or else the program's.
 pub(super) fn move_holds(range: RangeInclusive<c_int>, duplicates: bool) {
     let move_all = |holds: &mut RBTree<ByDescriptor>| {
-        // The child of a `vfork` closes only its own copy, so its parent's calls stay as they are.
         while let Some(fd) = first_held(holds, &range, duplicates)
             && fd >= 0
-            && !sys::is_vfork_child()
         {
             move_off(holds, fd, duplicates);
         }
     };
-    searchable_shards().for_each(|shard| inside(|| shard.change(move_all)));
+    for shard in searchable_shards() {
+        inside(|| {
+            // The child of a `vfork` closes only its own copy, so its parent's calls stay as they are.
+            if shard.change(|holds| first_held(holds, &range, duplicates)).is_some()
+                && !sys::is_vfork_child()
+            {
+                // It is always taken before a shard's lock, and most closes do not need it.
+                let _lock = NumberLock::take();
+                shard.change(move_all);
+            }
+        });
+    }
 }
 
 /// The lowest number in `range` that is a parked call's duplicate.

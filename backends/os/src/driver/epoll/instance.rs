@@ -53,7 +53,7 @@ struct State {
 
 impl Instance {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let fd = PrivateFd::new(epoll::create(CreateFlags::CLOEXEC).map_err(os)?)?;
+        let fd = PrivateFd::open(|| epoll::create(CreateFlags::CLOEXEC).map_err(os))?;
         let instance = Arc::new(Self { fd, state: Mutex::default() });
         let mut all = lock(INSTANCES.get_or_init(Mutex::default));
         all.retain(|other| other.strong_count() > 0);
@@ -132,7 +132,8 @@ impl Instance {
     fn thread<'a>(&self, state: &'a mut State) -> Option<&'a PollThread> {
         if state.thread.is_none() {
             let thread = PollThread::start().ok()?;
-            self.add(thread.as_fd(), Key::PollThread, EventFlags::IN | EventFlags::ET).ok()?;
+            let events = EventFlags::IN | EventFlags::ET;
+            thread.reported().with(|fd| self.add(fd, Key::PollThread, events)).ok()?;
             state.thread = Some(thread);
         }
         state.thread.as_ref()

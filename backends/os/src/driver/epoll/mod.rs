@@ -12,7 +12,7 @@ mod watches;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -59,14 +59,13 @@ impl EpollSet {
     /// Registers the timer and the notifier, so that either ends a wait.
     pub fn include(&self, timer: &Timer, notifier: &Notifier) -> Result<()> {
         let mut watches = self.watches.borrow_mut();
-        watches.add_owned(timer.as_fd(), Key::Timer, EventFlags::IN)?;
-        watches.add_owned(notifier.as_fd(), Key::Notifier, EventFlags::IN)
+        watches.add_private(&timer.fd, Key::Timer)?;
+        watches.add_private(&notifier.fd, Key::Notifier)
     }
 
     /// Its descriptor, for the program to wait on.
     pub fn expose(&self) -> BorrowedFd<'_> {
-        self.epoll.fd.expose();
-        self.epoll.fd.as_fd()
+        self.epoll.fd.expose()
     }
 
     /// As [`Poller::watch`](cokern::Poller::watch).
@@ -115,12 +114,10 @@ impl EpollSet {
     ) -> Result<bool> {
         let (mut room, mut timer_fired) = (self.batch.borrow_mut(), false);
         loop {
-            let fd = self.epoll.fd.as_fd();
+            let timeout = (!waits).then(Timespec::default);
             let (batch, spare) =
-                match epoll::wait(fd, &mut **room, (!waits).then(Timespec::default).as_ref()) {
+                match self.epoll.fd.with(|fd| epoll::wait(fd, &mut **room, timeout.as_ref())) {
                     Err(Errno::INTR) => return Ok(timer_fired),
-                    // Another thread has just renumbered it.
-                    Err(_) if fd.as_raw_fd() != self.epoll.fd.as_fd().as_raw_fd() => continue,
                     outcome => outcome.map_err(os)?,
                 };
             for &mut Event { flags, data, .. } in batch {

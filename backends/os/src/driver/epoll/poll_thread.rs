@@ -4,21 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use cokern::Result;
 use rustix::event::epoll::EventFlags;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::driver::{Origin, PrivateFd, os};
+use crate::driver::{Origin, PrivateFd};
 use crate::sync::lock;
 use crate::sys::with_signals_blocked;
 use crate::threads;
-
-/// `poll` goes by numbers, so it misses a change if our eventfd is renumbered meanwhile.
-const LONGEST_POLL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 #[derive(Debug, Default)]
 struct State {
@@ -44,15 +41,10 @@ pub(super) struct PollThread {
     origin: Origin,
 }
 
-fn signal(counter: &PrivateFd) {
-    let _ = counter.with(|fd| rustix::io::write(fd, &1u64.to_ne_bytes()));
-}
-
 impl PollThread {
     pub(super) fn start() -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        let counter = || PrivateFd::new(eventfd(0, flags).map_err(os)?);
-        let (changed, reported, origin) = (counter()?, counter()?, Origin::here()?);
+        let (changed, reported) = (PrivateFd::eventfd()?, PrivateFd::eventfd()?);
+        let origin = Origin::here()?;
         let shared = Arc::new(Shared {
             state: Mutex::default(),
             has_work: Condvar::new(),
@@ -78,7 +70,12 @@ impl PollThread {
     /// Reports `fd` whether or not it is ready.
     pub(super) fn report(&self, fd: RawFd) {
         lock(&self.shared.state).ready.insert(fd, EventFlags::ERR);
-        signal(&self.shared.reported);
+        self.shared.reported.signal();
+    }
+
+    /// It gets an edge whenever there are reports.
+    pub(super) fn reported(&self) -> &PrivateFd {
+        &self.shared.reported
     }
 
     pub(super) fn take_reports(&self) -> BTreeMap<RawFd, EventFlags> {
@@ -88,7 +85,7 @@ impl PollThread {
     fn change(&self, f: impl FnOnce(&mut State)) {
         f(&mut lock(&self.shared.state));
         self.shared.has_work.notify_one();
-        signal(&self.shared.changed);
+        self.shared.changed.signal();
     }
 }
 
@@ -101,23 +98,27 @@ impl Shared {
                 let fd = unsafe { BorrowedFd::borrow_raw(fd) };
                 PollFd::from_borrowed_fd(fd, PollFlags::from_bits_truncate(events.bits() as _))
             };
-            let mut entries: Vec<_> = waiting.iter().map(entry).collect();
-            entries.push(PollFd::new(&self.changed, PollFlags::IN));
-            let has_failed = poll(&mut entries, Some(&LONGEST_POLL)).is_err();
-            let _ = self.changed.with(|fd| rustix::io::read(fd, &mut [0; 8]));
-
-            let mut state = lock(&self.state);
-            for (&fd, entry) in waiting.keys().zip(&entries) {
-                let events = match entry.revents() {
+            let polled = self.changed.with(|changed| {
+                let changed = PollFd::from_borrowed_fd(changed, PollFlags::IN);
+                let mut entries: Vec<_> = waiting.iter().map(entry).collect();
+                entries.push(changed);
+                let has_failed = poll(&mut entries, None).is_err();
+                let events = |entry: &PollFd<'_>| match entry.revents() {
                     events if has_failed || events.contains(PollFlags::NVAL) => EventFlags::ERR,
                     events => EventFlags::from_bits_truncate(events.bits() as _),
                 };
+                entries.iter().map(events).collect::<Vec<_>>()
+            });
+            let _ = self.changed.with(|fd| rustix::io::read(fd, &mut [0; 8]));
+
+            let mut state = lock(&self.state);
+            for (&fd, events) in waiting.keys().zip(polled) {
                 if !events.is_empty() && state.waiting.remove(&fd).is_some() {
                     state.ready.insert(fd, events);
                 }
             }
             if !state.ready.is_empty() {
-                signal(&self.reported);
+                self.reported.signal();
             }
         }
     }
@@ -128,13 +129,6 @@ impl Shared {
         let state = self.has_work.wait_while(lock(&self.state), is_idle);
         let state = state.unwrap_or_else(PoisonError::into_inner);
         (!state.is_ending).then(|| state.waiting.clone())
-    }
-}
-
-/// It gets an edge whenever there are reports.
-impl AsFd for PollThread {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.shared.reported.as_fd()
     }
 }
 

@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use cokern::poller::{Events, Interest, Source, Watch};
@@ -21,7 +21,7 @@ use super::EXCEPTIONS;
 use super::drained::{Hint, Standing};
 use super::instance::{Instance, Place};
 use super::key::Key;
-use crate::driver::{PrivateFd, os};
+use crate::driver::{NumberLock, PrivateFd, os};
 
 /// What is known of one descriptor number.
 #[derive(Debug, Default)]
@@ -33,10 +33,13 @@ struct Entry {
     place: Place,
     /// The registration outlasts a watch, because that had a [`Hint`].
     standing: Option<Standing>,
-    /// It is one of our own descriptors, registered edge-triggered.
+    /// It is one of our own sockets, registered edge-triggered.
     owned: bool,
     /// epoll takes a descriptor only once, so a watch on an `owned` one registers this duplicate.
     duplicate: Option<PrivateFd>,
+    /// A [`PrivateFd`] has been registered under this number, and may have it still. A task whose
+    /// descriptor was closed can name it until it wakes, and must not disturb that registration.
+    was_private: bool,
 }
 
 #[derive(Debug)]
@@ -96,8 +99,20 @@ impl Watches {
         }
     }
 
-    /// Registers one of our own descriptors, edge-triggered, until
-    /// [`remove_owned`](Self::remove_owned).
+    /// Registers `fd` for good, edge-triggered.
+    pub(super) fn add_private(&mut self, fd: &PrivateFd, key: Key) -> Result<()> {
+        let lock = NumberLock::take();
+        let fd = self.number_to_register(fd, &lock);
+        self.epoll.add(fd, key, EventFlags::IN | EventFlags::ET).map_err(os)
+    }
+
+    fn number_to_register<'a>(&mut self, fd: &'a PrivateFd, lock: &NumberLock) -> BorrowedFd<'a> {
+        let fd = fd.for_registration(lock);
+        self.entry(fd.as_raw_fd()).was_private = true;
+        fd
+    }
+
+    /// Registers one of our own sockets, edge-triggered, until [`remove_owned`](Self::remove_owned).
     pub(super) fn add_owned(
         &mut self,
         fd: BorrowedFd<'_>,
@@ -162,11 +177,17 @@ impl Watches {
     /// Starts a watch with a system call, which also reports what is there already.
     fn register(&mut self, fd: RawFd, watch: Watch, standing: Option<Standing>) -> Result<()> {
         let blank = Entry::default();
-        let known = self.entries.get(fd as usize).unwrap_or(&blank);
-        let serial = known.serial.wrapping_add(1);
-        let duplicate =
-            known.owned.then(|| PrivateFd::new(borrow(fd).try_clone_to_owned()?)).transpose()?;
-        let target = duplicate.as_ref().map_or(borrow(fd), AsFd::as_fd);
+        let &Entry { serial, place, owned, was_private, .. } =
+            self.entries.get(fd as usize).unwrap_or(&blank);
+        let (serial, lock) =
+            (serial.wrapping_add(1), (owned || was_private).then(NumberLock::take));
+        if was_private && PrivateFd::is_registered(fd) {
+            return Err(os(Errno::BADF));
+        }
+        let open = || Ok(borrow(fd).try_clone_to_owned()?);
+        let duplicate = owned.then(|| PrivateFd::open(open)).transpose()?;
+        let target = duplicate.as_ref().zip(lock.as_ref());
+        let target = target.map_or(borrow(fd), |(own, lock)| self.number_to_register(own, lock));
         let standing = standing.filter(|_| duplicate.is_none());
         let events = match standing {
             Some(Standing { had_exception: false, .. }) => {
@@ -174,7 +195,7 @@ impl Watches {
             }
             _ => events_for(watch.interest()) | EventFlags::ONESHOT,
         };
-        let listed = known.place == Place::InterestList && duplicate.is_none();
+        let listed = place == Place::InterestList && duplicate.is_none();
         let place = match self.list(target, Key::Watch(fd, serial), events, listed) {
             Err(Errno::PERM) => Place::Nowhere,
             outcome => outcome.map_err(os)?,
@@ -206,7 +227,10 @@ impl Watches {
     fn unregister(&mut self, fd: RawFd) {
         let entry = self.entry(fd);
         entry.standing = None;
-        if mem::take(&mut entry.place) == Place::InterestList {
+        let lock = entry.was_private.then(NumberLock::take);
+        if mem::take(&mut entry.place) == Place::InterestList
+            && !(lock.is_some() && PrivateFd::is_registered(fd))
+        {
             self.epoll.delete(borrow(fd));
         }
     }
@@ -221,7 +245,7 @@ impl Watches {
         }
         if let Some(duplicate) = duplicate {
             entry.place = Place::Nowhere;
-            self.epoll.delete(duplicate.as_fd());
+            duplicate.with(|fd| self.epoll.delete(fd));
         }
         watch.inspect(|_| self.active -= 1)
     }
