@@ -118,6 +118,12 @@ fn a_read_of_a_pipe_can_be_given_up_and_loses_nothing(cx: &Cx) {
     assert_eq!(cx.timeout(MOMENT * 10, &mut read), Err(Error::TimedOut));
     writer.write_all(b"pt").unwrap();
     assert_eq!((read(), &word), (Ok(()), b"kept"));
+
+    // As in `std`, a message that the writer's end has cut short is gone.
+    writer.write_all(b"cu").unwrap();
+    drop(writer);
+    assert_eq!(file.read_exact(&mut word).map_err(Error::from), Err(Error::UnexpectedEof));
+    assert_eq!(file.read(&mut word).unwrap(), 0);
 }
 
 fn two_readers_of_a_pipe_can_both_give_up(cx: &Cx) {
