@@ -41,8 +41,8 @@ pub(crate) enum Purpose {
 /// Starting a child takes mostly processor time, so a burst of them gains nothing from more threads.
 const MOST_THREADS_FOR_CHILDREN: usize = 4;
 
-/// Sets the most helper threads that run closures at once; 256 at first. Files and host names each
-/// have as many again. Work in progress is not affected.
+/// Sets the most helper threads that run closures at once; 256 at first. Files, host names and
+/// devices each have as many again, and starting child processes has four. Work in progress is not affected.
 pub fn set_thread_limit(threads: NonZeroUsize) {
     THREAD_LIMIT.store(threads.get(), Ordering::Relaxed);
     for pool in Pool::all() {
