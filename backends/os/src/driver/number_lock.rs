@@ -6,15 +6,16 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::process;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU32, compiler_fence};
 use std::time::{Duration, Instant};
 
 use rustix::io::fcntl_getfd;
-use rustix::net::sockopt::socket_linger;
 use rustix::thread::{Timespec, nanosleep};
+
+use crate::sys::socket_options::lingers;
 
 /// The process whose thread has the lock, or zero. So the child of a `fork` finds it free.
 static HOLDER: AtomicU32 = AtomicU32::new(0);
@@ -49,7 +50,7 @@ impl NumberLock {
 
     /// Closes `fd` and then releases the lock, or the reverse if the close would block.
     pub fn close(self, fd: OwnedFd) {
-        if socket_linger(&fd).is_ok_and(|time| time.is_some_and(|time| !time.is_zero())) {
+        if lingers(fd.as_fd()) {
             let number = fd.as_raw_fd();
             closing(number).store(number, SeqCst);
             drop((self, fd));
