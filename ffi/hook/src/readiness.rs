@@ -123,13 +123,13 @@ impl<'a> WaitCall<'a> {
         let signals = awaited.or(admitted).map(signal_descriptor);
         // If no `signalfd` could be opened, nothing wakes us for a signal, so retry on a timer.
         let must_poll = matches!(signals, Some(Err(_)));
-        let watchers = watchers();
+        let mut watchers = watchers();
         // The `signalfd` must keep its number until the call holds that.
         let lock = signals.is_some().then(NumberLock::take);
         let pending =
             signals.iter().flatten().map(|fd| (fd.as_fd().as_raw_fd(), Interest::READABLE));
-        let (fds, interests): (Vec<_>, Vec<_>) = watchers.into_iter().chain(pending).unzip();
-        let list = call.keep(fds)?;
+        watchers.extend(pending);
+        let list = call.keep(watchers.iter().map(|&(fd, _)| fd))?;
         drop(lock);
         loop {
             let until = if paused || must_poll { end.min(backoff.next(call.cx())) } else { end };
@@ -140,7 +140,7 @@ impl<'a> WaitCall<'a> {
             }
             let watches = !paused && (!queues || call.is_first_for_set());
             let woken = if watches {
-                call.park_on(&list, &interests, until)
+                call.park_on(&list, watchers.iter().map(|&(_, interest)| interest), until)
             } else {
                 call.park(&mut [], until)
             }?;

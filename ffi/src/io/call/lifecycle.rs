@@ -232,13 +232,14 @@ impl Call<'_> {
     pub fn park_on(
         &self,
         list: &KeptFds<'_>,
-        interests: &[Interest],
+        interests: impl Clone + Iterator<Item = Interest>,
         until: Instant,
     ) -> Result<bool> {
         loop {
-            let open = list.holds.iter().map(HeldFd::fd).zip(interests).filter(|(fd, _)| *fd >= 0);
+            let open =
+                list.holds.iter().map(HeldFd::fd).zip(interests.clone()).filter(|(fd, _)| *fd >= 0);
             let mut watchers: Vec<_> =
-                open.map(|(fd, &interest)| Watcher::new(Source(fd as u64), interest)).collect();
+                open.map(|(fd, interest)| Watcher::new(Source(fd as u64), interest)).collect();
             match self.park_holding(&list.holds, &mut watchers, until) {
                 Some(parked) => return parked,
                 None if list.holds.iter().any(|hold| hold.fd() < 0) => return Ok(true),
